@@ -1,0 +1,55 @@
+"""The `rtfed` command, assembled from the `rtfed.commands` entry points.
+
+An entry point is a function or a `typer.Typer` group. Its module is imported for every `--help`,
+so it imports anything heavy inside its functions.
+"""
+
+import sys
+from importlib.metadata import entry_points, version
+from typing import Annotated
+
+import typer
+
+from rtfed.errors import InputError, RtfedError
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rtfed {version('rtfed')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Hospitals train radiotherapy models together, and no patient record leaves a hospital."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # They would print local variables, and with them patient data.
+        rich_markup_mode=None,
+    )
+    for point in entry_points(group="rtfed.commands"):
+        command = point.load()
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=point.name)
+        else:
+            app.command(point.name)(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        build_app()(arguments, prog_name="rtfed")
+    except RtfedError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"Error: {place}{error.strerror or error}.", file=sys.stderr)
+        wrong_path = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
+        sys.exit(InputError.exit_status if isinstance(error, wrong_path) else RtfedError.exit_status)

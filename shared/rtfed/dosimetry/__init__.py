@@ -1,0 +1,1 @@
+"""Grids, dose-volume histograms and geometry, as pure functions."""

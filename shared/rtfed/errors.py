@@ -1,0 +1,17 @@
+"""The errors that a user sees as one message, without a traceback."""
+
+
+class RtfedError(Exception):
+    """Something failed. The message says where, what, and what to do."""
+
+    exit_status = 1
+
+
+class InputError(RtfedError):
+    """A file, an option or a setting is wrong."""
+
+    exit_status = 2
+
+
+class Refusal(RtfedError):
+    """A site declines a request. The message is sent to the coordinator, so it never depends on patients."""

@@ -1,0 +1,1 @@
+"""What a task is, and the federation that it is fitted against."""

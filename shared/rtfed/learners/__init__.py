@@ -1,0 +1,1 @@
+"""Fitting methods that need only sums over patients."""

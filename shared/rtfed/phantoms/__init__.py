@@ -1,0 +1,1 @@
+"""Generated patients. None of them is derived from a real person."""

@@ -1,0 +1,1 @@
+"""Accounting, clipping, noise and masks, as pure functions."""

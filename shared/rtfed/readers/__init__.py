@@ -1,0 +1,1 @@
+"""Readers that turn what hospitals store into patients."""

@@ -1,0 +1,1 @@
+"""The shapes that all parties agree on: patients, studies, messages and model files."""

@@ -1,0 +1,62 @@
+"""TOML files that people edit, checked against a pydantic model."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from rtfed.errors import InputError
+
+MAX_DOCUMENT_BYTES = 1 << 20
+
+D = TypeVar("D", bound=BaseModel)
+
+
+class Document(BaseModel):
+    """Immutable, and with no keys but its own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES >> 20} MB, so it is not a settings file.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it with the encoding UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}.") from None
+
+
+def validated(kind: type[D], content: Mapping[str, Any], where: str) -> D:
+    """The content as a `kind`, or one message that lists what is wrong at `where`."""
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        faults = error.errors()
+        # A misspelt key also shows as a missing one; the spelling is the cause.
+        faults = [fault for fault in faults if fault["type"] == "extra_forbidden"] or faults
+        raise InputError(f"{where}: " + " ".join(_describe(fault, kind) for fault in faults[:5])) from None
+
+
+def _describe(fault: ErrorDetails, kind: type[BaseModel]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        schema = kind.model_json_schema()
+        known = [name for part in (schema, *schema.get("$defs", {}).values()) for name in part.get("properties", ())]
+        spelt = str(fault["loc"][-1])
+        close = get_close_matches(spelt.lower(), known, n=1)
+        if spelt in known:
+            return f'"{key}" is in the wrong section.'
+        return f'unknown key "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
+    if fault["type"] == "missing":
+        return f'"{key}" is missing.'
+    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    if isinstance(fault["input"], dict):
+        return f"{key}: {reason}." if key else f"{reason}."
+    return f"{key} is {fault['input']!r:.80}; {reason}."

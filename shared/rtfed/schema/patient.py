@@ -1,0 +1,95 @@
+"""A patient, as every reader gives one and every task takes one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Protocol
+
+from rtfed.arrays import IntArray
+from rtfed.dosimetry.dvh import Dvh
+from rtfed.dosimetry.grid import Grid, Volume
+from rtfed.errors import InputError
+
+Value = float | str | date | None
+"""One cell of a clinical table; None is missing."""
+
+
+class Unusable(InputError):
+    """This patient cannot be used. The message says why without naming them; a cohort goes on without them."""
+
+
+class Region(Protocol):
+    """Where a structure lies."""
+
+    def voxels(self, grid: Grid) -> IntArray:
+        """The flat indices, ascending and never none, of the region on the patient's grid."""
+
+    def dvh(self, dose: Volume) -> Dvh: ...
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelRegion:
+    """A region given as voxels of the patient's grid, on which their dose lies too."""
+
+    indices: IntArray
+
+    def voxels(self, grid: Grid) -> IntArray:
+        return self.indices
+
+    def dvh(self, dose: Volume) -> Dvh:
+        return Dvh.of_voxels(dose.values.ravel()[self.indices], dose.grid.voxel_cc)
+
+
+@dataclass(frozen=True)
+class Structure:
+    name: str
+    """As the input spells it."""
+    standard_name: str | None
+    """The TG-263 name. At most one structure of a patient has each."""
+    region: Region
+    prescription_gy: float | None = None
+    """Set for targets only."""
+
+
+@dataclass(frozen=True)
+class Imaging:
+    """Contours and, once there is a plan, its dose."""
+
+    grid: Grid
+    """The grid on which tasks see the anatomy. It covers every structure, and is not taken from the dose."""
+    structures: tuple[Structure, ...]
+    body: Region | None = None
+    """Where dose can be."""
+    dose: Volume | None = None
+    fractions: int | None = None
+
+    @property
+    def targets(self) -> tuple[Structure, ...]:
+        return tuple(structure for structure in self.structures if structure.prescription_gy is not None)
+
+    def organ(self, standard_name: str) -> Structure | None:
+        return next((structure for structure in self.structures if structure.standard_name == standard_name), None)
+
+
+@dataclass(frozen=True)
+class Patient:
+    id: str
+    imaging: Imaging | None = None
+    clinical: Mapping[str, Value] = field(default_factory=dict)
+    marks: frozenset[str] = frozenset()
+    """Strings that identify this patient's data whatever their ID is: DICOM instance UIDs, a hash of the dose."""
+
+    def require_imaging(self) -> Imaging:
+        if self.imaging is None:
+            raise Unusable("there are no contours.")
+        return self.imaging
+
+
+@dataclass(frozen=True)
+class Record:
+    """A patient who has been found but not yet read. `load` may run in another process."""
+
+    id: str
+    load: Callable[[], Patient]
+    stamp: str | None = None
+    """Changes whenever `load` would give something else. Without one, the patient's features are not cached."""

@@ -1,0 +1,1 @@
+"""The built-in tasks, one folder each, found through the `rtfed.tasks` entry points."""
