@@ -1,0 +1,125 @@
+"""From records to a task's features, on all cores and through a cache."""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import joblib
+import platformdirs
+
+import rtfed
+from rtfed.console import progress
+from rtfed.federation.task import AnyTask
+from rtfed.files import private_folder, write_whole
+from rtfed.schema import tensors
+from rtfed.schema.documents import Document
+from rtfed.schema.messages import digest_of
+from rtfed.schema.patient import Patient, Record, Unusable
+
+CACHE_DAYS = 30
+"""An entry that has not been used for this long is deleted."""
+_FEWEST_FOR_WORKERS = 12
+
+
+class Traits(Document):
+    """What is kept of a patient beside their features."""
+
+    marks: frozenset[str]
+    """Hashes of `Patient.marks`."""
+    target_cc: float | None
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    features: Any
+    traits: Traits
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Extraction:
+    cases: list[Case]
+    left_out: list[LeftOut]
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("RTFED_CACHE") or platformdirs.user_cache_path("rtfed")) / "features"
+
+
+def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folder: Path | None = None) -> Extraction:
+    """The labelled features of every usable patient, in the records' order, and why the others are not."""
+    folder = private_folder(cache_folder or default_cache())
+    _forget_old(folder)
+    recipe = (task.name, task.feature_settings(settings).model_dump(mode="json"), _code_digest(task.study_file.parent))
+    entries = [folder / digest_of((recipe, record.stamp)) if record.stamp else None for record in records]
+    found: list[Case | LeftOut | None] = [_cached(task, *pair) for pair in zip(records, entries, strict=True)]
+    missing = [index for index, case in enumerate(found) if case is None]
+    if missing:
+        slow = sum(entries[index] is not None for index in missing)
+        workers = joblib.Parallel(n_jobs=-1 if slow >= _FEWEST_FOR_WORKERS else 1, return_as="generator")
+        computed = workers(joblib.delayed(_compute)(task, settings, records[i], entries[i]) for i in missing)
+        for index, case in zip(missing, progress(computed, "Reading patients", len(missing)), strict=True):
+            found[index] = case
+    return Extraction([c for c in found if isinstance(c, Case)], [c for c in found if isinstance(c, LeftOut)])
+
+
+def _compute(task: AnyTask, settings: Any, record: Record, entry: Path | None) -> Case | LeftOut:
+    try:
+        patient = record.load()
+        case = Case(record.id, task.features(patient, settings, labelled=True), _traits(patient))
+    except Unusable as error:
+        return LeftOut(record.id, str(error))
+    except OSError as error:
+        return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
+    if entry is not None:
+        write_whole(entry, tensors.to_bytes(case.features, case.traits.model_dump_json()), mode=0o600)
+    return case
+
+
+def _traits(patient: Patient) -> Traits:
+    target_cc = None
+    if (imaging := patient.imaging) and imaging.targets:
+        target_cc = sum(len(target.region.voxels(imaging.grid)) for target in imaging.targets) * imaging.grid.voxel_cc
+    marks = frozenset(hashlib.sha256(mark.encode()).hexdigest() for mark in patient.marks)
+    return Traits(marks=marks, target_cc=target_cc)
+
+
+def _cached(task: AnyTask, record: Record, entry: Path | None) -> Case | None:
+    if entry is None:
+        return None
+    try:
+        content = entry.read_bytes()
+        os.utime(entry)
+        traits = Traits.model_validate_json(tensors.read_note(content))
+        return Case(record.id, tensors.from_bytes(task.features_type, content), traits)
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _forget_old(folder: Path) -> None:
+    oldest = time.time() - CACHE_DAYS * 86400
+    for entry in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Another process may be here too.
+            if entry.stat().st_mtime < oldest:
+                entry.unlink()
+
+
+@cache
+def _code_digest(task_folder: Path) -> str:
+    """Changes with the code that features are computed by."""
+    package = Path(rtfed.__file__).parent
+    folders = [task_folder, *(package / name for name in ("dosimetry", "nets", "phantoms", "readers", "schema"))]
+    sources = [file for folder in folders for kind in ("*.py", "*.safetensors") for file in sorted(folder.rglob(kind))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()

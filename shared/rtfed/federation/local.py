@@ -1,0 +1,42 @@
+"""A federation of patients who are all in one place: exact sums, which never leave it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtfed.federation.protocol import Total, as_parameters
+from rtfed.privacy.release import Part, Release, contribution
+
+F = TypeVar("F")
+
+Patients = Mapping[Part, Sequence[F]]
+"""One site's features, by part."""
+
+
+class LocalFederation(Generic[F]):
+    def __init__(self, sites: Mapping[str, Patients[F]], seed: int = 0) -> None:
+        self.rng = np.random.default_rng(seed)
+        self._sites = sites
+
+    @classmethod
+    def of(cls, training: Sequence[F] = (), held_out: Sequence[F] = (), seed: int = 0) -> "LocalFederation[F]":
+        return cls({"here": {Part.TRAINING: training, Part.HELD_OUT: held_out}}, seed)
+
+    def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
+        return Total(np.sum([total.value for total in self.sum_by_site(release, parameters).values()], axis=0))
+
+    def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
+        flat = as_parameters(release, parameters)
+        totals = {}
+        for name, patients in self._sites.items():
+            total = np.zeros(release.size)
+            for features in in_parts(patients, release.parts):
+                total += contribution(release, features, flat)
+            totals[name] = Total(total)
+        return totals
+
+
+def in_parts(patients: Patients[F], parts: frozenset[Part]) -> list[F]:
+    return [features for part in Part if part in parts for features in patients.get(part, ())]

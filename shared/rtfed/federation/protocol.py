@@ -1,0 +1,36 @@
+"""What a task's `fit` sees of the sites."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtfed.arrays import FloatArray
+from rtfed.privacy.release import Release
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    value: FloatArray
+    noise_sd: float = 0.0
+    """Of the independent Gaussian noise in each number."""
+
+
+class Federation(Protocol):
+    @property
+    def rng(self) -> np.random.Generator:
+        """The only randomness that `fit` may use, so that a resumed study asks for the same sums again."""
+
+    def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
+        """The release's function, summed over the patients of its parts at all sites."""
+
+    def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
+        """Each site's own sum, for a release that is declared `by_site`."""
+
+
+def as_parameters(release: Release[Any], parameters: ArrayLike) -> FloatArray:
+    """Flat, float64 and read-only, as the release's function gets them at a site."""
+    flat = np.array(parameters, dtype="<f8").reshape(release.parameters)
+    flat.flags.writeable = False
+    return flat

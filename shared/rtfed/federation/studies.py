@@ -1,0 +1,64 @@
+"""From a study file to its installed task, its settings and its plan."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from rtfed.errors import InputError
+from rtfed.federation.task import AnyTask
+from rtfed.privacy.plan import Plan, make_plan
+from rtfed.schema.documents import read_toml, validated
+from rtfed.schema.study import Study
+
+DEFAULT_DELTA = 1e-5
+
+
+def task_names() -> list[str]:
+    return sorted(entry_points(group="rtfed.tasks").names)
+
+
+@cache
+def load_task(name: str) -> AnyTask:
+    for point in entry_points(group="rtfed.tasks", name=name):
+        task: AnyTask = point.load()
+        return task
+    raise InputError(f'No task "{name}" is installed. The installed tasks are: {", ".join(task_names())}.')
+
+
+def load_study(source: str | Path) -> Study:
+    """A study file, or the default study of the task with this name, checked in full."""
+    path = load_task(source).study_file if isinstance(source, str) and source in task_names() else Path(source)
+    if not path.is_file():
+        raise InputError(f"{source} is neither a study file nor a task. The tasks are: {', '.join(task_names())}.")
+    study = validated(Study, read_toml(path), str(path))
+    try:
+        plan_of(study)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return study
+
+
+def changed(study: Study, **changes: object) -> Study:
+    return validated(Study, study.model_dump() | changes, "The study")
+
+
+def settings_of(study: Study) -> Any:
+    """The task's defaults for a study with noise, or for one without, under the study's own settings."""
+    defaults = load_task(study.task).defaults(private=study.private)
+    return validated(type(defaults), _merged(defaults.model_dump(), study.settings), "[settings]")
+
+
+def plan_of(study: Study, *, delta: float = DEFAULT_DELTA) -> Plan:
+    releases = load_task(study.task).releases(settings_of(study))
+    epsilon = study.epsilon if study.private else None
+    return make_plan(releases, epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
+
+
+def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(defaults)
+    for key, value in given.items():
+        both_tables = isinstance(value, dict) and isinstance(defaults.get(key), dict)
+        merged[key] = _merged(defaults[key], value) if both_tables else value
+    return merged

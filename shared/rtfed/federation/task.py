@@ -1,0 +1,112 @@
+"""What a task provides. It is plain sequential code that knows nothing of sites, rounds or masks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from rtfed.federation.protocol import Federation
+from rtfed.privacy.release import Release
+from rtfed.report.page import Block
+from rtfed.schema.documents import Document
+from rtfed.schema.patient import Patient, Record
+
+S = TypeVar("S", bound=Document)
+"""Settings."""
+F = TypeVar("F")
+"""One patient's features: a dataclass of arrays, with no names or IDs."""
+M = TypeVar("M")
+"""A model: a dataclass of arrays."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    unit: str
+    higher_is_better: bool
+    meaning: str
+    """One sentence for the report."""
+    decimals: int = 2
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    weight: float = 1.0
+    """How much it rests on (patients, organs, comparable pairs), for averaging over sites and folds."""
+    noise_sd: float = 0.0
+
+
+Scores = Mapping[str, Score]
+"""By name, the task's metric among them. A score that cannot be computed is left out."""
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[S, M]):
+    model: M
+    settings: S
+
+
+@dataclass(frozen=True)
+class Results(Generic[S, F, M]):
+    scores: Mapping[str, Scores]
+    """By arm."""
+    models: Mapping[str, Fitted[S, M]]
+    """By arm; for the arms that have one model a site, the first site's."""
+    held_out: Sequence[F] = ()
+    """Patients that those models can be shown on. The coordinator of a real study has none."""
+
+
+@dataclass(frozen=True)
+class PredictionJob(Generic[S, F, M]):
+    model: M
+    settings: S
+    patients: Iterable[tuple[Patient, F]]
+    """Read one at a time."""
+    out: Path
+    reference: Sequence[tuple[str, F]] = ()
+    """The site's own patients by ID, if it lent a cohort."""
+
+
+class Task(Protocol[S, F, M]):
+    name: str
+    study_file: Path
+    """The commented default study."""
+    features_type: type[F]
+    model_type: type[M]
+
+    def defaults(self, *, private: bool) -> S: ...
+
+    def metric(self, settings: S) -> Metric: ...
+
+    def reads(self, settings: S) -> Sequence[str]:
+        """What it uses of each patient, in words for the person who approves the study."""
+
+    def feature_settings(self, settings: S) -> Document:
+        """All that `features` depends on. It is the same with noise and without, and keys the cache."""
+
+    def features(self, patient: Patient, settings: S, *, labelled: bool) -> F:
+        """From this patient alone. Raises `Unusable`; with `labelled`, also if the outcome or the dose is missing."""
+
+    def releases(self, settings: S) -> Sequence[Release[F]]:
+        """Every sum that `fit` and `score` may ask for."""
+
+    def fit(self, federation: Federation, settings: S) -> M: ...
+
+    def adapt(self, model: M, local: Federation, settings: S) -> M:
+        """Tunes the shared model on one site's training patients. The result has the model's own shapes."""
+
+    def score(self, model: M, held_out: Federation, settings: S) -> Scores: ...
+
+    def predict(self, job: PredictionJob[S, F, M]) -> Sequence[Block]:
+        """Writes the task's files into `job.out`, and returns the body of the page."""
+
+    def report(self, results: Results[S, F, M]) -> Sequence[Block]:
+        """What the task adds to the comparison of the arms."""
+
+    def demo(self, settings: S, seed: int) -> Sequence[Record]:
+        """Generated patients."""
+
+
+AnyTask = Task[Any, Any, Any]

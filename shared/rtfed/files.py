@@ -1,0 +1,36 @@
+"""Writing files so that a crash leaves the old content or the new, and names that are safe as paths."""
+
+import hashlib
+import os
+import re
+import secrets
+from pathlib import Path
+
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def write_whole(path: Path, content: bytes, *, mode: int = 0o666) -> None:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def private_folder(path: Path) -> Path:
+    """Makes the folder, readable by its owner only."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.chmod(0o700)
+    return path
+
+
+def safe_name(text: str) -> str:
+    """The text itself if every system takes it as one file name; else a likeness with a hash to keep it apart."""
+    name = re.sub(r"[^\w.-]|^[.-]|\.$", "_", text)[:60]
+    if name == text and name and not _RESERVED_ON_WINDOWS.fullmatch(name):
+        return name
+    return f"{name.replace('.', '_')}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"

@@ -1,0 +1,64 @@
+"""A release: a named function of one patient, whose sum over a site's patients may leave the site."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtfed.arrays import FloatArray
+
+F = TypeVar("F")
+
+
+class Part(StrEnum):
+    TRAINING = "training"
+    HELD_OUT = "held-out"
+
+
+TRAINING = frozenset({Part.TRAINING})
+HELD_OUT = frozenset({Part.HELD_OUT})
+EVERYONE = TRAINING | HELD_OUT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release(Generic[F]):
+    name: str
+    summary: str
+    """What leaves, in words for the person who approves the study."""
+    function: Callable[[F, FloatArray], ArrayLike]
+    """From one patient's features and the request's parameters to `size` numbers. It may use nothing else."""
+    size: int
+    clip: float
+    """With noise, the greatest Euclidean length of a contribution."""
+    share: float
+    """Its weight in the privacy budget, for all its calls together, against the other releases of its part."""
+    parameters: int = 0
+    calls: int = 1
+    parts: frozenset[Part] = TRAINING
+    by_site: bool = False
+    """Whether the coordinator sees each site's own sum, unmasked."""
+    exact_bound: float = 2.0**14
+    """Without noise, the greatest length of a contribution. It sets the fixed-point range; no real patient nears it."""
+
+
+def contribution(release: Release[F], features: F, parameters: FloatArray) -> FloatArray:
+    """One patient's numbers, or zeros if they are not all finite."""
+    with np.errstate(all="ignore"):
+        value = np.asarray(release.function(features, parameters), dtype=np.float64).reshape(release.size)
+    return value if np.isfinite(value).all() else np.zeros(release.size)
+
+
+def clipped_sum(release: Release[F], patients: Iterable[F], parameters: FloatArray, *, bound: float) -> FloatArray:
+    """A sum that adding or removing any one patient moves by at most `bound`."""
+    total = np.zeros(release.size)
+    with np.errstate(over="ignore"):
+        for features in patients:
+            try:
+                value = contribution(release, features, parameters)
+            except Exception:  # Whether a patient makes the function fail is as private as the value.
+                continue
+            total += value * (bound / max(float(np.linalg.norm(value)), bound))
+    return total

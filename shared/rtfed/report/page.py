@@ -1,0 +1,72 @@
+"""A report: one HTML file that loads nothing, with each of its tables beside it as CSV."""
+
+import base64
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from rtfed.files import safe_name, write_whole
+from rtfed.report.files import Cell, write_csv
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Text that the reader must not miss."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Its CSV file is `tables/NAME.csv`."""
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    decimals: int = 2
+
+
+@dataclass(frozen=True)
+class Plot:
+    svg: bytes
+    caption: str
+
+
+Block = Heading | Text | Notice | Table | Plot
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    blocks: Sequence[Block]
+
+    def html(self) -> str:
+        pages = jinja2.Environment(loader=jinja2.PackageLoader("rtfed.report", "."), autoescape=True, trim_blocks=True)
+        pages.filters.update(cell=_shown, base64=lambda content: base64.b64encode(content).decode())
+        return pages.get_template("page.html.jinja").render(page=self)
+
+    def write(self, folder: Path, name: str = "report.html") -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        for block in self.blocks:
+            if isinstance(block, Table):
+                write_csv(folder / "tables" / f"{safe_name(block.name)}.csv", block.headers, block.rows)
+        write_whole(folder / name, self.html().encode())
+        return folder / name
+
+
+def _shown(cell: Cell, decimals: int) -> str:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return "\N{EN DASH}"
+    return f"{cell:z.{decimals}f}" if isinstance(cell, float) else str(cell)

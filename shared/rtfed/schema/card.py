@@ -1,0 +1,34 @@
+"""The card of a model file: what the model is, where it comes from, and whether it is private."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from rtfed.schema.documents import Document
+from rtfed.schema.study import Digest, Name, Prose, Study
+
+MODEL_FORMAT = 1
+
+
+class Privacy(Document):
+    private: bool
+    """Whether the model may leave its owner's hands under the guarantee below."""
+    statement: Prose
+    epsilon: float | None = None
+    delta: float | None = None
+
+
+class Card(Document):
+    format: Literal[1] = 1
+    task: Name
+    arm: Name
+    study: Study
+    settings: dict[str, JsonValue]
+    """In full, so that the model does not depend on the defaults of the version that reads it."""
+    sites: tuple[str, ...]
+    privacy: Privacy
+    scores: dict[str, float]
+    simulated: bool
+    """Whether the patients were generated, or their doses or outcomes altered."""
+    weights_sha256: Digest | None = None
+    """Filled in when the file is written."""

@@ -1,0 +1,117 @@
+"""What the coordinator and the sites say to each other, and its signed form on the wire."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
+
+from rtfed.errors import Refusal
+from rtfed.schema.documents import Document
+from rtfed.schema.keys import Keys, verify
+from rtfed.schema.study import MAX_SITES, Digest, Name, Prose, Study
+
+MAX_HEADER_BYTES = 4 << 20
+_SIGNATURE_BYTES = 64
+
+
+def digest_of(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+class Member(Document):
+    """A site in a roster, with its public keys."""
+
+    name: Name
+    signing: Digest
+    exchange: Digest
+
+
+class Terms(Document):
+    """All that a site approves. Any change gives another `id`, and so another study."""
+
+    study: Study
+    roster: tuple[Member, ...] = Field(min_length=1, max_length=MAX_SITES)
+    nonce: Digest
+    """Tells two runs of one study file apart."""
+
+    @model_validator(mode="after")
+    def _roster_fits(self) -> Self:
+        for key in ("name", "signing", "exchange"):
+            if len({getattr(member, key) for member in self.roster}) < len(self.roster):
+                raise ValueError("a site or a key is in the roster twice")
+        if self.study.honest_sites > len(self.roster):
+            raise ValueError(f"honest_sites is {self.study.honest_sites}, but there are {len(self.roster)} sites")
+        return self
+
+    @cached_property
+    def id(self) -> str:
+        return digest_of(self.model_dump(mode="json"))
+
+    @property
+    def roster_fingerprint(self) -> str:
+        return digest_of(sorted((member.name, member.signing, member.exchange) for member in self.roster))[:40]
+
+
+class Request(Document):
+    """Asks for one release. The payload is its parameters, as little-endian float64."""
+
+    kind: Literal["request"] = "request"
+    study: Digest
+    round: int = Field(ge=1)
+    release: Prose
+
+
+class Reply(Document):
+    """The payload is the noisy, masked sum, as little-endian 64-bit integers."""
+
+    kind: Literal["reply"] = "reply"
+    request: Digest
+    noise_sd: float = Field(ge=0)
+
+
+class Declined(Document):
+    kind: Literal["declined"] = "declined"
+    request: Digest
+    reason: Prose
+
+
+Header = Request | Reply | Declined
+_HEADERS: TypeAdapter[Header] = TypeAdapter(Annotated[Header, Field(discriminator="kind")])
+H = TypeVar("H", bound=Document, covariant=True)
+
+
+@dataclass(frozen=True)
+class Packet(Generic[H]):
+    header: H
+    payload: bytes = b""
+
+    @cached_property
+    def digest(self) -> str:
+        return _digest(self.header.model_dump_json().encode(), self.payload)
+
+    def signed(self, keys: Keys) -> bytes:
+        """The signature, the header's length, the header as JSON, and the payload."""
+        header = self.header.model_dump_json().encode()
+        signature = keys.signing.sign(self.digest.encode())
+        return b"".join((signature, len(header).to_bytes(4, "little"), header, self.payload))
+
+
+def open_packet(wire: bytes, sender_key: str) -> Packet[Any]:
+    """Checks the signature before it parses anything."""
+    start = _SIGNATURE_BYTES + 4
+    length = int.from_bytes(wire[_SIGNATURE_BYTES:start], "little")
+    if length > MAX_HEADER_BYTES:
+        raise Refusal("The message is not an rtfed message.")
+    header, payload = wire[start : start + length], wire[start + length :]
+    verify(sender_key, wire[:_SIGNATURE_BYTES], _digest(header, payload).encode())
+    try:
+        return Packet(_HEADERS.validate_json(header), payload)
+    except ValidationError:
+        raise Refusal("The message is not valid. Do both parties run the same version of rtfed?") from None
+
+
+def _digest(header: bytes, payload: bytes) -> str:
+    return hashlib.sha256(b"rtfed packet 1" + hashlib.sha256(payload).digest() + header).hexdigest()

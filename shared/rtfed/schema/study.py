@@ -1,0 +1,50 @@
+"""The study file. A study is data, never code."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, StringConstraints, model_validator
+
+from rtfed.schema.documents import Document
+
+MAX_SITES = 256
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+"""Of a site, a cohort or a task."""
+Prose = Annotated[str, StringConstraints(max_length=4000, pattern=r"^(?:[^\p{Cc}\u202a-\u202e\u2066-\u2069]|[\n\t])*$")]
+"""Free of the control characters with which a text could hide part of what an admin is shown."""
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Study(Document):
+    format: Literal[1] = 1
+    task: Name
+    title: Prose = ""
+    purpose: Prose = ""
+    responsible: Prose = ""
+    ethics_reference: Prose = ""
+    recipients: Prose = ""
+    cohort: Name | None = None
+    """By default, the cohort named after the task."""
+    sites: tuple[Name, ...] = Field((), max_length=MAX_SITES)
+    """By default, all that are enrolled."""
+    privacy: Literal["private", "none"] = "private"
+    epsilon: float = Field(4.0, ge=0.01, le=1000, strict=True)
+    honest_sites: int = Field(1, ge=1, le=MAX_SITES, strict=True)
+    held_out: float = Field(0.2, ge=0, le=1, strict=True)
+    """The share of each site's patients kept for scoring."""
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """The task's settings, where they differ from its defaults."""
+
+    @model_validator(mode="after")
+    def _sites_differ(self) -> Self:
+        if len(set(self.sites)) < len(self.sites):
+            raise ValueError("a site is named twice in sites")
+        return self
+
+    @property
+    def private(self) -> bool:
+        return self.privacy == "private"
+
+    @property
+    def cohort_name(self) -> str:
+        return self.cohort or self.task
