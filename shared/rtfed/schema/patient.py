@@ -9,6 +9,7 @@ from rtfed.arrays import IntArray
 from rtfed.dosimetry.dvh import Dvh
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
+from rtfed.schema.names import STANDARD_NAMES, TARGET
 
 Value = float | str | date | None
 """One cell of a clinical table; None is missing."""
@@ -45,7 +46,7 @@ class Structure:
     name: str
     """As the input spells it."""
     standard_name: str | None
-    """The TG-263 name. At most one structure of a patient has each."""
+    """The TG-263 name. Two structures that could be one organ both carry it, so ask `Imaging.organ` for one."""
     region: Region
     prescription_gy: float | None = None
     """Set for targets only."""
@@ -65,10 +66,25 @@ class Imaging:
 
     @property
     def targets(self) -> tuple[Structure, ...]:
+        """Raises `Unusable` rather than leave out a target whose prescription is unknown."""
+        for structure in self.structures:
+            if structure.standard_name == TARGET and structure.prescription_gy is None:
+                raise Unusable(
+                    f'neither the plan nor its name gives the prescription of "{structure.name}". '
+                    'Give it in structures.toml, or "ignore" it there.'
+                )
         return tuple(structure for structure in self.structures if structure.prescription_gy is not None)
 
     def organ(self, standard_name: str) -> Structure | None:
-        return next((structure for structure in self.structures if structure.standard_name == standard_name), None)
+        """Raises `Unusable` if two structures could be this organ, so only a study that needs it loses the patient."""
+        found = [structure for structure in self.structures if structure.standard_name == standard_name]
+        if not found and standard_name not in STANDARD_NAMES:
+            found = [structure for structure in self.structures if structure.name.lower() == standard_name.lower()]
+        if len(found) > 1:
+            count = "two" if len(found) == 2 else len(found)
+            listed = ", ".join(f'"{structure.name}"' for structure in found)
+            raise Unusable(f"{count} structures could be {standard_name} ({listed}). Choose one in structures.toml.")
+        return found[0] if found else None
 
 
 @dataclass(frozen=True)

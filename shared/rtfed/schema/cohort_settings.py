@@ -1,0 +1,209 @@
+"""What a site says about one of its cohorts: `cohort.toml` for the table and the plans, `structures.toml` for names."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from rtfed.errors import InputError
+from rtfed.schema import names
+from rtfed.schema.documents import Document, read_toml, validated
+
+SETTINGS_FILE = "cohort.toml"
+MAPPING_FILE = "structures.toml"
+_KEYWORDS = ("ignore", "body", "target")
+
+
+def _meaning(value: object) -> str | float:
+    if isinstance(value, str):
+        text = value.strip()
+        if text.lower() in _KEYWORDS:
+            return text.lower()
+        if text.upper() == names.TARGET:
+            return "target"
+        if found := names.standard_name(text):
+            return found
+        if re.fullmatch(r"[A-Z][\w^~+-]*", text, re.ASCII):  # TG-263 has more names than the rules know.
+            return text
+    elif isinstance(value, int | float) and not isinstance(value, bool) and 1 <= value <= names.MAX_PRESCRIPTION_GY:
+        return float(value)
+    raise ValueError(
+        'expected a TG-263 name such as "Parotid_L", "body", "ignore", "target", '
+        f"or a prescription from 1 to {names.MAX_PRESCRIPTION_GY:g} Gy, without quotes"
+    )
+
+
+def _name_key(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _by_key(entries: dict[str, str | float]) -> dict[str, str | float]:
+    keyed: dict[str, str | float] = {}
+    for name, meaning in entries.items():
+        if keyed.setdefault(_name_key(name), meaning) != meaning:
+            raise ValueError(f'"{name}" is listed twice with different meanings; letter case and spacing do not count')
+    return keyed
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+"""A code, which people write with quotes or without."""
+_Entries = Annotated[dict[str, Annotated[str | float, PlainValidator(_meaning)]], AfterValidator(_by_key)]
+PlanChoice = Literal["approved", "sum"] | Annotated[tuple[str, ...], Field(min_length=1)]
+"""The only plan, else the only approved one; the sum of the approved plans; or the sum of those with these labels."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """What one ROI is to rtfed."""
+
+    standard_name: str | None = None
+    """`names.TARGET` for a target. Two ROIs that could be one organ both carry its name; see `Imaging.organ`."""
+    prescription_gy: float | None = None
+    """None for a target too, when nothing states it; see `Imaging.targets`."""
+    is_body: bool = False
+    """True for at most one ROI."""
+
+
+class StructureMapping(Document):
+    """`structures.toml`: the site's word on names that the rules cannot settle."""
+
+    version: Literal[1] = 1
+    names: _Entries = {}
+    patients: dict[str, _Entries] = {}
+    """By patient ID. These come before `names`."""
+
+    def meaning(self, patient_id: str, name: str) -> str | float | None:
+        key = _name_key(name)
+        return self.patients.get(patient_id, {}).get(key, self.names.get(key))
+
+    def resolve(
+        self,
+        patient_id: str,
+        roi_names: Sequence[str],
+        *,
+        planned_gy: Mapping[int, float] | None = None,
+        plan_gy: float | None = None,
+        external: Sequence[int] = (),
+    ) -> list[Role]:
+        """One role for each of a patient's ROIs. Leave out those without contours.
+
+        `planned_gy` has the prescriptions that the plan ties to ROIs, and `external` the ROIs of type EXTERNAL, both by
+        position in `roi_names`. `plan_gy` is the plan's prescription, if it has only one; it goes to a lone target.
+        """
+        meanings = [self.meaning(patient_id, name) for name in roi_names]
+        own = self.patients.get(patient_id, {})
+        # Among the candidates for an organ, the patient's own entry beats the cohort's, which beats the rules.
+        ranks = [(_name_key(name) in own) + (said is not None) for name, said in zip(roi_names, meanings, strict=True)]
+        roles = [
+            _role(name, said, (planned_gy or {}).get(i))
+            for i, (name, said) in enumerate(zip(roi_names, meanings, strict=True))
+        ]
+        best: dict[str | None, int] = {}
+        for role, rank in zip(roles, ranks, strict=True):
+            best[role.standard_name] = max(rank, best.get(role.standard_name, 0))
+        for i, role in enumerate(roles):
+            if role.standard_name not in (None, names.TARGET) and ranks[i] < best[role.standard_name]:
+                roles[i] = Role()
+            elif role == Role() and not ranks[i] and (organ := names.other_version_of(roi_names[i])):
+                roles[i] = Role(organ) if best.get(organ) == 0 else role
+
+        targets = [i for i, role in enumerate(roles) if role.standard_name == names.TARGET]
+        if len(targets) == 1 and roles[targets[0]].prescription_gy is None:
+            roles[targets[0]] = Role(names.TARGET, plan_gy)
+        for bodies in (
+            [i for i, said in enumerate(meanings) if said == "body" and roles[i].standard_name],
+            [i for i in external if meanings[i] is None],
+            *([i for i, role in enumerate(roles) if role.standard_name == name] for name in names.BODY_NAMES),
+        ):
+            if bodies := [i for i in bodies if names.standard_name(roi_names[i]) in names.BODY_NAMES] or bodies:
+                roles[bodies[0]] = replace(roles[bodies[0]], is_body=True)
+                break
+        return roles
+
+
+def _role(name: str, meaning: str | float | None, planned_gy: float | None) -> Role:
+    if isinstance(meaning, float):
+        return Role(names.TARGET, meaning)
+    if meaning == "target" or (meaning is None and names.is_planning_target(name)):
+        return Role(names.TARGET, planned_gy or names.prescription_in_name_gy(name))
+    if meaning == "ignore":
+        return Role()
+    return Role("External" if meaning == "body" else meaning or names.standard_name(name))
+
+
+class TableSettings(Document):
+    file: str | None = None
+    """The clinical table, relative to the cohort's folder. Needed only if that folder holds several tables."""
+    sheets: tuple[Text, ...] | None = None
+    """The sheets to read. By default, every visible sheet that has the ID column."""
+    id: str | None = None
+    """The header of the column of patient IDs."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    """How to read 03/04/2020."""
+    decimal: Literal[".", ","] | None = None
+    """How to read 1,234 and 1.234."""
+    missing: tuple[Text, ...] = ()
+    """Further ways in which the table says that a value is missing."""
+
+
+class ColumnSettings(Document):
+    header: str | None = None
+    """What the table calls this column."""
+    unit: str | None = None
+    """The unit in the table, if it is not the study's."""
+    codes: dict[str, Text] = {}
+    """From what the table says to what the study calls it."""
+    missing: tuple[Text, ...] = ()
+
+
+class PlanSettings(Document):
+    use: PlanChoice = "approved"
+    patients: dict[str, PlanChoice] = {}
+
+    def choice(self, patient_id: str) -> PlanChoice:
+        return self.patients.get(patient_id, self.use)
+
+
+class _SettingsFile(Document):
+    version: Literal[1] = 1
+    table: TableSettings = TableSettings()
+    columns: dict[str, ColumnSettings] = {}
+    plans: PlanSettings = PlanSettings()
+
+
+@dataclass(frozen=True)
+class CohortSettings:
+    """Both files. Its `repr` changes whenever a setting does."""
+
+    table: TableSettings = field(default_factory=TableSettings)
+    columns: Mapping[str, ColumnSettings] = field(default_factory=dict)
+    """By the study's name for the column."""
+    plans: PlanSettings = field(default_factory=PlanSettings)
+    structures: StructureMapping = field(default_factory=StructureMapping)
+
+
+def settings_folder(data: Path) -> Path:
+    """Where the two files lie unless the user names another folder: beside the data."""
+    return data if data.is_dir() else data.parent
+
+
+def read_settings(data: Path, folder: Path | None = None) -> CohortSettings:
+    """The settings of the cohort at `data`. `folder` holds them instead, for an export that is read-only."""
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name the folder that holds {SETTINGS_FILE} and {MAPPING_FILE}.")
+    settings_path, mapping_path = ((folder or settings_folder(data)) / name for name in (SETTINGS_FILE, MAPPING_FILE))
+    settings = validated(_SettingsFile, _content(settings_path), str(settings_path))
+    mapping = validated(StructureMapping, _content(mapping_path), str(mapping_path))
+    return CohortSettings(settings.table, settings.columns, settings.plans, mapping)
+
+
+def _content(path: Path) -> dict[str, Any]:
+    return read_toml(path) if path.exists() else {}
