@@ -90,8 +90,8 @@ def _compute(task: AnyTask, settings: Any, record: Record, entry: Path | None) -
 
 def _traits(patient: Patient) -> Traits:
     target_cc = None
-    if (imaging := patient.imaging) and imaging.targets:
-        target_cc = sum(len(target.region.voxels(imaging.grid)) for target in imaging.targets) * imaging.grid.voxel_cc
+    if (imaging := patient.imaging) and (targets := [s for s in imaging.structures if s.prescription_gy]):
+        target_cc = sum(len(target.region.voxels(imaging.grid)) for target in targets) * imaging.grid.voxel_cc
     marks = frozenset(hashlib.sha256(mark.encode()).hexdigest() for mark in patient.marks)
     return Traits(marks=marks, target_cc=target_cc)
 

@@ -47,7 +47,12 @@ def changed(study: Study, **changes: object) -> Study:
 def settings_of(study: Study) -> Any:
     """The task's defaults for a study with noise, or for one without, under the study's own settings."""
     defaults = load_task(study.task).defaults(private=study.private)
-    return validated(type(defaults), _merged(defaults.model_dump(), study.settings), "[settings]")
+    content = _merged(defaults.model_dump(), study.settings)
+    if "table" in study.settings:
+        raise InputError("[settings]: the clinical columns belong under [table].")
+    if "table" in content:
+        content["table"] = study.table
+    return validated(type(defaults), content, "[settings]")
 
 
 def plan_of(study: Study, *, delta: float = DEFAULT_DELTA) -> Plan:

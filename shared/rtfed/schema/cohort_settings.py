@@ -1,5 +1,6 @@
 """What a site says about one of its cohorts: `cohort.toml` for the table and the plans, `structures.toml` for names."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -7,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from rtfed.errors import InputError
 from rtfed.schema import names
+from rtfed.schema.columns import Label
 from rtfed.schema.documents import Document, read_toml, validated
 
 SETTINGS_FILE = "cohort.toml"
@@ -42,19 +44,13 @@ def _name_key(name: str) -> str:
 
 
 def _by_key(entries: dict[str, str | float]) -> dict[str, str | float]:
-    keyed: dict[str, str | float] = {}
+    keyed: dict[str, str | float] = Field(default_factory=dict)
     for name, meaning in entries.items():
         if keyed.setdefault(_name_key(name), meaning) != meaning:
             raise ValueError(f'"{name}" is listed twice with different meanings; letter case and spacing do not count')
     return keyed
 
 
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
-
-
-Text = Annotated[str, BeforeValidator(_as_text)]
-"""A code, which people write with quotes or without."""
 _Entries = Annotated[dict[str, Annotated[str | float, PlainValidator(_meaning)]], AfterValidator(_by_key)]
 PlanChoice = Literal["approved", "sum"] | Annotated[tuple[str, ...], Field(min_length=1)]
 """The only plan, else the only approved one; the sum of the approved plans; or the sum of those with these labels."""
@@ -76,8 +72,8 @@ class StructureMapping(Document):
     """`structures.toml`: the site's word on names that the rules cannot settle."""
 
     version: Literal[1] = 1
-    names: _Entries = {}
-    patients: dict[str, _Entries] = {}
+    names: _Entries = Field(default_factory=dict)
+    patients: dict[str, _Entries] = Field(default_factory=dict)
     """By patient ID. These come before `names`."""
 
     def meaning(self, patient_id: str, name: str) -> str | float | None:
@@ -139,18 +135,28 @@ def _role(name: str, meaning: str | float | None, planned_gy: float | None) -> R
     return Role("External" if meaning == "body" else meaning or names.standard_name(name))
 
 
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError('expected an encoding such as "utf-8", "cp1252" or "utf-16"') from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
 class TableSettings(Document):
     file: str | None = None
     """The clinical table, relative to the cohort's folder. Needed only if that folder holds several tables."""
-    sheets: tuple[Text, ...] | None = None
+    sheets: tuple[Label, ...] | None = None
     """The sheets to read. By default, every visible sheet that has the ID column."""
     id: str | None = None
     """The header of the column of patient IDs."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
+    """Of a CSV or TSV file."""
     date_order: Literal["day-first", "month-first"] | None = None
     """How to read 03/04/2020."""
     decimal: Literal[".", ","] | None = None
     """How to read 1,234 and 1.234."""
-    missing: tuple[Text, ...] = ()
+    missing: tuple[Label, ...] = ()
     """Further ways in which the table says that a value is missing."""
 
 
@@ -159,14 +165,16 @@ class ColumnSettings(Document):
     """What the table calls this column."""
     unit: str | None = None
     """The unit in the table, if it is not the study's."""
-    codes: dict[str, Text] = {}
+    codes: dict[str, Label] = Field(default_factory=dict)
     """From what the table says to what the study calls it."""
-    missing: tuple[Text, ...] = ()
+    missing: tuple[Label, ...] = ()
+    absent: bool = False
+    """The site does not record this: where the table has no such column, every value is missing."""
 
 
 class PlanSettings(Document):
     use: PlanChoice = "approved"
-    patients: dict[str, PlanChoice] = {}
+    patients: dict[str, PlanChoice] = Field(default_factory=dict)
 
     def choice(self, patient_id: str) -> PlanChoice:
         return self.patients.get(patient_id, self.use)
@@ -175,7 +183,7 @@ class PlanSettings(Document):
 class _SettingsFile(Document):
     version: Literal[1] = 1
     table: TableSettings = TableSettings()
-    columns: dict[str, ColumnSettings] = {}
+    columns: dict[str, ColumnSettings] = Field(default_factory=dict)
     plans: PlanSettings = PlanSettings()
 
 
@@ -188,6 +196,10 @@ class CohortSettings:
     """By the study's name for the column."""
     plans: PlanSettings = field(default_factory=PlanSettings)
     structures: StructureMapping = field(default_factory=StructureMapping)
+
+    def column(self, name: str) -> ColumnSettings:
+        alike = (own for key, own in self.columns.items() if key.casefold() == name.casefold())
+        return self.columns.get(name) or next(alike, ColumnSettings())
 
 
 def settings_folder(data: Path) -> Path:

@@ -1,5 +1,6 @@
 """TOML files that people edit, checked against a pydantic model."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -31,6 +32,20 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not UTF-8 text. Save it with the encoding UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
+
+
+def as_toml(value: object) -> str:
+    """A text, a number, or a list or table of them, as one line of TOML. A text stays a text whatever is in it."""
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{as_toml(key)} = {as_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    letters = json.dumps(value, ensure_ascii=False)
+    return "".join(
+        x if x.isprintable() else "\ufffd" if "\ud800" <= x <= "\udfff" else f"\\U{ord(x):08x}" for x in letters
+    )
 
 
 def validated(kind: type[D], content: Mapping[str, Any], where: str) -> D:

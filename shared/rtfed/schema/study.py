@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
+from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document
 
 MAX_SITES = 256
@@ -32,6 +33,8 @@ class Study(Document):
     honest_sites: int = Field(1, ge=1, le=MAX_SITES, strict=True)
     held_out: float = Field(0.2, ge=0, le=1, strict=True)
     """The share of each site's patients kept for scoring."""
+    table: TableSchema = Field(default_factory=TableSchema)
+    """The clinical columns. A task whose settings have a field `table` finds them there."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     """The task's settings, where they differ from its defaults."""
 

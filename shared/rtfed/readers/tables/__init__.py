@@ -1,0 +1,1 @@
+"""Clinical tables: `files` gives cells, `layout` finds the patients' rows, and `clinical` reads a study's columns."""

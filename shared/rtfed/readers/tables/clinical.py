@@ -1,0 +1,219 @@
+"""A study's columns, read from a site's table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from rtfed.errors import InputError
+from rtfed.readers.tables import cells
+from rtfed.readers.tables.files import Cell, text_of
+from rtfed.readers.tables.layout import Part, Row, Table, header_key
+from rtfed.schema import units
+from rtfed.schema.cohort_settings import CohortSettings, ColumnSettings
+from rtfed.schema.columns import SHEET, Column, TableSchema, code_key
+from rtfed.schema.derived import Clinical, Completion, Invalid
+from rtfed.schema.patient import Value
+
+_BRACKETS = re.compile(r"(.*?)[(\[]([^()\[\]]+)[)\]]$")
+_DECIMAL_COMMA = re.compile(r"[\d. ]+,(\d\d?|\d{4,})")
+
+
+def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -> dict[str, Clinical]:
+    """By patient ID. A fault in one row costs that patient; an ambiguous spelling or a lost column stops the table."""
+    complete = Completion(schema)
+    found = {}
+    for part in table.parts:
+        readers = _readers(part, schema, settings)
+        for row in part.rows:
+            place = f"{part.place}, row {row.number}"
+            try:
+                read = Clinical({}, (row.fault,)) if row.fault else complete({r.name: r.read(row) for r in readers})
+            except cells.Ambiguous as error:
+                raise InputError(f"{place}: {error}") from None
+            found[row.id] = replace(
+                read,
+                faults=(f"{place}: {' '.join(read.faults)}",) if read.faults else (),
+                remarks=tuple(f"{place}: {remark}" for remark in read.remarks),
+            )
+    return found
+
+
+def column_texts(table: Table, header: str) -> dict[str, str]:
+    """One column as it is written, by patient ID, such as each patient's centre. "sheet" gives the sheet's name."""
+    texts = {}
+    for part in table.parts:
+        index = find_column(part, [header])
+        if index is None and not _is_sheet(part, [header]):
+            hint = f' For one centre on each sheet, use "{SHEET}".' if part.sheet else ""
+            raise InputError(f'{part.place}: there is no column "{header}".{did_you_mean(part, header)}{hint}')
+        texts.update({row.id: text_of(part.sheet or "" if index is None else row.cell(index)) for row in part.rows})
+    return texts
+
+
+def split_unit(header: str) -> tuple[str, str | None]:
+    """The name and the unit of a header such as "Dose (cGy)"."""
+    found = _BRACKETS.match(header)
+    return (found[1].strip(), found[2]) if found and units.is_unit(found[2]) else (header, None)
+
+
+def find_column(part: Part, headers: Sequence[str]) -> int | None:
+    """The first of these headers that the table has, as it is or with a unit in brackets after it."""
+    for header in headers:
+        key = header_key(header)
+        alike = [i for i, text in enumerate(part.headers) if text and header_key(text) == key]
+        found = (
+            [i for i in alike if part.headers[i] == header]
+            or alike
+            or [i for i, text in enumerate(part.headers) if text and header_key(split_unit(text)[0]) == key]
+        )
+        if len(found) > 1:
+            listed = " and ".join(f'{index + 1} ("{part.headers[index]}")' for index in found[:5])
+            raise InputError(f'{part.place}: columns {listed} could each be "{header}". Rename all but one.')
+        if found:
+            return found[0]
+    return None
+
+
+def _is_sheet(part: Part, headers: Sequence[str]) -> bool:
+    return part.sheet is not None and SHEET in map(header_key, headers)
+
+
+def close_header(part: Part, name: str) -> str | None:
+    by_key = {header_key(header): header for header in part.headers}
+    close = get_close_matches(header_key(name), by_key, n=1, cutoff=0.65)
+    return by_key[close[0]] if close else None
+
+
+def did_you_mean(part: Part, name: str) -> str:
+    return f' Is it "{close}"?' if (close := close_header(part, name)) else ""
+
+
+def _readers(part: Part, schema: TableSchema, settings: CohortSettings) -> list["ColumnReader"]:
+    readers, lost = [], []
+    for name, column in schema.columns.items():
+        if column.sources:
+            continue
+        own = settings.column(name)
+        headers = [own.header] if own.header else [name, *column.headers]
+        index = find_column(part, headers)
+        if index is not None or _is_sheet(part, headers):
+            readers.append(ColumnReader(name, column, part, index, settings, schema.missing))
+        elif not (own.absent or (column.optional and not own.header)):
+            lost.append((name, headers[0]))
+    if lost:
+        listed = " ".join(f'There is no column "{header}".{did_you_mean(part, header)}' for _, header in lost[:8])
+        raise InputError(
+            f"{part.place}: {listed} In cohort.toml, under [columns.{lost[0][0]}], give the table's own "
+            'header = "...", or say absent = true if the site does not record it.'
+        )
+    return readers
+
+
+class ColumnReader:
+    """Reads one column of one sheet. `index` is None for the sheet's name."""
+
+    def __init__(
+        self,
+        name: str,
+        column: Column,
+        part: Part,
+        index: int | None,
+        site: CohortSettings,
+        missing: Sequence[str] = (),
+    ) -> None:
+        own = site.column(name)
+        self.name = name
+        self._column, self._part, self._index, self._date_order = column, part, index, site.table.date_order
+        self._decimal = site.table.decimal
+        self._known: dict[Cell, Value | Invalid] = {}
+        self._unit = column.unit
+        if column.type == "number" and index is not None:
+            self._unit = self._table_unit(own, index)
+            # Between commas a point is a decimal point, unless this very column shows decimal commas.
+            self._point_is_decimal = part.separator == "," and not any(
+                _DECIMAL_COMMA.fullmatch(text_of(row.cell(index))) for row in part.rows
+            )
+        # Later entries win: a level beats the usual marks for a missing value, and the site's word beats the study's.
+        self._meanings: dict[str, Value] = dict.fromkeys(cells.MISSING)
+        self._meanings |= _usual_words(column) if column.choices else dict.fromkeys(cells.MISSING_QUANTITY)
+        self._meanings |= dict.fromkeys(map(code_key, (*missing, *site.table.missing)))
+        self._meanings |= {code_key(level): column.value_of(level) for level in column.choices}
+        for source in (column, own):
+            self._meanings |= dict.fromkeys(map(code_key, source.missing)) | self._coded(source.codes)
+
+    def read(self, row: Row) -> Value | Invalid:
+        cell = self._part.sheet or "" if self._index is None else row.cell(self._index)
+        if cell not in self._known:
+            try:
+                self._known[cell] = self._value(cell)
+            except ValueError as hint:
+                reason = f'{self.name} is "{text_of(cell):.40}"; expected {self._column.expected}. {hint}'
+                self._known[cell] = Invalid(reason.strip())
+            except cells.Ambiguous as error:
+                raise cells.Ambiguous(f'{self.name} is "{cell}", {error}') from None
+        return self._known[cell]
+
+    def _table_unit(self, own: ColumnSettings, index: int) -> str:
+        below = self._part.units.get(index, "")
+        stated = split_unit(self._part.headers[index])[1] or (below if units.is_unit(below) else None)
+        unit = own.unit or (stated if self._column.unit else None) or self._column.unit
+        if not units.convertible(unit, self._column.unit):
+            raise InputError(
+                f'{self._part.place}: {self.name} is in "{unit}", which cannot be converted to the study\'s unit '
+                f'"{self._column.unit}". Correct unit under [columns.{self.name}] in cohort.toml.'
+            )
+        return unit
+
+    def _coded(self, codes: Mapping[str, str]) -> dict[str, Value]:
+        meanings: dict[str, Value] = {}
+        for code, meaning in codes.items():
+            try:
+                value = self._column.value_of(meaning) if self._column.choices else self._quantity(meaning, ".")
+            except ValueError:
+                raise InputError(
+                    f'The codes of {self.name} turn "{code}" into "{meaning}"; expected {self._column.expected}.'
+                ) from None
+            if meanings.setdefault(code_key(code), value) != value:
+                raise InputError(f'The codes of {self.name} give "{code}" two meanings; letter case does not count.')
+        return meanings
+
+    def _value(self, cell: Cell) -> Value:
+        key = code_key(text_of(cell))
+        if key in self._meanings:
+            return self._meanings[key]
+        if not self._column.choices:
+            return self._quantity(cell, self._decimal)
+        if self._column.other is not None and not key.startswith("#"):  # #REF! and its kin are no level.
+            return self._column.value_of(self._column.other)
+        raise ValueError(f"If it is the site's own code, list it under [columns.{self.name}] in cohort.toml.")
+
+    def _quantity(self, cell: Cell, decimal: str | None) -> Value:
+        column = self._column
+        if column.type == "date":
+            return cells.date_in(cell, self._date_order)
+        if decimal is None and self._point_is_decimal and "," not in text_of(cell):
+            decimal = "."
+        try:
+            number, unit = cells.number_in(cell, decimal, lambda x: column.allows(self._converted(x, None)))
+            value = self._converted(number, unit)
+        except ValueError:
+            raise ValueError from None
+        if column.allows(value):
+            return value
+        if units.convertible("cGy", column.unit) and column.allows(self._converted(number, "cGy")):
+            raise ValueError(f'If the column is in cGy, set unit = "cGy" under [columns.{self.name}] in cohort.toml.')
+        raise ValueError
+
+    def _converted(self, number: float, unit: str | None) -> float:
+        return units.converted(number, unit or self._unit, self._column.unit)
+
+
+def _usual_words(column: Column) -> dict[str, Value]:
+    """Yes and no, or the sexes, in the spellings that need no codes."""
+    if len(column.choices) == 2:
+        for first, second in (column.choices, column.choices[::-1]):
+            for one, other in ((cells.NO, cells.YES), (cells.FEMALE, cells.MALE)):
+                if code_key(first) in one and code_key(second) in other and not first.isdigit():
+                    return dict.fromkeys(one, column.value_of(first)) | dict.fromkeys(other, column.value_of(second))
+    return {}
