@@ -53,6 +53,18 @@ class Structure:
 
 
 @dataclass(frozen=True)
+class DicomOrigin:
+    """What a new DICOM object must repeat for a planning system to lay it over the patient's structures."""
+
+    frame_uid: str
+    study_uid: str
+    structure_set_uid: str
+    plan_uids: tuple[str, ...] = ()
+    details: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The patient's name, the study's date and the like, by DICOM keyword."""
+
+
+@dataclass(frozen=True)
 class Imaging:
     """Contours and, once there is a plan, its dose."""
 
@@ -63,6 +75,11 @@ class Imaging:
     """Where dose can be."""
     dose: Volume | None = None
     fractions: int | None = None
+    load_ct: Callable[[], Volume] | None = None
+    """Reads the CT, in HU and on its own grid; None if there is none. May raise `Unusable`."""
+    load_pet: Callable[[], Volume] | None = None
+    """The same for PET, in body-weight SUV."""
+    origin: DicomOrigin | None = None
 
     @property
     def targets(self) -> tuple[Structure, ...]:
@@ -94,6 +111,8 @@ class Patient:
     clinical: Mapping[str, Value] = field(default_factory=dict)
     marks: frozenset[str] = frozenset()
     """Strings that identify this patient's data whatever their ID is: DICOM instance UIDs, a hash of the dose."""
+    notes: tuple[str, ...] = ()
+    """What the reader chose or assumed, for the site's own eyes: "linked by frame of reference"."""
 
     def require_imaging(self) -> Imaging:
         if self.imaging is None:

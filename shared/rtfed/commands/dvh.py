@@ -1,0 +1,20 @@
+"""`rtfed dvh`: structures, volumes and dose metrics."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def dvh(
+    path: Annotated[Path, typer.Argument(help="One patient or a folder of them: DICOM-RT, or OpenKBP's layout.")],
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table to this file.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a list of patients as JSON.")] = False,
+    settings: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where cohort.toml and structures.toml are, if not in PATH.")
+    ] = None,
+) -> None:
+    """List each patient's structures with their volumes and doses. Nothing leaves this computer."""
+    from rtfed.commands import dvh_table
+
+    dvh_table.run(path, csv, as_json, settings)

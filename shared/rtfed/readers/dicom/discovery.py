@@ -1,0 +1,160 @@
+"""Finds the DICOM files under a path by their content, and sorts them by patient. Only their first tags are read."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from joblib import Parallel, delayed
+from pydicom.dataset import Dataset
+
+from rtfed.console import progress, say
+from rtfed.readers.dicom import files
+from rtfed.readers.dicom.patients import PatientFiles, read_patient
+from rtfed.schema.cohort_settings import CohortSettings
+from rtfed.schema.patient import Record, Unusable
+
+MANY_FILES = 5000
+"""From here on, starting a process on each core pays."""
+_PATIENT_ID, _MODALITY = 0x0010_0020, 0x0008_0060
+_STORAGE = "1.2.840.10008.5.1.4.1.1."
+_KINDS = {
+    f"{_STORAGE}481.3": "RTSTRUCT",
+    f"{_STORAGE}481.5": "RTPLAN",
+    f"{_STORAGE}481.8": "RTPLAN",
+    f"{_STORAGE}481.2": "RTDOSE",
+    f"{_STORAGE}2": "CT",
+    f"{_STORAGE}2.1": "CT",
+    f"{_STORAGE}128": "PT",
+    f"{_STORAGE}130": "PT",
+}
+_DIRECTORY = "1.2.840.10008.1.3.10"
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    kind: str = ""
+    patient_id: str = ""
+    fault: str = ""
+    stamp: int = 0
+
+
+@dataclass
+class _Gathered:
+    files: PatientFiles = field(default_factory=PatientFiles)
+    stamp: int = 0
+
+
+def find_records(path: Path, settings: CohortSettings, note: Callable[[str], None] = say) -> list[Record]:
+    """The patients in a folder of any layout, in no particular order. Their faults show when they are loaded.
+
+    `note` hears of each file and folder that belongs to no patient.
+    """
+    patients: dict[str, _Gathered] = defaultdict(_Gathered)
+    owners: dict[str, set[str]] = defaultdict(set)
+    strays = []
+    for file in _identified(list(_walk(path.resolve(), note))):
+        if file.patient_id:
+            patients[file.patient_id].files.paths[file.kind].append(file.path)
+            patients[file.patient_id].stamp ^= file.stamp
+            owners[str(Path(file.path).parent)].add(file.patient_id)
+        else:
+            strays.append(file)
+    for file in strays:
+        affected = _neighbours(Path(file.path), owners) if file.fault else set()
+        if len(affected) == 1:
+            patient = patients[affected.pop()]
+            patient.files.faults.append((file.kind, file.fault))
+            patient.stamp ^= file.stamp
+        elif file.fault:
+            note(f"{file.fault} Whose it is cannot be told.")
+        else:
+            note(f"{file.path} has no patient ID, so it belongs to no patient.")
+    return [_record(patient_id, found, settings) for patient_id, found in patients.items()]
+
+
+def _record(patient_id: str, found: _Gathered, settings: CohortSettings) -> Record:
+    """With only this patient's settings, so that another's edit leaves the stamp alone."""
+    own = settings.structures.patients.get(patient_id, {})
+    mapping = settings.structures.model_copy(update={"patients": {patient_id: own}})
+    choice = settings.plans.choice(patient_id)
+    stamp = hashlib.sha256(repr((found.stamp, mapping, choice)).encode()).hexdigest()
+    return Record(patient_id, partial(read_patient, patient_id, found.files, mapping, choice), stamp)
+
+
+def _neighbours(path: Path, owners: dict[str, set[str]]) -> set[str]:
+    """The patients with files in the nearest folder around `path` that has any."""
+    if str(path.parent) in owners:
+        return set(owners[str(path.parent)])
+    for folder in path.parents:
+        prefix = f"{folder}{os.sep}"
+        if found := {
+            name for place, names in owners.items() if f"{place}{os.sep}".startswith(prefix) for name in names
+        }:
+            return found
+    return set()
+
+
+def _walk(path: Path, note: Callable[[str], None]) -> Iterator[str]:
+    if path.is_file():
+        yield str(path)
+        return
+    seen = set()
+
+    def report(error: OSError) -> None:
+        note(f"{error.filename} cannot be read ({error.strerror}).")
+
+    for folder, subfolders, names in os.walk(path, onerror=report, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders.sort()
+        yield from (str(Path(folder, name)) for name in sorted(names) if not name.startswith("._"))
+
+
+def _identified(paths: list[str]) -> Iterator[_File]:
+    if len(paths) < MANY_FILES:
+        return filter(None, map(_identify, paths))
+    found = Parallel(n_jobs=-1, return_as="generator", batch_size=200)(delayed(_identify)(path) for path in paths)
+    return filter(None, progress(found, "Looking through files", len(paths)))
+
+
+def _identify(path: str) -> _File | None:
+    """None for a file that is not DICOM, or of a kind that rtfed does not read."""
+    kind, stamp = "", 0
+    try:
+        with files.reading(path):
+            status = Path(path).stat()
+            state = repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            stamp = int.from_bytes(hashlib.sha256(state.encode()).digest())
+            if not Path(path).is_file() or not files.is_dicom(path):
+                if path.lower().endswith(".dcm"):
+                    raise files.Damaged("it is empty" if not status.st_size else "it does not start like DICOM")
+                return None
+            try:
+                dataset = files.read(path, _PATIENT_ID)
+            except Exception:
+                kind = _kind(files.read(path, _MODALITY))
+                raise
+            if not (kind := _kind(dataset)):
+                if dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") == _DIRECTORY:
+                    return None
+                raise files.Damaged("it does not say what it holds")
+            if "PatientID" not in dataset and "SOPClassUID" in dataset:
+                raise files.Damaged("it ends before the patient's ID, or has none")
+            return _File(path, kind, files.text(dataset, "PatientID"), stamp=stamp)
+    except Unusable as fault:
+        return _File(path, kind, fault=str(fault), stamp=stamp)
+
+
+def _kind(dataset: Dataset) -> str:
+    """The class decides: a screenshot of a CT has the modality CT too."""
+    stated, modality = files.text(dataset, "SOPClassUID"), files.text(dataset, "Modality")
+    if stated in _KINDS or (stated.startswith(_STORAGE) and not modality.startswith("RT")):
+        return _KINDS.get(stated, "")
+    return modality if modality in _KINDS.values() else ""

@@ -1,0 +1,203 @@
+"""Opens DICOM files that may be damaged or huge, in bounded time and memory."""
+
+import io
+import os
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_partial
+from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from rtfed.arrays import FloatArray
+from rtfed.schema.patient import Unusable
+
+MAX_FILE_BYTES = 1 << 30
+MAX_VOXELS = 1 << 28
+BEFORE_PIXELS = 0x7FDF_FFFF
+_UNDEFINED_LENGTH = 0xFFFF_FFFF
+_ZEROED_BLOCK = bytes(512)
+
+
+class Damaged(Exception):
+    """What is wrong with a file, for `reading` to put into a sentence."""
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Names the file in whatever goes wrong. pydicom parses values on first use, so all use belongs inside."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Harmless breaches of the standard, which most exports have.
+            yield
+    except Unusable:
+        raise
+    except MemoryError:
+        raise Unusable(f"{path} does not fit into this computer's memory.") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise Unusable(f"{path} cannot be read ({error.strerror}).") from None
+        reason = error if isinstance(error, Damaged) else "it is not valid DICOM"
+        raise Unusable(f"{path} is damaged: {reason}. Export it again.") from error
+
+
+class _Guarded(io.BufferedReader):
+    """A file that believes no length stated in it, and notices when it ends early or runs into zeros."""
+
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(io.FileIO(path))
+        self.size = os.fstat(self.fileno()).st_size
+        self.cut_short = False
+        self._empty_tags = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or size < 0:  # pydicom reads to the end only to inflate a deflated file.
+            self._check_inflated_size()
+            return super().read()
+        if size > 4096 and size > min(self.size - self.tell(), MAX_FILE_BYTES):
+            raise Damaged("it is cut short")
+        data = super().read(size)
+        if size == 8:  # A tag and its length, or nothing at the end of the file.
+            self._empty_tags = 0 if any(data) else self._empty_tags + 1
+            if self._empty_tags > 16:
+                raise Damaged("a part of it is overwritten with zeros")
+        if len(data) < size and (size != 8 or any(data)):
+            self.cut_short = True
+        return data
+
+    def _check_inflated_size(self) -> None:
+        start, total, inflater = self.tell(), 0, zlib.decompressobj(-zlib.MAX_WBITS)
+        while not inflater.eof and (block := super().read(1 << 14)):
+            total += len(inflater.decompress(block))
+            _check_size(self.name, max(total, self.size))
+        self.seek(start)
+
+
+def _check_size(path: Path | str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Unusable(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
+
+
+def is_dicom(path: Path | str) -> bool:
+    """By the standard's prefix or, for files without one, by a first tag in group 2 or 8."""
+    with Path(path).open("rb") as file:
+        start = file.read(132)
+    first_tag = start[:2] in (b"\2\0", b"\10\0", b"\0\10") and 0 in start[2:4]
+    return start[128:] == b"DICM" or (first_tag and len(start) >= 8)
+
+
+def read(path: Path | str, last_tag: int | None = None) -> Dataset:
+    """The file as far as `last_tag`, or all of it. Call it inside `reading`."""
+    with _Guarded(path) as file:
+        if last_tag is None:
+            _check_size(path, file.size)
+        dataset = read_partial(file, None if last_tag is None else lambda tag, *_: int(tag) > last_tag, force=True)
+        if file.cut_short:
+            raise Damaged("it is cut short")
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit, little = dataset.original_encoding
+        explicit = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit
+    return dataset
+
+
+def items(dataset: Dataset, keyword: str, *, opaque_parts: bool = False) -> list[Dataset]:
+    """The items of a sequence; none if it is absent. `opaque_parts` allows vendors' binary data, zeros and all."""
+    element = dataset.get_item(keyword)
+    if not opaque_parts and isinstance(element, RawDataElement) and _ZEROED_BLOCK in (element.value or b""):
+        raise Damaged("a part of it is overwritten with zeros")
+    found = list(dataset.get(keyword) or ())
+    if any(_is_torn(part) for item in found for part in item.values()):
+        raise Damaged(f"the lengths in its {keyword} do not add up")
+    return found
+
+
+def _is_torn(element: DataElement | RawDataElement) -> bool:
+    """A wrong length makes an element swallow those after it, or makes an item look like an element."""
+    if isinstance(element, RawDataElement) and element.length not in (_UNDEFINED_LENGTH, len(element.value or b"")):
+        return True
+    return element.tag >> 16 == 0xFFFE
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """A text value, or "" if it is absent. A backslash in a name splits it for pydicom, and is put back."""
+    value = dataset.get(keyword)
+    parts = [] if value is None else value if dataset[keyword].VM > 1 else [value]
+    return "\\".join(map(str, parts)).strip(" \0")
+
+
+def raw_text(dataset: Dataset, keyword: str) -> str:
+    """As `text`, for plain ASCII that a file holds thousands of times, without the cost of parsing it."""
+    element = dataset.get_item(keyword)
+    if element is not None and isinstance(element.value, bytes):
+        return element.value.decode("ascii").strip(" \0")
+    return text(dataset, keyword)
+
+
+def number(dataset: Dataset, keyword: str) -> float | None:
+    value = dataset.get(keyword)
+    return None if value is None or value == "" else float(numbers(dataset, keyword, 1)[0])
+
+
+def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatArray:
+    """Finite numbers that must be there."""
+    element = dataset.get_item(keyword)
+    value: Any = None if element is None else element.value
+    if value is None:
+        raise Damaged(f"it has no {keyword}")
+    try:
+        # Decimal strings that pydicom has not parsed yet are read here, which is ten times as fast.
+        unparsed = isinstance(value, bytes) and keyword in ("ContourData", "GridFrameOffsetVector")
+        found = np.array(value.rstrip(b" \0").split(b"\\") if unparsed else dataset[keyword].value, float, ndmin=1)
+    except ValueError:
+        found = np.array([np.nan])
+    if not np.isfinite(found).all() or count not in (None, len(found)):
+        raise Damaged(f"its {keyword} is not {'a number' if count == 1 else 'the expected list of numbers'}")
+    return found
+
+
+def referenced_uids(dataset: Dataset, keyword: str) -> tuple[str, ...]:
+    return tuple(filter(None, (text(item, "ReferencedSOPInstanceUID") for item in items(dataset, keyword))))
+
+
+def pixel_shape(dataset: Dataset, path: Path | str) -> tuple[int, int, int]:
+    """Frames, rows and columns, from the header alone."""
+    frames = int(number(dataset, "NumberOfFrames") or 1)
+    rows, columns = (int(numbers(dataset, keyword, 1)[0]) for keyword in ("Rows", "Columns"))
+    check_voxels((frames, rows, columns), path)
+    return frames, rows, columns
+
+
+def check_voxels(shape: tuple[int, ...], path: Path | str) -> None:
+    if np.prod(shape, dtype=float) > MAX_VOXELS:
+        size = " x ".join(map(str, shape))
+        raise Unusable(f"{path}: a grid of {size} voxels is larger than the limit of {MAX_VOXELS:,} voxels.")
+
+
+def pixels(dataset: Dataset, path: Path | str) -> FloatArray:
+    """The stored values as (frame, row, column)."""
+    shape = pixel_shape(dataset, path)
+    if not dataset.get("PixelData"):
+        raise Damaged("it is cut short before its pixels")
+    if number(dataset, "SamplesPerPixel") != 1:
+        raise Damaged("it does not have one value for each pixel")
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if not syntax.is_compressed:
+        if not 0 <= len(dataset.PixelData) - np.prod(shape) * dataset.BitsAllocated // 8 <= 1:
+            raise Damaged("its pixels do not match its stated size")
+        return np.asarray(dataset.pixel_array, np.float32).reshape(shape)
+    try:
+        return np.asarray(dataset.pixel_array, np.float32).reshape(shape)
+    except (RuntimeError, NotImplementedError):
+        raise Unusable(f"{path}: its pixels ({syntax.name}) cannot be decoded. Export it uncompressed.") from None
+
+
+def listed(names: Sequence[str]) -> str:
+    """At most six, for a message."""
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

@@ -1,0 +1,213 @@
+"""Reads one patient from their DICOM files."""
+
+import filecmp
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+
+from rtfed.dosimetry.contours import ContourRegion
+from rtfed.dosimetry.grid import Grid, Volume
+from rtfed.readers.dicom import files, images, linking, slices, structure_sets, volumes
+from rtfed.readers.dicom.doses import DoseHeader, read_dose, read_dose_header
+from rtfed.readers.dicom.linking import Course
+from rtfed.readers.dicom.plans import Plan, read_plan
+from rtfed.readers.dicom.slices import Slices
+from rtfed.readers.dicom.structure_sets import Roi, StructureSetHeader
+from rtfed.schema.cohort_settings import PlanChoice, Role, StructureMapping
+from rtfed.schema.patient import DicomOrigin, Imaging, Patient, Structure, Unusable
+
+WORKING_VOXEL_MM = 2.5
+PEAK_OVER_PRESCRIPTION = 0.8, 2.0
+"""Where the highest dose of a whole course lies, up to that of radiosurgery."""
+
+Header = TypeVar("Header", DoseHeader, Plan, StructureSetHeader)
+
+
+@dataclass
+class PatientFiles:
+    paths: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By modality."""
+    faults: list[tuple[str, str]] = field(default_factory=list)
+    """The modality, if known, and the fault of each file beside them that is too damaged to say whose it is."""
+
+
+class DoubtfulDose(Unusable):
+    """The dose may not be that of the whole course. `patient` has it as stored, which is fit to show but not to learn."""
+
+    patient: Patient
+
+
+def read_patient(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
+    sets = _distinct(found.paths.get("RTSTRUCT", []), structure_sets.read_structure_set_header)
+    doses = _distinct(found.paths.get("RTDOSE", []), read_dose_header)
+    plans = _distinct(found.paths.get("RTPLAN", []), read_plan)
+    for kind, fault in found.faults:
+        if kind.startswith("RT") or (not kind and not (sets and doses and plans)):
+            raise Unusable(fault)
+    if not sets:
+        raise Unusable("there is no structure set (RTSTRUCT). Export it too.")
+    notes = [f"Not used: {fault}" for _, fault in found.faults]
+    courses = linking.choose_courses(plans, doses, choice, notes)
+    chosen, frame_uid = linking.choose_structure_set(sets, courses, notes)
+    used = [plan for course in courses for plan in course.plans]
+    origin = DicomOrigin(frame_uid, chosen.study_uid, chosen.uid, tuple(plan.uid for plan in used), chosen.details)
+    ct, pet = (
+        images.Scans(kind, tuple(found.paths.get(kind, ())), frame_uid, chosen.series_uids) for kind in ("CT", "PT")
+    )
+
+    rois = _solid_rois(chosen, frame_uid, notes)
+    roles = _roles(patient_id, rois, used, chosen, mapping)
+    highest_gy = max((role.prescription_gy or 0 for role in roles), default=0) if len(courses) == 1 else 0
+    doubts: list[str] = []
+    parts = [_course_dose(course, highest_gy, notes, doubts) for course in courses if course.doses]
+    dose = reduce(volumes.add, parts) if parts else None
+    regions = _regions(rois, roles, ct, dose, notes)
+    imaging = Imaging(
+        _working_grid(regions, chosen.path),
+        tuple(
+            Structure(roi.name, role.standard_name, region, role.prescription_gy)
+            for roi, role, region in zip(rois, roles, regions, strict=True)
+        ),
+        next((region for role, region in zip(roles, regions, strict=True) if role.is_body), None),
+        dose,
+        _total([plan.fractions for plan in used], int),
+        ct.read if ct.paths else None,
+        pet.read if pet.paths else None,
+        origin,
+    )
+    # Not the doses' UIDs: planning systems give one to different doses, and anonymisers give a dose new ones.
+    marks = {header.uid for header in sets} | {plan.uid for plan in plans} | {structure_sets.digest(rois)}
+    marks |= {hashlib.sha256(part.values.data).hexdigest() for part in parts}
+    patient = Patient(patient_id, imaging, marks=frozenset(marks - {""}), notes=tuple(notes))
+    if doubts:
+        doubt = DoubtfulDose(doubts[0])
+        doubt.patient = patient
+        raise doubt
+    return patient
+
+
+def _distinct(paths: Sequence[str], read: Callable[[str], Header | None]) -> list[Header]:
+    """Each object once. Files with one UID and different content are different objects."""
+    kept: dict[str, list[Header]] = defaultdict(list)
+    for header in filter(None, map(read, paths)):
+        if not any(_same_content(header.path, other.path) for other in kept[header.uid]):
+            kept[header.uid].append(header)
+    return [header for headers in kept.values() for header in headers]
+
+
+def _same_content(path: str, other: str) -> bool:
+    with files.reading(path):
+        if filecmp.cmp(path, other, shallow=False):
+            return True
+        elements = [element for element in files.read(path) if _is_content(element.tag)]
+    with files.reading(other):
+        return elements == [element for element in files.read(other) if _is_content(element.tag)]
+
+
+def _is_content(tag: int) -> bool:
+    """A second export differs in its dates, its groups' lengths and its private tags."""
+    group, element = divmod(tag, 0x10000)
+    return group > 0x0008 and group % 2 == 0 and element != 0
+
+
+def _solid_rois(header: StructureSetHeader, frame_uid: str, notes: list[str]) -> list[Roi]:
+    rois = structure_sets.read_rois(header.path)
+    if empty := [f'"{roi.name}"' for roi in rois if not roi.planes]:
+        notes.append(f"Missing, because no contour encloses anything: {files.listed(empty)}.")
+    if foreign := [f'"{roi.name}"' for roi in rois if roi.planes and roi.frame_uid not in (frame_uid, "")]:
+        notes.append(f"Missing, because drawn in another frame of reference: {files.listed(foreign)}.")
+    if not (solid := [roi for roi in rois if roi.planes and roi.frame_uid in (frame_uid, "")]):
+        raise Unusable(f"{header.path}: no structure has closed contours.")
+    return solid
+
+
+Number = TypeVar("Number", int, float)
+
+
+def _total(parts: Sequence[Number | None], kind: type[Number]) -> Number | None:
+    """Over sequential plans; None unless every plan states its part."""
+    return kind(sum(part or 0 for part in parts)) if parts and all(parts) else None
+
+
+def _roles(
+    patient_id: str, rois: list[Roi], plans: list[Plan], header: StructureSetHeader, mapping: StructureMapping
+) -> list[Role]:
+    def planned_gy(roi: Roi, plan: Plan) -> float | None:
+        return plan.prescription_gy(roi.number if header.uid in plan.structure_set_uids else None, roi.name)
+
+    totals = [_total([planned_gy(roi, plan) for plan in plans], float) for roi in rois]
+    return mapping.resolve(
+        patient_id,
+        [roi.name for roi in rois],
+        planned_gy={position: total for position, total in enumerate(totals) if total},
+        plan_gy=_total([max(plan.levels_gy) if len(plan.levels_gy) == 1 else None for plan in plans], float),
+        external=[position for position, roi in enumerate(rois) if roi.is_external],
+    )
+
+
+def _course_dose(course: Course, target_gy: float, notes: list[str], doubts: list[str]) -> Volume:
+    """The dose of all fractions. `target_gy` stands in for a prescription that the plan lacks; 0 is unknown."""
+    headers = linking.dose_files(course)
+    dose = reduce(volumes.add, (read_dose(header.path) for header in headers))
+    path, label, peak_gy = headers[0].path, headers[0].summation, float(dose.values.max())
+    if not peak_gy:
+        raise Unusable(f"{path}: the dose is zero everywhere. Calculate it, and export it again.")
+    if headers[0].dose_type == "EFFECTIVE":
+        notes.append("The dose is biologically weighted (EFFECTIVE), not physical.")
+    if label == "BEAM":
+        notes.append(f"The dose is the sum of {len(headers)} beam doses.")
+        if not any(plan.beams for plan in course.plans):
+            doubts.append(f"{path} is a beam dose, and no plan says whether all beams are there. Export the plan.")
+    fractions = _total([plan.fractions for plan in course.plans], int)
+    prescribed_gy = _total([max(plan.levels_gy, default=None) for plan in course.plans], float) or target_gy
+    low, high = (prescribed_gy * factor for factor in PEAK_OVER_PRESCRIPTION)
+    whole = fractions == 1 or low <= peak_gy <= high
+    single = fractions is not None and fractions > 1 and low <= peak_gy * fractions <= high
+    if label not in ("FRACTION", ""):
+        if single and not whole:
+            doubts.append(f"{path} is labelled {label}, but its {peak_gy:.3g} Gy are one fraction's. Export the total.")
+    elif whole == single:
+        doubts.append(
+            f"{path} is labelled {label or 'with no summation type'}, and no prescription tells whether its "
+            f"{peak_gy:.3g} Gy are one fraction's or the whole course's. Export the plan and its total dose."
+        )
+    elif single and fractions:
+        notes.append(f"The {label} dose is one fraction's, by the prescription, and is multiplied by {fractions}.")
+        return Volume(dose.grid, dose.values * np.float32(fractions))
+    else:
+        notes.append(f"The {label} dose is the whole course's, by the plan or the prescription.")
+    return dose
+
+
+def _regions(
+    rois: list[Roi], roles: list[Role], ct: images.Scans, dose: Volume | None, notes: list[str]
+) -> list[ContourRegion]:
+    own = [
+        (slices.positions_mm(roi.planes), roi.is_external or role.is_body)
+        for roi, role in zip(rois, roles, strict=True)
+    ]
+    own.sort(key=lambda entry: (not entry[1], -np.ptp(entry[0]), -len(entry[0])))
+    if not own[0][1]:
+        own.insert(0, (ct.positions_mm(), True))
+    witnesses = [Slices.at(z_mm, complete=complete) for z_mm, complete in own if len(z_mm) > 1]
+    if witnesses:
+        lone_mm = witnesses[0].usual_mm
+    else:
+        lone_mm = dose.grid.spacing_mm[0] if dose else WORKING_VOXEL_MM
+        if not all(roi.thickness_mm for roi in rois):
+            notes.append(f"Every structure has one plane, and nothing gives its thickness: {lone_mm:g} mm is assumed.")
+    return [slices.region_of(roi.planes, witnesses, abs(roi.thickness_mm or lone_mm)) for roi in rois]
+
+
+def _working_grid(regions: list[ContourRegion], path: str) -> Grid:
+    """Around all structures, on a lattice fixed to the patient's origin, so that one more structure moves no voxel."""
+    bounds = np.array([region.bounds_mm for region in regions]) / WORKING_VOXEL_MM
+    first, last = np.floor(bounds[:, 0].min(axis=0)), np.ceil(bounds[:, 1].max(axis=0))
+    depth, rows, columns = (last - first + 1).astype(int).tolist()
+    files.check_voxels((depth, rows, columns), path)
+    return Grid((depth, rows, columns), (WORKING_VOXEL_MM,) * 3, tuple((first * WORKING_VOXEL_MM).tolist()))

@@ -1,0 +1,90 @@
+"""Writes DICOM objects that belong with a patient's structure set."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import (
+    UID,
+    ImplicitVRLittleEndian,
+    RTDoseStorage,
+    RTPlanStorage,
+    RTStructureSetStorage,
+    generate_uid,
+)
+from pydicom.valuerep import format_number_as_ds
+
+from rtfed.dosimetry.grid import Volume
+from rtfed.files import write_whole
+from rtfed.schema.patient import DicomOrigin
+
+_ALWAYS_PRESENT = (
+    *("PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
+    *("ReferringPhysicianName", "OperatorsName", "SeriesNumber", "PositionReferenceIndicator"),
+)
+
+
+def write_dose(path: Path, dose: Volume, patient_id: str, origin: DicomOrigin, *, comment: str) -> None:
+    """An RTDOSE of a whole course, in the patient's study and frame of reference.
+
+    `comment`, of up to 64 characters, is what a planning system shows of it, so it says where the dose is from. The
+    file refers to the first of `origin.plan_uids`, or else to a plan that does not exist: the standard demands one.
+    """
+    if not np.isfinite(dose.values).all() or dose.values.min() < 0:
+        raise ValueError("dose must be finite and not negative")
+    grid = dose.grid
+    dataset = new_object(RTDoseStorage, "RTDOSE", generate_uid(None), patient_id, origin)
+    dataset.SeriesDescription = dataset.DoseComment = comment
+    dataset.ImagePositionPatient = [decimal(value) for value in grid.origin_mm[::-1]]
+    dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    dataset.PixelSpacing = [decimal(value) for value in grid.spacing_mm[1:]]
+    dataset.SliceThickness = decimal(grid.spacing_mm[0])
+    dataset.NumberOfFrames, dataset.Rows, dataset.Columns = grid.shape
+    dataset.FrameIncrementPointer = 0x3004_000C
+    dataset.GridFrameOffsetVector = [decimal(frame * grid.spacing_mm[0]) for frame in range(grid.shape[0])]
+    dataset.SamplesPerPixel, dataset.PhotometricInterpretation, dataset.PixelRepresentation = 1, "MONOCHROME2", 0
+    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 32, 32, 31
+    dataset.DoseUnits, dataset.DoseType, dataset.DoseSummationType = "GY", "PHYSICAL", "PLAN"
+    dataset.DoseGridScaling = f"{max(float(dose.values.max()), 1.0) / 2e9:.6e}"  # Some systems read 32 bits as signed.
+    dataset.ReferencedRTPlanSequence = [reference(RTPlanStorage, next(iter(origin.plan_uids), generate_uid(None)))]
+    dataset.ReferencedStructureSetSequence = [reference(RTStructureSetStorage, origin.structure_set_uid)]
+    dataset.PixelData = np.rint(dose.values / np.float64(dataset.DoseGridScaling)).astype("<u4").tobytes()
+    save(dataset, path)
+
+
+def new_object(sop_class: UID, modality: str, uid: str, patient_id: str, origin: DicomOrigin) -> Dataset:
+    """The modules that all RT objects share, in a series of its own."""
+    dataset = Dataset()
+    dataset.SpecificCharacterSet = "ISO_IR 192"
+    dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.Modality = sop_class, uid, modality
+    for keyword in _ALWAYS_PRESENT:
+        setattr(dataset, keyword, origin.details.get(keyword, ""))
+    dataset.PatientID, dataset.Manufacturer, dataset.InstanceNumber = patient_id, "rtfed", 1
+    dataset.StudyInstanceUID, dataset.SeriesInstanceUID = origin.study_uid, generate_uid(None)
+    dataset.FrameOfReferenceUID = origin.frame_uid
+    return dataset
+
+
+def item(**values: object) -> Dataset:
+    """An item of a sequence, from DICOM keywords."""
+    dataset = Dataset()
+    dataset.update(values)
+    return dataset
+
+
+def reference(sop_class: UID, uid: str) -> Dataset:
+    return item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid)
+
+
+def decimal(value: float) -> str:
+    return format_number_as_ds(round(float(value), 8))
+
+
+def save(dataset: Dataset, path: Path) -> None:
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian  # The one that every system reads.
+    content = io.BytesIO()
+    dataset.save_as(content, enforce_file_format=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, content.getvalue())
