@@ -1,8 +1,7 @@
 """Finds the patients under a path, and joins their files to their rows in the clinical table."""
 
-import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -59,21 +58,24 @@ def find_centres(
     return column_texts(table, settings.column(header).header or header)
 
 
-def find_files(path: Path, settings: CohortSettings) -> list[Record]:
+def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None] = say) -> list[Record]:
     """The patients in OpenKBP's layout or else in DICOM, without their clinical columns."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give one patient's folder, a folder of patients, or a table.")
     if _is_table(path):
         return []
-    if folders := [path] if openkbp.is_patient(path) else [*filter(openkbp.is_patient, path.glob("*"))]:
+    if folders := openkbp_folders(path):
         return [
             Record(folder.resolve().name, partial(openkbp.read_patient, folder), stamp_of(folder.glob("*.csv")))
             for folder in folders
         ]
     from rtfed.readers.dicom import find_records  # pydicom and numba are slow to import.
 
-    chosen = hashlib.sha256(repr((settings.plans, settings.structures)).encode()).hexdigest()
-    return [replace(record, stamp=record.stamp and record.stamp + chosen) for record in find_records(path, settings)]
+    return find_records(path, settings, note)
+
+
+def openkbp_folders(path: Path) -> list[Path]:
+    return [path] if openkbp.is_patient(path) else [*filter(openkbp.is_patient, path.glob("*"))]
 
 
 def find_table(path: Path, settings: CohortSettings, columns: TableSchema) -> Table | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from rtfed.errors import InputError
 from rtfed.schema import names
@@ -29,6 +29,8 @@ def _meaning(value: object) -> str | float:
             return "target"
         if found := names.standard_name(text):
             return found
+        if sided := names.standard_name(f"{text} L"):
+            raise ValueError(f"expected a side: {sided} or {sided.removesuffix('L')}R")
         if re.fullmatch(r"[A-Z][\w^~+-]*", text, re.ASCII):  # TG-263 has more names than the rules know.
             return text
     elif isinstance(value, int | float) and not isinstance(value, bool) and 1 <= value <= names.MAX_PRESCRIPTION_GY:
@@ -44,15 +46,21 @@ def _name_key(name: str) -> str:
 
 
 def _by_key(entries: dict[str, str | float]) -> dict[str, str | float]:
-    keyed: dict[str, str | float] = Field(default_factory=dict)
+    keyed: dict[str, str | float] = {}
     for name, meaning in entries.items():
         if keyed.setdefault(_name_key(name), meaning) != meaning:
             raise ValueError(f'"{name}" is listed twice with different meanings; letter case and spacing do not count')
     return keyed
 
 
+def _plan_choice(value: object) -> object:
+    if value not in ("approved", "sum") and not (isinstance(value, list | tuple) and value):
+        raise ValueError('expected "approved", "sum", or a list of plan labels such as ["Phase 1", "Boost"]')
+    return value
+
+
 _Entries = Annotated[dict[str, Annotated[str | float, PlainValidator(_meaning)]], AfterValidator(_by_key)]
-PlanChoice = Literal["approved", "sum"] | Annotated[tuple[str, ...], Field(min_length=1)]
+PlanChoice = Annotated[Literal["approved", "sum"] | tuple[Label, ...], BeforeValidator(_plan_choice)]
 """The only plan, else the only approved one; the sum of the approved plans; or the sum of those with these labels."""
 
 

@@ -60,7 +60,7 @@ class Column(Document):
     missing: tuple[Label, ...] = ()
     """Further ways of saying that the value is missing."""
     if_missing: Literal["leave-out", "keep"] = "leave-out"
-    fill: Number | Label | None = None
+    fill: Number | Label | None = Field(None, union_mode="left_to_right")
     """Stands in for a missing value."""
     if_invalid: Literal["leave-out", "missing"] = "leave-out"
     """For a value that cannot be read or lies outside the range. `rtfed check` reports it either way."""

@@ -37,6 +37,7 @@ _FILLERS = _set(
     "edit edited new final neu"
 )
 _OTHER_VERSION = re.compile(r"(?i)[\W_]*(old|alt|ancien(ne)?|copy|kopie|copie|orig(inal)?|(?<!\d)[12])[\W_]*$")
+_SIGNATURE = re.compile(r"(?i)\b(edited|drawn|checked|contoured) by [a-z]+\b")
 _ARITHMETIC = re.compile(r"[^a-z0-9\s_.,()\[\]'-]|^\s*[_-]|-\s*$")
 _HELPERS = re.compile(
     r"opt|ring|eval|crop|minus|overlap|ovl|shell|prv|avoid|help|hilf|aide|dummy|dvh|hot|cold|margin|bolus|flash"
@@ -106,8 +107,17 @@ def _one_slip_apart(typed: str, word: str) -> bool:
     return swapped or (len(word) >= 7 and (rest[1:] in (wanted, wanted[1:]) or rest == wanted[1:]))
 
 
+def _consonants(word: str) -> str:
+    return re.sub("(?<=.)[aeiou](?=.)", "", word)
+
+
+def _within(typed: str, word: str) -> bool:
+    letters = iter(word)
+    return all(letter in letters for letter in typed)
+
+
 def _repaired(word: str) -> list[str]:
-    """An unknown word, parted from a side that is glued to it, or with a slip of the finger put right."""
+    """An unknown word, parted from a side that is glued to it, or with a slip or dropped vowels put right."""
     vocabulary = _spellings()[1]
     if word in vocabulary:
         return [word]
@@ -117,7 +127,11 @@ def _repaired(word: str) -> list[str]:
         # "orbital" and "scapular" end in no side.
         if len(stem := word.removesuffix(side)) > 2 and stem in vocabulary and (len(side) > 1 or stem[-1] not in "ae"):
             return [stem, side]
-    close = [known for known in vocabulary if _one_slip_apart(word, known)]
+    close = [known for known in vocabulary if _one_slip_apart(word, known)] or [
+        known
+        for known in vocabulary
+        if len(word) >= 6 and _consonants(known) == _consonants(word) and _within(word, known)
+    ]
     return close if len(close) == 1 else [word]
 
 
@@ -148,7 +162,7 @@ def standard_name(name: str) -> str | None:
     """The TG-263 name of the organ, or None for anything else and for any doubt, such as a missing side."""
     if name in STANDARD_NAMES:
         return name
-    text = _plain(name)
+    text = _SIGNATURE.sub("", _plain(name))
     if len(text) > MAX_NAME_LENGTH or _ARITHMETIC.search(text.lower()):
         return None
     for words in (_words(text, at_capitals=True), _words(text)):

@@ -75,7 +75,7 @@ def _column(header: str, values: Sequence[Cell]) -> dict[str, Any] | None:
     column: dict[str, Any] = {"if_missing": "keep"} if len(present) < len(values) else {}
     if not present:
         return None
-    if {keys[value] for value in present} <= cells.YES | cells.NO:
+    if {keys[value] for value in present} <= cells.YES | cells.NO and not _unit(header):
         return column | {"type": "yes-no"}
     quantities = [value for value in present if keys[value] not in cells.MISSING_QUANTITY]
     dashes = {"if_missing": "keep"} if len(quantities) < len(present) else {}

@@ -80,7 +80,9 @@ def _read_text(path: Path, encoding: str, header_width: Callable[[Sequence[Cell]
     def text_lines() -> Iterator[str]:
         with path.open(encoding=encoding, newline="") as file:
             while line := file.readline(MAX_LINE_LENGTH):
-                if len(line) == MAX_LINE_LENGTH or "\0" in line:
+                if len(line) == MAX_LINE_LENGTH:
+                    raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_LENGTH:,} characters.")
+                if "\0" in line:
                     raise UnicodeError
                 yield line
 

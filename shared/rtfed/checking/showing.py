@@ -1,0 +1,145 @@
+"""The findings of a check as lines for the terminal, as JSON and as a page."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rtfed.checking.findings import Findings, NameUse
+from rtfed.report.files import Cell
+from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
+from rtfed.schema import names
+
+MOST_LINES = 20
+_TABLES = ("left-out", "worth-a-look", "unpaired", "structure-names", "columns", "measures")
+
+
+def as_json(findings: Findings) -> str:
+    without_files, without_row = set(findings.without_files), set(findings.without_row)
+    patients = [
+        {
+            "id": verdict.id,
+            "usable": verdict.reason is None,
+            "reason": verdict.reason,
+            "remarks": verdict.remarks,
+            "lacks": "files" if verdict.id in without_files else "row" if verdict.id in without_row else None,
+            "clinical": verdict.clinical,
+        }
+        for verdict in findings.verdicts
+    ]
+    return json.dumps(patients, indent=2, default=str)
+
+
+def as_lines(findings: Findings) -> Iterator[str]:
+    yield _headline(findings)
+    unmatched = [use.name for use in findings.names if use.unmatched]
+    for heading, lines in (
+        ("Left out", [f"{verdict.id}: {verdict.reason}" for verdict in findings.left_out]),
+        ("Worth a look", [f"{patient_id}: {remark}" for patient_id, remark in _remarks(findings)]),
+    ):
+        if lines:
+            yield from ("", f"{heading}:", *(f"  {printable(line)}" for line in lines[:MOST_LINES]))
+            if len(lines) > MOST_LINES:
+                yield f"  and {len(lines) - MOST_LINES} more, on the page."
+    for heading, listed in (*_unpaired(findings), ("Structure names not matched", unmatched)):
+        if listed:
+            more = f" and {len(listed) - MOST_LINES} more" if len(listed) > MOST_LINES else ""
+            yield from ("", printable(f"{heading}: {', '.join(listed[:MOST_LINES])}{more}."))
+
+
+def write_page(findings: Findings, folder: Path) -> Path:
+    """As check.html, so that it replaces no study's report. A table that is now empty does not stay from before."""
+    for name in _TABLES:
+        (folder / "tables" / f"check-{name}.csv").unlink(missing_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _page(findings).write(folder, "check.html")
+
+
+def _page(findings: Findings) -> Page:
+    blocks: list[Block] = [
+        Notice("This page names patients and is not private. Keep it at the site."),
+        Text(f"{findings.path.resolve()}\n{_headline(findings)}"),
+        *map(Notice, findings.notes),
+    ]
+
+    def section(
+        heading: str, name: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]], text: str = ""
+    ) -> None:
+        if rows:
+            blocks.extend(
+                [Heading(heading), *([Text(text)] if text else []), Table(f"check-{name}", headers, rows, decimals=1)]
+            )
+
+    section("Left out", "left-out", ("Patient", "Why"), [(v.id, v.reason) for v in findings.left_out])
+    section(
+        "Worth a look",
+        "worth-a-look",
+        ("Patient", "What"),
+        _remarks(findings),
+        "None of these leaves a patient out by itself, and no value is changed.",
+    )
+    unpaired = [(patient_id, heading) for heading, listed in _unpaired(findings) for patient_id in listed]
+    section("Files and rows that do not pair up", "unpaired", ("Patient", "Has"), unpaired)
+    section(
+        "Structure names",
+        "structure-names",
+        ("Name", "Patients", "Taken as", "To settle in structures.toml"),
+        [
+            (use.name, len(use.patients), "; ".join(sorted(use.meanings)) or None, _advice(use))
+            for use in sorted(findings.names, key=lambda use: not (use.doubted or use.unmatched))
+        ],
+    )
+    section("Clinical columns", "columns", ("Column", "Expected", "With a value", "Levels"), _column_rows(findings))
+    section(
+        "Volumes, doses and numbers",
+        "measures",
+        ("Measure", "Patients", "Least", "Median", "Greatest"),
+        [
+            (label, len(values), *map(float, np.percentile(list(values.values()), [0, 50, 100])))
+            for label, values in findings.measures.items()
+        ],
+    )
+    if usable := [verdict.id for verdict in findings.verdicts if verdict.reason is None]:
+        blocks += [Heading("Usable"), Text(", ".join(usable))]
+    return Page(f"Check of {findings.path.resolve().name}", blocks)
+
+
+def _headline(findings: Findings) -> str:
+    total, study = len(findings.verdicts), findings.study
+    count = f"{total - len(findings.left_out)} of {total} patient{'s' * (total != 1)}"
+    if study is None:
+        return f"{count} can be read. Add --study to see who is usable for one."
+    return f"{count} usable for {study.title or study.task}."
+
+
+def _remarks(findings: Findings) -> list[tuple[str, str]]:
+    return [(verdict.id, remark) for verdict in findings.verdicts for remark in verdict.remarks]
+
+
+def _unpaired(findings: Findings) -> tuple[tuple[str, list[str]], ...]:
+    return ("A row but no files", findings.without_files), ("Files but no row", findings.without_row)
+
+
+def _advice(use: NameUse) -> str:
+    if use.doubted:
+        what = "No prescription" if "target" in use.meanings else "Has a rival"
+        return f"{what} in {', '.join(use.doubted[:3])}{' and others' if use.doubted[3:] else ''}"
+    if not use.unmatched:
+        return ""
+    return f"Perhaps {' or '.join(found)}" if (found := names.suggestions(use.name)) else "Not matched"
+
+
+def _column_rows(findings: Findings) -> list[tuple[Cell, ...]]:
+    rows: list[tuple[Cell, ...]] = []
+    for name, column in findings.columns.columns.items():
+        counts = Counter(value for verdict in findings.verdicts if (value := verdict.clinical.get(name)) is not None)
+        levels = "; ".join(f"{level}: {counts[column.value_of(level)]}" for level in column.choices)
+        rows.append((name, "a level" if column.levels else column.expected, counts.total(), levels))
+    return rows
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,0 +1,105 @@
+"""Starter files for a cohort's settings. They are all comments, so they change nothing until a person edits them."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from rtfed.checking.findings import NameUse
+from rtfed.files import write_whole
+from rtfed.schema import names
+from rtfed.schema.columns import TableSchema
+from rtfed.schema.documents import MAX_DOCUMENT_BYTES, as_toml
+
+MOST_NAMES = 2000
+_SEAL = "# rtfed check renews this file until you edit it. "
+
+_MAPPING = """\
+# What this cohort's structure names mean. To use a line, remove its first "#". A name can be:
+#   an organ, by its TG-263 name     "Speicheldr li" = "Parotid_L"
+#   a target, with its dose in Gy    "PTV_high" = 70
+#   a target that the plan doses     "Tumor Bed" = "target"
+#   the patient's outline            "Skin" = "body"
+#   nothing that a study should use  "L parotid old" = "ignore"
+# An entry beats the built-in rules. One under [patients."ID"], at the end of the file, holds for that patient only.
+version = 1
+
+[names]"""
+
+_SETTINGS = """\
+# How to read this cohort. To use a line, remove its first "#".
+version = 1
+
+[plans]
+# For a patient with several plans: "approved" takes the only approved one, "sum" adds up the approved ones,
+# and a list adds up the plans with those labels.
+# use = "approved"
+
+[plans.patients]
+# "patient ID" = ["Phase 1", "Boost"]
+
+[table]
+# file = "clinical.xlsx"        # if the folder holds several tables
+# sheets = ["2019", "2020"]     # by default, every visible sheet with the ID column
+# id = "Hospital number"        # the header of the ID column
+# encoding = "cp1252"           # of a CSV file that is not UTF-8
+# date_order = "day-first"      # or "month-first": how to read 03/04/2020
+# decimal = ","                 # or ".": how to read 1,234 and 1.234
+# missing = ["999", "pending"]  # further ways of saying that a value is missing
+
+# One section for each of a study's columns that this table has in another form."""
+
+_EXAMPLE_COLUMN = """
+# [columns.dose]
+# header = "Gesamtdosis"
+# unit = "cGy"
+# codes = { "what the table says" = "what the study calls it" }
+# absent = true                 # the site does not record it"""
+
+
+def mapping_text(uses: Sequence[NameUse]) -> str:
+    lines = [_MAPPING]
+    rivals = [use for use in uses if use.doubted and not any(m.startswith("target") for m in use.meanings)]
+    for heading, chosen in (
+        ("Rivals for one organ in the same patient. Use the line of the right one.", rivals),
+        ("Targets without a prescription.", [use for use in uses if use.doubted and use not in rivals]),
+        ("Not matched. Check each suggestion before you use it.", [use for use in uses if use.unmatched]),
+    ):
+        lines += ["", f"# {heading}"] if chosen else []
+        for use in chosen[:MOST_NAMES]:
+            proposed = sorted(use.meanings) if use in rivals else [] if use.doubted else names.suggestions(use.name)
+            count = len(use.doubted or use.patients)
+            remark = f"{count} patient{'s' * (count > 1)}" + "".join(f"; or {other}" for other in proposed[1:])
+            remark += "; or its dose in Gy" if use.doubted and not proposed else ""
+            lines.append(f"# {as_toml(use.name)} = {as_toml(proposed[0] if proposed else 'ignore')}  # {remark}")
+    return "\n".join(lines) + "\n"
+
+
+def settings_text(columns: TableSchema) -> str:
+    lines = [_SETTINGS]
+    for name, column in columns.columns.items():
+        if column.sources:
+            continue
+        key = name if name.isascii() and name.isidentifier() else as_toml(name)
+        lines += ["", f"# [columns.{key}]  # {column.expected}", f"# header = {as_toml(name)}"]
+        if column.unit:
+            lines.append(f"# unit = {as_toml(column.unit)}")
+        if column.choices:
+            lines.append(f"# codes = {as_toml({'what the table says': column.choices[-1]})}")
+    return "\n".join(lines if columns.columns else [_SETTINGS, _EXAMPLE_COLUMN]) + "\n"
+
+
+def write_starter(path: Path, text: str) -> bool:
+    """Writes the file unless a person has made or edited it, and says whether it did."""
+    if path.is_symlink():
+        return False
+    if path.exists():
+        with path.open("rb") as file:
+            seal, _, body = file.read(MAX_DOCUMENT_BYTES + 1).partition(b"\n")
+        if seal != _seal(body):
+            return False
+    write_whole(path, _seal(text.encode()) + b"\n" + text.encode())
+    return True
+
+
+def _seal(body: bytes) -> bytes:
+    return f"{_SEAL}{hashlib.sha256(body).hexdigest()[:16]}".encode()

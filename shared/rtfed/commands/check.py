@@ -1,0 +1,58 @@
+"""`rtfed check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtfed.console import say
+
+
+def check(
+    path: Annotated[Path, typer.Argument(help="One patient, a folder of patients, or a clinical table.")],
+    study: Annotated[str | None, typer.Option(help="A study file, or a task's name for its default study.")] = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder of cohort.toml and structures.toml, if not beside the data."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the page goes.")] = Path("rtfed-check"),
+    json: Annotated[bool, typer.Option("--json", help="Print every patient as JSON.")] = False,
+) -> None:
+    """Show who is usable, who is not and why. Nothing leaves this computer."""
+    from rtfed.checking import showing, starters
+    from rtfed.checking.findings import examine
+    from rtfed.errors import InputError
+    from rtfed.federation.studies import load_study
+    from rtfed.readers.cohort import openkbp_folders
+    from rtfed.schema.cohort_settings import MAPPING_FILE, SETTINGS_FILE, read_settings, settings_folder
+    from rtfed.schema.columns import TableSchema
+
+    chosen = load_study(study) if study else None
+    columns = chosen.table if chosen else TableSchema()
+    if settings is not None and path.exists() and not settings.exists():
+        settings.mkdir(parents=True)
+    own = read_settings(path, settings)
+    fixed_names = bool(openkbp_folders(path))  # Such a cohort has no plans to choose and no names to map.
+
+    def offer(name: str, text: str) -> None:
+        file = (settings or settings_folder(path)) / name
+        try:
+            if starters.write_starter(file, text):
+                say(f"A starter for your settings: {file}")
+        except OSError as error:
+            say(f"{file} could not be written ({error.strerror}). Name another folder with --settings.")
+
+    try:
+        findings = examine(path, chosen, own)
+    except InputError as error:
+        if SETTINGS_FILE in str(error):  # The message sends the user to that file.
+            offer(SETTINGS_FILE, starters.settings_text(columns))
+        raise
+    print(showing.as_json(findings) if json else "\n".join(showing.as_lines(findings)), flush=True)
+    for note in findings.notes:
+        say(showing.printable(note))
+    if columns.columns or not fixed_names:
+        offer(SETTINGS_FILE, starters.settings_text(columns))
+    if findings.names and not fixed_names:
+        offer(MAPPING_FILE, starters.mapping_text(findings.names))
+    say(f"The page: {showing.write_page(findings, out)}")
