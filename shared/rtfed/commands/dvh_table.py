@@ -86,7 +86,7 @@ def measure(record: Record) -> Measured:
     rows = tuple(_row(structure, imaging) for structure in imaging.structures)
     if imaging.dose is None:
         notes += ("There is no dose, so only volumes are shown.",)
-    if partial := [f'"{row[0]}"' for row in rows if row[-1]]:
+    if partial := [f'"{row[0]}"' for row in rows if isinstance(row[-1], float) and row[-1] >= 0.01]:
         notes += (f"Doses are those of the part inside the dose grid for {', '.join(partial)}.",)
     return Measured(record.id, rows, notes)
 

@@ -122,9 +122,9 @@ def add_doses(
 ) -> float:
     """Adds the length of the columns at each dose to the histogram, and returns the length outside the dose grid.
 
-    `spans`, `rows`, `columns` and `pitch` are in voxels of `dose`, which is in bins and has one more voxel at the end of
-    each axis, for interpolation to read. `histogram[0]` takes single bins and `histogram[1]` the steps of runs of bins.
-    `extremes` keeps the least and the greatest dose.
+    `spans`, `rows`, `columns` and `pitch` are in voxels of `dose`, which is in bins and has one more voxel at the end
+    of each axis, for interpolation to read. `histogram[0]` takes single bins and `histogram[1]` the steps of runs of
+    bins. `extremes` keeps the least and the greatest dose.
     """
     top, back, side = dose.shape[0] - 2, dose.shape[1] - 2, dose.shape[2] - 2
     least, greatest = extremes[0], extremes[1]

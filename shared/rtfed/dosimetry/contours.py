@@ -16,10 +16,13 @@ BINS = 8192
 COLUMNS_IN_WIDEST_PLANE = 6000
 WIDEST_PITCH_VOXELS = 0.8
 MAX_COLUMNS = 1 << 18
+MAX_COLUMNS_IN_ALL_PLANES = 1 << 27
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
+    """The contours at one z, which enclose some area."""
+
     z_mm: float
     edges: FloatArray
     """One row (y0, x0, y1, x1) for each edge of each contour."""
@@ -94,13 +97,13 @@ class ContourRegion:
         voxels = np.concatenate(found)
         if len(voxels):
             return voxels
-        nearest = np.rint(grid.mm_to_index(self._vertices_mm())).astype(np.int64)
+        nearest = np.rint(grid.mm_to_index(self._rim_mm())).astype(np.int64)
         return np.unique(np.ravel_multi_index(tuple(nearest.T), grid.shape, mode="clip"))
 
     def dvh(self, dose: Volume) -> Dvh:
         near, floor_gy, bin_gy = _in_bins(dose, self.bounds_mm)
         lengths, outside, sampled, volume_cc = self._histogram(near)
-        rim = near.at(self._vertices_mm())
+        rim = near.at(self._rim_mm())
         on_planes = np.concatenate([rim[~np.isnan(rim)], self._extremes_at_nodes(near)])
         if not lengths.any():
             if outside:
@@ -155,20 +158,23 @@ class ContourRegion:
         low, size = self.bounds_mm[0, 1:], np.diff(self.bounds_mm, axis=0)[0, 1:]
         widest_mm2 = max(plane.area_mm2 for stack in self.stacks for plane in stack.planes)
         pitch = min(np.sqrt(widest_mm2 / COLUMNS_IN_WIDEST_PLANE), widest_pitch_mm)
-        pitch = max(pitch, np.sqrt(size.prod() / MAX_COLUMNS), size.max() / 2048)
+        most = min(MAX_COLUMNS, MAX_COLUMNS_IN_ALL_PLANES / sum(len(stack.planes) for stack in self.stacks))
+        pitch = max(pitch, np.sqrt(size.prod() / most), size.max() / 2048)
         counts = np.ceil(size / pitch)
         ys, xs = (low[axis] + (np.arange(counts[axis]) + 0.5) * size[axis] / counts[axis] for axis in range(2))
         return ys, xs
 
-    def _vertices_mm(self) -> FloatArray:
-        """The vertices in their planes, and those of the end planes at the ends of their slices too."""
-        layers = []
-        for stack in self.stacks:
-            first, last = stack.planes[0], stack.planes[-1]
-            layers += [(plane.z_mm, plane) for plane in stack.planes]
-            layers += [(first.z_mm - stack.below_mm, first), (last.z_mm + stack.above_mm, last)]
-        z = np.repeat([z for z, _ in layers], [len(plane.edges) for _, plane in layers])
-        return np.column_stack([z, np.concatenate([plane.edges[:, :2] for _, plane in layers])])
+    def _rim_mm(self) -> FloatArray:
+        """Points on the surface: the vertices, and the top of each cap, however narrow it gets."""
+        planes = [plane for stack in self.stacks for plane in stack.planes]
+        z = np.repeat([plane.z_mm for plane in planes], [len(plane.edges) for plane in planes])
+        vertices = np.column_stack([z, np.concatenate([plane.edges[:, :2] for plane in planes])])
+        tops = [
+            (stack.borders_mm[end], *scanlines.inner_point(stack.planes[end].edges, stack.planes[end].boxes))
+            for stack in self.stacks
+            for end in (0, -1)
+        ]
+        return np.concatenate([vertices, tops])
 
 
 def _centres_mm(grid: Grid) -> list[FloatArray]:
@@ -198,5 +204,6 @@ def _in_bins(dose: Volume, bounds_mm: FloatArray) -> tuple[Volume, float, float]
     floor_gy = float(values.min())
     bin_gy = max(float(values.max()) - floor_gy, 1e-9) / BINS
     origin = np.array(grid.origin_mm) + first * grid.spacing_mm
-    bins = np.ascontiguousarray((values - floor_gy) / bin_gy, np.float32)
+    bins = np.ascontiguousarray(values - floor_gy, np.float32)
+    bins /= bin_gy
     return Volume(Grid(values.shape, grid.spacing_mm, tuple(origin)), bins), floor_gy, bin_gy

@@ -67,7 +67,7 @@ class Dvh:
         return self.percent_at_dose(dose_gy) * self.covered_cc / 100
 
     def geud_gy(self, a: float) -> float:
-        """The generalised equivalent uniform dose. `a` is 1 for the mean, large for serial organs, negative for tumours."""
+        """The generalised equivalent uniform dose. `a` is 1 for the mean, large for a cord, below 0 for tumours."""
         if not len(self.dose_gy):
             return np.nan
         doses, shares = self._differential()
@@ -76,7 +76,7 @@ class Dvh:
             return 0.0
         if a == 0:
             return float(np.exp(shares @ np.log(doses)))
-        return scale * float(shares @ (doses / scale) ** a) ** (1 / a)
+        return float(scale * (shares @ (doses / scale) ** a) ** (1 / a))
 
     def eqd2(self, fractions: int, *, alpha_beta_gy: float) -> "Dvh":
         """The same histogram with each dose as its equivalent in 2 Gy fractions."""

@@ -70,6 +70,19 @@ def area_mm2(edges: FloatArray) -> float:
     return area
 
 
+@njit(cache=True)
+def inner_point(edges: FloatArray, boxes: FloatArray) -> tuple[float, float]:
+    """(y, x) in the middle of the widest stretch half way up or, between islands, beside the tallest edge."""
+    found = np.empty(len(edges))
+    y = (boxes[:, 0].min() + boxes[:, 2].max()) / 2
+    if not _crossings(edges, boxes, y, found):
+        tallest = np.argmax(np.abs(edges[:, 2] - edges[:, 0]))
+        y = (edges[tallest, 0] + edges[tallest, 2]) / 2
+    count = _crossings(edges, boxes, y, found)
+    entry = 2 * np.argmax(found[1:count:2] - found[0:count:2])
+    return y, (found[entry] + found[entry + 1]) / 2
+
+
 @njit(cache=True, fastmath=True, error_model="numpy")
 def distance_mm(edges: FloatArray, boxes: FloatArray, y: float, x: float, reach_mm: float) -> float:
     """From a point to the nearest edge, or `reach_mm` if that is less."""

@@ -19,7 +19,7 @@ from rtfed.schema.patient import Record, Unusable
 
 MANY_FILES = 5000
 """From here on, starting a process on each core pays."""
-_PATIENT_ID, _MODALITY = 0x0010_0020, 0x0008_0060
+_MODALITY, _PATIENT_ID, _IMAGE_POSITION = 0x0008_0060, 0x0010_0020, 0x0020_0032
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
 _KINDS = {
     f"{_STORAGE}481.3": "RTSTRUCT",
@@ -54,26 +54,31 @@ def find_records(path: Path, settings: CohortSettings, note: Callable[[str], Non
 
     `note` hears of each file and folder that belongs to no patient.
     """
+    root = path.resolve()
     patients: dict[str, _Gathered] = defaultdict(_Gathered)
-    owners: dict[str, set[str]] = defaultdict(set)
-    strays = []
-    for file in _identified(list(_walk(path.resolve(), note))):
-        if file.patient_id:
+    folders: dict[str, set[str]] = defaultdict(set)
+    damaged, nameless = [], defaultdict(list)
+    for file in _identified(list(_walk(root, note))):
+        folder = str(Path(file.path).parent)
+        if file.fault:
+            damaged.append(file)
+        elif not file.patient_id:
+            nameless[folder].append(Path(file.path).name)
+        else:
             patients[file.patient_id].files.paths[file.kind].append(file.path)
             patients[file.patient_id].stamp ^= file.stamp
-            owners[str(Path(file.path).parent)].add(file.patient_id)
-        else:
-            strays.append(file)
-    for file in strays:
-        affected = _neighbours(Path(file.path), owners) if file.fault else set()
+            folders[folder].add(file.patient_id)
+    owners = _owners(folders, root) if damaged else {}
+    for file in damaged:
+        affected = next((owners[folder] for folder in _around(Path(file.path).parent, root) if folder in owners), set())
         if len(affected) == 1:
-            patient = patients[affected.pop()]
+            patient = patients[next(iter(affected))]
             patient.files.faults.append((file.kind, file.fault))
             patient.stamp ^= file.stamp
-        elif file.fault:
-            note(f"{file.fault} Whose it is cannot be told.")
         else:
-            note(f"{file.path} has no patient ID, so it belongs to no patient.")
+            note(f"{file.fault} Whose it is cannot be told.")
+    for folder, names in nameless.items():
+        note(f"{folder}: no patient ID in {files.listed(names)}, so not used. Export with an ID or a pseudonym.")
     return [_record(patient_id, found, settings) for patient_id, found in patients.items()]
 
 
@@ -86,17 +91,18 @@ def _record(patient_id: str, found: _Gathered, settings: CohortSettings) -> Reco
     return Record(patient_id, partial(read_patient, patient_id, found.files, mapping, choice), stamp)
 
 
-def _neighbours(path: Path, owners: dict[str, set[str]]) -> set[str]:
-    """The patients with files in the nearest folder around `path` that has any."""
-    if str(path.parent) in owners:
-        return set(owners[str(path.parent)])
-    for folder in path.parents:
-        prefix = f"{folder}{os.sep}"
-        if found := {
-            name for place, names in owners.items() if f"{place}{os.sep}".startswith(prefix) for name in names
-        }:
-            return found
-    return set()
+def _around(folder: Path, root: Path) -> list[Path]:
+    """A folder and those that hold it, nearest first, short of the root: being in one cohort makes no neighbours."""
+    return [folder, *(parent for parent in folder.parents if root in parent.parents)]
+
+
+def _owners(folders: dict[str, set[str]], root: Path) -> dict[Path, set[str]]:
+    """The patients with files in or below each folder."""
+    owners: dict[Path, set[str]] = defaultdict(set)
+    for folder, patient_ids in folders.items():
+        for place in _around(Path(folder), root):
+            owners[place] |= patient_ids
+    return owners
 
 
 def _walk(path: Path, note: Callable[[str], None]) -> Iterator[str]:
@@ -145,8 +151,8 @@ def _identify(path: str) -> _File | None:
                 if dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") == _DIRECTORY:
                     return None
                 raise files.Damaged("it does not say what it holds")
-            if "PatientID" not in dataset and "SOPClassUID" in dataset:
-                raise files.Damaged("it ends before the patient's ID, or has none")
+            if "PatientID" not in dataset and max(files.read(path, _IMAGE_POSITION).keys()) < _PATIENT_ID:
+                raise files.Damaged("it ends before the patient's ID")
             return _File(path, kind, files.text(dataset, "PatientID"), stamp=stamp)
     except Unusable as fault:
         return _File(path, kind, fault=str(fault), stamp=stamp)

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydicom.dataelem import DataElement, RawDataElement
@@ -20,8 +19,10 @@ from rtfed.schema.patient import Unusable
 
 MAX_FILE_BYTES = 1 << 30
 MAX_VOXELS = 1 << 28
+MAX_ITEMS = 1_000_000
 BEFORE_PIXELS = 0x7FDF_FFFF
 _UNDEFINED_LENGTH = 0xFFFF_FFFF
+_ITEM_TAG = b"\xfe\xff\x00\xe0"
 _ZEROED_BLOCK = bytes(512)
 
 
@@ -43,7 +44,8 @@ def reading(path: Path | str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise Unusable(f"{path} cannot be read ({error.strerror}).") from None
-        reason = error if isinstance(error, Damaged) else "it is not valid DICOM"
+        known = (cause for cause in (error, error.__context__) if isinstance(cause, Damaged))  # pydicom wraps some.
+        reason = next(known, "it is not valid DICOM")
         raise Unusable(f"{path} is damaged: {reason}. Export it again.") from error
 
 
@@ -54,7 +56,7 @@ class _Guarded(io.BufferedReader):
         super().__init__(io.FileIO(path))
         self.size = os.fstat(self.fileno()).st_size
         self.cut_short = False
-        self._empty_tags = 0
+        self._empty_tags = self._items = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or size < 0:  # pydicom reads to the end only to inflate a deflated file.
@@ -67,6 +69,9 @@ class _Guarded(io.BufferedReader):
             self._empty_tags = 0 if any(data) else self._empty_tags + 1
             if self._empty_tags > 16:
                 raise Damaged("a part of it is overwritten with zeros")
+            if data.startswith(_ITEM_TAG):
+                self._items += 1
+                _check_items(self._items)
         if len(data) < size and (size != 8 or any(data)):
             self.cut_short = True
         return data
@@ -82,6 +87,11 @@ class _Guarded(io.BufferedReader):
 def _check_size(path: Path | str, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise Unusable(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
+
+
+def _check_items(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise Damaged(f"its sequences have more than the limit of {MAX_ITEMS:,} items")
 
 
 def is_dicom(path: Path | str) -> bool:
@@ -109,13 +119,21 @@ def read(path: Path | str, last_tag: int | None = None) -> Dataset:
 
 def items(dataset: Dataset, keyword: str, *, opaque_parts: bool = False) -> list[Dataset]:
     """The items of a sequence; none if it is absent. `opaque_parts` allows vendors' binary data, zeros and all."""
-    element = dataset.get_item(keyword)
-    if not opaque_parts and isinstance(element, RawDataElement) and _ZEROED_BLOCK in (element.value or b""):
+    stored = unparsed(dataset, keyword)
+    if not opaque_parts and _ZEROED_BLOCK in stored:
         raise Damaged("a part of it is overwritten with zeros")
+    if len(stored) > 8 * MAX_ITEMS:
+        _check_items(stored.count(_ITEM_TAG))
     found = list(dataset.get(keyword) or ())
     if any(_is_torn(part) for item in found for part in item.values()):
         raise Damaged(f"the lengths in its {keyword} do not add up")
     return found
+
+
+def unparsed(dataset: Dataset, keyword: str) -> bytes:
+    """A value's bytes as stored; none if it is absent, or pydicom has parsed it already."""
+    element = dataset.get_item(keyword)
+    return (element.value or b"") if isinstance(element, RawDataElement) else b""
 
 
 def _is_torn(element: DataElement | RawDataElement) -> bool:
@@ -134,10 +152,7 @@ def text(dataset: Dataset, keyword: str) -> str:
 
 def raw_text(dataset: Dataset, keyword: str) -> str:
     """As `text`, for plain ASCII that a file holds thousands of times, without the cost of parsing it."""
-    element = dataset.get_item(keyword)
-    if element is not None and isinstance(element.value, bytes):
-        return element.value.decode("ascii").strip(" \0")
-    return text(dataset, keyword)
+    return unparsed(dataset, keyword).decode("ascii").strip(" \0") or text(dataset, keyword)
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:
@@ -147,14 +162,14 @@ def number(dataset: Dataset, keyword: str) -> float | None:
 
 def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatArray:
     """Finite numbers that must be there."""
-    element = dataset.get_item(keyword)
-    value: Any = None if element is None else element.value
-    if value is None:
+    if keyword not in dataset:
         raise Damaged(f"it has no {keyword}")
     try:
-        # Decimal strings that pydicom has not parsed yet are read here, which is ten times as fast.
-        unparsed = isinstance(value, bytes) and keyword in ("ContourData", "GridFrameOffsetVector")
-        found = np.array(value.rstrip(b" \0").split(b"\\") if unparsed else dataset[keyword].value, float, ndmin=1)
+        # Long lists of decimal strings are read here, which is many times as fast as pydicom.
+        if keyword in ("ContourData", "GridFrameOffsetVector") and (stored := unparsed(dataset, keyword)):
+            found = np.fromstring(stored.rstrip(b" \0"), sep="\\")
+        else:
+            found = np.array(dataset[keyword].value, float, ndmin=1)
     except ValueError:
         found = np.array([np.nan])
     if not np.isfinite(found).all() or count not in (None, len(found)):

@@ -37,12 +37,19 @@ class PatientFiles:
 
 
 class DoubtfulDose(Unusable):
-    """The dose may not be that of the whole course. `patient` has it as stored, which is fit to show but not to learn."""
+    """The dose may not be that of the whole course. `patient` has it as stored: fit to show, not to learn from."""
 
     patient: Patient
 
 
 def read_patient(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
+    try:
+        return _read(patient_id, found, mapping, choice)
+    except MemoryError:
+        raise Unusable("their files do not fit into this computer's memory.") from None
+
+
+def _read(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
     sets = _distinct(found.paths.get("RTSTRUCT", []), structure_sets.read_structure_set_header)
     doses = _distinct(found.paths.get("RTDOSE", []), read_dose_header)
     plans = _distinct(found.paths.get("RTPLAN", []), read_plan)

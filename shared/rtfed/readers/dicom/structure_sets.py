@@ -85,14 +85,14 @@ def read_rois(path: str) -> list[Roi]:
         dataset = files.read(path)
         if "ROIContourSequence" not in dataset:
             raise files.Damaged("it ends before its contours")
+        _check_points(files.unparsed(dataset, "ROIContourSequence").count(b"\\") // 3, path)  # Before parsing.
         listed = files.items(dataset, "StructureSetROISequence")
         contours: dict[int, list[Dataset]] = {int(roi.ROINumber): [] for roi in listed}
         if len(contours) < len(listed):
             raise files.Damaged("two of its structures have one number")
         for item in files.items(dataset, "ROIContourSequence"):
             contours.get(int(item.ReferencedROINumber), []).extend(files.items(item, "ContourSequence"))
-        if (points := sum(_stored_points(contour) for own in contours.values() for contour in own)) > MAX_POINTS:
-            raise Unusable(f"{path} has {points:,} contour points; the limit is {MAX_POINTS:,}.")
+        _check_points(sum(_stored_points(contour) for own in contours.values() for contour in own), path)
         external = {
             files.number(observation, "ReferencedROINumber")
             for observation in files.items(dataset, "RTROIObservationsSequence")
@@ -114,10 +114,13 @@ def digest(rois: list[Roi]) -> str:
     return hashlib.sha256(b"".join(planes)).hexdigest()
 
 
+def _check_points(count: int, path: str) -> None:
+    if count > MAX_POINTS:
+        raise Unusable(f"{path} has more than the limit of {MAX_POINTS:,} contour points.")
+
+
 def _stored_points(contour: Dataset) -> int:
-    element = contour.get_item("ContourData")
-    value = (element.value if element else None) or b""
-    return (value.count(b"\\") + 1 if isinstance(value, bytes) else len(value)) // 3
+    return (files.unparsed(contour, "ContourData").count(b"\\") + 1) // 3
 
 
 def _planes(contours: list[Dataset], where: str) -> tuple[Plane, ...]:

@@ -31,7 +31,7 @@ def position_mm(dataset: Dataset) -> FloatArray:
 
 
 def upright(frames: FloatArray, first: Dataset, offsets_mm: FloatArray, path: Path | str) -> Volume:
-    """`frames` is (frame, row, column); each lies `offsets_mm` along the normal from the position that `first` states."""
+    """`frames` is (frame, row, column); each lies `offsets_mm` along the normal from `first`'s position."""
     axes, corner = directions(first, path), position_mm(first)
     pixel_mm = files.numbers(first, "PixelSpacing", 2)
     farthest = max(np.abs(corner).max(), np.abs(offsets_mm).max(), (pixel_mm * frames.shape[1:]).max())
@@ -99,4 +99,4 @@ def add(total: Volume, other: Volume) -> Volume:
 def _interpolated(values: FloatArray, index: FloatArray, axis: int) -> FloatArray:
     below = index.astype(int)
     share = np.expand_dims(index - below, tuple({0, 1, 2} - {axis})).astype(np.float32)
-    return values.take(below, axis) * (1 - share) + values.take(below + 1, axis, mode="clip") * share
+    return np.asarray(values.take(below, axis) * (1 - share) + values.take(below + 1, axis, mode="clip") * share)

@@ -69,7 +69,8 @@ def new_object(sop_class: UID, modality: str, uid: str, patient_id: str, origin:
 def item(**values: object) -> Dataset:
     """An item of a sequence, from DICOM keywords."""
     dataset = Dataset()
-    dataset.update(values)
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

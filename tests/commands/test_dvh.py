@@ -1,0 +1,87 @@
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+import pytest
+
+from rtfed.commands import dvh_table
+from rtfed.dosimetry.grid import Grid, Volume
+from rtfed.phantoms.dicom import write_dicom
+from rtfed.schema.patient import Imaging, Patient, Structure, VoxelRegion
+
+HEADER = "patient_id,structure,standard_name,volume_cc,min_gy,mean_gy,max_gy,d99_gy,d95_gy,d5_gy,d1_gy,d0.03cc_gy,outside_percent"  # noqa: E501
+
+
+@pytest.fixture
+def cohort(tmp_path):
+    """Cubes of 1 cc in a dose that rises by 1 Gy/mm from 13 to 23 Gy across them. pt_3 has no dose."""
+    grid = Grid((9, 9, 9), (2, 2, 2))
+    cube = VoxelRegion(np.flatnonzero(np.pad(np.ones((5, 5, 5)), 2)))
+    dose = Volume(grid, np.broadcast_to(10 + 2 * np.arange(9.0), grid.shape))
+    imaging = Imaging(grid, (Structure("L Parotid", None, cube), Structure("=1+1", None, cube)), dose=dose)
+    for name, own in (("pt_10", imaging), ("pt_2", imaging), ("pt_3", replace(imaging, dose=None))):
+        write_dicom(Patient(name, own), tmp_path / "cohort" / name)
+    return tmp_path / "cohort"
+
+
+def test_the_csv_has_each_structures_doses_and_blanks_where_there_is_no_dose(rtfed, cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr(dvh_table, "PATIENTS_FOR_A_PROCESS", 1)
+    assert rtfed("dvh", cohort, "--csv", tmp_path / "out.csv").status == 0
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert ",".join(header) == HEADER
+    assert [row[0] for row in rows[::2]] == ["pt_2", "pt_3", "pt_10"]
+    assert [row[1:3] for row in rows[:2]] == [["L Parotid", "Parotid_L"], ["'=1+1", ""]]
+    expected = [1, 13, 18, 23, 13.1, 13.5, 22.5, 22.9, 22.7, 0]
+    assert [float(cell) for cell in rows[0][3:]] == pytest.approx(expected, abs=0.005)
+    assert rows[2][3:] == ["1.0", *[""] * 9]
+
+
+def test_a_damaged_patient_is_named_and_the_others_are_measured(rtfed, cohort):
+    path = cohort / "pt_2" / "RD.dcm"
+    path.write_bytes(path.read_bytes()[:-100])
+    done = rtfed("dvh", cohort, "--json")
+    patients = json.loads(done.out)
+    assert done.status == 0
+    assert [(patient["id"], len(patient["structures"])) for patient in patients] == [
+        ("pt_2", 0),
+        ("pt_3", 2),
+        ("pt_10", 2),
+    ]
+    assert "RD.dcm is damaged" in patients[0]["left_out"]
+    assert "pt_2: left out" in done.err
+    assert rtfed("dvh", cohort / "pt_2").status == 2
+
+
+def test_a_fraction_dose_that_cannot_be_told_is_shown_as_stored_and_says_so(rtfed, cohort):
+    dataset = pydicom.dcmread(cohort / "pt_2" / "RD.dcm")
+    dataset.DoseSummationType = "FRACTION"
+    dataset.save_as(cohort / "pt_2" / "RD.dcm")
+    done = rtfed("dvh", cohort / "pt_2")
+    assert done.out.splitlines()[2].split()[3:7] == ["1.00", "13.00", "18.00", "23.00"]
+    assert "shown as stored" in done.err
+
+
+def test_only_its_own_table_is_overwritten(rtfed, cohort, tmp_path):
+    assert [rtfed("dvh", cohort, "--csv", tmp_path / "out.csv").status for _ in range(2)] == [0, 0]
+    (tmp_path / "clinical.csv").write_text("patient_id,age\n")
+    assert rtfed("dvh", cohort, "--csv", tmp_path / "clinical.csv").status == 2
+    assert (tmp_path / "clinical.csv").read_text() == "patient_id,age\n"
+
+
+def test_a_folder_without_patients_is_wrong_input(rtfed, tmp_path):
+    done = rtfed("dvh", tmp_path)
+    assert (done.status, "no patients found" in done.err) == (2, True)
+
+
+def test_openkbp_doses_are_those_of_the_voxels(rtfed, openkbp):
+    folder = openkbp / "train-pats" / "pt_1"
+    dose_gy = dict(np.loadtxt(folder / "dose.csv", delimiter=",", skiprows=1))
+    voxels = np.loadtxt(folder / "PTV70.csv", delimiter=",", skiprows=1, usecols=0)
+    expected = [dose_gy.get(voxel, 0) for voxel in voxels]
+    [patient] = json.loads(rtfed("dvh", folder, "--json").out)
+    target = patient["structures"][-1]
+    assert (target["mean_gy"], target["d95_gy"]) == pytest.approx(
+        (np.mean(expected), np.percentile(expected, 5)), abs=1e-3
+    )
