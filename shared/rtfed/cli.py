@@ -4,6 +4,7 @@ An entry point is a function or a `typer.Typer` group. Its module is imported fo
 so it imports anything heavy inside its functions.
 """
 
+import io
 import sys
 from importlib.metadata import entry_points, version
 from typing import Annotated
@@ -43,6 +44,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Redirected on Windows, it lacks most of Unicode.
     try:
         build_app()(arguments, prog_name="rtfed")
     except RtfedError as error:

@@ -15,6 +15,11 @@ def say(text: str) -> None:
     _console.print(text)
 
 
+def printable(text: str) -> str:
+    """On one line and without control characters, so that text from a file cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Yields the items under a progress bar; in a log file, under one line."""
     if not _console.is_terminal:

@@ -24,7 +24,7 @@ age_group = { type = "category", levels = ["young", "old"], group = "age", cuts 
 volume = { type = "number", range = [0, 999], fill = 20, if_invalid = "missing" }
 log_volume = { type = "number", range = [-3, 7], log = "volume" }
 stage = { type = "category", levels = ["T1", "T2", "T3", "Tx"], if_missing = "keep" }
-late = { type = "yes-no", group = "stage", groups = { no = ["T1", "T2"], yes = ["T3"] }, missing = ["Tx"], fill = false }
+late = { type = "yes-no", group = "stage", groups = {no = ["T1", "T2"], yes = ["T3"]}, missing = ["Tx"], fill = false }
 """
 ROW = {"start": date(2016, 1, 1), "last_seen": date(2020, 1, 1), "age": 65.0, "volume": math.e, "stage": "T3"}
 

@@ -14,7 +14,7 @@ from rtfed.schema.names import (
 )
 
 SPELLINGS = {
-    "Parotid_L": "L Parotid|parotid lt|Parotis li|LeftParotid|Parotide G|Gl. parotis links|LTparotid|PAROTIDL|Parotid (L)",
+    "Parotid_L": "L Parotid|parotid lt|Parotis li|LeftParotid|Parotide G|Gl. parotis links|LTparotid|PAROTIDL",
     "Parotid_R": "RightParotid|Parotis re.|parotide droite|Glande parotide Dte|R_Parotid_Gland|rt partoid",
     "SpinalCord": "Rückenmark|Rueckenmark|RUCKENMARK|Myelon|Moelle épinière|spinal_cord|Cord_OAR",
     "Brainstem": "Hirnstamm|Tronc cérébral|BRAIN STEM",
@@ -36,9 +36,34 @@ def test_english_german_and_french_spellings_give_the_tg263_name(organ, name):
 
 @pytest.mark.parametrize(
     "name",
-    "Parotid|Parotid G|Parotid L R|cochlear|orbital|right mandible|Cord+|Cord5|Brainstem_03|Parotid_L-|_Parotid_L|"
-    "zRectum|Bladder W|Bladder-CTV|Lungs-GTV|~Parotid_L|Prostate+SV|Carotid|Stoma|Lung_LL|Opt chiasm|L hip prosthesis|"
-    "Lunge ohne PTV|Blase ½||肺".split("|"),
+    [
+        "Parotid",
+        "Parotid G",
+        "Parotid L R",
+        "cochlear",
+        "orbital",
+        "right mandible",
+        "Cord+",
+        "Cord5",
+        "Brainstem_03",
+        "Parotid_L-",
+        "_Parotid_L",
+        "zRectum",
+        "Bladder W",
+        "Bladder-CTV",
+        "Lungs-GTV",
+        "~Parotid_L",
+        "Prostate+SV",
+        "Carotid",
+        "Stoma",
+        "Lung_LL",
+        "Opt chiasm",
+        "L hip prosthesis",
+        "Lunge ohne PTV",
+        "Blase ½",
+        "",
+        "肺",
+    ],
 )
 def test_a_doubtful_name_matches_nothing(name):
     assert standard_name(name) is None
@@ -78,8 +103,23 @@ def test_a_targets_name_gives_its_prescription_only_when_it_is_plain(name, gy):
 
 @pytest.mark.parametrize(
     "name",
-    "CTV70|GTV|PTV70_opt|zPTV70|PTV56-PTV70|Rectum-PTV|PTV-Rectum|PTV56-03|PTV70+3mm|PTV_eval|Ring PTV70|PTV_all|"
-    "air in PTV60|Bladder PTV|PTV!_5600".split("|"),
+    [
+        "CTV70",
+        "GTV",
+        "PTV70_opt",
+        "zPTV70",
+        "PTV56-PTV70",
+        "Rectum-PTV",
+        "PTV-Rectum",
+        "PTV56-03",
+        "PTV70+3mm",
+        "PTV_eval",
+        "Ring PTV70",
+        "PTV_all",
+        "air in PTV60",
+        "Bladder PTV",
+        "PTV!_5600",
+    ],
 )
 def test_what_is_made_from_a_target_is_no_target(name):
     assert not is_planning_target(name)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rtfed.arrays import BoolArray, FloatArray
 from rtfed.checking.survey import Survey, survey_all
 from rtfed.errors import InputError
 from rtfed.federation.extraction import extract
@@ -154,24 +155,24 @@ def _outliers(measures: Mapping[str, Mapping[str, float]]) -> Iterator[tuple[str
         if len(values) < FEWEST_FOR_OUTLIERS:
             continue
         median = float(np.median(values))
-        logs = np.arcsinh(values / (0.01 * abs(median) or 1))  # Unlike a logarithm, it takes zero and below.
-        far = np.ones(len(values), bool)
-        for scaled in (values, logs):
-            low, middle, high = np.percentile(scaled, [10, 50, 90])
-            spread = (high - low) / 2.56
-            # A volume can only be tiny on the log scale.
-            exempt = (scaled is values) & (values < median) & (values > 0) & label.endswith("(cc)")
-            far &= exempt | ((spread > 0) & (np.abs(scaled - middle) > OUTLIER_SPREADS * spread))
+        far = _far(np.arcsinh(values / (0.01 * abs(median) or 1)))  # Unlike a logarithm, it takes zero and below.
+        far &= _far(values) | ((values < median) & label.endswith("(cc)"))  # Only the log scale shows a tiny volume.
         for (patient_id, value), is_far in zip(by_patient.items(), far, strict=True):
             if is_far:
                 yield patient_id, f"{label} is {value:.5g}, where the cohort's median is {median:.5g}."
+
+
+def _far(values: FloatArray) -> BoolArray:
+    low, middle, high = np.percentile(values, [10, 50, 90])
+    spread = (high - low) / 2.56  # The standard deviation, if they are normal.
+    return np.asarray((spread > 0) & (np.abs(values - middle) > OUTLIER_SPREADS * spread))
 
 
 def _twins(surveys: Sequence[Survey]) -> Iterator[tuple[str, str]]:
     owners: dict[str, str] = {}
     for survey in surveys:
         for other in sorted({owners.setdefault(mark, survey.id) for mark in survey.marks} - {survey.id}):
-            yield survey.id, f"has the same files or dose as {other}. Is this one patient under two IDs?"
+            yield survey.id, f"has the same files, contours or dose as {other}. Is this one patient under two IDs?"
 
 
 def _name_uses(surveys: Sequence[Survey], settings: CohortSettings) -> list[NameUse]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rtfed.checking.findings import Findings, NameUse
+from rtfed.console import printable
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.schema import names
@@ -138,8 +139,3 @@ def _column_rows(findings: Findings) -> list[tuple[Cell, ...]]:
         levels = "; ".join(f"{level}: {counts[column.value_of(level)]}" for level in column.choices)
         rows.append((name, "a level" if column.levels else column.expected, counts.total(), levels))
     return rows
-
-
-def printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -46,14 +46,15 @@ version = 1
 # decimal = ","                 # or ".": how to read 1,234 and 1.234
 # missing = ["999", "pending"]  # further ways of saying that a value is missing
 
-# One section for each of a study's columns that this table has in another form."""
-
-_EXAMPLE_COLUMN = """
-# [columns.dose]
-# header = "Gesamtdosis"
-# unit = "cGy"
-# codes = { "what the table says" = "what the study calls it" }
-# absent = true                 # the site does not record it"""
+[columns]
+# One line for each of a study's columns that this table has in another form, with any of these keys:
+#   header = "Gesamtdosis"        what the table calls it
+#   unit = "cGy"                  what the table measures it in
+#   codes = { "2" = "female" }    from what the table says to what the study calls it
+#   missing = ["999"]             what the table says for a missing value
+#   absent = true                 the site does not record it
+"""
+_EXAMPLE_COLUMN = '# dose = { header = "Gesamtdosis", unit = "cGy" }'
 
 
 def mapping_text(uses: Sequence[NameUse]) -> str:
@@ -75,17 +76,13 @@ def mapping_text(uses: Sequence[NameUse]) -> str:
 
 
 def settings_text(columns: TableSchema) -> str:
-    lines = [_SETTINGS]
-    for name, column in columns.columns.items():
-        if column.sources:
-            continue
-        key = name if name.isascii() and name.isidentifier() else as_toml(name)
-        lines += ["", f"# [columns.{key}]  # {column.expected}", f"# header = {as_toml(name)}"]
-        if column.unit:
-            lines.append(f"# unit = {as_toml(column.unit)}")
-        if column.choices:
-            lines.append(f"# codes = {as_toml({'what the table says': column.choices[-1]})}")
-    return "\n".join(lines if columns.columns else [_SETTINGS, _EXAMPLE_COLUMN]) + "\n"
+    lines = [
+        f"# {as_toml(name)} = {{ header = {as_toml(name)}{f', unit = {as_toml(column.unit)}' if column.unit else ''} }}"
+        f"  # {column.expected}"
+        for name, column in columns.columns.items()
+        if not column.sources
+    ]
+    return "\n".join([_SETTINGS, *(lines or [_EXAMPLE_COLUMN]), ""])
 
 
 def write_starter(path: Path, text: str) -> bool:

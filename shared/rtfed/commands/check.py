@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rtfed.console import say
+from rtfed.console import printable, say
 
 
 def check(
@@ -50,7 +50,7 @@ def check(
         raise
     print(showing.as_json(findings) if json else "\n".join(showing.as_lines(findings)), flush=True)
     for note in findings.notes:
-        say(showing.printable(note))
+        say(printable(note))
     if columns.columns or not fixed_names:
         offer(SETTINGS_FILE, starters.settings_text(columns))
     if findings.names and not fixed_names:

@@ -270,19 +270,30 @@ def test_a_damaged_table_is_read_or_refused_but_never_crashes(originals, kind, d
         assert found == RIGHT or kind != "archive"  # An archive has checksums.
 
 
-@pytest.mark.parametrize("kind", ["file", "line", "columns", "rows", "unpacked"])
+OVERSIZED_TEXT = {
+    "line": ("id,", 1 << 20),
+    "columns": ("id,", 5000),
+    "rows": ("id\n", 1 << 20),
+    "cells": ("id,a,,,\n", 2 << 20),
+}
+OVERSIZED_SHEETS = {"unpacked": (bytes(1 << 20), 101), "wide": (b"<c/>" * 1000, 500)}
+
+
+@pytest.mark.parametrize("kind", ["file", *OVERSIZED_TEXT, *OVERSIZED_SHEETS])
 def test_an_oversized_table_is_refused_in_little_memory(tmp_path, monkeypatch, kind):
-    path = tmp_path / ("big.xlsx" if kind == "unpacked" else "big.csv")
+    path = tmp_path / ("big.xlsx" if kind in OVERSIZED_SHEETS else "big.csv")
     if kind == "file":
         with path.open("wb") as file:
             file.truncate(files.MAX_FILE_BYTES + 1)
-    elif kind == "unpacked":
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive, archive.open("xl/a.xml", "w") as part:
-            for _ in range(101):
-                part.write(bytes(1 << 20))
+    elif kind in OVERSIZED_SHEETS:
+        piece, count = OVERSIZED_SHEETS[kind]
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive, archive.open("xl/worksheets/a", "w") as part:
+            part.writelines([b"<row>", *[piece] * count, b"</row></sheetData>"])
     else:
-        monkeypatch.setattr(files, "MAX_ROWS", 1000)
-        path.write_text({"line": "id," * (10 << 20), "columns": "id" + "," * 5000, "rows": "id\n" * (5 << 20)}[kind])
+        piece, count = OVERSIZED_TEXT[kind]
+        path.write_text(piece * count)
+        if kind == "rows":
+            monkeypatch.setattr(files, "MAX_ROWS", 1000)
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match="limit"):

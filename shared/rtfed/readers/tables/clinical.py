@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from rtfed.errors import InputError
 from rtfed.readers.tables import cells
-from rtfed.readers.tables.files import Cell, text_of
+from rtfed.readers.tables.files import Cell, quoted, text_of
 from rtfed.readers.tables.layout import Part, Row, Table, header_key
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings, ColumnSettings
@@ -104,8 +104,8 @@ def _readers(part: Part, schema: TableSchema, settings: CohortSettings) -> list[
     if lost:
         listed = " ".join(f'There is no column "{header}".{did_you_mean(part, header)}' for _, header in lost[:8])
         raise InputError(
-            f"{part.place}: {listed} In cohort.toml, under [columns.{lost[0][0]}], give the table's own "
-            'header = "...", or say absent = true if the site does not record it.'
+            f"{part.place}: {listed} Under [columns] in cohort.toml, give the table's own header, "
+            f'as in "{lost[0][0]}" = {{ header = "..." }}, or absent = true if the site does not record it.'
         )
     return readers
 
@@ -148,10 +148,10 @@ class ColumnReader:
             try:
                 self._known[cell] = self._value(cell)
             except ValueError as hint:
-                reason = f'{self.name} is "{text_of(cell):.40}"; expected {self._column.expected}. {hint}'
+                reason = f"{self.name} is {quoted(cell)}; expected {self._column.expected}. {hint}"
                 self._known[cell] = Invalid(reason.strip())
             except cells.Ambiguous as error:
-                raise cells.Ambiguous(f'{self.name} is "{cell}", {error}') from None
+                raise cells.Ambiguous(f"{self.name} is {quoted(cell)}, {error}") from None
         return self._known[cell]
 
     def _table_unit(self, own: ColumnSettings, index: int) -> str:
@@ -161,7 +161,7 @@ class ColumnReader:
         if not units.convertible(unit, self._column.unit):
             raise InputError(
                 f'{self._part.place}: {self.name} is in "{unit}", which cannot be converted to the study\'s unit '
-                f'"{self._column.unit}". Correct unit under [columns.{self.name}] in cohort.toml.'
+                f'"{self._column.unit}". Correct its unit under [columns] in cohort.toml.'
             )
         return unit
 
@@ -186,7 +186,7 @@ class ColumnReader:
             return self._quantity(cell, self._decimal)
         if self._column.other is not None and not key.startswith("#"):  # #REF! and its kin are no level.
             return self._column.value_of(self._column.other)
-        raise ValueError(f"If it is the site's own code, list it under [columns.{self.name}] in cohort.toml.")
+        raise ValueError("If it is the site's own code, add it to the codes under [columns] in cohort.toml.")
 
     def _quantity(self, cell: Cell, decimal: str | None) -> Value:
         column = self._column
@@ -202,7 +202,7 @@ class ColumnReader:
         if column.allows(value):
             return value
         if units.convertible("cGy", column.unit) and column.allows(self._converted(number, "cGy")):
-            raise ValueError(f'If the column is in cGy, set unit = "cGy" under [columns.{self.name}] in cohort.toml.')
+            raise ValueError('If the column is in cGy, give it unit = "cGy" under [columns] in cohort.toml.')
         raise ValueError
 
     def _converted(self, number: float, unit: str | None) -> float:
@@ -215,5 +215,5 @@ def _usual_words(column: Column) -> dict[str, Value]:
         for first, second in (column.choices, column.choices[::-1]):
             for one, other in ((cells.NO, cells.YES), (cells.FEMALE, cells.MALE)):
                 if code_key(first) in one and code_key(second) in other and not first.isdigit():
-                    return dict.fromkeys(one, column.value_of(first)) | dict.fromkeys(other, column.value_of(second))
+                    return {word: column.value_of(first if word in one else second) for word in one | other}
     return {}

@@ -8,10 +8,11 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from rtfed.console import printable
 from rtfed.errors import InputError
 
 MAX_FILE_BYTES = 50 << 20
@@ -24,6 +25,8 @@ HEADER_WITHIN_ROWS = 50
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?(?: t="n")?><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+"""A formula that would read as an empty cell. One whose result is empty text is marked t="str"."""
 
 Cell = str | float | date
 """Text has no spaces at its ends, and an empty cell is "". Only workbooks have numbers and dates."""
@@ -44,6 +47,10 @@ def text_of(cell: Cell) -> str:
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell)
 
 
+def quoted(cell: Cell) -> str:
+    return f'"{printable(text_of(cell)[:60])}"'
+
+
 def read_sheets(path: Path, encoding: str, header_width: Callable[[Sequence[Cell]], int]) -> list[Sheet]:
     """A text file's separator is the one that gives the widest header; `header_width` is 0 for any other row."""
     if path.suffix.lower() in UNREAD_SUFFIXES:
@@ -53,6 +60,13 @@ def read_sheets(path: Path, encoding: str, header_width: Callable[[Sequence[Cell
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         return _read_workbook(path)
     return [_read_text(path, encoding, header_width)]
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(
+        f"{path}: past the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
+        "Copy the rows and columns that are needed into a new file."
+    )
 
 
 class _Budget:
@@ -65,10 +79,7 @@ class _Budget:
         for number, row in enumerate(rows, 1):
             self._cells += len(row) or 1
             if self._rows > MAX_ROWS or self._cells > MAX_CELLS or len(row) > MAX_COLUMNS:
-                raise InputError(
-                    f"{self._path}: past the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} "
-                    "cells. Copy the rows and columns that are needed into a new file."
-                )
+                raise _too_large(self._path)
             cells = list(map(cell_of, row))
             if cells.count("") < len(cells):
                 self._rows += 1
@@ -94,6 +105,9 @@ def _read_text(path: Path, encoding: str, header_width: Callable[[Sequence[Cell]
     try:
         top = "".join(islice(text_lines(), HEADER_WITHIN_ROWS))[:MAX_LINE_LENGTH]
         separator = max(",;\t|", key=lambda separator: (widest_header(separator), top.count(separator)))
+        with path.open("rb") as file:
+            if sum(chunk.count(separator.encode()) for chunk in iter(lambda: file.read(1 << 20), b"")) > MAX_CELLS:
+                raise _too_large(path)
         reader = csv.reader(text_lines(), delimiter=separator, skipinitialspace=True, strict=True)
         return Sheet(None, _Budget(path).lines(reader, str.strip), separator)
     except UnicodeError:
@@ -115,7 +129,7 @@ def _read_workbook(path: Path) -> list[Sheet]:
             _check_archive(path, zipfile.ZipFile(file))
             sheets = []
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets:
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # Some programs state a size that is too small.
+                sheet.reset_dimensions()  # Some programs state a size that is too small.
                 lines = budget.lines(sheet.iter_rows(), _workbook_cell)
                 sheets.append(Sheet(sheet.title, lines, hidden=sheet.sheet_state != "visible"))
         except InputError:
@@ -128,18 +142,24 @@ def _read_workbook(path: Path) -> list[Sheet]:
 
 
 def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+    """Looks at the bytes, since openpyxl would take a minute and gigabytes to reach the same limits."""
     if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise InputError(f"{path}: unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MB for a workbook.")
-    # A formula that was never calculated would read as an empty cell. One that gave empty text is marked t="str".
-    uncalculated = re.compile(rb'<c r="(\w+)"(?: s="\d+")?(?: t="n")?><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+    cells = 0
     for part in archive.infolist():
-        if part.filename.startswith("xl/worksheets/"):
-            with archive.open(part) as content:
-                if found := uncalculated.search(content.read(part.file_size)):
-                    raise InputError(
-                        f"{path}: the formula in cell {found[1].decode()} has no stored result. "
-                        "Open the workbook in a spreadsheet program and save it again."
-                    )
+        if not part.filename.startswith("xl/worksheets/"):
+            continue
+        with archive.open(part) as file:
+            content = file.read(part.file_size)
+        cells += sum(content.count(tag) for tag in (b"<c ", b"<c>", b"<c/", b"<x:c "))
+        row_starts = (found.start() for found in re.finditer(rb"<(?:x:)?row\b|</(?:x:)?sheetData", content))
+        if cells > MAX_CELLS or any(end - start > MAX_LINE_LENGTH for start, end in pairwise(row_starts)):
+            raise _too_large(path)
+        if found := _UNCALCULATED.search(content):
+            raise InputError(
+                f"{path}: the formula in cell {found[1].decode()} has no stored result. "
+                "Open the workbook in a spreadsheet program and save it again."
+            )
 
 
 def _workbook_cell(cell: Any) -> Cell:

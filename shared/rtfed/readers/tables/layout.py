@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.readers.tables.files import HEADER_WITHIN_ROWS, Cell, Line, Sheet, read_sheets, text_of
+from rtfed.readers.tables.files import HEADER_WITHIN_ROWS, Cell, Line, Sheet, quoted, read_sheets, text_of
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import TableSettings
 
@@ -135,7 +135,7 @@ def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) 
     top = [cells for sheet in sheets for _, cells in sheet.lines[:5]]
     if not top:
         return f"{place} is empty."
-    seen = ", ".join(f'"{text_of(cell):.30}"' for cell in max(top, key=_filled)[:8])
+    seen = ", ".join(quoted(cell) for cell in max(top, key=_filled)[:8])
     wanted = f'"{settings.id}"' if settings.id else '"patient_id" or "barcode"'
     return (
         f"{place}: no column of patient IDs; expected the header {wanted}, but found {seen}. "
@@ -198,6 +198,6 @@ def _refuse_repeats(table: Table) -> None:
                 where = "" if first_part is part else f'sheet "{first_part.sheet}", '
                 advice = "" if first_part is part else ", or choose the sheets under [table] in cohort.toml"
                 raise InputError(
-                    f'{part.place}, row {row.number}: the ID "{row.id:.60}" is also in {where}row {first.number}. '
+                    f"{part.place}, row {row.number}: the ID {quoted(row.id)} is also in {where}row {first.number}. "
                     f"Keep one row for each patient{advice}."
                 )

@@ -1,0 +1,133 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from rtfed.dosimetry.grid import Grid, Volume
+from rtfed.phantoms.dicom import write_dicom
+from rtfed.schema.patient import Imaging, Patient, Structure, VoxelRegion
+
+GRID = Grid((8, 12, 24), (5.0, 5.0, 5.0))
+AWKWARD = '"x"\n[y]'
+
+
+def block(x):
+    return VoxelRegion(np.arange(np.prod(GRID.shape)).reshape(GRID.shape)[2:6, 4:8, x : x + 3].ravel())
+
+
+def write(folder, patient_id, dose_gy, **places):
+    structures = [Structure(name, None, block(x)) for name, x in places.items()]
+    structures.append(Structure("PTV70", None, block(10), 70.0))
+    dose = Volume(GRID, np.full(GRID.shape, dose_gy, np.float32))
+    body = VoxelRegion(np.arange(dose.values.size))
+    imaging = Imaging(GRID, tuple(structures), body, dose, 35)
+    write_dicom(Patient(patient_id, imaging), folder / patient_id)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    write(folder, "fine", 70, **{"Parotis li": 18, "Parotis re": 2, "Cord PRV": 6})
+    write(folder, "rivals", 71, **{"Parotid_L": 18, "L parotid old": 19, "Cord": 6})
+    write(folder, "swapped", 58, **{"Parotid_L": 2, "Parotid_R": 18})
+    write(folder, "unknown", 72, **{"L parotid AJ": 18, AWKWARD: 2, "<b>": 5})
+    write(folder, "damaged", 73)
+    (folder / "damaged" / "RD.dcm").write_bytes((folder / "damaged" / "RD.dcm").read_bytes()[:-500])
+    (folder / "clinical.csv").write_text("patient_id,age\nfine,60\nrivals,61\nswapped,62\ndamaged,63\nrow,64\n")
+    return folder
+
+
+@pytest.fixture
+def export(original, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(original, tmp_path / "export")
+
+
+@pytest.fixture
+def checked(rtfed):
+    def checked(*arguments):
+        finished = rtfed("check", *arguments, "--json")
+        assert finished.status == 0, finished.err
+        return {patient["id"]: patient for patient in json.loads(finished.out)}
+
+    return checked
+
+
+def test_check_says_who_cannot_be_read_and_what_is_worth_a_look(export, checked):
+    found = checked(export)
+    assert [name for name, patient in found.items() if not patient["usable"]] == ["damaged"]
+    assert "RD.dcm" in found["damaged"]["reason"]
+    assert found["fine"]["remarks"] == []
+    assert "two structures could be Parotid_L" in found["rivals"]["remarks"][0]
+    assert found["swapped"]["remarks"] == [
+        '"PTV70" is prescribed 70 Gy, but its mean dose is 58.0 Gy.',
+        "Parotid_L lies to the patient's right of Parotid_R. Are their names swapped?",
+    ]
+    assert (found["row"]["lacks"], found["unknown"]["lacks"], found["fine"]["lacks"]) == ("files", "row", None)
+
+
+def test_a_study_loses_only_those_who_lack_what_it_needs_until_the_mapping_settles_it(export, checked, tmp_path):
+    def usable(organs):
+        (study := tmp_path / "study.toml").write_text(f'task = "kbp"\nsettings.organs = {organs}')
+        return [name for name, patient in checked(export, "--study", study).items() if patient["usable"]]
+
+    assert "rivals" in usable(["SpinalCord"])
+    assert usable(["Parotid_L"]) == ["fine", "swapped"]
+    mapping = export / "structures.toml"
+    mapping.write_text(re.sub(r'# ("Parotid_L"|"L parotid AJ") =', r"\1 =", mapping.read_text()))
+    assert usable(["Parotid_L"]) == ["fine", "rivals", "swapped", "unknown"]
+
+
+def test_starters_change_nothing_are_renewed_and_never_replace_an_edit(export, checked):
+    first = checked(export)
+    mapping, settings = export / "structures.toml", export / "cohort.toml"
+    assert "Cord PRV" not in mapping.read_text()
+    assert checked(export) == first
+    settings.write_text(edited := settings.read_text() + "# mine\n")
+    write(export, "later", 69, Speicheldr=3)
+    checked(export)
+    assert '"Speicheldr"' in mapping.read_text()
+    assert settings.read_text() == edited
+
+
+def test_a_named_settings_folder_leaves_the_export_untouched(export, checked, tmp_path):
+    before = sorted(export.rglob("*"))
+    checked(export, "--settings", tmp_path / "mine")
+    assert sorted(export.rglob("*")) == before
+    assert sorted(file.name for file in (tmp_path / "mine").iterdir()) == ["cohort.toml", "structures.toml"]
+
+
+def test_the_terminal_and_the_page_show_names_as_text(export, rtfed, tmp_path):
+    finished = rtfed("check", export)
+    assert finished.out.startswith("5 of 6 patients can be read.")
+    assert "A row but no files: row." in finished.out
+    assert AWKWARD.replace("\n", "?") in finished.out
+    page = (tmp_path / "rtfed-check" / "check.html").read_text()
+    assert "&lt;b&gt;" in page
+    assert "<b>" not in page
+    assert "Perhaps Parotid_L" in page
+
+
+def test_one_patient_under_two_ids_is_pointed_out(export, checked):
+    write(export, "twin", 70, Heart=3)
+    assert "contours or dose as fine" in checked(export)["twin"]["remarks"][0]
+
+
+def test_a_table_alone_shows_its_outliers_and_slips_but_not_its_long_tail(tmp_path, checked):
+    rng = np.random.default_rng(0)
+    rows = [f"{i},{rng.normal(60, 8):.0f},{rng.lognormal(3, 1):.1f}" for i in range(300)] + ["old,610,20", "slip,6o,20"]
+    (table := tmp_path / "t.csv").write_text("\n".join(["patient_id,age,volume", *rows]))
+    remarks = {name: patient["remarks"] for name, patient in checked(table, "--out", tmp_path).items()}
+    assert [name for name in remarks if remarks[name]] == ["old", "slip"]
+    assert remarks["old"][0].startswith("age is 610")
+
+
+def test_a_table_that_needs_a_setting_gets_the_starter_with_its_refusal(tmp_path, rtfed):
+    (table := tmp_path / "t.csv").write_text("Fall,age\n1,50\n")
+    finished = rtfed("check", table, "--out", tmp_path)
+    assert (finished.status, "no column of patient IDs" in finished.err) == (2, True)
+    settings = tmp_path / "cohort.toml"
+    settings.write_text(settings.read_text().replace('# id = "Hospital number"', 'id = "Fall"'))
+    assert rtfed("check", table, "--out", tmp_path).out.startswith("1 of 1 patient can be read.")
