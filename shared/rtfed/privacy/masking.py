@@ -15,7 +15,7 @@ _CHUNK = 1 << 15
 
 
 def to_words(values: FloatArray, step: float) -> Words:
-    return np.rint(values / step).astype("<i8").view("<u8")
+    return np.asarray(np.rint(values / step), dtype="<i8").view(np.uint64)
 
 
 def total_of(replies: Iterable[Words], step: float) -> FloatArray:
@@ -24,7 +24,7 @@ def total_of(replies: Iterable[Words], step: float) -> FloatArray:
     total = first.copy()
     for words in others:
         total += words
-    return total.view("<i8") * step
+    return total.view(np.int64).astype(np.float64) * step
 
 
 class Masker:

@@ -52,6 +52,14 @@ class Plan:
 
         return self._epsilon_of(max(map(own_mu, Part)))
 
+    def outline(self) -> list[str]:
+        """All that its guarantee rests on, to notice if an upgrade changes the plan of an approved study."""
+        return [
+            f"{name} {item.release.size} {item.release.calls} {'+'.join(sorted(item.release.parts))}"
+            f" {item.release.by_site} {item.bound:.9g} {item.noise_sd:.9g}"
+            for name, item in self.allowances.items()
+        ]
+
     def _epsilon_of(self, mu: float) -> float:
         return gaussian_epsilon(mu=mu, delta=self.delta) if math.isfinite(mu) else math.inf
 

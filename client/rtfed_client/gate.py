@@ -1,0 +1,100 @@
+"""The gate: the one place by which anything derived from patients leaves a site.
+
+A request is checked against the approved plan. Each patient's contribution is clipped, noise is added to the sum,
+and the result is stored and logged in one transaction. Only then is it masked and handed out.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rtfed.arrays import FloatArray, Words
+from rtfed.errors import Refusal
+from rtfed.privacy.masking import Masker, to_words
+from rtfed.privacy.plan import Allowance, Plan, fixed_point_step
+from rtfed.privacy.randomness import Keystream
+from rtfed.privacy.release import Release, clipped_sum
+from rtfed.schema.keys import Keys
+from rtfed.schema.messages import Packet, Reply, Request, Terms
+from rtfed_client.ledger import Ledger, Stored
+from rtfed_client.patients import Participant
+
+LARGEST_PARAMETER = 1e12
+
+
+class Gate:
+    """For one approved study. Only a simulation passes `noise`; a site's comes from the operating system."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        plan: Plan,
+        participants: Sequence[Participant],
+        *,
+        ledger: Ledger,
+        keys: Keys,
+        noise: Keystream | None = None,
+    ) -> None:
+        charged = ledger.charged(terms.id, plan)
+        self._participants = [one for one in participants if charged.get(one.key) == one.part]
+        self._terms = terms
+        self._plan = plan
+        self._ledger = ledger
+        self._masker = Masker(keys.exchange, [bytes.fromhex(member.exchange) for member in terms.roster], terms.id)
+        self._noise = noise or Keystream()
+
+    def answer(self, packet: Packet[Request]) -> Packet[Reply]:
+        try:
+            allowance = self._allowance(packet.header)
+            words = self._stored(packet)
+            if words is None:
+                words = self._release(packet, allowance)
+        except Refusal as refusal:
+            self._ledger.note(self._terms.id, "refused", f"round {packet.header.round}: {refusal}")
+            raise
+        if not allowance.release.by_site:
+            words = self._masker.mask(words, packet.digest)
+        return Packet(Reply(request=packet.digest, noise_sd=allowance.noise_sd), words.tobytes())
+
+    def _allowance(self, request: Request) -> Allowance:
+        if request.study != self._terms.id:
+            raise Refusal("This study is not approved here.")
+        if request.release not in self._plan.allowances:
+            raise Refusal("This release is not in the approved plan.")
+        return self._plan.allowances[request.release]
+
+    def _stored(self, packet: Packet[Request]) -> Words | None:
+        """The same request gets the same bytes: fresh noise on the same sum could be averaged away."""
+        stored = self._ledger.stored(self._terms.id)
+        if stored is None or stored.request != packet.digest:
+            return None
+        self._ledger.note(self._terms.id, "repeated", f"round {packet.header.round}: the stored reply")
+        return np.frombuffer(stored.words, dtype="<u8")
+
+    def _release(self, packet: Packet[Request], allowance: Allowance) -> Words:
+        request, release = packet.header, allowance.release
+        self._ledger.check_turn(request, release.calls)
+        parameters = _parameters(release, packet.payload)
+        total = clipped_sum(release, self._patients(release), parameters, bound=allowance.bound)
+        noisy = total + allowance.noise_sd * self._noise.normal(release.size)
+        words = to_words(noisy, fixed_point_step(release, private=self._terms.study.private))
+        detail = (
+            f"round {request.round}: {release.name}, {release.size} numbers, clip {allowance.bound:g},"
+            f" noise {allowance.noise_sd:.4g}, request {packet.digest[:16]}"
+        )
+        self._ledger.store(request, release.calls, Stored(packet.digest, words.tobytes()), detail)
+        return words
+
+    def _patients(self, release: Release[Any]) -> list[Any]:
+        excluded = self._ledger.excluded()
+        return [one.features for one in self._participants if one.part in release.parts and one.key not in excluded]
+
+
+def _parameters(release: Release[Any], payload: bytes) -> FloatArray:
+    if len(payload) != 8 * release.parameters:
+        raise Refusal(f"This release takes {release.parameters} parameters.")
+    parameters = np.frombuffer(payload, dtype="<f8")  # Read-only, so no patient can leave a trace for the next.
+    if not (np.abs(parameters) <= LARGEST_PARAMETER).all():
+        raise Refusal("A parameter is too large, or is not a number.")
+    return parameters

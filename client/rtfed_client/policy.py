@@ -1,0 +1,30 @@
+"""A site's own limits. No study can loosen them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rtfed.errors import Refusal
+from rtfed.federation.studies import DEFAULT_DELTA
+from rtfed.schema.documents import Document
+from rtfed.schema.study import Study
+
+
+class Policy(Document):
+    format: Literal[1] = 1
+    delta: float = Field(DEFAULT_DELTA, ge=1e-12, le=1e-3)
+    study_epsilon: float = Field(8.0, gt=0)
+    """The most that one study may cost."""
+    lifetime_epsilon: float = Field(16.0, gt=0)
+    """The most that all studies together may cost one patient."""
+    allow_shared_noise: bool = False
+    """Whether a study may set `honest_sites` above 1."""
+    allow_no_noise: bool = False
+
+    def check(self, study: Study) -> None:
+        if not study.private and not self.allow_no_noise:
+            raise Refusal("The study adds no noise, which this site's policy does not allow (allow_no_noise).")
+        if study.private and study.epsilon > self.study_epsilon:
+            raise Refusal(f"The study's epsilon is {study.epsilon:g}; this site allows {self.study_epsilon:g}.")
+        if study.private and study.honest_sites > 1 and not self.allow_shared_noise:
+            raise Refusal("The study shares its noise, which this site's policy does not allow (allow_shared_noise).")
