@@ -26,10 +26,10 @@ class Grid:
     def voxels_to_mm(self, voxels: IntArray) -> FloatArray:
         """The centres, one row each, of voxels given by their flat C-order indices."""
         index = np.stack(np.unravel_index(voxels, self.shape), axis=-1)
-        return index * np.array(self.spacing_mm) + np.array(self.origin_mm)
+        return np.asarray(index * self.spacing_mm + self.origin_mm)
 
     def mm_to_index(self, points_mm: FloatArray) -> FloatArray:
-        return (points_mm - np.array(self.origin_mm)) / np.array(self.spacing_mm)
+        return np.asarray((points_mm - self.origin_mm) / self.spacing_mm)
 
 
 @dataclass(frozen=True, eq=False)

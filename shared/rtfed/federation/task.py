@@ -86,7 +86,7 @@ class Task(Protocol[S, F, M]):
     def feature_settings(self, settings: S) -> Document:
         """All that `features` depends on. It is the same with noise and without, and keys the cache."""
 
-    def features(self, patient: Patient, settings: S, *, labelled: bool) -> F:
+    def features(self, patient: Patient, settings: S, /, *, labelled: bool) -> F:
         """From this patient alone. Raises `Unusable`; with `labelled`, also if the outcome or the dose is missing."""
 
     def releases(self, settings: S) -> Sequence[Release[F]]:

@@ -1,0 +1,1 @@
+"""Knowledge-based planning: each organ's DVH from the anatomy."""

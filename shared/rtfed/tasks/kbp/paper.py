@@ -1,0 +1,120 @@
+"""The model of Yuan et al. (2012): for each organ, principal components of the histograms and stepwise regression.
+
+Beside the distance-to-target histogram it sees those of the geometry-expected dose, and it predicts the DVH's
+difference from the prior's. One release of second moments holds all that the fit needs.
+"""
+
+from functools import cache, partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Federation
+from rtfed.learners.moments import principal_components, stepwise_regression
+from rtfed.privacy.release import Release
+from rtfed.tasks.kbp.features import HISTOGRAM_POINTS, PERCENTS, SCALARS, Features, dvh_of_samples
+from rtfed.tasks.kbp.settings import Settings
+
+_HISTOGRAMS = 4
+_INPUTS = 1 + _HISTOGRAMS * HISTOGRAM_POINTS + len(SCALARS)
+_CONSTANT = 0.3
+"""Stands for 1, at the size of the other inputs, so that it does not take up the clip."""
+_TYPICAL = np.array([0.2, 0.4, 0.25, 0.55])[:, None]
+"""Round values that roughly centre each histogram."""
+_OUTCOME_SCALE = 3.0
+_SHARED_MODEL_WORTH_PATIENTS = 10
+
+
+def weights_shape(settings: Settings) -> tuple[int, ...]:
+    return len(settings.organs), _INPUTS, len(PERCENTS)
+
+
+def dvh(weights: FloatArray, features: Features) -> FloatArray:
+    curves = dvh_of_samples(features.prior) + np.einsum("oi,oip->op", _inputs(features), weights)
+    return np.sort(curves, axis=1)[:, ::-1]
+
+
+def releases(settings: Settings) -> list[Release[Features]]:
+    width = _reduction(settings.resolution).shape[1] + settings.resolution
+    moments = Release(
+        name="moments",
+        summary="For each organ, products of the measures that describe its geometry and its planned DVH.",
+        function=partial(_moments, settings.resolution),
+        size=len(settings.organs) * width**2,
+        clip=0.6 * np.sqrt(len(settings.organs)),
+        share=80,
+    )
+    return [moments]
+
+
+def fit(federation: Federation, settings: Settings, patients: float) -> FloatArray:
+    (release,) = releases(settings)
+    total = federation.sum(release)
+    width = round(np.sqrt(release.size / len(settings.organs)))
+    fits = [_fit_organ(moments, total.noise_sd, settings) for moments in total.value.reshape(-1, width, width)]
+    to_curve = _cosines(len(PERCENTS), settings.resolution).T * len(PERCENTS) / _OUTCOME_SCALE
+    return np.asarray(_reduction(settings.resolution) @ np.array(fits) @ to_curve)
+
+
+def adapt(weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray:
+    own = patients / (patients + _SHARED_MODEL_WORTH_PATIENTS)
+    return own * fit(local, settings, patients) + (1 - own) * weights
+
+
+def _fit_organ(moments: FloatArray, noise_sd: float, settings: Settings) -> FloatArray:
+    """The map from the reduced inputs to the outcome's cosines."""
+    resolution = settings.resolution
+    moments = (moments + moments.T) / 2
+    inputs = len(moments) - resolution
+    if noise_sd:
+        # Noise hides the small components and voids the F-test, so a ridge of its size takes the place of both.
+        variances, directions = np.linalg.eigh(moments[:inputs, :inputs])
+        inverse = (directions / (np.maximum(variances, 0) + noise_sd * np.sqrt(2 * inputs))) @ directions.T
+        return np.asarray(inverse @ moments[:inputs, inputs:])
+    patients = round(moments[0, 0] / _CONSTANT**2)
+    if not patients:
+        return np.zeros((inputs, resolution))
+    mean = moments[0, 1:] / _CONSTANT / patients
+    covariance = moments[1:, 1:] / patients - np.outer(mean, mean)
+    x, y = slice(inputs - 1), slice(inputs - 1, None)
+    histograms = [slice(kind * resolution, (kind + 1) * resolution) for kind in range(_HISTOGRAMS)]
+    x_basis = block_diag(
+        *(principal_components(covariance[part, part], settings.components) for part in histograms),
+        np.eye(len(SCALARS)),
+    )
+    slopes = np.zeros((inputs - 1, resolution))
+    for component in principal_components(covariance[y, y], settings.components).T:
+        coefficients = stepwise_regression(
+            x_basis.T @ covariance[x, x] @ x_basis,
+            x_basis.T @ covariance[x, y] @ component,
+            float(component @ covariance[y, y] @ component),
+            patients,
+        )
+        slopes += np.outer(x_basis @ coefficients, component)
+    return np.vstack([(mean[y] - mean[x] @ slopes) / _CONSTANT, slopes])
+
+
+def _inputs(features: Features) -> FloatArray:
+    organs = len(features.present)
+    histograms = (features.histograms - _TYPICAL).reshape(organs, -1)
+    return np.hstack([np.full((organs, 1), _CONSTANT), histograms, features.scalars / 2])
+
+
+def _moments(resolution: int, features: Features, _: FloatArray) -> FloatArray:
+    outcome = _OUTCOME_SCALE * (features.dvh - dvh_of_samples(features.prior)) @ _cosines(len(PERCENTS), resolution)
+    rows = np.hstack([_inputs(features) @ _reduction(resolution), outcome]) * features.planned[:, None]
+    return np.asarray(rows[:, :, None] * rows[:, None, :])
+
+
+@cache
+def _cosines(points: int, count: int) -> FloatArray:
+    """Columns that take a curve to its first cosine coefficients, of which the first is its mean."""
+    waves = np.cos(np.pi * np.outer((np.arange(points) + 0.5) / points, np.arange(count)))
+    return np.asarray(waves / np.sqrt((waves**2).mean(axis=0)) / points)
+
+
+@cache
+def _reduction(resolution: int) -> FloatArray:
+    cosines = [_cosines(HISTOGRAM_POINTS, resolution)] * _HISTOGRAMS
+    return np.asarray(block_diag(np.eye(1), *cosines, np.eye(len(SCALARS))))

@@ -1,0 +1,78 @@
+"""The kbp task."""
+
+from functools import partial
+from pathlib import Path
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Federation
+from rtfed.federation.task import Metric, Task
+from rtfed.learners.counting import count_release, patient_count
+from rtfed.phantoms.planned import phantom_records
+from rtfed.privacy.release import Release
+from rtfed.schema.patient import Record
+from rtfed.tasks.kbp import band, familiarity, pages, scoring
+from rtfed.tasks.kbp.features import Features, features_of
+from rtfed.tasks.kbp.model import KINDS, Model, curves, weight_count
+from rtfed.tasks.kbp.settings import Anatomy, Settings
+
+_COUNT = count_release(share=1)
+_DEMO_PATIENTS = 200
+_FITTED_AWAY = {"voxel": 7.0, "paper": 9.0}
+"""A model fits its own patients better than new ones, by about this many patients' worth; the band allows for it."""
+
+
+class Kbp:
+    name = "kbp"
+    study_file = Path(__file__).with_name("study.toml")
+    features_type = Features
+    model_type = Model
+    features = staticmethod(features_of)
+    score = staticmethod(scoring.score)
+    predict = staticmethod(pages.deliver)
+    report = staticmethod(pages.report)
+
+    def defaults(self, *, private: bool) -> Settings:
+        if private:
+            return Settings(steps=60, rate=0.05, whitening="phantoms", resolution=2)
+        return Settings(steps=60, rate=0.04, whitening="cohort", resolution=12)
+
+    def metric(self, settings: Settings) -> Metric:
+        return scoring.METRIC
+
+    def reads(self, settings: Settings) -> list[str]:
+        return [
+            "The contours of the body and the targets, and the targets' prescriptions",
+            f"The contours and planned DVHs of: {', '.join(settings.organs)}",
+        ]
+
+    def feature_settings(self, settings: Settings) -> Anatomy:
+        return settings.anatomy
+
+    def releases(self, settings: Settings) -> list[Release[Features]]:
+        training = KINDS[settings.model].releases(settings)
+        return [_COUNT, *training, _band_release(settings), familiarity.release(settings), *scoring.releases(settings)]
+
+    def fit(self, federation: Federation, settings: Settings) -> Model:
+        patients = patient_count(federation, _COUNT)
+        weights = KINDS[settings.model].fit(federation, settings, patients)
+        return Model(weights, _fit_band(federation, weights, patients, settings), familiarity.fit(federation, settings))
+
+    def adapt(self, model: Model, local: Federation, settings: Settings) -> Model:
+        patients = patient_count(local, _COUNT)
+        weights = KINDS[settings.model].adapt(model.weights, local, settings, patients)
+        return Model(weights, _fit_band(local, weights, patients, settings), familiarity.fit(local, settings))
+
+    def demo(self, settings: Settings, seed: int) -> list[Record]:
+        return phantom_records(settings.organs, settings.prescriptions_gy, count=_DEMO_PATIENTS, seed=seed)
+
+
+def _band_release(settings: Settings) -> Release[Features]:
+    return band.release(partial(curves, settings), weight_count(settings), settings)
+
+
+def _fit_band(federation: Federation, weights: FloatArray, patients: float, settings: Settings) -> FloatArray:
+    terms = band.fit(federation, _band_release(settings), weights, patients, settings)
+    return band.widened(terms, 1 + _FITTED_AWAY[settings.model] / patients)
+
+
+TASK: Task[Settings, Features, Model] = Kbp()
