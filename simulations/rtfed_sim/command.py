@@ -1,1 +1,58 @@
-def simulate() -> None: ...
+"""`rtfed simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtfed.errors import InputError
+from rtfed_sim.options import ALL_ARMS, Options, Split
+
+
+def simulate(
+    study: Annotated[str, typer.Argument(help="A study file, or a task's name for its default study.")] = "kbp",
+    data: Annotated[Path | None, typer.Option(help="The patients. Without it, generated ones.")] = None,
+    test_data: Annotated[Path | None, typer.Option(help="Patients to score on, in place of holding some out.")] = None,
+    sites: Annotated[int, typer.Option(help="How many sites to deal the patients to.")] = 4,
+    split: Annotated[Split, typer.Option(help="Equal sizes, unequal sizes, or skewed by target volume.")] = Split.EVEN,
+    styles: Annotated[bool, typer.Option("--styles", help="Give each site a simulated planning style.")] = False,
+    epsilon: Annotated[float | None, typer.Option(help="In place of the study's epsilon.")] = None,
+    sweep: Annotated[str, typer.Option(help="More epsilons to try, such as 1,2,8.")] = "",
+    arms: Annotated[str, typer.Option(help="Which arms to run.")] = ",".join(ALL_ARMS),
+    folds: Annotated[int | None, typer.Option(help="Cross-validate with this many folds.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the split and the noise.")] = 0,
+    out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("out"),
+) -> None:
+    """Run a study on one machine, and compare what joining is worth."""
+    from rtfed.federation.studies import changed, load_study
+    from rtfed.report.folder import claim
+    from rtfed_sim.output import summary, write_outcome
+    from rtfed_sim.simulation import run_simulation
+
+    try:
+        epsilons = tuple(float(text) for text in _listed(sweep))
+    except ValueError:
+        raise InputError(f'--sweep is "{sweep}"; expected numbers with commas between them, such as 1,2,8.') from None
+    loaded = load_study(study)
+    if epsilon is not None:
+        loaded = changed(loaded, epsilon=epsilon)
+    options = Options(
+        data=data,
+        test_data=test_data,
+        sites=sites,
+        split=split,
+        styles=styles,
+        sweep=epsilons,
+        arms=_listed(arms),
+        folds=folds,
+        seed=seed,
+    )
+    claim(out, replace_simulation=True)
+    outcome = run_simulation(loaded, options)
+    page = write_outcome(outcome, out)
+    print(summary(outcome))
+    print(f"Report: {page}")
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in text.split(",") if item.strip())

@@ -1,0 +1,61 @@
+"""Fits the five arms. All of them run the same task code."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from rtfed.console import say
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.protocol import Federation
+from rtfed.federation.studies import changed, load_task, plan_of, settings_of
+from rtfed.federation.task import Fitted
+from rtfed.schema.study import Study
+from rtfed_sim.consortium import run_consortium
+from rtfed_sim.splitting import Site
+
+AnyFitted = Fitted[Any, Any]
+OWN_ARMS = ("alone", "adapted")
+"""Those with a model for each site."""
+
+
+def fit_arms(
+    study: Study, sites: Sequence[Site], arms: Collection[str], seed: int, *, quiet: bool = False
+) -> Iterator[tuple[str, list[AnyFitted]]]:
+    """Each arm with the model that each site would use."""
+    task = load_task(study.task)
+    exact = changed(study, privacy="none")
+    settings = settings_of(exact)
+
+    def local(members: Sequence[Site]) -> LocalFederation[Any]:
+        parts = {site.name: {part: [c.features for c in own] for part, own in site.parts.items()} for site in members}
+        return LocalFederation(parts, seed)
+
+    def begins(arm: str) -> bool:
+        wanted = arm in arms or (arm == "private" and "adapted" in arms)
+        if wanted and not quiet:
+            say(f"Training: {arm}")
+        return wanted
+
+    if begins("alone"):
+        yield "alone", [Fitted(task.fit(local([site]), settings), settings) for site in sites]
+    if begins("pooled"):
+        yield "pooled", [Fitted(task.fit(local(sites), settings), settings)] * len(sites)
+    if begins("federated"):
+        yield "federated", [fit_together(exact, sites, seed)] * len(sites)
+    if begins("private"):
+        private = fit_together(changed(study, privacy="private"), sites, seed)
+        if "private" in arms:
+            yield "private", [private] * len(sites)
+        if begins("adapted"):
+            yield "adapted", [Fitted(task.adapt(private.model, local([site]), settings), settings) for site in sites]
+
+
+def fit_together(study: Study, sites: Sequence[Site], seed: int) -> AnyFitted:
+    """Through each site's gate, as a real study runs."""
+    task, settings = load_task(study.task), settings_of(study)
+
+    def conduct(federation: Federation) -> Any:
+        return task.fit(federation, settings)
+
+    return Fitted(
+        run_consortium(study, plan_of(study), {site.name: site.parts for site in sites}, conduct, seed), settings
+    )

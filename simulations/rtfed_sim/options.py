@@ -1,0 +1,49 @@
+"""What a simulation can be asked for."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from rtfed.errors import InputError
+
+ALL_ARMS = ("alone", "pooled", "federated", "private", "adapted")
+MOST_SITES = 256
+
+
+class Split(StrEnum):
+    EVEN = "even"
+    UNEVEN = "uneven"
+    """The largest site is about four times the smallest."""
+    SKEWED = "skewed"
+    """Even sizes, with the smallest targets at the first site and the largest at the last."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    data: Path | None = None
+    test_data: Path | None = None
+    sites: int = 4
+    split: Split = Split.EVEN
+    styles: bool = False
+    sweep: tuple[float, ...] = ()
+    arms: tuple[str, ...] = ALL_ARMS
+    folds: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.arms or not set(self.arms) <= set(ALL_ARMS):
+            raise InputError(f'--arms is "{",".join(self.arms)}"; choose among {", ".join(ALL_ARMS)}.')
+        if not 1 <= self.sites <= MOST_SITES:
+            raise InputError(
+                f"--sites is {self.sites}; expected 1 to {MOST_SITES}, and no more than there are patients."
+            )
+        if self.folds is not None and self.folds < 2:
+            raise InputError("--folds needs at least 2.")
+        if self.test_data and self.folds:
+            raise InputError("Give --test-data or --folds, not both.")
+        if self.test_data and not self.data:
+            raise InputError("--test-data needs --data.")
+
+    @property
+    def simulated_data(self) -> bool:
+        return self.data is None or self.styles

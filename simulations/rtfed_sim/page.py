@@ -1,0 +1,139 @@
+"""The report of a simulation."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rtfed.federation.studies import changed, plan_of
+from rtfed.federation.task import Results
+from rtfed.report.arms import comparison, titled
+from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
+from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.report.privacy import epsilon_in_words, plan_table
+from rtfed_sim.simulation import SWEEP_NOISE_DRAWS, Outcome
+from rtfed_sim.styles import GREATEST_CHANGE
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def simulation_page(outcome: Outcome) -> Page:
+    first_site = outcome.population.folds[0][0]
+    results = Results(
+        outcome.scores,
+        {arm: models[0] for arm, models in outcome.models.items()},
+        [case.features for case in first_site.scored],
+    )
+    blocks = [
+        Notice(_what_this_is(outcome)),
+        Heading("Is joining worth it?"),
+        *_verdicts(
+            outcome,
+            ("private", "alone", "The shared private model", "a site's own model"),
+            ("adapted", "alone", "Once a site has tuned it on its own patients, the shared model", "the site's own"),
+            ("federated", "alone", "Without noise, the shared model", "a site's own model"),
+        ),
+        *comparison(outcome.metric, {arm: outcome.estimate(arm) for arm in outcome.scores}),
+        *_cost_of_privacy(outcome),
+        *outcome.task.report(results),
+        *_by_site(outcome),
+        *_method(outcome),
+    ]
+    data = "simulated data" if outcome.options.simulated_data else "simulated sites"
+    return Page(f"{outcome.study.title or outcome.study.task} ({data})", blocks)
+
+
+def _what_this_is(outcome: Outcome) -> str:
+    generated = "The patients are generated, so no figure here holds for real ones. " * (outcome.options.data is None)
+    styles = "The doses were altered to give each site a simulated planning style. " * outcome.options.styles
+    return (
+        f"{generated}{styles}This study ran on one machine. Nothing in this folder is private, the models included:"
+        " a seed fixed the noise, and the scores are exact."
+    )
+
+
+def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block]:
+    metric, sentences = outcome.metric, []
+    for arm, other, subject, rival in pairs:
+        if not {arm, other} <= outcome.scores.keys():
+            continue
+        gain = outcome.gain(arm, other)
+        side, low, high = ("better", gain.low, gain.high) if gain.value >= 0 else ("worse", -gain.high, -gain.low)
+        amount, low_text, high_text = (f"{number:z.{metric.decimals}f}" for number in (abs(gain.value), low, high))
+        amount = f"{amount} {metric.unit or 'in ' + metric.label}"
+        if round(gain.value, metric.decimals) == 0:
+            sentences.append(f"{subject} scores the same as {rival}.")
+        else:
+            doubt = "" if low > 0 else " That could be chance."
+            sentences.append(f"{subject} is {side} than {rival} by {amount} (95%: {low_text} to {high_text}).{doubt}")
+    return [Text("\n".join(sentences))] if sentences else []
+
+
+def _cost_of_privacy(outcome: Outcome) -> list[Block]:
+    plan = plan_of(changed(outcome.study, privacy="private"))
+    blocks = [
+        Heading("What did privacy cost?"),
+        *_verdicts(
+            outcome,
+            ("federated", "pooled", "With the records left at the sites, the model", "the pooled one"),
+            ("private", "federated", f"With noise, at epsilon {outcome.study.epsilon:g}, it", "the one without"),
+        ),
+        Text(epsilon_in_words(plan)),
+    ]
+    return [*blocks, *_sweep(outcome)] if outcome.sweep else blocks
+
+
+def _sweep(outcome: Outcome) -> list[Block]:
+    epsilons, values = list(outcome.sweep), np.array(list(outcome.sweep.values()))
+
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        axes.plot(epsilons, values.mean(axis=1), "o-", color=ARM_COLOURS["private"], label="private")
+        axes.vlines(epsilons, values.min(axis=1), values.max(axis=1), color=ARM_COLOURS["private"])
+        for arm in ("alone", "pooled"):
+            if arm in outcome.scores:
+                axes.axhline(outcome.estimate(arm).value, color=ARM_COLOURS[arm], linestyle="--", label=arm)
+        axes.set(xscale="log", xlabel="Epsilon. Smaller is more private.", ylabel=titled(outcome.metric))
+        axes.set_xticks(epsilons, [f"{epsilon:g}" for epsilon in epsilons])
+        axes.minorticks_off()
+        axes.legend()
+
+    rows = [[f"{epsilon:g}", row.mean(), row.min(), row.max()] for epsilon, row in zip(epsilons, values, strict=True)]
+    return [
+        plot(draw, f"The private model at each epsilon: mean and range over {SWEEP_NOISE_DRAWS} draws of the noise."),
+        Table("sweep", ["Epsilon", titled(outcome.metric), "Lowest", "Highest"], rows, outcome.metric.decimals),
+    ]
+
+
+def _by_site(outcome: Outcome) -> list[Block]:
+    rows = [
+        [site.name, len(site.training), len(site.scored), *(outcome.at_site(arm, site.name) for arm in outcome.scores)]
+        for site in outcome.population.folds[0]
+    ]
+    style = ", planned in its own style" * outcome.options.styles
+    return [
+        Heading("By site"),
+        Text(f"{titled(outcome.metric)} of the models that each site would use, on all held-out patients{style}."),
+        Table("sites", ["Site", "Trained on", "Scored on", *outcome.scores], rows, outcome.metric.decimals),
+    ]
+
+
+def _method(outcome: Outcome) -> list[Block]:
+    options, sites = outcome.options, outcome.population.folds[0]
+    trained, held_out = sum(len(site.training) for site in sites), sum(len(site.held_out) for site in sites)
+    folds = f" Scores are means over {options.folds} folds; counts, examples and model files are the first's."
+    styles = f" A style changes the dose to each organ, outside the targets, by up to {GREATEST_CHANGE:.0%}."
+    blocks: list[Block] = [
+        Heading("How this was run"),
+        Text(
+            f"{trained} patients trained the models at {len(sites)} sites ({options.split} split, seed {options.seed}),"
+            f" and {held_out} others scored them.{folds * bool(options.folds)}{styles * options.styles} Intervals come"
+            " from resampling the held-out patients; they leave out the chance in the training patients and in the"
+            " noise. In the private arm, only these sums leave a site:"
+        ),
+        plan_table(plan_of(changed(outcome.study, privacy="private"))),
+    ]
+    if left_out := outcome.population.left_out:
+        rows = [[one.id, one.reason] for one in left_out]
+        blocks += [Heading("Patients left out"), Table("left-out", ["Patient", "Why"], rows)]
+    return blocks

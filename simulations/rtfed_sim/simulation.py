@@ -1,0 +1,119 @@
+"""Runs a simulation: every arm on every fold, scored on the same held-out patients."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rtfed.console import progress
+from rtfed.errors import InputError
+from rtfed.federation.studies import changed, load_task, plan_of, settings_of
+from rtfed.federation.task import AnyTask, Metric, Scores
+from rtfed.report.arms import Estimate
+from rtfed.schema.study import Study
+from rtfed_sim.arms import AnyFitted, fit_arms, fit_together
+from rtfed_sim.options import Options
+from rtfed_sim.population import Population, gather
+from rtfed_sim.resampling import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
+from rtfed_sim.splitting import Site
+
+SWEEP_NOISE_DRAWS = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    study: Study
+    options: Options
+    population: Population
+    models: Mapping[str, Sequence[AnyFitted]]
+    """By arm, each site's model of the first fold."""
+    scored: Mapping[str, Mapping[str, Sequence[Scored]]]
+    """By arm and site, for each fold."""
+    sweep: Mapping[float, Sequence[float]]
+    """By epsilon, the private arm's score for each draw of the noise."""
+
+    @property
+    def task(self) -> AnyTask:
+        return load_task(self.study.task)
+
+    @cached_property
+    def metric(self) -> Metric:
+        return self.task.metric(settings_of(self.study))
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        return {arm: mean_scores(self._all(arm)) for arm in self.scored}
+
+    def estimate(self, arm: str) -> Estimate:
+        return estimate(self.scores[arm][self.metric.name].value, mean_draws(self._all(arm)))
+
+    def gain(self, arm: str, over: str) -> Estimate:
+        """By how much `arm` is the better, on the same patients."""
+        sign = 1 if self.metric.higher_is_better else -1
+        difference = self.scores[arm][self.metric.name].value - self.scores[over][self.metric.name].value
+        return estimate(sign * difference, sign * (mean_draws(self._all(arm)) - mean_draws(self._all(over))))
+
+    def at_site(self, arm: str, site: str) -> float | None:
+        score = mean_scores(self.scored[arm][site]).get(self.metric.name)
+        return None if score is None else score.value
+
+    def _all(self, arm: str) -> list[Scored]:
+        return [one for folds in self.scored[arm].values() for one in folds]
+
+
+def run_simulation(study: Study, options: Options) -> Outcome:
+    swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
+    for privacy in ("private", "none"):
+        plan_of(changed(study, privacy=privacy))
+    if study.honest_sites > options.sites:
+        raise InputError(f"honest_sites is {study.honest_sites}, but there are {options.sites} sites.")
+    task = load_task(study.task)
+    population = gather(study, options)
+    folds = population.folds
+    bootstrap = Bootstrap((case.id for sites in folds for site in sites for case in site.scored), options.seed)
+    models: dict[str, Sequence[AnyFitted]] = {}
+    scored: dict[str, dict[str, list[Scored]]] = defaultdict(lambda: defaultdict(list))
+    # The sums are too small to gain from threads, and with one the result does not depend on the number of cores.
+    with threadpool_limits(1, user_api="blas"):
+        several = len(folds) > 1
+        for fold, sites in enumerate(progress(folds, "Training on each fold", len(folds)) if several else folds):
+            for arm, fitted in fit_arms(study, sites, options.arms, _seed(options, fold), quiet=several):
+                models.setdefault(arm, fitted)
+                for site, one in zip(sites, _score_sites(task, bootstrap, sites, fitted, DRAWS), strict=True):
+                    scored[arm][site.name].append(one)
+        sweep = _sweep(swept, folds, bootstrap, options) if swept else {}
+    outcome = Outcome(study, options, population, models, scored, sweep)
+    if any(outcome.metric.name not in scores for scores in outcome.scores.values()):
+        raise InputError(f"The held-out patients are too few, or too alike, to give the {outcome.metric.label}.")
+    return outcome
+
+
+def _score_sites(
+    task: AnyTask, bootstrap: Bootstrap, sites: Sequence[Site], fitted: Sequence[AnyFitted], draws: int
+) -> list[Scored]:
+    """Sites that have the same model and the same patients are scored once."""
+    pairs = {(id(one), id(site.scored)): (one, site.scored) for one, site in zip(fitted, sites, strict=True)}
+    results = {key: bootstrap.score(task, *pair, draws=draws) for key, pair in pairs.items()}
+    return [results[id(one), id(site.scored)] for one, site in zip(fitted, sites, strict=True)]
+
+
+def _sweep(
+    studies: Mapping[float, Study], folds: Sequence[Sequence[Site]], bootstrap: Bootstrap, options: Options
+) -> dict[float, list[float]]:
+    runs = [(epsilon, draw) for epsilon in studies for draw in range(SWEEP_NOISE_DRAWS)]
+    values = defaultdict(list)
+    for epsilon, draw in progress(runs, "Sweeping epsilon", len(runs)):
+        study, scored = studies[epsilon], []
+        task = load_task(study.task)
+        for fold, sites in enumerate(folds):
+            fitted = fit_together(study, sites, _seed(options, fold, draw))
+            scored += _score_sites(task, bootstrap, sites, [fitted] * len(sites), draws=0)
+        values[epsilon].append(mean_scores(scored)[task.metric(settings_of(study)).name].value)
+    return dict(values)
+
+
+def _seed(options: Options, fold: int, draw: int = 0) -> int:
+    return int(np.random.SeedSequence([options.seed, fold, draw]).generate_state(1)[0])

@@ -1,0 +1,70 @@
+"""Deals patients to sites, and to the training and held-out parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtfed.arrays import IntArray
+from rtfed.errors import InputError
+from rtfed.federation.extraction import Case
+from rtfed.privacy.release import Part
+from rtfed_sim.options import Split
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    training: Sequence[Case]
+    held_out: Sequence[Case]
+    """Its own, which no other site has."""
+    scored: Sequence[Case]
+    """Those on which its models are scored. For a dealt site these are all sites' held-out patients."""
+
+    @property
+    def parts(self) -> dict[Part, Sequence[Case]]:
+        return {Part.TRAINING: self.training, Part.HELD_OUT: self.held_out}
+
+
+def dealt_sites(
+    training: Sequence[Case], held_out: Sequence[Case], count: int, split: Split, rng: np.random.Generator
+) -> list[Site]:
+    if count > len(training):
+        raise InputError(f"{count} sites need at least {count} training patients, and there are {len(training)}.")
+    trains, tests = _deal(training, count, split, rng), _deal(held_out, count, split, rng)
+    return [Site(f"site-{n}", *own, held_out) for n, own in enumerate(zip(trains, tests, strict=True), 1)]
+
+
+def hold_out(cases: Sequence[Case], share: float, rng: np.random.Generator) -> tuple[list[Case], list[Case]]:
+    held = round(share * len(cases))
+    if not 0 < held < len(cases):
+        raise InputError(
+            f"Holding out {share:.0%} of {len(cases)} patients leaves none to train on or none to score."
+            " Give more patients, --test-data or --folds."
+        )
+    return _apart(cases, rng.permutation(len(cases))[:held])
+
+
+def folds_of(cases: Sequence[Case], count: int, rng: np.random.Generator) -> list[tuple[list[Case], list[Case]]]:
+    return [_apart(cases, held) for held in np.array_split(rng.permutation(len(cases)), count)]
+
+
+def _apart(cases: Sequence[Case], held: IntArray) -> tuple[list[Case], list[Case]]:
+    rest = np.setdiff1d(np.arange(len(cases)), held)
+    return [cases[i] for i in rest], [cases[i] for i in np.sort(held)]
+
+
+def _deal(cases: Sequence[Case], count: int, split: Split, rng: np.random.Generator) -> list[list[Case]]:
+    order = rng.permutation(len(cases))
+    if split is Split.SKEWED:
+        if any(case.traits.target_cc is None for case in cases):
+            raise InputError("--split skewed sorts patients by their targets' volume, and not all have targets.")
+        order = np.argsort([case.traits.target_cc or 0 for case in cases], kind="stable")
+    if split is Split.UNEVEN and len(cases) >= count:
+        weights = np.geomspace(1, 4, count)
+        # One patient each first, so that no site is empty.
+        ends = np.arange(1, count + 1) + np.rint((len(cases) - count) * weights.cumsum() / weights.sum()).astype(int)
+        hands = np.split(order, ends[:-1])
+    else:
+        hands = np.array_split(order, count)
+    return [[cases[i] for i in hand] for hand in hands]
