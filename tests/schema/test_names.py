@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rtfed.schema.names import (
     STANDARD_NAMES,
+    is_derived,
     is_planning_target,
     prescription_in_name_gy,
     standard_name,
@@ -124,6 +125,10 @@ def test_a_targets_name_gives_its_prescription_only_when_it_is_plain(name, gy):
 def test_what_is_made_from_a_target_is_no_target(name):
     assert not is_planning_target(name)
     assert prescription_in_name_gy(name) is None
+
+
+def test_a_possible_target_is_put_to_a_person_and_a_plain_helper_is_not():
+    assert [is_derived(name) for name in ("Tonsil PTV 70", "zPTV70", "Rectum-PTV")] == [False, True, True]
 
 
 def test_suggestions_offer_the_organ_on_the_stated_side_and_nothing_for_a_margin():

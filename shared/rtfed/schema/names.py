@@ -223,12 +223,15 @@ def prescription_in_name_gy(name: str) -> float | None:
 def is_derived(name: str) -> bool:
     """Whether the name says that this is a margin, a helper or a volume inside a target: nobody need map those."""
     text = _plain(name).lower().replace("opti", "").replace("opt n", "")
-    return bool(_HELPERS.search(text) or re.search("[pcgi]tv|couch", text)) and not is_planning_target(name)
+    # "Tonsil PTV" may be a target or an overlap, which is for a person to say.
+    cut_from_target = "ptv" in text and (re.search("^[zx_]|-", text) or not _HELPER_WORDS.isdisjoint(_words(text)))
+    derived = cut_from_target or _HELPERS.search(text) or re.search("[cgi]tv|couch", text)
+    return bool(derived) and not is_planning_target(name)
 
 
 def suggestions(name: str) -> list[str]:
     """Up to three organs that an unmatched name may mean, for a person to choose from. None is on the other side."""
-    if is_derived(name) or is_planning_target(name):
+    if is_derived(name) or "ptv" in name.lower():
         return []
     words = [part for word in _words(_plain(name[:MAX_NAME_LENGTH]), at_capitals=True) for part in _repaired(word)]
     sides = sorted({_SIDES[word] for word in words if word in _SIDES})
