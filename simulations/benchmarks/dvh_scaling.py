@@ -12,7 +12,7 @@ from pathlib import Path
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.planned import make_phantom
 
-ORGANS = "Brainstem", "SpinalCord", "Parotid_L", "Parotid_R"
+ORGANS = "Parotid_L", "Parotid_R"
 ANATOMIES = 10
 """Written again under further IDs. Nothing is kept from one patient to the next, so repeats cost as much."""
 
@@ -30,7 +30,7 @@ def cost(folder: Path, table: Path) -> tuple[float, float]:
 def write_cohort(root: Path) -> None:
     """1,000 patients, of whom the first 100 are in `root / "0"`."""
     for anatomy in range(ANATOMIES):
-        write_dicom(replace(make_phantom(ORGANS, [70, 56], 0, anatomy), id="sim_XXXX"), root.parent / "template")
+        write_dicom(replace(make_phantom(ORGANS, [70], 0, anatomy), id="sim_XXXX"), root.parent / "template")
         contents = {path.name: path.read_bytes() for path in (root.parent / "template").iterdir()}
         for number in range(anatomy, 1000, ANATOMIES):
             folder = root / str(number // 100) / str(number)

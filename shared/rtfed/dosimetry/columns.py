@@ -28,7 +28,7 @@ class Section(NamedTuple):
     inside: BoolArray
 
 
-@njit(cache=True)
+@njit(cache=True, inline="always")
 def _depth_mm(section: Section, row: int, column: int, y: float, x: float, reach_mm: float) -> float:
     distance = distance_mm(section.edges, section.boxes, y, x, reach_mm)
     return distance if section.inside[row, column] else -distance

@@ -87,8 +87,8 @@ def inner_point(edges: FloatArray, boxes: FloatArray) -> tuple[float, float]:
 def distance_mm(edges: FloatArray, boxes: FloatArray, y: float, x: float, reach_mm: float) -> float:
     """From a point to the nearest edge, or `reach_mm` if that is less."""
     best = reach_mm**2
-    for run in range(len(boxes)):
-        best = min(best, (edges[run * RUN, 0] - y) ** 2 + (edges[run * RUN, 1] - x) ** 2)
+    for edge in range(0, len(edges), RUN):  # A near vertex rules out most runs.
+        best = min(best, (edges[edge, 0] - y) ** 2 + (edges[edge, 1] - x) ** 2)
     for run in range(len(boxes)):
         off_y = max(boxes[run, 0] - y, y - boxes[run, 2], 0.0)
         off_x = max(boxes[run, 1] - x, x - boxes[run, 3], 0.0)

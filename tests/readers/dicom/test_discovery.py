@@ -42,7 +42,7 @@ def test_a_file_that_is_there_twice_or_exported_twice_counts_once(export):
     export.structures(), export.plan()
     shutil.copy(export.dose("one", beams=[1], times=0.5), export.folder / "copy")
     for name, syntax in (("two", ExplicitVRLittleEndian), ("again", pydicom.uid.ImplicitVRLittleEndian)):
-        export.dose(name, beams=[2], times=0.5, SOPInstanceUID="1.5", syntax=syntax, SeriesDescription=name)
+        export.dose(name, beams=[2], times=0.5, syntax=syntax, SeriesInstanceUID=f"1.{len(name)}")
     export.structures(name="rs again", syntax=ExplicitVRLittleEndian)
     assert export.dvh().mean_gy == pytest.approx(30, abs=0.001)
 

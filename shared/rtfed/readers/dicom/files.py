@@ -6,12 +6,14 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from rtfed.arrays import FloatArray
@@ -24,6 +26,7 @@ BEFORE_PIXELS = 0x7FDF_FFFF
 _UNDEFINED_LENGTH = 0xFFFF_FFFF
 _ITEM_TAG = b"\xfe\xff\x00\xe0"
 _ZEROED_BLOCK = bytes(512)
+_tag = cache(Tag)  # Looking up a keyword costs more than reading a small contour.
 
 
 class Damaged(Exception):
@@ -132,7 +135,7 @@ def items(dataset: Dataset, keyword: str, *, opaque_parts: bool = False) -> list
 
 def unparsed(dataset: Dataset, keyword: str) -> bytes:
     """A value's bytes as stored; none if it is absent, or pydicom has parsed it already."""
-    element = dataset.get_item(keyword)
+    element = dataset.get_item(_tag(keyword))
     return (element.value or b"") if isinstance(element, RawDataElement) else b""
 
 
@@ -140,7 +143,7 @@ def _is_torn(element: DataElement | RawDataElement) -> bool:
     """A wrong length makes an element swallow those after it, or makes an item look like an element."""
     if isinstance(element, RawDataElement) and element.length not in (_UNDEFINED_LENGTH, len(element.value or b"")):
         return True
-    return element.tag >> 16 == 0xFFFE
+    return int(element.tag) >> 16 == 0xFFFE
 
 
 def text(dataset: Dataset, keyword: str) -> str:
@@ -162,7 +165,7 @@ def number(dataset: Dataset, keyword: str) -> float | None:
 
 def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatArray:
     """Finite numbers that must be there."""
-    if keyword not in dataset:
+    if _tag(keyword) not in dataset:
         raise Damaged(f"it has no {keyword}")
     try:
         # Long lists of decimal strings are read here, which is many times as fast as pydicom.

@@ -4,7 +4,7 @@ import filecmp
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TypeVar
 
@@ -24,6 +24,8 @@ from rtfed.schema.patient import DicomOrigin, Imaging, Patient, Structure, Unusa
 WORKING_VOXEL_MM = 2.5
 PEAK_OVER_PRESCRIPTION = 0.8, 2.0
 """Where the highest dose of a whole course lies, up to that of radiosurgery."""
+
+_SERIES_TAGS = 0x0020_000E, 0x0020_0011, 0x0020_0013
 
 Header = TypeVar("Header", DoseHeader, Plan, StructureSetHeader)
 
@@ -99,11 +101,12 @@ def _read(patient_id: str, found: PatientFiles, mapping: StructureMapping, choic
 
 
 def _distinct(paths: Sequence[str], read: Callable[[str], Header | None]) -> list[Header]:
-    """Each object once. Files with one UID and different content are different objects."""
-    kept: dict[str, list[Header]] = defaultdict(list)
+    """Each object once. Content decides: different files share a UID, and each export may give a dose a new one."""
+    kept: dict[object, list[Header]] = defaultdict(list)
     for header in filter(None, map(read, paths)):
-        if not any(_same_content(header.path, other.path) for other in kept[header.uid]):
-            kept[header.uid].append(header)
+        alike = kept[replace(header, path="", uid="") if isinstance(header, DoseHeader) else header.uid]
+        if not any(_same_content(header.path, other.path) for other in alike):
+            alike.append(header)
     return [header for headers in kept.values() for header in headers]
 
 
@@ -117,9 +120,9 @@ def _same_content(path: str, other: str) -> bool:
 
 
 def _is_content(tag: int) -> bool:
-    """A second export differs in its dates, its groups' lengths and its private tags."""
+    """A second export differs in its dates, its series, its groups' lengths and its private tags."""
     group, element = divmod(tag, 0x10000)
-    return group > 0x0008 and group % 2 == 0 and element != 0
+    return group > 0x0008 and group % 2 == 0 and element != 0 and tag not in _SERIES_TAGS
 
 
 def _solid_rois(header: StructureSetHeader, frame_uid: str, notes: list[str]) -> list[Roi]:
