@@ -13,6 +13,7 @@ def simulate(
     study: Annotated[str, typer.Argument(help="A study file, or a task's name for its default study.")] = "kbp",
     data: Annotated[Path | None, typer.Option(help="The patients. Without it, generated ones.")] = None,
     test_data: Annotated[Path | None, typer.Option(help="Patients to score on, in place of holding some out.")] = None,
+    settings: Annotated[Path | None, typer.Option(help="The folder of cohort.toml and structures.toml.")] = None,
     sites: Annotated[int, typer.Option(help="How many sites to deal the patients to.")] = 4,
     split: Annotated[Split, typer.Option(help="Equal sizes, unequal sizes, or skewed by target volume.")] = Split.EVEN,
     styles: Annotated[bool, typer.Option("--styles", help="Give each site a simulated planning style.")] = False,
@@ -39,6 +40,7 @@ def simulate(
     options = Options(
         data=data,
         test_data=test_data,
+        settings_folder=settings,
         sites=sites,
         split=split,
         styles=styles,

@@ -22,6 +22,7 @@ class Split(StrEnum):
 class Options:
     data: Path | None = None
     test_data: Path | None = None
+    settings_folder: Path | None = None
     sites: int = 4
     split: Split = Split.EVEN
     styles: bool = False

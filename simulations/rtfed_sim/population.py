@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from rtfed.federation.extraction import Case, LeftOut, extract
 from rtfed.federation.prediction import none_usable
 from rtfed.federation.studies import load_task, settings_of
 from rtfed.readers.cohort import find_patients
+from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
 from rtfed_sim.options import Options
@@ -28,8 +30,12 @@ class Population:
 
 def gather(study: Study, options: Options) -> Population:
     task, settings = load_task(study.task), settings_of(study)
-    records = find_patients(options.data, columns=study.table) if options.data else task.demo(settings, options.seed)
-    test_records = find_patients(options.test_data, columns=study.table) if options.test_data else []
+
+    def found(path: Path) -> list[Record]:
+        return find_patients(path, columns=study.table, settings=read_settings(path, options.settings_folder))
+
+    records = found(options.data) if options.data else task.demo(settings, options.seed)
+    test_records = found(options.test_data) if options.test_data else []
     if options.sites > len(records):
         raise InputError(f"{options.sites} sites need at least {options.sites} patients, and there are {len(records)}.")
     if both := {record.id for record in records} & {record.id for record in test_records}:
