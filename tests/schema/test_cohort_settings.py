@@ -52,7 +52,7 @@ def test_a_prescription_comes_from_the_mapping_then_the_plan_then_the_name():
 
 def test_the_plans_one_prescription_goes_only_to_a_lone_target():
     assert prescriptions(["Tumor Bed", "Heart"], {"names": {"Tumor Bed": "target"}}, plan_gy=14.0) == {"Tumor Bed": 14}
-    with pytest.raises(Unusable, match='prescription of "PTV_low"'):
+    with pytest.raises(Unusable, match='"PTV_low" may be a target'):
         prescriptions(["PTV70", "PTV_low"], plan_gy=70.0)
 
 
@@ -88,3 +88,8 @@ def test_a_wrong_setting_is_refused_with_its_file_and_cause(tmp_path, file, text
     (tmp_path / file).write_text(text)
     with pytest.raises(InputError, match=f"{file}.*{message}"):
         read_settings(tmp_path)
+
+
+def test_a_name_that_may_be_a_target_is_not_silently_passed_over():
+    roles = StructureMapping().resolve("id", ["PTV56", "Tonsil PTV 70", "PTV56_opt"])
+    assert [(role.standard_name, role.prescription_gy) for role in roles] == [("PTV", 56), ("PTV", None), (None, None)]

@@ -138,6 +138,9 @@ def _role(name: str, meaning: str | float | None, planned_gy: float | None) -> R
         return Role(names.TARGET, meaning)
     if meaning == "target" or (meaning is None and names.is_planning_target(name)):
         return Role(names.TARGET, planned_gy or names.prescription_in_name_gy(name))
+    if meaning is None and "ptv" in name.lower() and not names.is_derived(name):
+        # "Tonsil PTV 70" may be a target or an overlap. Without a prescription it stops a study until someone says.
+        return Role(names.TARGET, planned_gy)
     if meaning == "ignore":
         return Role()
     return Role("External" if meaning == "body" else meaning or names.standard_name(name))

@@ -87,7 +87,7 @@ class Imaging:
         for structure in self.structures:
             if structure.standard_name == TARGET and structure.prescription_gy is None:
                 raise Unusable(
-                    f'neither the plan nor its name gives the prescription of "{structure.name}". '
+                    f'"{structure.name}" may be a target, and neither the plan nor its name settles its prescription. '
                     'Give it in structures.toml, or "ignore" it there.'
                 )
         return tuple(structure for structure in self.structures if structure.prescription_gy is not None)
