@@ -2,6 +2,7 @@
 
 A request is checked against the approved plan. Each patient's contribution is clipped, noise is added to the sum,
 and the result is stored and logged in one transaction. Only then is it masked and handed out.
+A round of training clips and adds noise in each of its steps (`rtfed.privacy.training`), and leaves the same way.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from rtfed.privacy.masking import Masker, to_words
 from rtfed.privacy.plan import Allowance, Plan, fixed_point_step
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release, clipped_sum
+from rtfed.privacy.training import Training, noisy_round
 from rtfed.schema.keys import Keys
 from rtfed.schema.messages import Packet, Reply, Request, Terms
 from rtfed_client.ledger import Ledger, Stored
@@ -75,9 +77,7 @@ class Gate:
     def _release(self, packet: Packet[Request], allowance: Allowance) -> Words:
         request, release = packet.header, allowance.release
         self._ledger.check_turn(request, release.calls)
-        parameters = _parameters(release, packet.payload)
-        total = clipped_sum(release, self._patients(release), parameters, bound=allowance.bound)
-        noisy = total + allowance.noise_sd * self._noise.normal(release.size)
+        noisy = self._noisy(allowance, _parameters(release, packet.payload))
         words = to_words(noisy, fixed_point_step(release, private=self._terms.study.private))
         detail = (
             f"round {request.round}: {release.name}, {release.size} numbers, clip {allowance.bound:g},"
@@ -85,6 +85,13 @@ class Gate:
         )
         self._ledger.store(request, release.calls, Stored(packet.digest, words.tobytes()), detail)
         return words
+
+    def _noisy(self, allowance: Allowance, parameters: FloatArray) -> FloatArray:
+        release, bound, noise_sd = allowance.release, allowance.bound, allowance.noise_sd
+        patients = self._patients(release)
+        if isinstance(release, Training):
+            return noisy_round(release, patients, parameters, bound=bound, noise_sd=noise_sd, secret=self._noise)
+        return self._noise.add_noise(clipped_sum(release, patients, parameters, bound=bound), noise_sd)
 
     def _patients(self, release: Release[Any]) -> list[Any]:
         excluded = self._ledger.excluded()

@@ -12,6 +12,7 @@ from rtfed.federation.extraction import Case
 from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.task import AnyTask, Fitted, Score, Scores
 from rtfed.privacy.release import Release, contribution
+from rtfed.privacy.training import Training
 from rtfed.report.arms import Estimate
 
 DRAWS = 200
@@ -47,6 +48,7 @@ class _Reweighted:
 
     def __init__(self, patients: Sequence[tuple[Any, FloatArray]], draws: int) -> None:
         self.rng = np.random.default_rng(0)
+        self.start = None
         self.draw = 0
         self._patients = patients
         self._draws = draws
@@ -63,6 +65,9 @@ class _Reweighted:
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         return {"here": self.sum(release, parameters)}
+
+    def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
+        raise ValueError("held-out patients are never trained on")
 
 
 def mean_scores(scored: Sequence[Scored]) -> Scores:

@@ -1,13 +1,14 @@
 """What every installed task must keep, whoever wrote it."""
 
 from dataclasses import fields, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
 from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of, task_names
 from rtfed.privacy.release import clipped_sum
+from rtfed.privacy.training import Training
 from rtfed.schema import tensors
 
 STUDIES = {name: load_study(name) for name in task_names()}
@@ -38,6 +39,8 @@ def test_adding_any_one_patient_moves_each_sum_by_at_most_its_clip(name):
     rng = np.random.default_rng(0)
     for allowance in plan_of(STUDIES[name]).allowances.values():
         release = allowance.release
+        if isinstance(release, Training):
+            continue
         parameters = rng.normal(0, 0.1, release.parameters)
         before = clipped_sum(release, others, parameters, bound=allowance.bound)
         moves = [
@@ -45,6 +48,24 @@ def test_adding_any_one_patient_moves_each_sum_by_at_most_its_clip(name):
             for added in (one, *extreme_versions(one))
         ]
         assert 0 < max(moves) <= release.clip * (1 + 1e-6), release.name
+
+
+@every_study
+def test_adding_any_one_patient_moves_each_training_step_by_at_most_its_clip(name):
+    other, one, _ = demo_features(name)
+    rng = np.random.default_rng(0)
+    for allowance in plan_of(STUDIES[name]).allowances.values():
+        if not isinstance(release := allowance.release, Training):
+            continue
+        *_, public, weights = release.unpack(rng.normal(0, 0.1, release.parameters))
+        step = partial(release.objective.clipped_sum, weights, public, bound=allowance.bound)
+        seeds = rng.integers(2**63, size=(2, 4), dtype=np.uint64)
+        before = step([(other, seeds[0])], strict=True)
+        moves = [
+            np.linalg.norm(step([(added, seeds[1]), (other, seeds[0])]) - before)
+            for added in (one, *extreme_versions(one))
+        ]
+        assert 0 < np.max(moves) <= release.clip * (1 + 1e-6), release.name
 
 
 @every_study

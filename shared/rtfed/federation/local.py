@@ -6,8 +6,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total, as_parameters
+from rtfed.federation.training import run_training
+from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Part, Release, contribution
+from rtfed.privacy.training import Training, noisy_round
 
 F = TypeVar("F")
 
@@ -16,15 +20,19 @@ Patients = Mapping[Part, Sequence[F]]
 
 
 class LocalFederation(Generic[F]):
-    def __init__(self, sites: Mapping[str, Patients[F]], seed: int = 0) -> None:
+    def __init__(self, sites: Mapping[str, Patients[F]], seed: int = 0, start: Any = None) -> None:
         self.rng = np.random.default_rng(seed)
+        self.start = start
         self._sites = sites
+        self._samples = Keystream(np.random.default_rng([seed, 1]).bytes(32))
 
     @classmethod
     def of(cls, training: Sequence[F] = (), held_out: Sequence[F] = (), seed: int = 0) -> "LocalFederation[F]":
         return cls({"here": {Part.TRAINING: training, Part.HELD_OUT: held_out}}, seed)
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
+        if isinstance(release, Training):
+            return Total(self._round(release, as_parameters(release, parameters)))
         return Total(np.sum([total.value for total in self.sum_by_site(release, parameters).values()], axis=0))
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
@@ -36,6 +44,15 @@ class LocalFederation(Generic[F]):
                 total += contribution(release, features, flat)
             totals[name] = Total(total)
         return totals
+
+    def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
+        return run_training(self, training, start, patients, public)
+
+    def _round(self, training: Training[F], parameters: FloatArray) -> FloatArray:
+        pooled = [features for patients in self._sites.values() for features in in_parts(patients, training.parts)]
+        return noisy_round(
+            training, pooled, parameters, bound=training.exact_bound, noise_sd=0.0, secret=self._samples, strict=True
+        )
 
 
 def in_parts(patients: Patients[F], parts: frozenset[Part]) -> list[F]:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray
 from rtfed.privacy.release import Release
+from rtfed.privacy.training import Training
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +23,18 @@ class Federation(Protocol):
     def rng(self) -> np.random.Generator:
         """The only randomness that `fit` may use, so that a resumed study asks for the same sums again."""
 
+    @property
+    def start(self) -> Any:
+        """The task's model that training starts from, or None. A task that uses it sets `starts_from_a_model`."""
+
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
         """The release's function, summed over the patients of its parts at all sites."""
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         """Each site's own sum, for a release that is declared `by_site`."""
+
+    def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
+        """The weights after all the training's rounds. `patients` is their released number, at all sites together."""
 
 
 def as_parameters(release: Release[Any], parameters: ArrayLike) -> FloatArray:

@@ -8,10 +8,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from rtfed.arrays import FloatArray, Words
-from rtfed.privacy.randomness import Keystream
-
-_CHUNK = 1 << 15
-"""Words masked at a time, few enough to stay in the processor's cache."""
+from rtfed.privacy.randomness import CHUNK, Keystream
 
 
 def to_words(values: FloatArray, step: float) -> Words:
@@ -43,7 +40,7 @@ class Masker:
         for secret, adds in self._pairs:
             info = b"rtfed mask 1 " + request_digest.encode()
             stream = Keystream(HKDF(SHA256(), 32, self._salt, info).derive(secret))
-            for start in range(0, len(masked), _CHUNK):
-                chunk = masked[start : start + _CHUNK]
+            for start in range(0, len(masked), CHUNK):
+                chunk = masked[start : start + CHUNK]
                 (np.add if adds else np.subtract)(chunk, stream.words(len(chunk)), out=chunk)
         return masked

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from scipy.special import ndtr, ndtri
+
 from rtfed.errors import InputError
-from rtfed.privacy.accounting import gaussian_epsilon, gaussian_mu, renyi_cost
-from rtfed.privacy.release import EVERYONE, Part, Release
+from rtfed.privacy.accounting import gaussian_mu
+from rtfed.privacy.release import EVERYONE, TRAINING, Part, Release
+from rtfed.privacy.sampled import Steps, cost_of, credited, epsilon_of, unsampled_mu
+from rtfed.privacy.training import Training
 
 MAX_PATIENTS = 2**20
 """Over all sites. With the bound on one contribution, it keeps a total inside 64 bits."""
@@ -20,9 +24,9 @@ class Allowance:
     release: Release[Any]
     bound: float
     noise_sd: float
-    """What one site adds to each number."""
+    """What one site adds to each number, at each step."""
     mu: float
-    """Of one call; infinite without noise."""
+    """Of one step, for a patient whom it uses; infinite without noise."""
 
 
 @dataclass(frozen=True)
@@ -31,37 +35,55 @@ class Plan:
     delta: float
 
     def mu(self, part: Part, calls: Mapping[str, int] | None = None) -> float:
-        """For a patient of `part`, after the given calls of each release; by default, all that are planned."""
-        made = {name: item.release.calls for name, item in self.allowances.items()} if calls is None else calls
-        used = [(self.allowances[name], count) for name, count in made.items() if count]
-        return math.sqrt(sum(count * item.mu**2 for item, count in used if part in item.release.parts))
+        """For a patient of `part`, after the given calls of each release; by default, all that are planned.
+
+        It gives no credit for sampling, so for a plan that samples it is only an upper bound.
+        """
+        return unsampled_mu(self._history(part, calls))
 
     def cost(self, part: Part, *, order: float, calls: Mapping[str, int] | None = None) -> float:
-        return renyi_cost(mu=self.mu(part, calls), order=order)
+        return cost_of(self._history(part, calls), order=order)
 
     def epsilon(self) -> float:
-        return self._epsilon_of(max(map(self.mu, Part)))
+        return max(epsilon_of(self._history(part), delta=self.delta) for part in Part)
 
     def epsilon_if_peers_collude(self) -> float:
         """What one site's own noise guarantees, whatever the others do."""
+        own = {
+            name: replace(item, mu=item.bound / item.noise_sd if item.noise_sd else math.inf)
+            for name, item in self.allowances.items()
+        }
+        return Plan(own, self.delta).epsilon()
 
-        def own_mu(part: Part) -> float:
-            items = [item for item in self.allowances.values() if part in item.release.parts]
-            ratios = [item.bound / item.noise_sd if item.noise_sd else math.inf for item in items]
-            return math.sqrt(sum(item.release.calls * ratio**2 for item, ratio in zip(items, ratios, strict=True)))
+    def most_found(self, false_alarms: float) -> float:
+        """The largest share of those who took part that any test with this rate of false alarms can find."""
 
-        return self._epsilon_of(max(map(own_mu, Part)))
+        def in_part(part: Part) -> float:
+            history = self._history(part)
+            bounds = [float(ndtr(ndtri(false_alarms) + self.mu(part)))]
+            if any(steps.sampling < 1 for steps in history):
+                epsilons = {delta: epsilon_of(history, delta=delta) for delta in (self.delta, 0.01, 0.03, 0.1)}
+                bounds += [false_alarms * math.exp(min(epsilon, 700)) + delta for delta, epsilon in epsilons.items()]
+            return min(bounds)
+
+        return max(map(in_part, Part))
 
     def outline(self) -> list[str]:
         """All that its guarantee rests on, to notice if an upgrade changes the plan of an approved study."""
         return [
             f"{name} {item.release.size} {item.release.calls} {'+'.join(sorted(item.release.parts))}"
-            f" {item.release.by_site} {item.bound:.9g} {item.noise_sd:.9g}"
+            f" {item.release.by_site} {item.bound:.9g} {item.noise_sd:.9g} {item.release.steps} {item.release.sampling}"
             for name, item in self.allowances.items()
         ]
 
-    def _epsilon_of(self, mu: float) -> float:
-        return gaussian_epsilon(mu=mu, delta=self.delta) if math.isfinite(mu) else math.inf
+    def _history(self, part: Part, calls: Mapping[str, int] | None = None) -> tuple[Steps, ...]:
+        made = {name: item.release.calls for name, item in self.allowances.items()} if calls is None else calls
+        used = [(self.allowances[name], count) for name, count in made.items() if count]
+        return tuple(_steps(item.release, item.mu, count) for item, count in used if part in item.release.parts)
+
+
+def _steps(release: Release[Any], mu: float, calls: int) -> Steps:
+    return Steps(mu=mu, sampling=release.sampling, count=calls * release.steps)
 
 
 def fixed_point_step(release: Release[Any], *, private: bool) -> float:
@@ -70,23 +92,29 @@ def fixed_point_step(release: Release[Any], *, private: bool) -> float:
     With noise it is a millionth of the clip: far finer than the noise, and far coarser than float64,
     so that rounding hides which floats the sampler can produce.
     """
-    return release.clip / 2**20 if private else release.exact_bound * MAX_PATIENTS / 2**62
+    return release.clip / 2**20 if private else release.steps * release.exact_bound * MAX_PATIENTS / 2**62
 
 
 def make_plan(releases: Sequence[Release[Any]], *, epsilon: float | None, delta: float, honest_sites: int = 1) -> Plan:
     """Spends the whole of `epsilon` in each part; None plans exact sums."""
+    if epsilon is not None and honest_sites > 1:
+        releases = [release.stepwise() if isinstance(release, Training) else release for release in releases]
     _check(releases)
+    if epsilon is None:
+        exact = {one.name: Allowance(release=one, bound=one.exact_bound, noise_sd=0.0, mu=math.inf) for one in releases}
+        return Plan(exact, delta)
+    whole = gaussian_mu(epsilon=epsilon, delta=delta)
+    mus = {one.name: whole * math.sqrt(_fraction(one, releases) / (one.calls * one.steps)) for one in releases}
+    training = [one for one in releases if Part.TRAINING in one.parts]
+    history = credited(tuple(_steps(one, mus[one.name], one.calls) for one in training), epsilon=epsilon, delta=delta)
+    mus |= {one.name: steps.mu for one, steps in zip(training, history, strict=True)}
     allowances = {}
     for release in releases:
-        if epsilon is None:
-            allowance = Allowance(release=release, bound=release.exact_bound, noise_sd=0.0, mu=math.inf)
-        else:
-            mu = gaussian_mu(epsilon=epsilon, delta=delta) * math.sqrt(_fraction(release, releases) / release.calls)
-            # Other sites' noise protects a sum only if it is masked.
-            sharing = 1 if release.by_site else honest_sites
-            noise_sd = release.clip / mu / math.sqrt(sharing)
-            allowance = Allowance(release=release, bound=release.clip, noise_sd=noise_sd, mu=mu)
-        allowances[release.name] = allowance
+        # Other sites' noise protects a sum only if it is masked.
+        sharing = 1 if release.by_site else honest_sites
+        mu = mus[release.name]
+        noise_sd = release.clip / mu / math.sqrt(sharing)
+        allowances[release.name] = Allowance(release=release, bound=release.clip, noise_sd=noise_sd, mu=mu)
     return Plan(allowances, delta)
 
 
@@ -108,7 +136,9 @@ def _check(releases: Sequence[Release[Any]]) -> None:
         amounts = (release.clip, release.exact_bound, release.share, release.calls, release.size, len(release.parts))
         if not all(0 < amount < math.inf for amount in amounts):
             raise ValueError(f'release "{release.name}" needs a positive clip, bound, share, size and number of calls')
-        if max(release.size, release.parameters) > MAX_NUMBERS or release.calls > MAX_CALLS:
+        if isinstance(release, Training) and (release.parts != TRAINING or release.by_site):
+            raise ValueError(f'training "{release.name}" must be masked, and use the training patients only')
+        if max(release.size, release.parameters) > MAX_NUMBERS or release.calls * release.steps > MAX_CALLS:
             raise InputError(
                 f'The release "{release.name}" is past the limits of {MAX_NUMBERS:,} numbers and {MAX_CALLS:,} calls.'
                 " Make the study's model smaller."

@@ -1,4 +1,4 @@
-"""Cryptographic randomness, for noise and for masks."""
+"""Cryptographic randomness, for noise, samples and masks."""
 
 import secrets
 
@@ -6,7 +6,10 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy.special import ndtri
 
-from rtfed.arrays import FloatArray, Words
+from rtfed.arrays import BoolArray, FloatArray, Words
+
+CHUNK = 1 << 15
+"""Numbers drawn at a time, few enough to stay in the processor's cache."""
 
 
 class Keystream:
@@ -23,3 +26,14 @@ class Keystream:
         words = self.words(count)
         magnitude = ndtri(((words >> 1) + 0.5) / 2.0**64)
         return np.where(words & 1, magnitude, -magnitude)
+
+    def add_noise(self, values: FloatArray, sd: float) -> FloatArray:
+        """In place."""
+        for start in range(0, len(values) if sd else 0, CHUNK):
+            chunk = values[start : start + CHUNK]
+            chunk += sd * self.normal(len(chunk))
+        return values
+
+    def chances(self, count: int, chance: float) -> BoolArray:
+        """Independent draws, each true with this chance."""
+        return (self.words(count) >> 11) < int(chance * 2**53)

@@ -43,6 +43,16 @@ class Release(Generic[F]):
     exact_bound: float = 2.0**14
     """Without noise, the greatest length of a contribution. It sets the fixed-point range; no real patient nears it."""
 
+    @property
+    def steps(self) -> int:
+        """The noisy sums in one call. Only a training has more than one."""
+        return 1
+
+    @property
+    def sampling(self) -> float:
+        """The chance that such a sum uses a patient."""
+        return 1.0
+
 
 def contribution(release: Release[F], features: F, parameters: FloatArray) -> FloatArray:
     """One patient's numbers, or zeros if they are not all finite."""

@@ -1,11 +1,10 @@
 """A plan's guarantee and its releases, for readers who do not know differential privacy."""
 
 import math
-
-from scipy.special import ndtr, ndtri
+from typing import Any
 
 from rtfed.privacy.plan import Plan
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import Part, Release
 from rtfed.report.files import Cell
 from rtfed.report.page import Table
 
@@ -15,7 +14,7 @@ _FALSE_ALARMS = 0.01
 def epsilon_in_words(plan: Plan) -> str:
     if not math.isfinite(plan.epsilon()):
         return "No noise is added. The sums are exact, and carry no privacy guarantee."
-    caught = ndtr(ndtri(_FALSE_ALARMS) + max(map(plan.mu, Part)))
+    caught = plan.most_found(_FALSE_ALARMS)
     return (
         f"Epsilon {plan.epsilon():.3g} (at delta {plan.delta:g}) limits what all that leaves a site can tell about any"
         " one patient. Suppose that someone already has a patient's whole record, and everyone else's, and wants to"
@@ -28,7 +27,7 @@ def plan_table(plan: Plan) -> Table:
     rows: list[list[Cell]] = [
         [
             name,
-            item.release.summary + " Each site's own sum is visible." * item.release.by_site,
+            item.release.summary + _remarks(item.release),
             " and ".join(part for part in Part if part in item.release.parts),
             item.release.size,
             item.release.calls,
@@ -38,3 +37,11 @@ def plan_table(plan: Plan) -> Table:
     ]
     headers = ["Release", "What is summed", "Patients", "Numbers", "Times", "A site's noise, in patients' worth"]
     return Table("plan", headers, rows, decimals=1)
+
+
+def _remarks(release: Release[Any]) -> str:
+    return (
+        " Each site's own sum is visible." * release.by_site
+        + f" Each time, a site takes {release.steps} steps and adds noise in each." * (release.steps > 1)
+        + f" A step uses a secret sample of about {release.sampling:.1%} of the patients." * (release.sampling < 1)
+    )

@@ -1,0 +1,98 @@
+"""A network with the loss of one patient: all that a task must supply to train it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from rtfed.arrays import FloatArray, Words
+from rtfed.nets.devices import CPU, best_device
+from rtfed.nets.gradients import Differentiator, Example
+from rtfed.nets.loading import prepared
+from rtfed.nets.weights import built, flat_weights, load_weights, trained
+
+F = TypeVar("F")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Objective(Generic[F]):
+    network: Callable[[], nn.Module]
+    """Builds it. Parameters that require a gradient are the weights; the others stay as they are built."""
+    example: Callable[[F, FloatArray, np.random.Generator], Sequence[ArrayLike]]
+    """One patient's arrays for one step, from their features, the public numbers and the patient's own randomness."""
+    loss: Callable[..., Tensor]
+    """One patient's loss, from the network and the example's arrays as tensors. Floats arrive as float32."""
+    public: int = 0
+    """How many public numbers `example` gets."""
+    cpu_chunk: int = 1
+    gpu_chunk: int = 1
+    """Patients at a time. Above 1, `loss` runs under `torch.vmap`: it may not branch on data or draw random numbers."""
+    mixed_precision: bool = False
+    """Whether a GPU may compute in bfloat16."""
+    device: torch.device = field(default_factory=best_device)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(weight.numel() for weight in trained(self._predictor.network).values())
+
+    def initial(self, rng: np.random.Generator) -> FloatArray:
+        """The weights of a newly built network."""
+        return flat_weights(built(self.network, int(rng.integers(2**32))))
+
+    def loaded(self, weights: FloatArray) -> nn.Module:
+        """The network with these weights, for predicting, on `device`. It is valid until the next call."""
+        predictor = self._predictor
+        # A site passes one read-only array for all its patients, and a large network takes long to load.
+        if weights.flags.writeable or predictor.weights is None or not _same_memory(weights, predictor.weights):
+            load_weights(predictor.network.to(self.device), weights)
+            predictor.weights = None if weights.flags.writeable else weights
+        return predictor.network
+
+    def clipped_sum(
+        self,
+        weights: FloatArray,
+        public: FloatArray,
+        patients: Iterable[tuple[F, Words]],
+        *,
+        bound: float,
+        strict: bool = False,
+    ) -> FloatArray:
+        def example(patient: tuple[F, Words]) -> Example:
+            features, seed = patient
+            rng = np.random.default_rng(seed)
+            torch_seed = int(rng.integers(2**63))
+            with np.errstate(all="ignore"):
+                return Example([self._tensor(array) for array in self.example(features, public, rng)], torch_seed)
+
+        examples = prepared(example, patients, ahead=0 if self.device == CPU else 2 * self.gpu_chunk, strict=strict)
+        return self._differentiator.clipped_sum(weights, examples, bound=bound, strict=strict)
+
+    def _tensor(self, values: ArrayLike) -> Tensor:
+        array = np.asarray(values)
+        tensor = torch.from_numpy(np.array(array, np.float32 if array.dtype.kind == "f" else None, order="C"))
+        return tensor if self.device == CPU else tensor.pin_memory()
+
+    @cached_property
+    def _predictor(self) -> "_Predictor":
+        return _Predictor(built(self.network).eval())
+
+    @cached_property
+    def _differentiator(self) -> Differentiator:
+        chunk = self.cpu_chunk if self.device == CPU else self.gpu_chunk
+        return Differentiator(self.network, self.loss, self.device, chunk=chunk, mixed_precision=self.mixed_precision)
+
+
+@dataclass
+class _Predictor:
+    network: nn.Module
+    weights: FloatArray | None = None
+    """Those it holds, if they cannot change. Keeping them keeps their memory from being reused."""
+
+
+def _same_memory(one: Any, other: Any) -> bool:
+    return bool(one.__array_interface__ == other.__array_interface__)
