@@ -1,25 +1,32 @@
 """The coordinator as a Flower ServerApp."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from rtfed.federation.protocol import Federation
 from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member, Terms
-from rtfed_server.courier import Courier
-from rtfed_server.federation import GridFederation
+from rtfed.schema.messages import Member
+from rtfed_server.courier import Courier, Watch
+
+T = TypeVar("T")
 
 
-def server_app(
-    conduct: Callable[[Federation], None], terms: Terms, keys: Keys, nodes: Mapping[int, Member], seed: int
-) -> ServerApp:
-    """An app that calls `conduct` with the federation of the sites at `nodes`."""
+def run_server_app(
+    conduct: Callable[[Courier], T],
+    serve: Callable[[ServerApp], None],
+    keys: Keys,
+    nodes: Mapping[int, Member],
+    watch: Watch | None = None,
+) -> T:
+    """Has a grid `serve` an app that calls `conduct` with a courier to the sites at `nodes`."""
     app = ServerApp()
+    outcome: list[T] = []
 
     @app.main()
     def main(grid: Grid, _: Context) -> None:
-        conduct(GridFederation(terms, Courier(grid, keys, nodes), seed))
+        outcome.append(conduct(Courier(grid, keys, nodes, watch)))
 
-    return app
+    serve(app)
+    return outcome[0]

@@ -1,38 +1,124 @@
 """Carries one signed packet to every site over a Flower grid, and brings back their checked answers."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
+from rtfed.arrays import Words
+from rtfed.console import printable
 from rtfed.errors import Refusal, RtfedError
 from rtfed.schema.envelope import unwrap, wrap
 from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Declined, Member, Packet, open_packet
+from rtfed.schema.messages import Declined, Member, Packet, Reply, open_packet
+
+ALL_SITES = "*"
+"""Stands for the sites together. No site can have this name."""
+_LONGEST_PAUSE_SECONDS = 5.0
+_TICK_SECONDS = 0.05
+
+Watch = Callable[[Mapping[str, str]], None]
+"""Is told, again and again, who is being waited for and why. It may raise to end the waiting."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    words: Words
+    noise_sd: float
+
+
+@dataclass(frozen=True)
+class Sums:
+    by_site: dict[str, Sum]
+    """For a masked release, one sum under `ALL_SITES`."""
+    receipts: dict[str, str] = field(default_factory=dict)
+
+
+class NotYet(Exception):
+    """The site is to be asked again. The message says why."""
 
 
 class Courier:
-    def __init__(self, grid: Grid, keys: Keys, nodes: Mapping[int, Member]) -> None:
+    def __init__(self, grid: Grid, keys: Keys, nodes: Mapping[int, Member], watch: Watch | None = None) -> None:
         self._grid = grid
         self._keys = keys
         self._nodes = nodes
+        self._watch = watch or (lambda waiting: None)
 
-    def ask_all(self, packet: Packet[Any]) -> dict[str, Packet[Any]]:
-        """The answers by site name."""
-        wire = packet.signed(self._keys)
-        messages = [Message(wrap(wire), node, MessageType.QUERY) for node in self._nodes]
-        replies = {reply.metadata.src_node_id: reply for reply in self._grid.send_and_receive(messages)}
-        return {site.name: _checked(replies[node], site, packet) for node, site in self._nodes.items()}
+    def sums(self, packet: Packet[Any], size: int, *, by_site: bool) -> Sums:
+        """Adds the replies as they come, modulo 2^64, so that only one is in memory at a time."""
+        words: dict[str, Words] = {}
+        noise: dict[str, list[float]] = {}
+        receipts = {}
+        for site, reply in self.answers(packet):
+            if not isinstance(reply.header, Reply) or len(reply.payload) != 8 * size:
+                raise RtfedError(f"{site} did not send the {size} numbers that it was asked for.")
+            name = site if by_site else ALL_SITES
+            if name not in words:
+                words[name], noise[name] = np.zeros(size, dtype="<u8"), []
+            words[name] += np.frombuffer(reply.payload, dtype="<u8")
+            noise[name].append(reply.header.noise_sd)
+            receipts[site] = reply.header.receipt
+        # In an order that does not depend on who answered first.
+        names = [member.name for member in self._nodes.values()] if by_site else [ALL_SITES]
+        return Sums({name: Sum(words[name], math.hypot(*sorted(noise[name]))) for name in names}, receipts)
+
+    def tell(self, packet: Packet[Any]) -> None:
+        for _ in self.answers(packet):
+            pass
+
+    def answers(
+        self, packet: Packet[Any], check: Callable[[str, Packet[Any]], None] | None = None
+    ) -> Iterator[tuple[str, Packet[Any]]]:
+        """Each site's name and answer, however long it takes. A site is asked again if `check` raises `NotYet`."""
+        content = wrap(packet.signed(self._keys))
+        due = dict.fromkeys(self._nodes, 0.0)
+        sent: dict[str, int] = {}
+        tries: Counter[int] = Counter()
+        waiting = {site.name: "" for site in self._nodes.values()}
+        while waiting:
+            self._watch(waiting)
+            if ready := [node for node, moment in due.items() if moment <= time.monotonic()]:
+                messages = [Message(content, node, MessageType.QUERY) for node in ready]
+                sent |= zip(self._grid.push_messages(messages), ready, strict=True)
+                due = {node: moment for node, moment in due.items() if node not in ready}
+            if not sent:
+                time.sleep(_TICK_SECONDS)
+                continue
+            for reply in self._grid.pull_messages(list(sent)):
+                node = sent.pop(reply.metadata.reply_to_message_id)
+                site = self._nodes[node]
+                try:
+                    answer = _checked(reply, site, packet)
+                    if check:
+                        check(site.name, answer)
+                except NotYet as why:
+                    waiting[site.name] = printable(str(why))
+                    tries[node] += 1
+                    due[node] = time.monotonic() + min(0.2 * tries[node], _LONGEST_PAUSE_SECONDS)
+                else:
+                    del waiting[site.name]
+                    yield site.name, answer
 
 
 def _checked(reply: Message, site: Member, asked: Packet[Any]) -> Packet[Any]:
+    """Only what the site has signed for this very packet can end a study; all else may be the network's doing."""
+    if reply.has_error():
+        raise NotYet("")
     try:
         answer = open_packet(unwrap(reply), site.signing)
     except Refusal as fault:
-        raise RtfedError(f"The answer of {site.name} cannot be used. {fault}") from None
-    if isinstance(answer.header, Declined):
-        raise RtfedError(f"{site.name} declined. {answer.header.reason}")
+        raise NotYet(f"Its answer cannot be used. {fault}") from None
     if getattr(answer.header, "request", None) != asked.digest:
-        raise RtfedError(f"{site.name} answered another request than the one it was sent.")
+        raise NotYet("It answered something else than it was sent.")
+    if isinstance(answer.header, Declined):
+        if answer.header.for_now:
+            raise NotYet(answer.header.reason)
+        raise Refusal(f"{site.name} declined. {printable(answer.header.reason)}")
     return answer

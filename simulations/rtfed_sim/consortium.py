@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rtfed.federation.extraction import Case
 from rtfed.federation.protocol import Federation
@@ -19,7 +19,8 @@ from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Participant, Pseudonyms
 from rtfed_client.policy import Policy
-from rtfed_server.app import server_app
+from rtfed_server.app import run_server_app
+from rtfed_server.federation import GridFederation
 from rtfed_sim.grid import InProcessGrid
 
 T = TypeVar("T")
@@ -31,7 +32,12 @@ SiteCases = Mapping[Part, Sequence[Case]]
 
 
 def run_consortium(
-    study: Study, plan: Plan, sites: Mapping[str, SiteCases], conduct: Callable[[Federation], T], seed: int
+    study: Study,
+    plan: Plan,
+    sites: Mapping[str, SiteCases],
+    conduct: Callable[[Federation], T],
+    seed: int,
+    start: Any = None,
 ) -> T:
     """Calls `conduct` at the coordinator. The seed fixes the noise, so nothing that comes out is private."""
     coordinator = Keys()
@@ -46,7 +52,6 @@ def run_consortium(
         node: member.model_copy(update={"name": name})
         for node, (member, name) in enumerate(zip(roster, sites, strict=True), _FIRST_NODE)
     }
-    outcome: list[T] = []
     with ExitStack() as stack:
         apps = {}
         for node, keys, cases in zip(nodes, site_keys, sites.values(), strict=True):
@@ -56,9 +61,12 @@ def run_consortium(
             noise = Keystream(hashlib.sha256(f"{seed} {node}".encode()).digest())
             gate = Gate(terms, plan, participants, ledger=ledger, keys=keys, noise=noise)
             apps[node] = client_app(gate.answer, keys, coordinator.public_signing)
-        app = server_app(lambda federation: outcome.append(conduct(federation)), terms, coordinator, nodes, seed)
-        InProcessGrid(apps).serve(app)
-    return outcome[0]
+        return run_server_app(
+            lambda courier: conduct(GridFederation(terms, courier, seed, start)),
+            InProcessGrid(apps).serve,
+            coordinator,
+            nodes,
+        )
 
 
 def _participants(cases: SiteCases, keys: Keys) -> list[Participant]:

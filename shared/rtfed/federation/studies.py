@@ -9,6 +9,7 @@ from typing import Any
 from rtfed.errors import InputError
 from rtfed.federation.task import AnyTask
 from rtfed.privacy.plan import Plan, make_plan
+from rtfed.privacy.release import HELD_OUT
 from rtfed.schema.documents import read_toml, validated
 from rtfed.schema.study import Study
 
@@ -57,6 +58,10 @@ def settings_of(study: Study) -> Any:
 
 def plan_of(study: Study, *, delta: float = DEFAULT_DELTA) -> Plan:
     releases = load_task(study.task).releases(settings_of(study))
+    if study.evaluate_only:
+        releases = [release for release in releases if release.parts == HELD_OUT]
+        if not releases:
+            raise InputError(f'The task "{study.task}" has no scores, so evaluate_only does not apply to it.')
     epsilon = study.epsilon if study.private else None
     return make_plan(releases, epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
 

@@ -18,6 +18,15 @@ class Privacy(Document):
     delta: float | None = None
 
 
+class Origin(Document):
+    """The model that training started from."""
+
+    sha256: Digest
+    sites: tuple[str, ...]
+    statement: Prose
+    """What it was trained on, and whether it was private."""
+
+
 class Card(Document):
     format: Literal[1] = 1
     task: Name
@@ -30,5 +39,8 @@ class Card(Document):
     scores: dict[str, float]
     simulated: bool
     """Whether the patients were generated, or their doses or outcomes altered."""
+    generated: bool = False
+    """Whether it, and any model it started from, has seen generated patients only."""
+    started_from: Origin | None = None
     weights_sha256: Digest | None = None
     """Filled in when the file is written."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError, model_validator
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, model_validator
 
 from rtfed.errors import Refusal
 from rtfed.schema.documents import Document
@@ -14,7 +14,11 @@ from rtfed.schema.keys import Keys, verify
 from rtfed.schema.study import MAX_SITES, Digest, Name, Prose, Study
 
 MAX_HEADER_BYTES = 4 << 20
+MAX_PACKET_BYTES = (512 << 20) + 2 * MAX_HEADER_BYTES
+"""Room for the largest release that a plan may hold."""
 _SIGNATURE_BYTES = 64
+
+Hex = Annotated[str, StringConstraints(pattern=r"^(?:[0-9a-f]{2})*$", max_length=1 << 16)]
 
 
 def digest_of(content: object) -> str:
@@ -48,7 +52,7 @@ class Terms(Document):
 
     @cached_property
     def id(self) -> str:
-        return digest_of(self.model_dump(mode="json"))
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
     @property
     def roster_fingerprint(self) -> str:
@@ -70,15 +74,83 @@ class Reply(Document):
     kind: Literal["reply"] = "reply"
     request: Digest
     noise_sd: float = Field(ge=0)
+    receipt: Hex = ""
+    """A signed `Receipt`, for the coordinator to keep."""
+
+
+class Receipt(Document):
+    """A site's note to itself, by which it can tell that its ledger is an old copy. It says nothing of patients."""
+
+    kind: Literal["receipt"] = "receipt"
+    study: Digest
+    round: int
+    cohort: Name
+    id_headers: tuple[str, ...] | None
+    """Those of the study's table; None if it reads no columns."""
+    cost: float | None
+    """Of the whole plan to one patient; None without noise."""
 
 
 class Declined(Document):
     kind: Literal["declined"] = "declined"
     request: Digest
     reason: Prose
+    for_now: bool = False
+    """The fault is one that the site's admin can mend, so the coordinator asks again."""
 
 
-Header = Request | Reply | Declined
+class Offer(Document):
+    """Proposes a study, and asks where it stands."""
+
+    kind: Literal["offer"] = "offer"
+    terms: Terms
+
+
+class Standing(Document):
+    kind: Literal["standing"] = "standing"
+    request: Digest
+    state: Literal["pending", "approved", "rejected", "closed"]
+    note: Prose = ""
+
+
+class Notice(Document):
+    """The payload of "start" is the model file that the study names, and that of "finish" the one it has made."""
+
+    kind: Literal["start", "finish", "stop"]
+    study: Digest
+
+
+class Received(Document):
+    kind: Literal["received"] = "received"
+    request: Digest
+
+
+class Enrolment(Document):
+    """A new site's public keys, signed with the key of its invitation."""
+
+    kind: Literal["enrolment"] = "enrolment"
+    member: Member
+    node_key: Hex
+    """By which Flower knows the site: P-384, as PEM."""
+
+
+class Hello(Document):
+    """Opens each connection of a site."""
+
+    kind: Literal["hello"] = "hello"
+    nonce: Digest
+
+
+class Welcome(Document):
+    kind: Literal["welcome"] = "welcome"
+    request: Digest
+    receipts: tuple[Hex, ...]
+    """The site's latest of each study."""
+    stopped: tuple[Digest, ...]
+    """Its studies that the coordinator has stopped."""
+
+
+Header = Request | Reply | Receipt | Declined | Offer | Standing | Notice | Received | Enrolment | Hello | Welcome
 _HEADERS: TypeAdapter[Header] = TypeAdapter(Annotated[Header, Field(discriminator="kind")])
 H = TypeVar("H", bound=Document, covariant=True)
 

@@ -33,6 +33,12 @@ class Study(Document):
     honest_sites: int = Field(1, ge=1, le=MAX_SITES, strict=True)
     held_out: float = Field(0.2, ge=0, le=1, strict=True)
     """The share of each site's patients kept for scoring."""
+    start_from: Digest | None = None
+    """The SHA-256 of the model file that training starts from, or that is evaluated."""
+    start_is_public: bool = Field(False, strict=True)
+    """The coordinator's word that this model has seen only generated or public patients."""
+    evaluate_only: bool = Field(False, strict=True)
+    """Nothing is trained, and every patient is held out."""
     table: TableSchema = Field(default_factory=TableSchema)
     """The clinical columns. A task whose settings have a field `table` finds them there."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
@@ -43,6 +49,16 @@ class Study(Document):
         if len(set(self.sites)) < len(self.sites):
             raise ValueError("a site is named twice in sites")
         return self
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        if self.start_from is None and (self.evaluate_only or self.start_is_public):
+            raise ValueError("evaluate_only and start_is_public need start_from, the SHA-256 of the model file")
+        return self
+
+    @property
+    def held_out_share(self) -> float:
+        return 1.0 if self.evaluate_only else self.held_out
 
     @property
     def private(self) -> bool:
