@@ -1,0 +1,101 @@
+"""What a table learner is given: how to get a feature vector and a label from a patient, and its own settings."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from rtfed.arrays import FloatArray
+from rtfed.privacy.release import TRAINING, Part, Release
+from rtfed.schema.documents import Document
+
+F = TypeVar("F")
+
+Example = tuple[FloatArray, float]
+"""Inputs that public bounds have brought to about -1 to 1; and a label of 0 or 1, or for `svr` within -1 to 1."""
+
+
+class Learner(Document):
+    kind: Literal["logistic", "svm", "svr", "tree", "forest", "boosting"] = "logistic"
+    penalty: float = Field(5.0, ge=0, le=1e9)
+    """Of the linear kinds, against the summed loss, on standardised inputs: 1/C in scikit-learn."""
+    l1_ratio: float = Field(0.0, ge=0, le=1)
+    """0 is ridge, 1 the lasso, and anything between an elastic net."""
+    kernel: Literal["linear", "rbf"] = "linear"
+    gamma: float | None = Field(None, gt=0, le=1e3)
+    """Of the RBF kernel, on standardised inputs. By default, 1 over their number."""
+    frequencies: int = Field(64, ge=1, le=512, strict=True)
+    """Each gives two of the random features that stand in for the RBF kernel."""
+    tube: float = Field(0.1, ge=0, le=10)
+    """The error that `svr` ignores, in standard deviations of the label."""
+    steps: int = Field(30, ge=2, le=1000, strict=True)
+    """Of gradient descent, under noise."""
+    trees: int = Field(40, ge=1, le=300, strict=True)
+    depth: int | None = Field(None, ge=1, le=8, strict=True)
+    """By default 3, and 5 for a forest."""
+    rate: float = Field(0.1, gt=0, le=1)
+    """Of boosting."""
+    leaf: int = Field(5, ge=1, strict=True)
+    """The fewest patients in a leaf."""
+
+    @property
+    def label(self) -> str:
+        if self.kind == "logistic" and self.l1_ratio:
+            return "lasso" if self.l1_ratio == 1 else "elastic net"
+        return f"{self.kind} (RBF)" if self.kernel == "rbf" else self.kind
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(Generic[F]):
+    name: str
+    """It starts the name of each release, so no two problems of a study may share it."""
+    inputs: int
+    example: Callable[[F], Example | None]
+    """From this patient alone. None leaves them out."""
+    noisy: bool
+    """Whether the sums carry noise, and so need the methods that withstand it."""
+    share: float = 1.0
+    """Of the privacy budget, for all its releases together."""
+    indicators: tuple[int, ...] = ()
+    """The inputs that are only ever 0 or 1."""
+    parts: frozenset[Part] = TRAINING
+
+    def release(
+        self,
+        name: str,
+        summary: str,
+        function: Callable[[FloatArray, float, FloatArray], ArrayLike],
+        *,
+        size: int,
+        clip: float,
+        share: float,
+        parameters: int = 0,
+        calls: int = 1,
+    ) -> Release[F]:
+        """`function` takes the inputs, the label and the parameters. `share` is a fraction of the problem's."""
+
+        def of_patient(features: F, values: FloatArray) -> ArrayLike:
+            example = self.example(features)
+            return np.zeros(size) if example is None else function(*example, values)
+
+        return Release(
+            name=f"{self.name}: {name}",
+            summary=summary,
+            function=of_patient,
+            size=size,
+            clip=clip,
+            share=share * self.share,
+            parameters=parameters,
+            calls=calls,
+            parts=self.parts,
+            exact_bound=2.0**18,
+        )
+
+
+def lot(inputs: FloatArray) -> int:
+    """A number that is as good as random, yet depends on nothing but this patient. It deals folds and resamples."""
+    return int.from_bytes(hashlib.blake2b(inputs.tobytes(), digest_size=8).digest(), "little")

@@ -1,0 +1,47 @@
+"""The table learners behind one interface. A model is a flat array, of the same length with noise and without."""
+
+from typing import Any, Protocol
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Federation
+from rtfed.learners import linear, trees
+from rtfed.learners.problem import Learner, Problem
+from rtfed.privacy.release import Release
+
+
+class _Family(Protocol):
+    """What the modules `linear` and `trees` both provide."""
+
+    def weight_count(self, learner: Learner, inputs: int) -> int: ...
+    def releases(self, learner: Learner, problem: Problem[Any]) -> list[Release[Any]]: ...
+    def fit(self, learner: Learner, problem: Problem[Any], federation: Federation) -> FloatArray: ...
+    def adapt(self, learner: Learner, weights: FloatArray, problem: Problem[Any], local: Federation) -> FloatArray: ...
+    def predict(self, learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray: ...
+
+
+def _family(learner: Learner) -> _Family:
+    if learner.kind in ("tree", "forest", "boosting"):
+        return trees
+    return linear
+
+
+def weight_count(learner: Learner, inputs: int) -> int:
+    return _family(learner).weight_count(learner, inputs)
+
+
+def releases(learner: Learner, problem: Problem[Any]) -> list[Release[Any]]:
+    return _family(learner).releases(learner, problem)
+
+
+def fit(learner: Learner, problem: Problem[Any], federation: Federation) -> FloatArray:
+    return _family(learner).fit(learner, problem, federation)
+
+
+def adapt(learner: Learner, weights: FloatArray, problem: Problem[Any], local: Federation) -> FloatArray:
+    """Tunes the weights on one site's own patients, whose sums are exact."""
+    return _family(learner).adapt(learner, weights, problem, local)
+
+
+def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
+    """The probability of the label 1, or an SVR's estimate of the label, for one patient or a row for each."""
+    return _family(learner).predict(learner, weights, x)
