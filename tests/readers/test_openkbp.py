@@ -50,6 +50,8 @@ def test_a_file_saved_on_windows_reads_the_same(folder):
         ("PTV70.csv", ",data\n5,\n123", "two columns"),
         ("PTV70.csv", ",data\n2097152,\n", "voxel index"),
         ("PTV70.csv", "", "first line"),
+        ("PTV70.csv", ",data\n", "no voxels"),
+        ("dose.csv", f",data\n{index(1, 2, 127)},10.5\n", "cut short"),
         ("voxel_dimensions.csv", "4\n4\n", "three voxel sizes"),
         ("voxel_dimensions.csv", None, "is missing"),
     ],

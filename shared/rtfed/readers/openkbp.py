@@ -1,7 +1,6 @@
 """The OpenKBP layout: a folder for each patient, with a sparse CSV file for each mask and for the dose."""
 
 import hashlib
-import io
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +39,12 @@ def read_patient(folder: Path) -> Patient:
         if (path := folder / f"{name}.csv").exists() and len(voxels := _read_mask(path))
     ]
     body = _read_mask(folder / BODY_FILE)
-    if not len(body):
-        raise Unusable(f"{folder / BODY_FILE}: no voxels. Export it again.")
     dose = _read_dose(path, grid) if (path := folder / "dose.csv").exists() else None
+    if dose is not None:
+        for target in (structure for structure in structures if structure.prescription_gy):
+            treated = np.intersect1d(target.region.voxels(grid), body, assume_unique=True)
+            if np.count_nonzero(dose.values.ravel()[treated]) < 0.99 * len(treated):
+                raise Unusable(f"{path} has no dose in part of {target.name}. Was the file cut short?")
     marks = frozenset() if dose is None else frozenset({hashlib.sha256(dose.values.tobytes()).hexdigest()})
     imaging = Imaging(grid, tuple(structures), VoxelRegion(body), dose, FRACTIONS)
     return Patient(folder.resolve().name, imaging, marks=marks)
@@ -83,7 +85,9 @@ def _read_rows(path: Path, columns: int) -> tuple[IntArray, FloatArray]:
     if not body.strip():
         return np.empty(0, np.int64), np.empty((0, columns))
     try:
-        rows = np.loadtxt(io.StringIO(body), delimiter=",", quotechar='"', usecols=range(columns), ndmin=2)
+        rows = np.loadtxt(
+            body.splitlines(), delimiter=",", quotechar='"', comments=None, usecols=range(columns), ndmin=2
+        )
     except ValueError as error:
         raise Unusable(f"{path} is damaged ({str(error).rstrip('.')}). Restore the file from its source.") from None
     if body.count(",") != len(rows):
@@ -95,7 +99,11 @@ def _read_rows(path: Path, columns: int) -> tuple[IntArray, FloatArray]:
 
 
 def _read_mask(path: Path) -> IntArray:
-    return np.unique(_read_rows(path, 1)[0])
+    """An empty organ counts as not contoured. Without a target or the body, every prediction would be wrong."""
+    voxels = np.unique(_read_rows(path, 1)[0])
+    if not len(voxels) and path.stem not in ORGANS:
+        raise Unusable(f"{path} lists no voxels. Restore the file from its source.")
+    return voxels
 
 
 def _read_dose(path: Path, grid: Grid) -> Volume:
