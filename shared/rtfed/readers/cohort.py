@@ -95,7 +95,7 @@ def find_table(path: Path, settings: CohortSettings, columns: TableSchema) -> Ta
             f"{path} holds several tables ({', '.join(file.name for file in found[:6])}). "
             f'Name the clinical one under [table] in {SETTINGS_FILE}: file = "...".'
         )
-    return read_table(found[0], settings.table, columns.id_headers) if found else None
+    return read_table(found[0], settings.table, columns.id_headers, several=bool(columns.rows_by)) if found else None
 
 
 def join(
@@ -153,4 +153,4 @@ def _loosely(patient_id: str) -> str:
 def _load(patient_id: str, files: Record | None, row: Clinical) -> Patient:
     if row.faults:
         raise Unusable(" ".join(row.faults))
-    return replace(files.load() if files else Patient(patient_id), clinical=row.values)
+    return replace(files.load() if files else Patient(patient_id), clinical=row.values, rows=row.rows)

@@ -169,6 +169,8 @@ class TableSchema(Document):
     eligible: tuple[Rule, ...] = Field((), max_length=MAX_COLUMNS)
     in_order: tuple[tuple[Label, ...], ...] = Field((), max_length=MAX_COLUMNS)
     """Lists of dates or times, none of which may come before the one ahead of it."""
+    rows_by: Label | None = None
+    """If a patient has several rows, the column that tells them apart, such as the week of a visit."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -176,6 +178,10 @@ class TableSchema(Document):
         for name in (*named, *(rule.column for rule in self.eligible), *(n for run in self.in_order for n in run)):
             if name not in self.columns:
                 raise ValueError(f'"{name}" is used, but is not among the columns')
+        if self.rows_by is not None:
+            key = self.columns.get(self.rows_by)
+            if key is None or key.if_missing == "keep" or key.optional or key.outcome:
+                raise ValueError("rows_by must name one of the columns, which is never missing and is no outcome")
         try:
             self.working_order()
         except CycleError as error:
@@ -207,6 +213,7 @@ class TableSchema(Document):
             columns={name: column for name, column in self.columns.items() if name not in later},
             eligible=tuple(rule for rule in self.eligible if rule.column not in later),
             in_order=tuple(filter(None, runs)),
+            rows_by=self.rows_by,
         )
 
 

@@ -28,6 +28,8 @@ class Clinical:
     """Why the patient is left out; empty if they are not."""
     remarks: tuple[str, ...] = ()
     """Invalid values that the study takes as missing."""
+    rows: tuple[dict[str, Value], ...] = ()
+    """If the study has `rows_by`, each of the patient's rows, in that column's order; `values` is the first."""
 
 
 class Completion:

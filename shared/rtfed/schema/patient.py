@@ -80,6 +80,8 @@ class Imaging:
     load_pet: Callable[[], Volume] | None = None
     """The same for PET, in body-weight SUV."""
     origin: DicomOrigin | None = None
+    dose_fault: str | None = None
+    """Why a dose that is in the files was not read. Only a prediction goes on without it."""
 
     @property
     def targets(self) -> tuple[Structure, ...]:
@@ -88,7 +90,7 @@ class Imaging:
             if structure.standard_name == TARGET and structure.prescription_gy is None:
                 raise Unusable(
                     f'"{structure.name}" may be a target, and neither the plan nor its name settles its prescription. '
-                    'Give it in structures.toml, or "ignore" it there.'
+                    'Give it in structures.toml (to predict, also with --target "NAME=GY"), or "ignore" it there.'
                 )
         return tuple(structure for structure in self.structures if structure.prescription_gy is not None)
 
@@ -113,6 +115,8 @@ class Patient:
     """Strings that identify this patient's data whatever their ID is: DICOM instance UIDs, a hash of the dose."""
     notes: tuple[str, ...] = ()
     """What the reader chose or assumed, for the site's own eyes: "linked by frame of reference"."""
+    rows: tuple[Mapping[str, Value], ...] = ()
+    """If the study's table has `rows_by`, all of the patient's rows in that column's order; `clinical` is the first."""
 
     def require_imaging(self) -> Imaging:
         if self.imaging is None:

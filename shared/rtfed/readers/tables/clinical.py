@@ -1,9 +1,11 @@
 """A study's columns, read from a site's table."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from typing import Any
 
 from rtfed.errors import InputError
 from rtfed.readers.tables import cells
@@ -22,7 +24,7 @@ _DECIMAL_COMMA = re.compile(r"[\d. ]+,(\d\d?|\d{4,})")
 def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -> dict[str, Clinical]:
     """By patient ID. A fault in one row costs that patient; an ambiguous spelling or a lost column stops the table."""
     complete = Completion(schema)
-    found = {}
+    found: dict[str, list[tuple[str, Clinical]]] = defaultdict(list)
     for part in table.parts:
         readers = _readers(part, schema, settings)
         for row in part.rows:
@@ -31,23 +33,43 @@ def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -
                 read = Clinical({}, (row.fault,)) if row.fault else complete({r.name: r.read(row) for r in readers})
             except cells.Ambiguous as error:
                 raise InputError(f"{place}: {error}") from None
-            found[row.id] = replace(
+            placed = replace(
                 read,
                 faults=(f"{place}: {' '.join(read.faults)}",) if read.faults else (),
                 remarks=tuple(f"{place}: {remark}" for remark in read.remarks),
             )
-    return found
+            found[row.id].append((place, placed))
+    return {
+        patient_id: _together(rows, schema.rows_by, schema.columns[schema.rows_by]) if schema.rows_by else rows[0][1]
+        for patient_id, rows in found.items()
+    }
+
+
+def _together(rows: Sequence[tuple[str, Clinical]], name: str, column: Column) -> Clinical:
+    """One patient's rows, each with its place, in the order of the column that tells them apart."""
+    faults = [fault for _, row in rows for fault in row.faults]
+    by_key: dict[Any, tuple[str, Clinical]] = {}
+    for place, row in rows:
+        if not row.faults:
+            key = row.values[name]
+            first_place, first = by_key.setdefault(column.levels.index(key) if column.levels else key, (place, row))
+            if first is not row:
+                faults.append(f"{place}: {name} is the same as in {first_place}. Keep one of the two rows.")
+    ordered = tuple(by_key[key][1].values for key in sorted(by_key))
+    remarks = tuple(remark for _, row in rows for remark in row.remarks)
+    return Clinical(ordered[0] if ordered else rows[0][1].values, tuple(faults), remarks, ordered)
 
 
 def column_texts(table: Table, header: str) -> dict[str, str]:
     """One column as it is written, by patient ID, such as each patient's centre. "sheet" gives the sheet's name."""
-    texts = {}
+    texts: dict[str, str] = {}
     for part in table.parts:
         index = find_column(part, [header])
         if index is None and not _is_sheet(part, [header]):
             hint = f' For one centre on each sheet, use "{SHEET}".' if part.sheet else ""
             raise InputError(f'{part.place}: there is no column "{header}".{did_you_mean(part, header)}{hint}')
-        texts.update({row.id: text_of(part.sheet or "" if index is None else row.cell(index)) for row in part.rows})
+        for row in part.rows:  # Of a patient's several rows, the first that says.
+            texts[row.id] = texts.get(row.id) or text_of(part.sheet or "" if index is None else row.cell(index))
     return texts
 
 

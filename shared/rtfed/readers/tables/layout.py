@@ -65,7 +65,10 @@ def header_key(header: str) -> str:
     return "".join(re.findall(r"[^\W_]|[%#+<>]|(?<=\d)\.(?=\d)", letters))
 
 
-def read_table(path: Path, settings: TableSettings | None = None, id_headers: Sequence[str] = ()) -> Table:
+def read_table(
+    path: Path, settings: TableSettings | None = None, id_headers: Sequence[str] = (), *, several: bool = False
+) -> Table:
+    """With `several`, a patient may have more than one row."""
     settings = settings or TableSettings()
     id_keys = [header_key(header) for header in ([settings.id] if settings.id else (*id_headers, *ID_HEADERS))]
 
@@ -94,7 +97,7 @@ def read_table(path: Path, settings: TableSettings | None = None, id_headers: Se
     table = Table(path, [part for part in parts if not _is_glossary(part, parts)], notes)
     if not table.ids:
         raise InputError(f"{path}: there is a header, but no patient below it.")
-    _refuse_repeats(table)
+    _refuse_repeats(table, several=several)
     return table
 
 
@@ -189,15 +192,20 @@ def _is_footnote(cells: Sequence[Cell], id_index: int, width: int) -> bool:
     return len(cells) != width and first.count(" ") >= 2 and not any(isinstance(cell, float) for cell in cells)
 
 
-def _refuse_repeats(table: Table) -> None:
+def _refuse_repeats(table: Table, *, several: bool) -> None:
     seen: dict[str, tuple[Part, Row]] = {}
     for part in table.parts:
         for row in part.rows:
             first_part, first = seen.setdefault(row.id.casefold(), (part, row))
-            if first is not row:
+            if several and first.id != row.id:
+                raise InputError(
+                    f"{part.place}, row {row.number}: the ID {quoted(row.id)} is also written {quoted(first.id)}. "
+                    "Spell it alike in all of the patient's rows."
+                )
+            if not several and first is not row:
                 where = "" if first_part is part else f'sheet "{first_part.sheet}", '
                 advice = "" if first_part is part else ", or choose the sheets under [table] in cohort.toml"
                 raise InputError(
                     f"{part.place}, row {row.number}: the ID {quoted(row.id)} is also in {where}row {first.number}. "
-                    f"Keep one row for each patient{advice}."
+                    f"Keep one row for each patient{advice}. Only a study with rows_by reads several."
                 )
