@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import platformdirs
 
 import rtfed
 from rtfed.console import progress
+from rtfed.federation.spill import Spill
 from rtfed.federation.task import AnyTask
 from rtfed.files import private_folder, write_whole
 from rtfed.schema import tensors
@@ -64,14 +65,19 @@ def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folde
     _forget_old(folder)
     recipe = (task.name, task.feature_settings(settings).model_dump(mode="json"), _code_digest(task.study_file.parent))
     entries = [folder / digest_of((recipe, record.stamp)) if record.stamp else None for record in records]
-    found: list[Case | LeftOut | None] = [_cached(task, *pair) for pair in zip(records, entries, strict=True)]
+    spill = Spill(folder)
+
+    def kept(case: Case | LeftOut | None) -> Case | LeftOut | None:
+        return replace(case, features=spill.keep(case.features)) if isinstance(case, Case) else case
+
+    found = [kept(_cached(task, *pair)) for pair in zip(records, entries, strict=True)]
     missing = [index for index, case in enumerate(found) if case is None]
     if missing:
         slow = sum(entries[index] is not None for index in missing)
         workers = joblib.Parallel(n_jobs=-1 if slow >= _FEWEST_FOR_WORKERS else 1, return_as="generator")
         computed = workers(joblib.delayed(_compute)(task, settings, records[i], entries[i]) for i in missing)
         for index, case in zip(missing, progress(computed, "Reading patients", len(missing)), strict=True):
-            found[index] = case
+            found[index] = kept(case)
     return Extraction([c for c in found if isinstance(c, Case)], [c for c in found if isinstance(c, LeftOut)])
 
 

@@ -44,7 +44,7 @@ class Differentiator:
         mixed_precision: bool,
     ) -> None:
         self.chunk = chunk
-        self._build = lambda: _Loss(built(network), loss)
+        self._build: Callable[[], nn.Module] = lambda: _Loss(built(network), loss)
         self._device = device
         self._module = self._build().to(device)
         self._bfloat16 = mixed_precision and has_bfloat16(device)
@@ -93,7 +93,7 @@ class Differentiator:
 
     def _together(self, examples: Sequence[Example]) -> Tensor:
         # A chunk is always full, since kernels for another size would round each patient's gradient differently.
-        padded = [*examples, *examples[-1:] * (self.chunk - len(examples))]
+        padded = [*examples, *[examples[-1]] * (self.chunk - len(examples))]
         columns = zip(*(example.tensors for example in padded), strict=True)
         batch = [torch.stack([tensor.to(self._device, non_blocking=True) for tensor in column]) for column in columns]
 

@@ -36,5 +36,5 @@ def load_weights(network: nn.Module, weights: FloatArray) -> None:
     with np.errstate(over="ignore"):
         flat = torch.from_numpy(np.array(weights, dtype=np.float32))
     with torch.no_grad():
-        for target, values in zip(targets, flat.split([target.numel() for target in targets]), strict=True):
+        for target, values in zip(targets, torch.split(flat, [target.numel() for target in targets]), strict=True):
             target.copy_(values.view(target.shape))

@@ -129,7 +129,7 @@ def noisy_round(
         # Every patient has their own draws, so nobody's presence bears on another's sampling or augmentation.
         chosen = secret.chances(len(patients), training.sampling)
         seeds = secret.words(_SEED_WORDS * len(patients)).reshape(-1, _SEED_WORDS)
-        batch = ((patients[index], seeds[index]) for index in np.flatnonzero(chosen))
+        batch = ((patients[index], seeds[index]) for index in np.flatnonzero(chosen).tolist())
         total = training.objective.clipped_sum(at, public, batch, bound=bound, strict=strict)
         return secret.add_noise(total, noise_sd)
 
