@@ -1,47 +1,71 @@
 """Applies a model file to patients, and writes the page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rtfed.console import progress, say
+from rtfed.console import printable, progress, say
 from rtfed.errors import InputError
-from rtfed.federation.extraction import LeftOut
+from rtfed.federation.extraction import LeftOut, extract
 from rtfed.federation.model_file import ModelFile
 from rtfed.federation.task import PredictionJob
 from rtfed.report.folder import claim
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.schema.card import Card
+from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
 
+_MOST_NAMED = 30
 
-def predict_all(file: ModelFile, records: Sequence[Record], out: Path) -> Path:
-    """Returns the page's path. An unusable patient is left out with the reason; if all are, that is the error."""
+
+def predict_all(
+    file: ModelFile,
+    records: Sequence[Record],
+    out: Path,
+    *,
+    targets_gy: Mapping[str, float] | None = None,
+    cohort: Callable[[], Sequence[Record]] | None = None,
+) -> Path:
+    """Returns the page's path. An unusable patient is left out with the reason; if all are, that is the error.
+
+    `cohort` finds the site's own patients, and is called only for a task that asks for them.
+    """
     task, settings = file.task, file.settings
     left_out: list[LeftOut] = []
+    undosed: list[LeftOut] = []
 
     def usable() -> Iterator[tuple[Patient, Any]]:
         for record in progress(records, "Predicting", len(records)) if len(records) > 1 else records:
+            dose_fault = None
             try:
-                patient = record.load()
-                yield patient, task.features(patient, settings, labelled=False)
+                patient = _with_targets(record.load(), targets_gy) if targets_gy else record.load()
+                dose_fault = patient.imaging.dose_fault if patient.imaging else None
+                features = task.features(patient, settings, labelled=False)
             except Unusable as error:
-                left_out.append(LeftOut(record.id, str(error)))
+                aside = f" The dose was not used: {dose_fault}" if dose_fault else ""
+                left_out.append(LeftOut(record.id, f"{error}{aside}"))
+                continue
+            if dose_fault:
+                undosed.append(LeftOut(record.id, dose_fault))
+            yield patient, features
 
     patients = usable()
     first = next(patients, None)
     if first is None:
         raise InputError(none_usable(left_out))
     claim(out)
-    blocks: list[Block] = [*task.predict(PredictionJob(file.model, settings, chain([first], patients), out))]
+    frame = partial(_page, file.card)
+    reference = _Lent(file, cohort) if cohort else ()
+    blocks = [*task.predict(PredictionJob(file.model, settings, chain([first], patients), out, reference, frame))]
+    for one in undosed:
+        say(printable(f"The dose of {one.id} was not used: {one.reason}"))
     for one in left_out:
-        say(f"Left out {one.id}: {one.reason}")
-    if left_out:
-        rows = [[one.id, one.reason] for one in left_out]
-        blocks += [Heading("Patients left out"), Table("left-out", ["Patient", "Why"], rows)]
-    title = f"Prediction: {file.card.study.title or task.name}" + (" (simulated data)" * file.card.simulated)
-    return Page(title, [*_warnings(file.card), *blocks, *_provenance(file.card)]).write(out)
+        say(printable(f"Left out {one.id}: {one.reason}"))
+    blocks += _listed("Doses not used", "doses-not-used", undosed) + _listed("Patients left out", "left-out", left_out)
+    return frame("Prediction", blocks).write(out)
 
 
 def none_usable(left_out: Sequence[LeftOut]) -> str:
@@ -49,13 +73,55 @@ def none_usable(left_out: Sequence[LeftOut]) -> str:
     return f"{start}{left_out[0].id}: {left_out[0].reason}"
 
 
-def _warnings(card: Card) -> list[Block]:
-    simulated = "This model was trained on simulated data, so it says nothing about real patients. " * card.simulated
-    return [Notice(f"{simulated}This page describes single patients and is not private.")]
-
-
-def _provenance(card: Card) -> list[Block]:
-    return [
-        Heading("The model"),
-        Text(f'Task {card.task}, arm "{card.arm}", trained at: {", ".join(card.sites)}. {card.privacy.statement}'),
+def _with_targets(patient: Patient, targets_gy: Mapping[str, float]) -> Patient:
+    """A misspelt name must not leave a target out unnoticed."""
+    imaging = patient.require_imaging()
+    present = {name_key(structure.name) for structure in imaging.structures}
+    if absent := [name for name in targets_gy if name_key(name) not in present]:
+        names = sorted((structure.name for structure in imaging.structures), key=lambda name: "tv" not in name.lower())
+        raise Unusable(
+            f'--target names "{absent[0]}", which is not contoured. There are: {", ".join(names[:_MOST_NAMED])}.'
+        )
+    given = {name_key(name): gy for name, gy in targets_gy.items()}
+    structures = [
+        replace(s, prescription_gy=given.get(name_key(s.name), s.prescription_gy)) for s in imaging.structures
     ]
+    return replace(patient, imaging=replace(imaging, structures=tuple(structures)))
+
+
+class _Lent(Sequence[tuple[str, Any]]):
+    """A cohort's features by ID. It is read at the first look, which most tasks never take."""
+
+    def __init__(self, file: ModelFile, find: Callable[[], Sequence[Record]]) -> None:
+        self._file, self._find = file, find
+
+    @cached_property
+    def _cases(self) -> list[tuple[str, Any]]:
+        extraction = extract(self._file.task, self._file.settings, self._find())
+        if not extraction.cases:
+            say(printable(f"The cohort gives no similar cases. {none_usable(extraction.left_out)}"))
+        return [(case.id, case.features) for case in extraction.cases]
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._cases[index]
+
+
+def _listed(title: str, name: str, patients: Sequence[LeftOut]) -> list[Block]:
+    rows = [[one.id, one.reason] for one in patients]
+    return [Heading(title), Table(name, ["Patient", "Why"], rows)] if rows else []
+
+
+def _page(card: Card, subject: str, blocks: Sequence[Block]) -> Page:
+    simulated = "This model was trained on simulated data, so it says nothing about real patients. " * card.simulated
+    return Page(
+        f"{subject}: {card.study.title or card.task}" + " (simulated data)" * card.simulated,
+        [
+            Notice(f"{simulated}This page describes single patients and is not private."),
+            *blocks,
+            Heading("The model"),
+            Text(f'Task {card.task}, arm "{card.arm}", trained at: {", ".join(card.sites)}. {card.privacy.statement}'),
+        ],
+    )

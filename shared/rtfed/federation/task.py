@@ -7,7 +7,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
-from rtfed.report.page import Block
+from rtfed.report.page import Block, Page
+from rtfed.report.sheets import Frame
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
 
@@ -67,6 +68,8 @@ class PredictionJob(Generic[S, F, M]):
     out: Path
     reference: Sequence[tuple[str, F]] = ()
     """The site's own patients by ID, if it lent a cohort."""
+    frame: Frame = Page
+    """For a task that gives each patient a page: see `report.sheets.bind` and `report.folder.patient_folder`."""
 
 
 class Task(Protocol[S, F, M]):

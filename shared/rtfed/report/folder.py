@@ -1,12 +1,16 @@
 """The folder that a command writes into."""
 
+import hashlib
 import json
+import unicodedata
 from pathlib import Path
 
 from rtfed.errors import InputError
+from rtfed.files import safe_name
 
 METRICS_FILE = "metrics.json"
 MODEL_FILE = "model.rtfed"
+_OWN_NAMES = (METRICS_FILE, MODEL_FILE, "models", "predictions.csv", "report.html", "tables")
 
 
 def claim(out: Path, *, replace_simulation: bool = False) -> None:
@@ -15,6 +19,20 @@ def claim(out: Path, *, replace_simulation: bool = False) -> None:
     holds_results = (out / METRICS_FILE).exists() or (replace_simulation and (out / MODEL_FILE).exists())
     if holds_results and not (replace_simulation and _is_simulation(out)):
         raise InputError(f"{out} holds the results of a study, which this would overwrite. Choose another --out.")
+
+
+def patient_folder(out: Path, patient_id: str) -> Path:
+    """Makes the patient's own folder. Where Windows or macOS would take its name for another's, a hash is added."""
+    name = safe_name(patient_id)
+    taken = [*_OWN_NAMES, *(entry.name for entry in out.iterdir() if entry.name != name or not entry.is_dir())]
+    if _folded(name) in map(_folded, taken):
+        name = f"{name}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    (out / name).mkdir(exist_ok=True)
+    return out / name
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.upper().casefold())
 
 
 def _is_simulation(out: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,8 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     decimals: int = 2
+    links: Sequence[str] = ()
+    """For each row, the relative path of a page that its first cell leads to."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,17 @@ class Plot:
     caption: str
 
 
-Block = Heading | Text | Notice | Table | Plot
+@dataclass(frozen=True)
+class Stepper:
+    """Shows one of its plots at a time, chosen by mouse or arrow keys. It needs no script."""
+
+    title: str
+    steps: Mapping[str, Plot]
+    """By the label of their button."""
+    first: str
+
+
+Block = Heading | Text | Notice | Table | Plot | Stepper
 
 
 @dataclass(frozen=True)

@@ -41,14 +41,14 @@ def _meaning(value: object) -> str | float:
     )
 
 
-def _name_key(name: str) -> str:
+def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _by_key(entries: dict[str, str | float]) -> dict[str, str | float]:
     keyed: dict[str, str | float] = {}
     for name, meaning in entries.items():
-        if keyed.setdefault(_name_key(name), meaning) != meaning:
+        if keyed.setdefault(name_key(name), meaning) != meaning:
             raise ValueError(f'"{name}" is listed twice with different meanings; letter case and spacing do not count')
     return keyed
 
@@ -85,8 +85,21 @@ class StructureMapping(Document):
     """By patient ID. These come before `names`."""
 
     def meaning(self, patient_id: str, name: str) -> str | float | None:
-        key = _name_key(name)
+        key = name_key(name)
         return self.patients.get(patient_id, {}).get(key, self.names.get(key))
+
+    def under(self, other: "StructureMapping") -> "StructureMapping":
+        """Both mappings. Where they differ, the other's word counts."""
+        patients = {
+            patient_id: {key: said for key, said in self.patients.get(patient_id, {}).items() if key not in other.names}
+            | other.patients.get(patient_id, {})
+            for patient_id in self.patients | other.patients
+        }
+        return self.model_copy(update={"names": self.names | other.names, "patients": patients})
+
+    def with_targets(self, targets_gy: Mapping[str, float]) -> "StructureMapping":
+        """These prescriptions, by structure name, beat every entry."""
+        return self.under(StructureMapping(names=dict(targets_gy)))
 
     def resolve(
         self,
@@ -105,7 +118,7 @@ class StructureMapping(Document):
         meanings = [self.meaning(patient_id, name) for name in roi_names]
         own = self.patients.get(patient_id, {})
         # Among the candidates for an organ, the patient's own entry beats the cohort's, which beats the rules.
-        ranks = [(_name_key(name) in own) + (said is not None) for name, said in zip(roi_names, meanings, strict=True)]
+        ranks = [(name_key(name) in own) + (said is not None) for name, said in zip(roi_names, meanings, strict=True)]
         roles = [
             _role(name, said, (planned_gy or {}).get(i))
             for i, (name, said) in enumerate(zip(roi_names, meanings, strict=True))
@@ -207,6 +220,8 @@ class CohortSettings:
     """By the study's name for the column."""
     plans: PlanSettings = field(default_factory=PlanSettings)
     structures: StructureMapping = field(default_factory=StructureMapping)
+    dose_optional: bool = False
+    """For a prediction: where the plan or the dose cannot be used, the structures are read alone."""
 
     def column(self, name: str) -> ColumnSettings:
         alike = (own for key, own in self.columns.items() if key.casefold() == name.casefold())

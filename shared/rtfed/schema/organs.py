@@ -4,6 +4,7 @@ Spellings are separated by commas, and "a/b" offers two forms of one word. Word 
 and words such as "gland" are the business of `names`, so they are not listed. The TG-263 name is a spelling too.
 """
 
+import re
 from typing import NamedTuple
 
 
@@ -199,3 +200,14 @@ _ANYWHERE = (
 _LISTED = (*_HEAD, *_NECK, *_THORAX, *_ABDOMEN, *_PELVIS, *_ANYWHERE)
 
 ORGANS = (*_LISTED, *(Organ(organ.both) for organ in _LISTED if organ.both))
+
+_SITES = {"brain": _HEAD, "head and neck": _NECK, "thorax": _THORAX, "abdomen": _ABDOMEN, "pelvis": _PELVIS}
+_AT_SEVERAL_SITES = re.compile("Brainstem|Spinal|Esophagus|Trachea|Brachial|Humerus|Bowel|Bag_|Cauda|BoneMarrow")
+BODY_SITES = {
+    name: site
+    for site, organs in _SITES.items()
+    for organ in organs
+    for name in (organ.name, organ.both)
+    if name and not _AT_SEVERAL_SITES.match(name)
+}
+"""The body site that an organ, named without its side, points to."""

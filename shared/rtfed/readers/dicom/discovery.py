@@ -13,7 +13,7 @@ from pydicom.dataset import Dataset
 
 from rtfed.console import progress, say
 from rtfed.readers.dicom import files
-from rtfed.readers.dicom.patients import PatientFiles, read_patient
+from rtfed.readers.dicom.patients import PatientFiles, read_for_prediction, read_patient
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Record, Unusable
 
@@ -87,8 +87,9 @@ def _record(patient_id: str, found: _Gathered, settings: CohortSettings) -> Reco
     own = settings.structures.patients.get(patient_id, {})
     mapping = settings.structures.model_copy(update={"patients": {patient_id: own}})
     choice = settings.plans.choice(patient_id)
-    stamp = hashlib.sha256(repr((found.stamp, mapping, choice)).encode()).hexdigest()
-    return Record(patient_id, partial(read_patient, patient_id, found.files, mapping, choice), stamp)
+    stamp = hashlib.sha256(repr((found.stamp, mapping, choice, settings.dose_optional)).encode()).hexdigest()
+    read = read_for_prediction if settings.dose_optional else read_patient
+    return Record(patient_id, partial(read, patient_id, found.files, mapping, choice), stamp)
 
 
 def _around(folder: Path, root: Path) -> list[Path]:

@@ -51,6 +51,19 @@ def read_patient(patient_id: str, found: PatientFiles, mapping: StructureMapping
         raise Unusable("their files do not fit into this computer's memory.") from None
 
 
+def read_for_prediction(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
+    """As `read_patient`, but a fault of the dose, or of the choice among plans, costs only the dose."""
+    try:
+        return read_patient(patient_id, found, mapping, choice)
+    except Unusable as fault:
+        paths = {kind: own for kind, own in found.paths.items() if kind != "RTDOSE"}
+        undosed = PatientFiles(paths, [entry for entry in found.faults if entry[0] != "RTDOSE"])
+        if undosed == found:
+            raise
+        patient = read_patient(patient_id, undosed, mapping, choice)
+        return replace(patient, imaging=replace(patient.require_imaging(), dose_fault=str(fault)))
+
+
 def _read(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
     sets = _distinct(found.paths.get("RTSTRUCT", []), structure_sets.read_structure_set_header)
     doses = _distinct(found.paths.get("RTDOSE", []), read_dose_header)

@@ -7,6 +7,7 @@ import numpy as np
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.schema.patient import Imaging, Patient, Structure, Unusable
+from rtfed.schema.suitability import suitable_targets
 from rtfed.tasks.kbp.inputs import PRIOR, PRIOR_MM, geometric_inputs, input_count, organ_inputs
 from rtfed.tasks.kbp.settings import Anatomy
 
@@ -14,7 +15,6 @@ PERCENTS = np.arange(1, 100)
 SAMPLES = 2 * len(PERCENTS)
 """Voxels for each organ. Sorted by dose and averaged in pairs, they give the dose at each percent."""
 HISTOGRAM_POINTS = 20
-PRESCRIPTION_TOLERANCE = 0.1
 MOST_OUTSIDE_PERCENT = 5.0
 _MOST_VOXELS = 20 * SAMPLES
 
@@ -93,13 +93,8 @@ def dvh_of_samples(dose: FloatArray) -> FloatArray:
 
 
 def _targets(imaging: Imaging, anatomy: Anatomy) -> Targets:
-    levels = [(target.region.voxels(imaging.grid), target.prescription_gy or 0.0) for target in imaging.targets]
-    if not levels:
-        raise Unusable("there is no target with a known prescription.")
-    highest_gy = max(gy for _, gy in levels)
-    if not any(abs(highest_gy / gy - 1) <= PRESCRIPTION_TOLERANCE for gy in anatomy.prescriptions_gy):
-        known = ", ".join(f"{gy:g}" for gy in anatomy.prescriptions_gy)
-        raise Unusable(f"the highest prescription is {highest_gy:g} Gy, far from the study's {known} Gy.")
+    targets = suitable_targets(imaging, anatomy.organs, anatomy.prescriptions_gy)
+    levels = [(target.region.voxels(imaging.grid), target.prescription_gy or 0.0) for target in targets]
     return Targets(imaging.grid, levels)
 
 

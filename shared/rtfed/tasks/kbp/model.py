@@ -32,6 +32,7 @@ class Model:
     weights: FloatArray
     band: FloatArray
     ranges: FloatArray
+    tradeoffs: FloatArray
 
 
 @dataclass(frozen=True, eq=False)

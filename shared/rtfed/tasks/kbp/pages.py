@@ -1,25 +1,19 @@
-"""What kbp shows and writes: its part of a study's report, and a prediction."""
+"""kbp's part of a study's report."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtfed.federation.task import PredictionJob, Results, Scores
-from rtfed.files import safe_name
-from rtfed.report.files import write_csv
-from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.tasks.kbp import familiarity
-from rtfed.tasks.kbp.features import PERCENTS, Features
+from rtfed.federation.task import Results, Scores
+from rtfed.report.dvh import Curve, dvh_grid
+from rtfed.report.page import Block, Heading, Plot, Table, Text
+from rtfed.report.plots import ARM_COLOURS
+from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.model import Model, Prediction, predict
 from rtfed.tasks.kbp.scoring import COVERAGE, METRIC, PRIOR, WIDTH
 from rtfed.tasks.kbp.settings import Settings
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+AXIS_OVER_PRESCRIPTION = 1.15
 _EXAMPLES = {"A well predicted patient": 0.1, "A typical patient": 0.5, "A poorly predicted patient": 0.9}
 
 
@@ -56,29 +50,6 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
     return blocks
 
 
-def deliver(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
-    blocks: list[Block] = [Text("Plans for such anatomy lie inside the band at about 80% of the points of a DVH.")]
-    for patient, features in job.patients:
-        prediction = predict(job.settings, job.model.weights, job.model.band, features)
-        organs = [patient.require_imaging().organ(name) for name in job.settings.organs]
-        names = {row: organ.name for row, organ in enumerate(organs) if organ}
-        curves = np.stack([prediction.dose_gy, prediction.low_gy, prediction.high_gy], axis=-1).astype(float).round(3)
-        write_csv(
-            job.out / safe_name(patient.id) / "dvh.csv",
-            ["structure", "volume_percent", "dose_gy", "low_gy", "high_gy"],
-            [[name, int(percent), *curves[row, percent - 1]] for row, name in names.items() for percent in PERCENTS],
-        )
-        blocks.append(Heading(patient.id))
-        for row, name in names.items():
-            if reasons := familiarity.warnings(job.model.ranges, features, row):
-                blocks.append(Notice(f"{name}: {'; '.join(reasons)}. Its prediction is less certain than its band."))
-        blocks.append(_dvh_plot(prediction, features, job.settings, names, "Predicted DVHs with their 80% bands."))
-        summary = [[name, *curves[row].mean(axis=0), curves[row, 0, 0]] for row, name in names.items()]
-        headers = ["Structure", "Mean dose (Gy)", "Lower edge's", "Upper edge's", "D1% (Gy)"]
-        blocks.append(Table(f"{patient.id}-summary", headers, summary, decimals=1))
-    return blocks
-
-
 def _examples(model: Model, settings: Settings, patients: Sequence[Features], arm: str) -> list[Plot]:
     predictions = [predict(settings, model.weights, model.band, features) for features in patients]
     errors_gy = [
@@ -90,28 +61,22 @@ def _examples(model: Model, settings: Settings, patients: Sequence[Features], ar
         index = np.argsort(errors_gy)[int(quantile * len(patients))]
         names = {row: name for row, name in enumerate(settings.organs) if patients[index].present[row]}
         caption = f"{title}: {errors_gy[index]:.1f} Gy, the {quantile:.0%} point of the {arm} model's held-out errors."
-        plots.append(_dvh_plot(predictions[index], patients[index], settings, names, caption))
+        plots.append(band_plot(predictions[index], patients[index], settings, names, caption))
     return plots
 
 
-def _dvh_plot(
+def band_plot(
     prediction: Prediction, features: Features, settings: Settings, names: Mapping[int, str], caption: str
 ) -> Plot:
-    columns = min(len(names), 4)
-    rows = math.ceil(len(names) / columns)
     colour = ARM_COLOURS["private"]
 
-    def draw(figure: "Figure") -> None:
-        for place, (row, name) in enumerate(names.items(), 1):
-            axes = figure.add_subplot(rows, columns, place)
-            low, high = prediction.low_gy[row], prediction.high_gy[row]
-            axes.fill_betweenx(PERCENTS, low, high, color=colour, alpha=0.2, linewidth=0, label="80% band")
-            axes.plot(prediction.dose_gy[row], PERCENTS, color=colour, label="predicted")
-            if features.planned[row]:
-                axes.plot(settings.reference_gy * features.dvh[row], PERCENTS, "k--", linewidth=1.2, label="planned")
-            axes.set(title=name, xlim=(0, 1.15 * settings.reference_gy), ylim=(0, 100))
-        figure.supxlabel("Dose (Gy)", fontsize="medium")
-        figure.supylabel("Volume (%)", fontsize="medium")
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    def curves(row: int) -> list[Curve]:
+        planned = Curve(settings.reference_gy * features.dvh[row], "#000", "planned", dashed=True)
+        return [
+            Curve(prediction.low_gy[row], colour, "80% band", up_to_gy=prediction.high_gy[row]),
+            Curve(prediction.dose_gy[row], colour, "predicted"),
+            *([planned] if features.planned[row] else []),
+        ]
 
-    return plot(draw, caption, inches=(max(2.4 * columns, 4.5), 0.6 + 1.9 * rows))
+    panels = [(name, curves(row)) for row, name in names.items()]
+    return dvh_grid(panels, AXIS_OVER_PRESCRIPTION * settings.reference_gy, caption)

@@ -10,7 +10,7 @@ from rtfed.learners.counting import count_release, patient_count
 from rtfed.phantoms.planned import phantom_records
 from rtfed.privacy.release import Release
 from rtfed.schema.patient import Record
-from rtfed.tasks.kbp import band, familiarity, pages, scoring
+from rtfed.tasks.kbp import band, desk, familiarity, pages, scoring, tradeoffs
 from rtfed.tasks.kbp.features import Features, features_of
 from rtfed.tasks.kbp.model import KINDS, Model, curves, weight_count
 from rtfed.tasks.kbp.settings import Anatomy, Settings
@@ -28,7 +28,7 @@ class Kbp:
     model_type = Model
     features = staticmethod(features_of)
     score = staticmethod(scoring.score)
-    predict = staticmethod(pages.deliver)
+    predict = staticmethod(desk.deliver)
     report = staticmethod(pages.report)
 
     def defaults(self, *, private: bool) -> Settings:
@@ -50,17 +50,18 @@ class Kbp:
 
     def releases(self, settings: Settings) -> list[Release[Features]]:
         training = KINDS[settings.model].releases(settings)
-        return [_COUNT, *training, _band_release(settings), familiarity.release(settings), *scoring.releases(settings)]
+        around = [_band_release(settings), familiarity.release(settings), tradeoffs.release(settings)]
+        return [_COUNT, *training, *around, *scoring.releases(settings)]
 
     def fit(self, federation: Federation, settings: Settings) -> Model:
         patients = patient_count(federation, _COUNT)
         weights = KINDS[settings.model].fit(federation, settings, patients)
-        return Model(weights, _fit_band(federation, weights, patients, settings), familiarity.fit(federation, settings))
+        return _completed(federation, weights, patients, settings)
 
     def adapt(self, model: Model, local: Federation, settings: Settings) -> Model:
         patients = patient_count(local, _COUNT)
         weights = KINDS[settings.model].adapt(model.weights, local, settings, patients)
-        return Model(weights, _fit_band(local, weights, patients, settings), familiarity.fit(local, settings))
+        return _completed(local, weights, patients, settings)
 
     def demo(self, settings: Settings, seed: int) -> list[Record]:
         return phantom_records(settings.organs, settings.prescriptions_gy, count=_DEMO_PATIENTS, seed=seed)
@@ -70,9 +71,11 @@ def _band_release(settings: Settings) -> Release[Features]:
     return band.release(partial(curves, settings), weight_count(settings), settings)
 
 
-def _fit_band(federation: Federation, weights: FloatArray, patients: float, settings: Settings) -> FloatArray:
+def _completed(federation: Federation, weights: FloatArray, patients: float, settings: Settings) -> Model:
     terms = band.fit(federation, _band_release(settings), weights, patients, settings)
-    return band.widened(terms, 1 + _FITTED_AWAY[settings.model] / patients)
+    correlation = tradeoffs.fit(federation, weights, terms, patients, settings)
+    terms = band.widened(terms, 1 + _FITTED_AWAY[settings.model] / patients)
+    return Model(weights, terms, familiarity.fit(federation, settings), correlation)
 
 
 TASK: Task[Settings, Features, Model] = Kbp()

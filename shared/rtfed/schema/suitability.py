@@ -1,0 +1,88 @@
+"""Whether a study is about this patient: its body site, its prescription, and a whole course's dose."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from rtfed.arrays import FloatArray
+from rtfed.schema.organs import BODY_SITES
+from rtfed.schema.patient import Imaging, Structure, Unusable
+
+PRESCRIPTION_TOLERANCE = 0.1
+MEDIAN_OVER_PRESCRIPTION = 0.9, 1.35
+"""Where a whole course puts the median dose of the highest target, up to that of stereotactic plans."""
+_POINTS = 1000
+_FURTHER_BY, _SLACK_MM = 1.5, 10.0
+
+
+def suitable_targets(
+    imaging: Imaging, organs: Sequence[str], prescriptions_gy: Sequence[float]
+) -> tuple[Structure, ...]:
+    """The patient's targets. Raises `Unusable` if a study of these organs and prescriptions is not about them."""
+    _check_body_site(imaging, organs)
+    if not (targets := imaging.targets):
+        raise Unusable(
+            "there is no target with a known prescription. Give one in structures.toml, "
+            'or to predict with --target "NAME=GY".'
+        )
+    highest_gy = max(target.prescription_gy or 0.0 for target in targets)
+    if not any(abs(highest_gy / gy - 1) <= PRESCRIPTION_TOLERANCE for gy in prescriptions_gy):
+        known = ", ".join(f"{gy:g}" for gy in prescriptions_gy)
+        part = " It may be a boost, or one phase of a course." * (highest_gy < min(prescriptions_gy))
+        raise Unusable(f"the highest prescription is {highest_gy:g} Gy, far from the study's {known} Gy.{part}")
+    _check_whole_course(imaging, [target for target in targets if target.prescription_gy == highest_gy], highest_gy)
+    return targets
+
+
+def _check_body_site(imaging: Imaging, organs: Sequence[str]) -> None:
+    """A lung patient has a cord and an oesophagus too, so what counts is whose organs surround the targets."""
+    own_sites = dict.fromkeys(site for organ in organs if (site := _site_of(organ)))
+    by_site = defaultdict(list)
+    for structure in imaging.structures:
+        if site := _site_of(structure.standard_name):
+            by_site[site].append(structure)
+    if not own_sites or by_site.keys() <= own_sites.keys():
+        return
+    if targets := [structure for structure in imaging.structures if structure.prescription_gy]:
+        points_mm = _points_mm(imaging, targets)
+        away_mm = {site: KDTree(_points_mm(imaging, own)).query(points_mm)[0].mean() for site, own in by_site.items()}
+        found = min(away_mm, key=away_mm.__getitem__)
+        if any(away_mm.get(site, np.inf) <= _FURTHER_BY * away_mm[found] + _SLACK_MM for site in own_sites):
+            return
+    elif by_site.keys() & own_sites.keys():
+        return
+    else:
+        found = max(by_site, key=lambda site: len(by_site[site]))
+    names = ", ".join(f'"{structure.name}"' for structure in by_site[found][:4])
+    raise Unusable(
+        f"this is another body site: the {'organs around the targets' if targets else 'contoured organs'} are of the "
+        f"{found} ({names}), and the study is about the {' and the '.join(own_sites)} ({', '.join(organs)})."
+    )
+
+
+def _site_of(standard_name: str | None) -> str | None:
+    return BODY_SITES.get((standard_name or "").removesuffix("_L").removesuffix("_R"))
+
+
+def _points_mm(imaging: Imaging, structures: Sequence[Structure]) -> FloatArray:
+    each = [structure.region.voxels(imaging.grid) for structure in structures]
+    voxels = np.concatenate(each)
+    return imaging.grid.voxels_to_mm(np.random.default_rng(0).choice(voxels, _POINTS * len(each)))
+
+
+def _check_whole_course(imaging: Imaging, highest: Sequence[Structure], prescribed_gy: float) -> None:
+    if imaging.dose is None:
+        return
+    target = max(highest, key=lambda target: len(target.region.voxels(imaging.grid)))
+    median_gy = float(target.region.dvh(imaging.dose).dose_at_percent_gy(50))
+    least_gy, most_gy = np.multiply(MEDIAN_OVER_PRESCRIPTION, prescribed_gy)
+    if np.isnan(median_gy):
+        raise Unusable(f'the dose grid does not reach "{target.name}", so the dose is not of this target\'s plan.')
+    if not least_gy <= median_gy <= most_gy:
+        cause = "a boost, or one phase of the course" if median_gy < least_gy else "that of another prescription"
+        raise Unusable(
+            f'the median dose in "{target.name}" is {median_gy:.1f} Gy of the {prescribed_gy:g} Gy prescribed, so the '
+            f"dose looks like {cause}. Export the whole course's dose, or correct the prescription."
+        )

@@ -1,0 +1,222 @@
+"""What the planner gets for a new patient: one page, and the files to act on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.task import PredictionJob
+from rtfed.report.dvh import COLOURS, Curve, dvh_chart
+from rtfed.report.files import Cell, write_csv
+from rtfed.report.folder import patient_folder
+from rtfed.report.page import Block, Heading, Notice, Plot, Stepper, Table, Text
+from rtfed.report.sheets import Sheet, bind
+from rtfed.schema.patient import Imaging, Patient
+from rtfed.tasks.kbp import advice, familiarity, tradeoffs
+from rtfed.tasks.kbp.features import MOST_OUTSIDE_PERCENT, PERCENTS, Features
+from rtfed.tasks.kbp.model import Model, Prediction, predict
+from rtfed.tasks.kbp.pages import AXIS_OVER_PRESCRIPTION, band_plot
+from rtfed.tasks.kbp.settings import Settings
+
+Job = PredictionJob[Settings, Features, Model]
+
+_OBJECTIVE_HEADERS = ("structure", "type", "dose", "volume", "priority")
+_HOT = advice.NEAR_MAXIMUM - 1
+_OVERLAP = 2
+"""Its place in `Features.scalars`."""
+_WORTH_NAMING = 0.3
+"""Of a direction's largest change."""
+_CASES_NAMED = 5
+_NO_DOSE = "There is no dose yet. Export it beside the structures to check the plan against these bands."
+
+
+@dataclass(frozen=True)
+class _Case:
+    settings: Settings
+    features: Features
+    prediction: Prediction
+    names: Mapping[int, str]
+    """The contoured organs as the input spells them, by row."""
+    folder: Path
+
+    def objectives(self, dose_gy: FloatArray) -> list[list[Cell]]:
+        return [
+            [name, "upper", point.dose_gy, point.volume_percent, point.priority]
+            for row, name in self.names.items()
+            for point in advice.objectives(
+                self.settings.organs[row], dose_gy[row], self.features.scalars[row, _OVERLAP]
+            )
+        ]
+
+    def points(self, *curves_gy: FloatArray) -> list[list[Cell]]:
+        values = np.stack(curves_gy, axis=-1).astype(float).round(3).tolist()
+        return [[name, int(p), *values[row][p - 1]] for row, name in self.names.items() for p in PERCENTS]
+
+
+def deliver(job: Job) -> list[Block]:
+    sheets = (_sheet(job, patient, features) for patient, features in job.patients)
+    return bind(sheets, ["Could probably be spared more", "Unlike the model's patients"], job.frame)
+
+
+def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
+    imaging, settings = patient.require_imaging(), job.settings
+    names = {row: organ.name for row, name in enumerate(settings.organs) if (organ := imaging.organ(name))}
+    prediction = predict(settings, job.model.weights, job.model.band, features)
+    case = _Case(settings, features, prediction, names, patient_folder(job.out, patient.id))
+    points = case.points(prediction.dose_gy, prediction.low_gy, prediction.high_gy)
+    write_csv(case.folder / "dvh.csv", ["structure", "volume_percent", "dose_gy", "low_gy", "high_gy"], points)
+    unusual = {
+        name: why for row, name in names.items() if (why := familiarity.warnings(job.model.ranges, features, row))
+    }
+    flagged, check = _plan_check(case, imaging)
+    caption = "Predicted DVHs. Plans for such anatomy lie inside the band at about 80% of the points of a DVH."
+    blocks = [
+        *_warnings(unusual),
+        *check,
+        band_plot(prediction, features, settings, names, caption),
+        *_objectives(case),
+        *_tradeoffs(case, job, patient.id),
+        *_as_read(case, patient),
+    ]
+    return Sheet(patient.id, case.folder, blocks, [flagged, ", ".join(unusual) or "none"])
+
+
+def _warnings(unusual: Mapping[str, list[str]]) -> list[Block]:
+    reasons = dict.fromkeys(reason for own in unusual.values() for reason in own)
+    lines = [f"{', '.join(name for name in unusual if why in unusual[name])}: {why}." for why in reasons]
+    return [Notice("\n".join([*lines, "For such an organ the prediction is less certain than its band."]))] * bool(
+        lines
+    )
+
+
+def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
+    """The verdict in a few words, and in full."""
+    prediction, file = case.prediction, case.folder / "plan-check.csv"
+    planned_gy = case.settings.reference_gy * case.features.dvh
+    curves_gy = np.array([planned_gy, prediction.dose_gy, prediction.low_gy, prediction.high_gy], float)
+    means_gy, hottest_gy = curves_gy.mean(axis=2), curves_gy[:, :, _HOT]
+    if imaging.dose is None:
+        file.unlink(missing_ok=True)
+        expected = [[name, *means_gy[1:, row], *hottest_gy[1:, row]] for row, name in case.names.items()]
+        headers = ["Structure", "Mean (Gy)", "band from", "to", f"D{advice.NEAR_MAXIMUM}% (Gy)", "band from", "to"]
+        why = Notice(f"There is no plan check: {imaging.dose_fault}") if imaging.dose_fault else Text(_NO_DOSE)
+        return "no plan check", [Heading("What a plan should reach"), why, Table("organs", headers, expected, 1)]
+
+    in_mean, in_hottest = advice.excesses(prediction, planned_gy)
+    rows: list[list[Cell]] = []
+    blocks: list[Block] = [Heading("Plan check")]
+    for row, name in case.names.items():
+        numbers = [*means_gy[[0, 1, 3], row].round(2), *hottest_gy[[0, 1, 3], row].round(2)]
+        if not case.features.planned[row]:
+            rows.append([name, "not checked", None, *numbers[1:3], None, *numbers[4:]])
+            blocks.append(Notice(f"{name} is not checked: over {MOST_OUTSIDE_PERCENT:g}% lies outside the dose grid."))
+            continue
+        rows.append([name, "yes" if in_mean[row] or in_hottest[row] else "no", *numbers])
+        if rows[-1][1] == "yes":
+            what, start = ("mean dose", 0) if in_mean[row] else (f"D{advice.NEAR_MAXIMUM}%", 3)
+            planned, predicted, highest = numbers[start : start + 3]
+            blocks.append(
+                Notice(
+                    f"{name} could probably be spared more: its {what} is {planned:.1f} Gy, where {predicted:.1f} Gy"
+                    f" is predicted and the band ends at {highest:.1f} Gy."
+                )
+            )
+    hot = f"d{advice.NEAR_MAXIMUM}"
+    columns = [f"{kind}_{what}_gy" for what in ("mean", hot) for kind in ("planned", "predicted", "high")]
+    write_csv(file, ["structure", "flagged", *columns], rows)
+    flagged = ", ".join(str(name) for name, flag, *_ in rows if flag == "yes")
+    if not flagged and case.features.planned.any():
+        blocks.append(Text("No organ that was checked gets clearly more than its band."))
+    headers = [text for what in ("Mean", hot.upper() + "%") for text in (f"{what} (Gy)", "predicted", "band ends")]
+    verdict = flagged or ("none" if case.features.planned.any() else "no plan check")
+    return verdict, [*blocks, Table("organs", ["Structure", "Flagged", *headers], rows, 1)]
+
+
+def _objectives(case: _Case) -> list[Block]:
+    rows = case.objectives(case.prediction.low_gy)
+    write_csv(case.folder / "objectives.csv", _OBJECTIVE_HEADERS, rows)
+    shown = [
+        [name, ",  ".join(f"D{volume}% \u2264 {dose:.1f} Gy" for own, _, dose, volume, _ in rows if own == name)]
+        for name in case.names.values()
+    ]
+    return [
+        Heading("Objectives for the optimiser"),
+        Text(
+            f"From the band's lower edge, which one plan in ten reaches; in {case.folder.name}/objectives.csv with"
+            " priorities. They push the optimiser, and do not replace the protocol's limits or the targets' objectives."
+        ),
+        Table("objectives", ["Structure", "Upper objectives"], shown),
+    ]
+
+
+def _tradeoffs(case: _Case, job: Job, patient_id: str) -> list[Block]:
+    cohort = [(other, features) for other, features in job.reference if other != patient_id]
+    similar = tradeoffs.similar_cases(case.features, cohort)
+    if len(similar) >= tradeoffs.FEWEST_CASES:
+        correlation = tradeoffs.among([features for _, features in similar], job.model, case.settings)
+        source = f"the {len(similar)} most similar plans of this site's cohort"
+    else:
+        correlation, source = job.model.tradeoffs, "the plans that the model was trained on"
+    text = (
+        f"For the same anatomy, plans differ mostly in these ways, by {source}. Every step stays within the bands."
+        f" Its DVHs are in {case.folder.name}/trade-offs.csv, and its objectives in trade-off-objectives.csv."
+    )
+    if similar:
+        text += f"\nThe most similar anatomy here: {', '.join(other for other, _ in similar[:_CASES_NAMED])}."
+    blocks: list[Block] = [Heading("Trade-offs"), Text(text)]
+    points: list[list[Cell]] = []
+    objectives: list[list[Cell]] = []
+    for number, direction_gy in enumerate(tradeoffs.directions(correlation, case.prediction, case.features.present), 1):
+        offers_gy = {step: tradeoffs.offered_gy(case.prediction, direction_gy, step) for step in tradeoffs.STEPS}
+        for step, offer_gy in offers_gy.items():
+            points += [[number, step, *row] for row in case.points(offer_gy)]
+            objectives += [[number, step, *row] for row in case.objectives(offer_gy)]
+        steps = sorted((offers_gy | {0: case.prediction.dose_gy}).items())
+        plots = {f"{step:+d}" if step else "predicted": _step_plot(case, gy, number, step) for step, gy in steps}
+        blocks.append(Stepper(f"Direction {number}. {_in_words(case, direction_gy)}", plots, "-2"))
+    write_csv(case.folder / "trade-offs.csv", ["direction", "step", "structure", "volume_percent", "dose_gy"], points)
+    write_csv(case.folder / "trade-off-objectives.csv", ["direction", "step", *_OBJECTIVE_HEADERS], objectives)
+    return blocks
+
+
+def _in_words(case: _Case, direction_gy: FloatArray) -> str:
+    sizes_gy, means_gy = np.abs(direction_gy).mean(axis=1), direction_gy.mean(axis=1)
+    named = [row for row in np.argsort(-sizes_gy) if sizes_gy[row] > _WORTH_NAMING * sizes_gy.max()]
+    tilted = [row for row in named if abs(means_gy[row]) < sizes_gy[row] / 2]
+    groups = {
+        "spares": [row for row in named if means_gy[row] > 0 and row not in tilted],
+        "gives more to": [row for row in named if means_gy[row] < 0 and row not in tilted],
+        "trades high doses against low ones in": tilted,
+    }
+    parts = [f"{verb} {', '.join(case.names[row] for row in rows)}" for verb, rows in groups.items() if rows]
+    return f"Going towards -2 {'; it '.join(parts)}."
+
+
+def _step_plot(case: _Case, offer_gy: FloatArray, direction: int, step: int) -> Plot:
+    curves = []
+    for row, name in case.names.items():
+        colour, predicted_gy = COLOURS[row % len(COLOURS)], case.prediction.dose_gy[row]
+        change = f" ({(offer_gy[row] - predicted_gy).mean():+z.1f})" if step else ""
+        curves += [Curve(predicted_gy[::2], colour, dashed=True)] if step else []
+        curves.append(Curve(offer_gy[row, ::2], colour, f"{name}: mean {offer_gy[row].mean():.1f} Gy{change}"))
+    caption = f"Direction {direction}, step {step:+d}. The prediction is dashed." if step else "The predicted DVHs."
+    return dvh_chart(curves, AXIS_OVER_PRESCRIPTION * case.settings.reference_gy, caption)
+
+
+def _as_read(case: _Case, patient: Patient) -> list[Block]:
+    imaging = patient.require_imaging()
+    rows: list[list[Cell]] = []
+    for target in imaging.targets:
+        volume_cc = len(target.region.voxels(imaging.grid)) * imaging.grid.voxel_cc
+        doses_gy = target.region.dvh(imaging.dose).dose_at_percent_gy([98, 50, 2]) if imaging.dose else []
+        rows.append([target.name, target.prescription_gy, volume_cc, *map(float, doses_gy)])
+    headers = ["Target", "Prescribed (Gy)", "Volume (cc)", "D98% (Gy)", "D50% (Gy)", "D2% (Gy)"][: len(rows[0])]
+    absent = [organ for row, organ in enumerate(case.settings.organs) if row not in case.names]
+    notes = [f"Not contoured, or not recognised by name: {', '.join(absent)}."] * bool(absent) + [*patient.notes]
+    return [
+        Heading("What the prediction rests on"),
+        Table("targets", headers, rows, 1),
+        *([Text("\n".join(notes))] if notes else []),
+    ]
