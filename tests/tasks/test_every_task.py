@@ -1,6 +1,5 @@
 """What every installed task must keep, whoever wrote it."""
 
-from dataclasses import fields, replace
 from functools import cache, partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from rtfed.federation.studies import changed, load_study, load_task, plan_of, se
 from rtfed.privacy.release import clipped_sum
 from rtfed.privacy.training import Training
 from rtfed.schema import tensors
+from rtfed_sim.audit.canaries import extreme_versions
 
 STUDIES = {name: load_study(name) for name in task_names()}
 STUDIES["kbp-paper"] = changed(STUDIES["kbp"], settings={"model": "paper"})
@@ -20,17 +20,6 @@ every_study = pytest.mark.parametrize("name", STUDIES)
 def demo_features(name):
     task, settings = load_task(STUDIES[name].task), settings_of(STUDIES[name])
     return [task.features(record.load(), settings, labelled=True) for record in task.demo(settings, 0)[:3]]
-
-
-def extreme_versions(features):
-    """The patient with each array in turn, and then with all, made absurd."""
-    arrays = {field.name: np.asarray(getattr(features, field.name)) for field in fields(features)}
-    floats = {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
-    with np.errstate(all="ignore"):
-        yield from (replace(features, **{name: array * 1e4 + 1e3}) for name, array in floats.items())
-        for factor in (-50, 1e18, np.inf, np.nan):
-            yield replace(features, **{name: (array + 1) * factor for name, array in floats.items()})
-    yield replace(features, **{name: np.zeros(0) for name in arrays})
 
 
 @every_study

@@ -1,0 +1,1 @@
+"""Tests the privacy guarantee from outside, as an attacker would."""

@@ -1,0 +1,65 @@
+"""The audit of one study, on its task's generated patients."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rtfed.console import say
+from rtfed.errors import InputError
+from rtfed.federation.extraction import Case, extract
+from rtfed.federation.studies import changed, load_task, plan_of, settings_of
+from rtfed.privacy.release import Part
+from rtfed.report.arms import Estimate
+from rtfed.schema.study import Study
+from rtfed_sim.arms import fit_together
+from rtfed_sim.audit.membership import guessing_auc
+from rtfed_sim.audit.trials import Finding, audit_part
+from rtfed_sim.options import Split
+from rtfed_sim.splitting import dealt_sites
+
+_CANDIDATES = 8
+_FEWEST_SITES = 3
+
+
+@dataclass(frozen=True)
+class Audit:
+    promised_epsilon: float
+    findings: Sequence[Finding]
+    membership: Mapping[str, Estimate | None]
+    """By arm."""
+
+    @property
+    def broken(self) -> bool:
+        return any(finding.epsilon_at_least > self.promised_epsilon for finding in self.findings)
+
+
+def run_audit(study: Study, *, trials: int, patients: int) -> Audit:
+    plan = plan_of(study)
+    promised = plan.epsilon_if_peers_collude()
+    if not math.isfinite(promised):
+        raise InputError('The study has privacy = "none", so there is no guarantee to test.')
+    task, settings = load_task(study.task), settings_of(study)
+    records = task.demo(settings, 0)
+    chosen = np.random.default_rng(0).permutation(len(records))[:patients]
+    cases = extract(task, settings, [records[index] for index in chosen]).cases
+    candidates = [case.features for case in cases[:_CANDIDATES]]
+    with threadpool_limits(1, user_api="blas"):
+        findings = [found for part in Part if (found := audit_part(study, plan, part, candidates, trials=trials))]
+        return Audit(promised, findings, _membership(study, cases))
+
+
+def _membership(study: Study, cases: Sequence[Case]) -> dict[str, Estimate | None]:
+    """Two fifths of the patients train the models, two fifths do not, and the rest are the reference."""
+    members, others, reference = (cases[start::5] for start in (0, 2, 4))
+    members, others = [*members, *cases[1::5]], [*others, *cases[3::5]]
+    sites = dealt_sites(members, [], max(study.honest_sites, _FEWEST_SITES), Split.EVEN, np.random.default_rng(0))
+    groups = [[case.features for case in group] for group in (members, others, reference)]
+    results = {}
+    for arm, privacy in (("federated", "none"), ("private", "private")):
+        say(f"Guessing membership from the {arm} model")
+        fitted = fit_together(changed(study, privacy=privacy), sites, seed=0)
+        results[arm] = guessing_auc(load_task(study.task), fitted, *groups)
+    return results

@@ -1,0 +1,150 @@
+"""Runs the real gate many times, with a planted patient and without, and guesses which from its replies alone.
+
+The guesser knows every record, and is the only other party, so no mask and no peer's noise hides the site.
+"""
+
+import math
+import secrets
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from rtfed.arrays import BoolArray, FloatArray
+from rtfed.console import progress
+from rtfed.privacy.accounting import gaussian_epsilon
+from rtfed.privacy.plan import Plan
+from rtfed.privacy.randomness import Keystream
+from rtfed.privacy.release import Part, Release
+from rtfed.schema.keys import Keys
+from rtfed.schema.messages import Member, Packet, Reply, Request, Terms
+from rtfed.schema.study import Study
+from rtfed_client.gate import Gate
+from rtfed_client.ledger import Ledger
+from rtfed_client.patients import Participant
+from rtfed_sim.audit.canaries import loudest
+from rtfed_sim.consortium import ANYTHING_GOES
+
+CONFIDENCE = 0.99
+_PRACTICE_RUNS = 12
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: Part
+    trials: int
+    found: int
+    """Of the trials with the planted patient, those guessed right."""
+    false_alarms: int
+    """Of as many without, those guessed wrong."""
+    epsilon_at_least: float
+
+
+class _Silent(Keystream):
+    """Shows what the planted patient changes, which a guesser who has their record can work out."""
+
+    def add_noise(self, values: FloatArray, sd: float) -> FloatArray:
+        return values
+
+    def chances(self, count: int, chance: float) -> BoolArray:
+        return np.ones(count, bool)
+
+
+@dataclass(frozen=True)
+class _Site:
+    study: Study
+    plan: Plan
+    part: Part
+    parameters: Mapping[str, FloatArray]
+    """For each release that the part's patients are in."""
+    gate: Callable[..., Gate]
+
+    def replies(self, patients: Sequence[Any], noise: Keystream | None, *, once: bool = False) -> list[FloatArray]:
+        """For each release, the mean of its replies over a whole study with a fresh ledger."""
+        keys = Keys()
+        roster = (Member(name="audited", signing=keys.public_signing, exchange=keys.public_exchange),)
+        terms = Terms(study=self.study, roster=roster, nonce=secrets.token_hex(32))
+        participants = [Participant(str(number), self.part, features) for number, features in enumerate(patients)]
+        means, rounds = [], 0
+        with closing(Ledger.create(None)) as ledger:
+            ledger.reserve(terms, self.plan, participants, ANYTHING_GOES)
+            gate = self.gate(terms, self.plan, participants, ledger=ledger, keys=keys, noise=noise)
+            for name, parameters in self.parameters.items():
+                release = self.plan.allowances[name].release
+                calls = range(rounds + 1, rounds + 1 + (1 if once else release.calls))
+                requests = (Packet(Request(study=terms.id, round=n, release=name), parameters.tobytes()) for n in calls)
+                means.append(np.asarray(sum(_numbers(gate.answer(one), release) for one in requests)) / len(calls))
+                rounds += len(calls)
+        return means
+
+
+def audit_part(
+    study: Study,
+    plan: Plan,
+    part: Part,
+    patients: Sequence[Any],
+    *,
+    trials: int,
+    gate: Callable[..., Gate] = Gate,
+    noise: Keystream | None = None,
+) -> Finding | None:
+    """None if the plan never touches the part. The first patient stays at the site; a canary is made of the others."""
+    allowances = [item for item in plan.allowances.values() if part in item.release.parts]
+    if not allowances:
+        return None
+    rng = np.random.default_rng(0)
+    parameters = {item.release.name: rng.normal(0, 0.1, item.release.parameters) for item in allowances}
+    site = _Site(study.model_copy(update={"honest_sites": 1}), plan, part, parameters, gate)
+    without = patients[:1]
+    with_canary = [*without, loudest(patients[1:], allowances, parameters)]
+
+    # The test is fixed on practice runs, so that the counted runs are independent trials of it.
+    quiet = [site.replies(cohort, _Silent(bytes(32)), once=True) for cohort in (without, with_canary)]
+    practice = [[site.replies(cohort, noise) for _ in range(_PRACTICE_RUNS)] for cohort in (without, with_canary)]
+    weights = [
+        allowances[index].release.sampling
+        * (quiet[1][index] - quiet[0][index])
+        / _variances(np.array([[run[index] for run in runs] for runs in practice]))
+        for index in range(len(allowances))
+    ]
+
+    def evidence(run: Sequence[FloatArray]) -> float:
+        return float(sum(weight @ mean for weight, mean in zip(weights, run, strict=True)))
+
+    threshold = np.mean([evidence(run) for runs in practice for run in runs])
+    false_alarms, found = np.sum(
+        [
+            [evidence(site.replies(cohort, noise)) > threshold for cohort in (without, with_canary)]
+            for _ in progress(range(trials), f"Trials on the {part} part", trials)
+        ],
+        axis=0,
+    ).tolist()
+    return Finding(part, trials, found, false_alarms, epsilon_at_least(found, false_alarms, trials, delta=plan.delta))
+
+
+def epsilon_at_least(found: int, false_alarms: int, trials: int, *, delta: float) -> float:
+    """The least epsilon of any Gaussian mechanism that lets a test do so well, from Clopper-Pearson bounds."""
+
+    def highest_rate(errors: int) -> float:
+        return 1.0 if errors == trials else float(betaincinv(errors + 1, trials - errors, (1 + CONFIDENCE) / 2))
+
+    mu = -float(ndtri(highest_rate(false_alarms)) + ndtri(highest_rate(trials - found)))
+    return gaussian_epsilon(mu=mu, delta=delta) if 0 < mu < math.inf else 0.0
+
+
+def _numbers(reply: Packet[Reply], release: Release[Any]) -> FloatArray:
+    """The reply's numbers, and a checksum of all else in it, which should be the same whoever the patients are."""
+    planned, rest = reply.payload[: 8 * release.size], reply.payload[8 * release.size :]
+    checksum = zlib.crc32(reply.header.model_dump_json(exclude={"request"}).encode() + rest)
+    return np.append(np.frombuffer(planned, "<i8").astype(np.float64), checksum)
+
+
+def _variances(runs: FloatArray) -> FloatArray:
+    """From (cohort, run, number). One estimate serves all, except for a number that has hardly any noise."""
+    own = runs.var(axis=1, ddof=1).mean(axis=0)
+    common = own[:-1].mean()
+    return np.asarray(np.where(own < 0.05 * common, own, common).clip(min=1e-3))
