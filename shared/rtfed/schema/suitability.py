@@ -11,8 +11,8 @@ from rtfed.schema.organs import BODY_SITES
 from rtfed.schema.patient import Imaging, Structure, Unusable
 
 PRESCRIPTION_TOLERANCE = 0.1
-MEDIAN_OVER_PRESCRIPTION = 0.9, 1.35
-"""Where a whole course puts the median dose of the highest target, up to that of stereotactic plans."""
+D10_OVER_PRESCRIPTION = 0.92, 1.6
+"""Where a whole course puts D10% of the highest target, up to stereotactic plans. Poor coverage hardly moves it."""
 _POINTS = 1000
 _FURTHER_BY, _SLACK_MM = 1.5, 10.0
 
@@ -76,13 +76,13 @@ def _check_whole_course(imaging: Imaging, highest: Sequence[Structure], prescrib
     if imaging.dose is None:
         return
     target = max(highest, key=lambda target: len(target.region.voxels(imaging.grid)))
-    median_gy = float(target.region.dvh(imaging.dose).dose_at_percent_gy(50))
-    least_gy, most_gy = np.multiply(MEDIAN_OVER_PRESCRIPTION, prescribed_gy)
-    if np.isnan(median_gy):
+    d10_gy = float(target.region.dvh(imaging.dose).dose_at_percent_gy(10))
+    least_gy, most_gy = np.multiply(D10_OVER_PRESCRIPTION, prescribed_gy)
+    if np.isnan(d10_gy):
         raise Unusable(f'the dose grid does not reach "{target.name}", so the dose is not of this target\'s plan.')
-    if not least_gy <= median_gy <= most_gy:
-        cause = "a boost, or one phase of the course" if median_gy < least_gy else "that of another prescription"
+    if not least_gy <= d10_gy <= most_gy:
+        cause = "a boost, or one phase of the course" if d10_gy < least_gy else "that of another prescription"
         raise Unusable(
-            f'the median dose in "{target.name}" is {median_gy:.1f} Gy of the {prescribed_gy:g} Gy prescribed, so the '
+            f'D10% of "{target.name}" is {d10_gy:.1f} Gy of the {prescribed_gy:g} Gy prescribed, so the '
             f"dose looks like {cause}. Export the whole course's dose, or correct the prescription."
         )
