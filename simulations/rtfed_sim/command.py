@@ -1,5 +1,6 @@
 """`rtfed simulate`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -14,13 +15,18 @@ def simulate(
     data: Annotated[Path | None, typer.Option(help="The patients. Without it, generated ones.")] = None,
     test_data: Annotated[Path | None, typer.Option(help="Patients to score on, in place of holding some out.")] = None,
     settings: Annotated[Path | None, typer.Option(help="The folder of cohort.toml and structures.toml.")] = None,
-    sites: Annotated[int, typer.Option(help="How many sites to deal the patients to.")] = 4,
+    sites: Annotated[
+        str,
+        typer.Option(help='How many sites to deal the patients to; or the column of their real centre, or "sheet".'),
+    ] = "4",
+    min_patients: Annotated[int, typer.Option(min=1, help="Leave out real centres with fewer usable patients.")] = 1,
     split: Annotated[Split, typer.Option(help="Equal sizes, unequal sizes, or skewed by target volume.")] = Split.EVEN,
     styles: Annotated[bool, typer.Option("--styles", help="Give each site a simulated planning style.")] = False,
     epsilon: Annotated[float | None, typer.Option(help="In place of the study's epsilon.")] = None,
     sweep: Annotated[str, typer.Option(help="More epsilons to try, such as 1,2,8.")] = "",
     arms: Annotated[str, typer.Option(help="Which arms to run.")] = ",".join(ALL_ARMS),
     folds: Annotated[int | None, typer.Option(help="Cross-validate with this many folds.")] = None,
+    repeats: Annotated[int, typer.Option(help="Repeat with new splits and noise, and average.")] = 1,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the split and the noise.")] = 0,
     out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("out"),
 ) -> None:
@@ -41,12 +47,14 @@ def simulate(
         data=data,
         test_data=test_data,
         settings_folder=settings,
-        sites=sites,
+        sites=int(sites) if re.fullmatch(r"-?[0-9]{1,18}", sites) else sites,
+        min_patients=min_patients,
         split=split,
         styles=styles,
         sweep=epsilons,
         arms=_listed(arms),
         folds=folds,
+        repeats=repeats,
         seed=seed,
     )
     claim(out, replace_simulation=True)

@@ -44,6 +44,7 @@ def metrics(outcome: Outcome) -> dict[str, object]:
         "sweep": {f"{epsilon:g}": values for epsilon, values in outcome.sweep.items()},
         "epsilon": outcome.study.epsilon,
         "seed": outcome.options.seed,
+        "repeats": outcome.options.repeats,
         "left_out": len(outcome.population.left_out),
         "simulation": True,
         "simulated_data": outcome.options.simulated_data,

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 
 def simulation_page(outcome: Outcome) -> Page:
-    first_site = outcome.population.folds[0][0]
+    sites = outcome.population.folds[0]
+    scorers = {id(site.scored): site for site in sites}.values() if outcome.options.real_centres else sites[:1]
     results = Results(
         outcome.scores,
         {arm: models[0] for arm, models in outcome.models.items()},
-        [case.features for case in first_site.scored],
+        [case.features for site in scorers for case in site.scored],
     )
     blocks = [
         Notice(_what_this_is(outcome)),
@@ -39,7 +40,8 @@ def simulation_page(outcome: Outcome) -> Page:
         *_by_site(outcome),
         *_method(outcome),
     ]
-    data = "simulated data" if outcome.options.simulated_data else "simulated sites"
+    data = "a simulation on real centres" if outcome.options.real_centres else "simulated sites"
+    data = "simulated data" if outcome.options.simulated_data else data
     return Page(f"{outcome.study.title or outcome.study.task} ({data})", blocks)
 
 
@@ -111,9 +113,11 @@ def _by_site(outcome: Outcome) -> list[Block]:
         for site in outcome.population.folds[0]
     ]
     style = ", planned in its own style" * outcome.options.styles
+    patients = "its own held-out patients" if outcome.options.real_centres else "all held-out patients"
+    patients = "all patients" if getattr(outcome.task, "describes", False) else patients
     return [
         Heading("By site"),
-        Text(f"{titled(outcome.metric)} of the models that each site would use, on all held-out patients{style}."),
+        Text(f"{titled(outcome.metric)} of the models that each site would use, on {patients}{style}."),
         Table("sites", ["Site", "Trained on", "Scored on", *outcome.scores], rows, outcome.metric.decimals),
     ]
 
@@ -121,13 +125,18 @@ def _by_site(outcome: Outcome) -> list[Block]:
 def _method(outcome: Outcome) -> list[Block]:
     options, sites = outcome.options, outcome.population.folds[0]
     trained, held_out = sum(len(site.training) for site in sites), sum(len(site.held_out) for site in sites)
-    folds = f" Scores are means over {options.folds} folds; counts, examples and model files are the first's."
+    runs = [f"{options.repeats} repeats"] * (options.repeats > 1) + [f"{options.folds} folds"] * bool(options.folds)
+    folds = f" Scores are means over {' of '.join(runs)}; counts, examples and model files are the first's."
+    split = f'from "{options.sites}"' if options.real_centres else f"{options.split} split"
+    scoring = f"{held_out} others" if held_out else "the same patients"
+    within = " Each centre is scored on its own patients, and weighs as much as its score rests on."
+    within *= options.real_centres and held_out > 0
     styles = f" A style changes the dose to each organ, outside the targets, by up to {GREATEST_CHANGE:.0%}."
     blocks: list[Block] = [
         Heading("How this was run"),
         Text(
-            f"{trained} patients trained the models at {len(sites)} sites ({options.split} split, seed {options.seed}),"
-            f" and {held_out} others scored them.{folds * bool(options.folds)}{styles * options.styles} Intervals come"
+            f"{trained} patients trained the models at {len(sites)} sites ({split}, seed {options.seed}), and"
+            f" {scoring} scored them.{within}{folds * bool(runs)}{styles * options.styles} Intervals come"
             " from resampling the held-out patients; they leave out the chance in the training patients and in the"
             " noise. In the private arm, only these sums leave a site:"
         ),

@@ -1,30 +1,35 @@
 """The patients of a simulation, as sites for each fold."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from rtfed.console import say
+from rtfed.console import printable, say
 from rtfed.errors import InputError
 from rtfed.federation.extraction import Case, LeftOut, extract
 from rtfed.federation.prediction import none_usable
 from rtfed.federation.studies import load_task, settings_of
-from rtfed.readers.cohort import find_patients
+from rtfed.readers.cohort import find_centres, find_patients
+from rtfed.readers.tables.cells import MISSING
 from rtfed.schema.cohort_settings import read_settings
+from rtfed.schema.columns import code_key
 from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
-from rtfed_sim.options import Options
-from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out
+from rtfed_sim.options import MOST_SITES, Options
+from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out, real_sites, within_centres
 from rtfed_sim.styles import styled
 
 _MOST_NAMED = 10
+_SMALL_CENTRE = 20
 
 
 @dataclass(frozen=True)
 class Population:
     folds: list[list[Site]]
+    """Those of the first repeat, then of the second, and so on."""
     left_out: list[LeftOut]
 
 
@@ -36,7 +41,7 @@ def gather(study: Study, options: Options) -> Population:
 
     records = found(options.data) if options.data else task.demo(settings, options.seed)
     test_records = found(options.test_data) if options.test_data else []
-    if options.sites > len(records):
+    if isinstance(options.sites, int) and options.sites > len(records):
         raise InputError(f"{options.sites} sites need at least {options.sites} patients, and there are {len(records)}.")
     if both := {record.id for record in records} & {record.id for record in test_records}:
         raise InputError(f"{min(both)} is in both --data and --test-data. A model is not scored on its own patients.")
@@ -56,16 +61,16 @@ def gather(study: Study, options: Options) -> Population:
     if len(left_out) > _MOST_NAMED:
         say(f"Left out {len(left_out) - _MOST_NAMED} more; the report lists them.")
 
+    centres: dict[str, str] = {}
+    if isinstance(options.sites, str):
+        for path in filter(None, (options.data, options.test_data)):
+            own_settings = read_settings(path, options.settings_folder)
+            centres |= find_centres(path, options.sites, columns=study.table, settings=own_settings)
+        centres = _large_enough(centres, cases, test_cases, options, left_out)
+        cases, test_cases = ([case for case in some if case.id in centres] for some in (cases, test_cases))
+
     rng = np.random.default_rng(options.seed)
-    if test_cases:
-        parts = [(cases, test_cases)]
-    elif options.folds:
-        if options.folds > len(cases):
-            raise InputError(f"{options.folds} folds need at least as many patients, and there are {len(cases)}.")
-        parts = folds_of(cases, options.folds, rng)
-    else:
-        parts = [hold_out(cases, study.held_out, rng)]
-    folds = [dealt_sites(training, held_out, options.sites, options.split, rng) for training, held_out in parts]
+    folds = [sites for _ in range(options.repeats) for sites in _split(study, options, cases, test_cases, centres, rng)]
     if options.styles:
         by_id = {record.id: record for record in (*records, *test_records)}
 
@@ -79,6 +84,75 @@ def gather(study: Study, options: Options) -> Population:
 
         folds = [[restyled(site, style) for style, site in enumerate(sites)] for sites in folds]
     return Population(folds, left_out)
+
+
+def _split(
+    study: Study,
+    options: Options,
+    cases: list[Case],
+    test_cases: list[Case],
+    centres: Mapping[str, str],
+    rng: np.random.Generator,
+) -> list[list[Site]]:
+    """The sites of each fold of one repeat."""
+    describes = getattr(load_task(study.task), "describes", False)
+    if describes and (options.folds or options.test_data):
+        raise InputError(f"{study.task} uses every patient, so it takes neither --folds nor --test-data.")
+    if options.folds and options.folds > len(cases):
+        raise InputError(f"{options.folds} folds need at least as many patients, and there are {len(cases)}.")
+    if describes or options.test_data:
+        parts = [(cases, test_cases)]
+    elif centres:
+        parts = within_centres(cases, centres, options.folds, study.held_out, rng)
+    elif options.folds:
+        parts = folds_of(cases, options.folds, rng)
+    else:
+        parts = [hold_out(cases, study.held_out, rng)]
+    if isinstance(options.sites, str):
+        folds = [real_sites(*part, centres) for part in parts]
+    else:
+        folds = [dealt_sites(*part, options.sites, options.split, rng) for part in parts]
+    return [[replace(site, scored=cases) for site in sites] for sites in folds] if describes else folds
+
+
+def _large_enough(
+    centres: Mapping[str, str], cases: list[Case], test_cases: list[Case], options: Options, left_out: list[LeftOut]
+) -> dict[str, str]:
+    """The centres of the patients who stay. The others are added to `left_out`."""
+    centres = {patient: name for patient, name in centres.items() if code_key(name) not in MISSING}
+    sizes = Counter(centres.get(case.id, "") for case in cases)
+    unnamed = sizes.pop("", 0)
+    kept = {name for name, size in sizes.items() if size >= options.min_patients}
+    if not kept:
+        raise InputError(
+            f'No centre in "{options.sites}" has {options.min_patients} usable patients; the largest has'
+            f" {max(sizes.values(), default=0)}."
+        )
+    if len(kept) > MOST_SITES:
+        raise InputError(f'"{options.sites}" names {len(kept)} centres, and a study has at most {MOST_SITES}.')
+    by_spelling: dict[str, str] = {}
+    for name in sorted(sizes):
+        if by_spelling.setdefault(code_key(name), name) != name:
+            other = by_spelling[code_key(name)]
+            raise InputError(f'"{other}" and "{name}" in "{options.sites}" look like one centre. Spell it one way.')
+    staying = {}
+    for case in (*cases, *test_cases):
+        name = centres.get(case.id, "")
+        if name in kept:
+            staying[case.id] = name
+        else:
+            few = f"{name} has fewer than {options.min_patients} usable patients."
+            left_out.append(LeftOut(case.id, few if name else f"{options.sites} is missing."))
+    if unnamed:
+        say(f"Left out {unnamed} patients without a centre.")
+    if dropped := sorted(sizes.keys() - kept):
+        say(printable(f"Left out {len(dropped)} small centres: {', '.join(dropped)}."))
+    elif small := sum(size < _SMALL_CENTRE for size in sizes.values()):
+        say(
+            f"{small} of {len(sizes)} centres have fewer than {_SMALL_CENTRE} patients, yet each adds as much noise as"
+            f" a large one. --min-patients {_SMALL_CENTRE} leaves them out."
+        )
+    return staying
 
 
 def _refuse_copies(cases: Sequence[Case]) -> None:

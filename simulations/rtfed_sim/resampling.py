@@ -34,11 +34,16 @@ class Bootstrap:
         counts = np.random.default_rng([seed, DRAWS]).poisson(1, (len(ids), DRAWS))
         self._counts = dict(zip(ids, np.column_stack([np.ones(len(ids)), counts]), strict=True))
 
-    def score(self, task: AnyTask, fitted: Fitted[Any, Any], cases: Sequence[Case], *, draws: int = DRAWS) -> Scored:
+    def score(
+        self, task: AnyTask, fitted: Fitted[Any, Any], cases: Sequence[Case], *, draws: int = DRAWS, whole: bool = True
+    ) -> Scored:
+        """The draws need only the task's metric, and so does the rest unless it is to be `whole`."""
+        brief = getattr(task, "score_briefly", task.score)
         federation = _Reweighted([(case.features, self._counts[case.id][: 1 + draws]) for case in cases], draws)
         results = []
         for federation.draw in range(1 + draws):
-            results.append(task.score(fitted.model, federation, fitted.settings))
+            scorer = task.score if whole and not federation.draw else brief
+            results.append(scorer(fitted.model, federation, fitted.settings))
         main = [scores.get(task.metric(fitted.settings).name, Score(0.0, 0.0)) for scores in results[1:]]
         return Scored(results[0], np.array([one.value for one in main]), np.array([one.weight for one in main]))
 
@@ -58,9 +63,12 @@ class _Reweighted:
         flat = as_parameters(release, parameters)
         key = release.name, flat.tobytes()
         if key not in self._totals:
-            values = np.array([contribution(release, features, flat) for features, _ in self._patients])
-            counts = np.array([counts for _, counts in self._patients]).reshape(-1, 1 + self._draws)
-            self._totals[key] = counts.T @ values.reshape(-1, release.size)
+            totals = np.zeros((release.size, 1 + self._draws))
+            for features, counts in self._patients:
+                value = contribution(release, features, flat)
+                filled = np.flatnonzero(value != 0)  # Of a histogram, one bin.
+                totals[filled] += value[filled, None] * counts
+            self._totals[key] = np.ascontiguousarray(totals.T)
         return Total(self._totals[key][self.draw].copy())
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:

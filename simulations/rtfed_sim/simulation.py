@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from rtfed.federation.task import AnyTask, Metric, Scores
 from rtfed.report.arms import Estimate
 from rtfed.schema.study import Study
 from rtfed_sim.arms import AnyFitted, fit_arms, fit_together
-from rtfed_sim.options import Options
+from rtfed_sim.options import ALL_ARMS, Options
 from rtfed_sim.population import Population, gather
 from rtfed_sim.resampling import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
 from rtfed_sim.splitting import Site
@@ -48,7 +48,8 @@ class Outcome:
         return {arm: mean_scores(self._all(arm)) for arm in self.scored}
 
     def estimate(self, arm: str) -> Estimate:
-        return estimate(self.scores[arm][self.metric.name].value, mean_draws(self._all(arm)))
+        found = estimate(self.scores[arm][self.metric.name].value, mean_draws(self._all(arm)))
+        return replace(found, low=max(found.low, 0.0)) if getattr(self.task, "describes", False) else found
 
     def gain(self, arm: str, over: str) -> Estimate:
         """By how much `arm` is the better, on the same patients."""
@@ -68,11 +69,14 @@ def run_simulation(study: Study, options: Options) -> Outcome:
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
         plan_of(changed(study, privacy=privacy))
-    if study.honest_sites > options.sites:
-        raise InputError(f"honest_sites is {study.honest_sites}, but there are {options.sites} sites.")
     task = load_task(study.task)
+    arms = [arm for arm in options.arms if arm in getattr(task, "arms", ALL_ARMS)]
+    if not arms:
+        raise InputError(f"{study.task} has no arm {', '.join(options.arms)}.")
     population = gather(study, options)
     folds = population.folds
+    if study.honest_sites > len(folds[0]):
+        raise InputError(f"honest_sites is {study.honest_sites}, but there are {len(folds[0])} sites.")
     bootstrap = Bootstrap((case.id for sites in folds for site in sites for case in site.scored), options.seed)
     models: dict[str, Sequence[AnyFitted]] = {}
     scored: dict[str, dict[str, list[Scored]]] = defaultdict(lambda: defaultdict(list))
@@ -80,9 +84,13 @@ def run_simulation(study: Study, options: Options) -> Outcome:
     with threadpool_limits(1, user_api="blas"):
         several = len(folds) > 1
         for fold, sites in enumerate(progress(folds, "Training on each fold", len(folds)) if several else folds):
-            for arm, fitted in fit_arms(study, sites, options.arms, _seed(options, fold), quiet=several):
+            # Resampling the same patients in a later repeat would tell nothing new.
+            draws = DRAWS if fold < len(folds) // options.repeats else 0
+            for arm, fitted in fit_arms(
+                _for_scores(study) if fold else study, sites, arms, _seed(options, fold), quiet=several
+            ):
                 models.setdefault(arm, fitted)
-                for site, one in zip(sites, _score_sites(task, bootstrap, sites, fitted, DRAWS), strict=True):
+                for site, one in zip(sites, _score_sites(task, bootstrap, sites, fitted, draws), strict=True):
                     scored[arm][site.name].append(one)
         sweep = _sweep(swept, folds, bootstrap, options) if swept else {}
     outcome = Outcome(study, options, population, models, scored, sweep)
@@ -91,12 +99,17 @@ def run_simulation(study: Study, options: Options) -> Outcome:
     return outcome
 
 
+def _for_scores(study: Study) -> Study:
+    """Only the first fold's models are shown, so the others need no more than their predictions."""
+    return changed(study, settings=study.settings | getattr(load_task(study.task), "for_scores", {}))
+
+
 def _score_sites(
     task: AnyTask, bootstrap: Bootstrap, sites: Sequence[Site], fitted: Sequence[AnyFitted], draws: int
 ) -> list[Scored]:
     """Sites that have the same model and the same patients are scored once."""
     pairs = {(id(one), id(site.scored)): (one, site.scored) for one, site in zip(fitted, sites, strict=True)}
-    results = {key: bootstrap.score(task, *pair, draws=draws) for key, pair in pairs.items()}
+    results = {key: bootstrap.score(task, *pair, draws=draws, whole=bool(draws)) for key, pair in pairs.items()}
     return [results[id(one), id(site.scored)] for one, site in zip(fitted, sites, strict=True)]
 
 
@@ -106,7 +119,7 @@ def _sweep(
     runs = [(epsilon, draw) for epsilon in studies for draw in range(SWEEP_NOISE_DRAWS)]
     values = defaultdict(list)
     for epsilon, draw in progress(runs, "Sweeping epsilon", len(runs)):
-        study, scored = studies[epsilon], []
+        study, scored = _for_scores(studies[epsilon]), []
         task = load_task(study.task)
         for fold, sites in enumerate(folds):
             fitted = fit_together(study, sites, _seed(options, fold, draw))

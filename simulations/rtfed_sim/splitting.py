@@ -1,6 +1,6 @@
 """Deals patients to sites, and to the training and held-out parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,14 +35,39 @@ def dealt_sites(
     return [Site(f"site-{n}", *own, held_out) for n, own in enumerate(zip(trains, tests, strict=True), 1)]
 
 
+def real_sites(training: Sequence[Case], held_out: Sequence[Case], centres: Mapping[str, str]) -> list[Site]:
+    """`centres` is by patient. Each centre's models are scored on its own held-out patients."""
+    parts: dict[str, tuple[list[Case], list[Case]]] = {name: ([], []) for name in sorted(set(centres.values()))}
+    for part, cases in enumerate((training, held_out)):
+        for case in cases:
+            parts[centres[case.id]][part].append(case)
+    return [Site(name, own, held, held) for name, (own, held) in parts.items()]
+
+
+def within_centres(
+    cases: Sequence[Case], centres: Mapping[str, str], folds: int | None, share: float, rng: np.random.Generator
+) -> list[tuple[list[Case], list[Case]]]:
+    """Folds or, without them, one held-out part, which take evenly from every centre."""
+    shuffled = rng.permutation(len(cases))
+    order = shuffled[np.argsort([centres[cases[i].id] for i in shuffled], kind="stable")]
+    if folds:
+        return [_apart(cases, order[fold::folds]) for fold in range(folds)]
+    held = _held_count(len(cases), share)
+    return [_apart(cases, order[((np.arange(held) + rng.random()) * len(cases) / held).astype(int)])]
+
+
 def hold_out(cases: Sequence[Case], share: float, rng: np.random.Generator) -> tuple[list[Case], list[Case]]:
-    held = round(share * len(cases))
-    if not 0 < held < len(cases):
+    return _apart(cases, rng.permutation(len(cases))[: _held_count(len(cases), share)])
+
+
+def _held_count(patients: int, share: float) -> int:
+    held = round(share * patients)
+    if not 0 < held < patients:
         raise InputError(
-            f"Holding out {share:.0%} of {len(cases)} patients leaves none to train on or none to score."
+            f"Holding out {share:.0%} of {patients} patients leaves none to train on or none to score."
             " Give more patients, --test-data or --folds."
         )
-    return _apart(cases, rng.permutation(len(cases))[:held])
+    return held
 
 
 def folds_of(cases: Sequence[Case], count: int, rng: np.random.Generator) -> list[tuple[list[Case], list[Case]]]:

@@ -73,6 +73,15 @@ class PredictionJob(Generic[S, F, M]):
 
 
 class Task(Protocol[S, F, M]):
+    """A task may also have any of these:
+
+    - `notices(patients, settings)`: from a site's own features, sentences for its admin to read before approving.
+    - `arms`: those that apply to it, if not all do.
+    - `describes = True`: it fits nothing to hold patients out from, so a simulation scores it on everyone.
+    - `score_briefly`: as `score`, with the metric alone. A simulation calls it thousands of times.
+    - `for_scores`: settings under which `fit` skips all that `score` does not need. They leave the plan as it is.
+    """
+
     name: str
     study_file: Path
     """The commented default study."""

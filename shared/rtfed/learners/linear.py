@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from rtfed.arrays import FloatArray
+from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.learners import bounded, newton, scaling
 from rtfed.learners.problem import Learner, Problem
@@ -28,7 +28,7 @@ class Parts:
     """Views of the flat weights."""
 
     label: FloatArray
-    """The centre and spread of an SVR's label."""
+    """For an SVR: the label's centre and spread, and the tube."""
     centre: FloatArray
     spread: FloatArray
     frequencies: FloatArray
@@ -37,7 +37,7 @@ class Parts:
 
 
 def weight_count(learner: Learner, inputs: int) -> int:
-    return 2 + inputs * (2 + _frequencies(learner)) + _terms(learner, inputs)
+    return 3 + inputs * (2 + _frequencies(learner)) + _terms(learner, inputs)
 
 
 def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
@@ -66,8 +66,9 @@ def releases(learner: Learner, problem: Problem[Any], *, ratios: bool = False) -
     return [*scaling.releases(problem), replace(gradient, share=gradient.share - information.share), information]
 
 
-def fit(learner: Learner, problem: Problem[Any], federation: Federation) -> FloatArray:
-    return _fit(learner, problem, federation)[0]
+def fit(learner: Learner, problem: Problem[Any], federation: Federation, kept: BoolArray | bool = True) -> FloatArray:
+    """`kept` marks the inputs to use. It, the penalty, gamma and the tube may differ from those of the releases."""
+    return _fit(learner, problem, federation, kept)[0]
 
 
 def fit_with_ratios(learner: Learner, problem: Problem[Any], federation: Federation) -> tuple[FloatArray, FloatArray]:
@@ -104,14 +105,17 @@ def adapt(learner: Learner, weights: FloatArray, problem: Problem[Any], local: F
     return _with(weights, shared + change)
 
 
-def _fit(learner: Learner, problem: Problem[Any], federation: Federation) -> tuple[FloatArray, bounded.Descent | None]:
+def _fit(
+    learner: Learner, problem: Problem[Any], federation: Federation, kept: BoolArray | bool = True
+) -> tuple[FloatArray, bounded.Descent | None]:
     scale = scaling.measure(problem, federation)
     count, terms = _frequencies(learner), _terms(learner, problem.inputs)
     frequencies = federation.rng.normal(0, math.sqrt(2 * (learner.gamma or 1 / problem.inputs)), problem.inputs * count)
     rate = float(np.clip(scale.label_mean, 0.02, 0.98))
     start = np.zeros(terms)
     start[0] = {"logistic": logit(rate), "svm": 2 * rate - 1, "svr": 0.0}[learner.kind]
-    weights = np.concatenate([[scale.label_mean, scale.label_spread], scale.centre, scale.spread, frequencies, start])
+    label, spread = [scale.label_mean, scale.label_spread, learner.tube], np.where(kept, scale.spread, scaling.CONSTANT)
+    weights = np.concatenate([label, scale.centre, spread, frequencies, start])
     penalty = learner.penalty * (np.arange(terms) > 0)
     ridge, lasso = penalty * (1 - learner.l1_ratio), penalty * learner.l1_ratio
     if not problem.noisy:
@@ -140,7 +144,7 @@ def _loss(learner: Learner, margin: float, y: float, label: FloatArray) -> tuple
         short = max(1 - side * margin, 0)
         return short**2, -2 * side * short, 2.0 * (short > 0)
     error = margin - (y - label[0]) / label[1]
-    beyond = max(abs(error) - learner.tube + _ROUNDING / 2, 0)
+    beyond = max(abs(error) - label[2] + _ROUNDING / 2, 0)
     slope = min(beyond / _ROUNDING, 1)
     # The curvature of the parabola that lies above the loss, so that no step overshoots.
     curvature = slope / max(abs(error), 1e-9) if beyond > _ROUNDING else (beyond > 0) / _ROUNDING
@@ -200,7 +204,7 @@ def _information_release(learner: Learner, problem: Problem[Any]) -> Release[Any
     radius = _radius(learner, problem.inputs)
 
     def numbers(terms: FloatArray, loss: float, slope: float, curvature: float) -> FloatArray:
-        return bounded.triangle(np.outer(terms, terms)) * (curvature * min(1, radius / math.sqrt(terms @ terms)))
+        return bounded.triangle(np.outer(terms, terms * curvature * min(1, radius / math.sqrt(terms @ terms))))
 
     return problem.release(
         "information",
@@ -230,10 +234,10 @@ def _expanded(parts: Parts, x: FloatArray) -> FloatArray:
 
 
 def _parts(learner: Learner, weights: FloatArray, inputs: int) -> Parts:
-    start = 2 + 2 * inputs
+    start = 3 + 2 * inputs
     end = start + inputs * _frequencies(learner)
     frequencies = weights[start:end].reshape(inputs, -1)
-    return Parts(weights[:2], weights[2 : 2 + inputs], weights[2 + inputs : start], frequencies, weights[end:])
+    return Parts(weights[:3], weights[3 : 3 + inputs], weights[3 + inputs : start], frequencies, weights[end:])
 
 
 def _with(weights: FloatArray, coefficients: FloatArray) -> FloatArray:

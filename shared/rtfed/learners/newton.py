@@ -33,7 +33,7 @@ def minimise(
     trial = start
     for _ in range(MOST_STEPS):
         near = at(trial)
-        objective = near.loss + ridge @ trial**2 / 2 + lasso @ np.abs(trial)
+        objective = float(near.loss + ridge @ trial**2 / 2 + lasso @ np.abs(trial))
         if not objective <= lowest + 1e-5:  # The margin is for the rounding of masked sums.
             trial = best + (trial - best) / 4
             continue

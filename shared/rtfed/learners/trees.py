@@ -47,7 +47,7 @@ class _Growth:
 
 def weight_count(learner: Learner, inputs: int) -> int:
     count, depth = _room(learner)
-    return 1 + count * (3 * 2**depth - 2)
+    return 1 + count * ((3 << depth) - 2)
 
 
 def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
@@ -145,7 +145,7 @@ def _walk(trees: Trees, x: FloatArray, depth: int) -> IntArray:
     nodes = np.zeros(len(roots), dtype=np.intp)
     for _ in range(depth):
         nodes = 2 * nodes + 1 + right[roots + nodes]
-    return nodes - (2**depth - 1)
+    return nodes - ((1 << depth) - 1)
 
 
 def _placed(
