@@ -14,7 +14,9 @@ from rtfed.schema.messages import Declined, Packet, open_packet
 Handler = Callable[[Packet[Any]], Packet[Any]]
 
 
-def client_app(handle: Handler, keys: Keys, coordinator_key: str) -> ClientApp:
+def client_app(
+    handle: Handler, keys: Keys, coordinator_key: str, refused: Callable[[Refusal], None] = lambda refusal: None
+) -> ClientApp:
     app = ClientApp()
 
     @app.query()
@@ -25,6 +27,7 @@ def client_app(handle: Handler, keys: Keys, coordinator_key: str) -> ClientApp:
             digest = packet.digest
             reply = handle(packet)
         except Refusal as refusal:
+            refused(refusal)
             reply = Packet(Declined(request=digest, reason=str(refusal)))
         return Message(wrap(reply.signed(keys)), reply_to=message)
 

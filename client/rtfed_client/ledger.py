@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -13,7 +13,7 @@ from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.plan import Plan
 from rtfed.privacy.release import Part
-from rtfed.schema.messages import Request, Terms, digest_of
+from rtfed.schema.messages import Receipt, Request, Terms, digest_of
 from rtfed_client.patients import Participant
 from rtfed_client.policy import Policy
 
@@ -50,6 +50,23 @@ class LogEntry:
     study: str
     event: str
     detail: str
+
+
+@dataclass(frozen=True)
+class StudyEntry:
+    id: str
+    cohort: str
+    open: bool
+    epsilon: float | None
+    colluding_epsilon: float | None
+    round: int
+
+
+@dataclass(frozen=True)
+class Charge:
+    patients: int
+    cost: float | None
+    """The most that one of them bears; None without noise."""
 
 
 class Ledger:
@@ -110,6 +127,33 @@ class Ledger:
         query = "SELECT patient FROM participants JOIN costs USING (study, part) WHERE cost IS NULL"
         return {patient for (patient,) in self._database.execute(query)}
 
+    def over_budget(self, plan: Plan, participants: Sequence[Participant], policy: Policy) -> frozenset[str]:
+        costs = {part: _finite(plan.cost(part, order=self.order)) or 0 for part in Part}
+        spent, budget = self.spent(), self.budget(policy)
+        return frozenset(one.key for one in participants if costs[one.part] > max(budget - spent.get(one.key, 0), 0))
+
+    def studies(self) -> list[StudyEntry]:
+        return self._studies("ORDER BY rowid")
+
+    def study(self, study_id: str) -> StudyEntry | None:
+        return next(iter(self._studies("WHERE id = ?", study_id)), None)
+
+    def _studies(self, clause: str, *values: str) -> list[StudyEntry]:
+        query = f"SELECT id, cohort, open, epsilon, colluding_epsilon, round FROM studies {clause}"
+        return [StudyEntry(row[0], row[1], bool(row[2]), *row[3:]) for row in self._database.execute(query, values)]
+
+    def charge(self, study_id: str) -> Charge:
+        query = (
+            "SELECT count(*), CASE count(cost) WHEN count(*) THEN max(cost) END"
+            " FROM participants JOIN costs USING (study, part) WHERE study = ?"
+        )
+        return Charge(*self._database.execute(query, (study_id,)).fetchone())
+
+    def studies_of(self, patient: str) -> int:
+        return int(
+            self._database.execute("SELECT count(*) FROM participants WHERE patient = ?", (patient,)).fetchone()[0]
+        )
+
     def reserve(self, terms: Terms, plan: Plan, participants: Sequence[Participant], policy: Policy) -> None:
         """Opens a study and charges its whole cost, to all its patients or to none."""
         policy.check(terms.study)
@@ -119,10 +163,8 @@ class Ledger:
         with self._transaction() as database:
             if database.execute("SELECT 1 FROM studies WHERE id = ?", (terms.id,)).fetchone():
                 raise InputError("This study has been approved before.")
-            spent, budget = self.spent(), self.budget(policy)
-            left = {one.key: max(budget - spent.get(one.key, 0), 0) for one in participants}
-            if over := {one.key for one in participants if (costs[one.part] or 0) > left[one.key]}:
-                raise OverBudget(frozenset(over))
+            if over := self.over_budget(plan, participants, policy):
+                raise OverBudget(over)
             self._enter_marks(participants)
             epsilons = _finite(plan.epsilon()), _finite(plan.epsilon_if_peers_collude())
             study = terms.id, terms.study.cohort_name, digest_of(plan.outline()), *epsilons
@@ -177,18 +219,35 @@ class Ledger:
             database.execute(count, (request.study, request.release))
             self._append(request.study, "released", detail)
 
-    def settle(self, study_id: str, plan: Plan) -> None:
-        """Closes a study, and returns what it never released."""
+    def settle(self, study_id: str, plan: Plan | None) -> None:
+        """Closes a study and, given its plan, returns what it never released."""
         with self._transaction() as database:
             if not database.execute("UPDATE studies SET open = 0 WHERE id = ? AND open", (study_id,)).rowcount:
                 return
             database.execute("DELETE FROM replies WHERE study = ?", (study_id,))
             # Under a changed plan the calls cannot be priced, and the whole reserve stays charged.
-            if self._approved_as(study_id, plan):
+            if plan and self._approved_as(study_id, plan):
                 calls = self.calls(study_id)
                 costs = [(_finite(plan.cost(part, order=self.order, calls=calls)), study_id, part) for part in Part]
                 database.executemany("UPDATE costs SET cost = ? WHERE study = ? AND part = ?", costs)
             self._append(study_id, "closed", "")
+
+    def enter_again(self, receipt: Receipt, patients: Iterable[str]) -> None:
+        """Charges in full a study that went on after this copy of the ledger was made.
+
+        One that the copy has never seen is charged to `patients`, and to all who have been in a study of its cohort.
+        """
+        study = receipt.study
+        with self._transaction() as database:
+            if self.study(study) is None:
+                database.execute("INSERT INTO studies VALUES (?, ?, 0, '', NULL, NULL, 0)", (study, receipt.cohort))
+                earlier = "SELECT patient FROM participants JOIN studies ON id = study WHERE cohort = ?"
+                everyone = {*patients, *(key for (key,) in database.execute(earlier, (receipt.cohort,)))}
+                rows = [(key, study, Part.TRAINING) for key in everyone]
+                database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
+            database.executemany("REPLACE INTO costs VALUES (?, ?, ?)", [(study, part, receipt.cost) for part in Part])
+            database.execute("UPDATE studies SET round = max(round, ?) WHERE id = ?", (receipt.round, study))
+            self._append(study, "charged again", f"in full, after a receipt for round {receipt.round}")
 
     def exclude(self, patient: str) -> None:
         with self._transaction() as database:

@@ -20,6 +20,8 @@ class Policy(Document):
     allow_shared_noise: bool = False
     """Whether a study may set `honest_sites` above 1."""
     allow_no_noise: bool = False
+    reply_step_seconds: float = Field(0.5, ge=0, le=3600)
+    """An answer leaves this long after its request, or twice as long, or four times, and so on."""
 
     def check(self, study: Study) -> None:
         if not study.private and not self.allow_no_noise:

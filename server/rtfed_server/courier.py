@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,27 +16,13 @@ from rtfed.errors import Refusal, RtfedError
 from rtfed.schema.envelope import unwrap, wrap
 from rtfed.schema.keys import Keys
 from rtfed.schema.messages import Declined, Member, Packet, Reply, open_packet
+from rtfed_server.rounds import ALL_SITES, Sum, Sums
 
-ALL_SITES = "*"
-"""Stands for the sites together. No site can have this name."""
 _LONGEST_PAUSE_SECONDS = 5.0
 _TICK_SECONDS = 0.05
 
 Watch = Callable[[Mapping[str, str]], None]
 """Is told, again and again, who is being waited for and why. It may raise to end the waiting."""
-
-
-@dataclass(frozen=True, eq=False)
-class Sum:
-    words: Words
-    noise_sd: float
-
-
-@dataclass(frozen=True)
-class Sums:
-    by_site: dict[str, Sum]
-    """For a masked release, one sum under `ALL_SITES`."""
-    receipts: dict[str, str] = field(default_factory=dict)
 
 
 class NotYet(Exception):

@@ -1,7 +1,7 @@
 """The Federation over real or simulated sites: one round for each sum."""
 
 import math
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,7 @@ from rtfed.privacy.plan import fixed_point_step
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.schema.messages import Packet, Request, Terms
-from rtfed_server.courier import Sum, Sums
-
-
-class Rounds(Protocol):
-    """A courier, or a journal in front of one."""
-
-    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums: ...
+from rtfed_server.rounds import Rounds, Sum
 
 
 class GridFederation:

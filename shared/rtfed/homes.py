@@ -17,6 +17,13 @@ HomeOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def home_group(help_text: str) -> typer.Typer:
+    def remember(context: typer.Context, home: HomeOption = None) -> None:
+        context.obj = home
+
+    return typer.Typer(callback=remember, help=help_text, no_args_is_help=True, rich_markup_mode=None)
+
+
 def home_folder(given: Path | None, context: typer.Context | None = None) -> Path:
     """`--home` may stand after the command, or before it, where its group has put it into the context."""
     import platformdirs
@@ -30,6 +37,7 @@ def only_process(lock_file: Path, otherwise: str, *, patience_seconds: float = 0
     """The system lifts the lock when the process ends, in whatever way. A negative patience has no end."""
     import filelock
 
+    lock_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(lock_file, mode=0o600)
     try:
         lock.acquire(timeout=patience_seconds)

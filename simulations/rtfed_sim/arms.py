@@ -1,7 +1,8 @@
 """Fits the five arms. All of them run the same task code."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from rtfed.console import say
 from rtfed.federation.local import LocalFederation
@@ -9,16 +10,34 @@ from rtfed.federation.protocol import Federation
 from rtfed.federation.studies import changed, load_task, plan_of, settings_of
 from rtfed.federation.task import Fitted
 from rtfed.schema.study import Study
-from rtfed_sim.consortium import run_consortium
+from rtfed_sim.consortium import SiteCases, run_consortium
 from rtfed_sim.splitting import Site
 
+T = TypeVar("T")
 AnyFitted = Fitted[Any, Any]
 OWN_ARMS = ("alone", "adapted")
 """Those with a model for each site."""
 
 
+@dataclass(frozen=True)
+class Setup:
+    start: Any = None
+    """The model that training starts from."""
+    runtime: str = "process"
+
+    def run(self, study: Study, sites: Mapping[str, SiteCases], conduct: Callable[[Federation], T], seed: int) -> T:
+        if self.runtime == "network":
+            from rtfed_sim.network import run_on_network
+
+            return run_on_network(study, sites, conduct, seed, self.start)
+        return run_consortium(study, plan_of(study), sites, conduct, seed, self.start)
+
+
+AFRESH = Setup()
+
+
 def fit_arms(
-    study: Study, sites: Sequence[Site], arms: Collection[str], seed: int, *, quiet: bool = False
+    study: Study, sites: Sequence[Site], arms: Collection[str], seed: int, *, quiet: bool = False, setup: Setup = AFRESH
 ) -> Iterator[tuple[str, list[AnyFitted]]]:
     """Each arm with the model that each site would use."""
     task = load_task(study.task)
@@ -27,7 +46,7 @@ def fit_arms(
 
     def local(members: Sequence[Site]) -> LocalFederation[Any]:
         parts = {site.name: {part: [c.features for c in own] for part, own in site.parts.items()} for site in members}
-        return LocalFederation(parts, seed)
+        return LocalFederation(parts, seed, setup.start)
 
     def begins(arm: str) -> bool:
         wanted = arm in arms or (arm == "private" and "adapted" in arms)
@@ -40,22 +59,20 @@ def fit_arms(
     if begins("pooled"):
         yield "pooled", [Fitted(task.fit(local(sites), settings), settings)] * len(sites)
     if begins("federated"):
-        yield "federated", [fit_together(exact, sites, seed)] * len(sites)
+        yield "federated", [fit_together(exact, sites, seed, setup)] * len(sites)
     if begins("private"):
-        private = fit_together(changed(study, privacy="private"), sites, seed)
+        private = fit_together(changed(study, privacy="private"), sites, seed, setup)
         if "private" in arms:
             yield "private", [private] * len(sites)
         if begins("adapted"):
             yield "adapted", [Fitted(task.adapt(private.model, local([site]), settings), settings) for site in sites]
 
 
-def fit_together(study: Study, sites: Sequence[Site], seed: int) -> AnyFitted:
+def fit_together(study: Study, sites: Sequence[Site], seed: int, setup: Setup = AFRESH) -> AnyFitted:
     """Through each site's gate, as a real study runs."""
     task, settings = load_task(study.task), settings_of(study)
 
     def conduct(federation: Federation) -> Any:
         return task.fit(federation, settings)
 
-    return Fitted(
-        run_consortium(study, plan_of(study), {site.name: site.parts for site in sites}, conduct, seed), settings
-    )
+    return Fitted(setup.run(study, {site.name: site.parts for site in sites}, conduct, seed), settings)

@@ -38,6 +38,11 @@ class Keys:
         return self.exchange.public_key().public_bytes_raw().hex()
 
 
+def fingerprint(digest: str) -> str:
+    """The first 160 bits of a key or a digest, in groups that can be read out."""
+    return "-".join(digest[start : start + 5] for start in range(0, 40, 5))
+
+
 def verify(public_signing: str, signature: bytes, text: bytes) -> None:
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_signing)).verify(signature, text)

@@ -16,6 +16,7 @@ from rtfed.schema.study import MAX_SITES, Digest, Name, Prose, Study
 MAX_HEADER_BYTES = 4 << 20
 MAX_PACKET_BYTES = (512 << 20) + 2 * MAX_HEADER_BYTES
 """Room for the largest release that a plan may hold."""
+FEWEST_WITHOUT_NOISE = 3
 _SIGNATURE_BYTES = 64
 
 Hex = Annotated[str, StringConstraints(pattern=r"^(?:[0-9a-f]{2})*$", max_length=1 << 16)]
@@ -53,6 +54,12 @@ class Terms(Document):
     @cached_property
     def id(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    @property
+    def too_few_sites(self) -> str:
+        """Why no real site takes part, if so. Of two sites, each could take its own sum from the exact total."""
+        enough = self.study.private or len(self.roster) >= FEWEST_WITHOUT_NOISE
+        return "" if enough else f'privacy = "none" needs at least {FEWEST_WITHOUT_NOISE} sites.'
 
     @property
     def roster_fingerprint(self) -> str:

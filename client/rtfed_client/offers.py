@@ -1,0 +1,118 @@
+"""The studies that a site has been offered, each with a folder in its home."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import AwareDatetime
+
+from rtfed.errors import Refusal, RtfedError
+from rtfed.federation.studies import plan_of, task_names
+from rtfed.files import private_folder
+from rtfed.listing import one_study
+from rtfed.privacy.plan import Plan
+from rtfed.schema.documents import Document
+from rtfed.schema.messages import Terms
+from rtfed.schema.stored import read_stored, write_stored
+from rtfed_client.home import SiteHome
+
+Ending = Literal["rejected", "stopped", "finished"]
+State = Literal["pending", "approved", Ending]
+
+_FILE = "offer.json"
+
+
+class _Stored(Document):
+    format: Literal[1] = 1
+    terms: Terms
+    received: AwareDatetime
+    ending: Ending | None = None
+
+
+class Offered:
+    def __init__(self, home: SiteHome, study_id: str) -> None:
+        self._home = home
+        self.folder = home.studies_folder / study_id
+        self.features_file = self.folder / "features.sqlite"
+        self.start_file = self.folder / "start.rtfed"
+        self.model_file = self.folder / "model.rtfed"
+        self.results_folder = self.folder / "results"
+        stored = self._stored
+        if stored.terms.id != study_id:
+            raise RtfedError(f"{self.folder / _FILE} is not the study that was offered: it has been changed since.")
+        self.terms, self.received = stored.terms, stored.received
+
+    @classmethod
+    def enter(cls, home: SiteHome, terms: Terms) -> Self:
+        folder = private_folder(private_folder(home.studies_folder) / terms.id)
+        home.ledger.note(terms.id, "offered", f"task {terms.study.task}, cohort {terms.study.cohort_name}")
+        write_stored(folder / _FILE, _Stored(terms=terms, received=datetime.now(UTC)))
+        return cls(home, terms.id)
+
+    @property
+    def _stored(self) -> _Stored:
+        return read_stored(_Stored, self.folder / _FILE)
+
+    @property
+    def state(self) -> State:
+        """The ledger alone says whether a study is open."""
+        entry = self._home.ledger.study(self.terms.id)
+        if entry and entry.open:
+            return "approved"
+        return self._stored.ending or ("stopped" if entry else "pending")
+
+    def plan(self) -> Plan:
+        return plan_of(self.terms.study, delta=self._home.policy.delta)
+
+    def obstacle(self) -> str:
+        """Why this site takes no part as things stand, if so. It never depends on patients."""
+        terms, study = self.terms, self.terms.study
+        if self._home.membership.member not in terms.roster:
+            return "The roster does not hold this site's own keys."
+        if study.task not in task_names():
+            return f'The task "{study.task}" is not installed at this site.'
+        try:
+            self._home.policy.check(study)
+        except Refusal as refusal:
+            return str(refusal)
+        if terms.too_few_sites:
+            return terms.too_few_sites
+        if (not study.private or study.honest_sites > 1) and terms.roster_fingerprint not in self._home.trusted:
+            return "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
+        return ""
+
+    def end(self, ending: Ending, *, refund: bool = True) -> None:
+        """Does nothing to a study that has ended."""
+        with self._home.deciding():
+            state = self.state
+            if state not in ("pending", "approved"):
+                return
+            write_stored(self.folder / _FILE, self._stored.model_copy(update={"ending": ending}))
+            self._home.ledger.note(self.terms.id, ending, "")
+            if state == "approved":
+                self._home.ledger.settle(self.terms.id, self._plan_if_any() if refund else None)
+            if ending != "finished":
+                self.features_file.unlink(missing_ok=True)
+
+    def _plan_if_any(self) -> Plan | None:
+        try:
+            return self.plan()
+        except RtfedError:  # The task is gone, or has changed.
+            return None
+
+
+def offer_files(home: SiteHome) -> list[Path]:
+    return sorted(home.studies_folder.glob(f"*/{_FILE}"))
+
+
+def all_offered(home: SiteHome) -> list[Offered]:
+    return sorted((Offered(home, file.parent.name) for file in offer_files(home)), key=lambda one: one.received)
+
+
+def find_offered(home: SiteHome, study_id: str) -> Offered | None:
+    return Offered(home, study_id) if (home.studies_folder / study_id / _FILE).exists() else None
+
+
+def offered_as(home: SiteHome, start: str) -> Offered:
+    """By the first letters of its ID."""
+    return Offered(home, one_study(start, [file.parent.name for file in offer_files(home)], "rtfed client studies"))

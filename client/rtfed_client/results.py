@@ -1,0 +1,115 @@
+"""A site's own report of a finished study. It never enters the gate, and is not private."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rtfed.federation.resampling import Bootstrap, Scored, estimate, mean_draws
+
+from rtfed.console import say
+from rtfed.errors import InputError
+from rtfed.federation.extraction import Case, Traits
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.model_file import ModelFile, load_model
+from rtfed.federation.studies import changed, load_task, settings_of
+from rtfed.federation.task import Fitted, Results
+from rtfed.files import private_folder, write_whole
+from rtfed.privacy.release import Part
+from rtfed.report.arms import Estimate, comparison
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE
+from rtfed.report.page import Block, Heading, Notice, Page, Text
+from rtfed.schema.card import Privacy
+from rtfed_client.home import SiteHome
+from rtfed_client.offers import Offered
+from rtfed_client.snapshot import read_snapshot
+
+NOT_PRIVATE = "Not private: it comes from this site's own patients, with no noise. Keep it inside the hospital."
+_NO_TRAITS = Traits(marks=frozenset(), target_cc=None)
+
+
+def site_results(home: SiteHome, offered: Offered) -> Path:
+    """The folder of the results. Once they are made, the study's copy of the features is deleted."""
+    if (state := offered.state) != "finished":
+        raise InputError(f"This study is {state}, so it has no results.")
+    if offered.features_file.exists():
+        _write(home, offered, private_folder(offered.results_folder))
+        offered.features_file.unlink()
+    return offered.results_folder
+
+
+def _write(home: SiteHome, offered: Offered, out: Path) -> None:
+    study, name = offered.terms.study, home.membership.name
+    task, excluded = load_task(study.task), home.ledger.excluded()
+    patients = [one for one in read_snapshot(offered.features_file, task.features_type) if one.key not in excluded]
+    parts = {part: [one.features for one in patients if one.part == part] for part in Part}
+    describes = getattr(task, "describes", False)
+    scored_on = [Case(one.key, one.features, _NO_TRAITS) for one in patients if describes or one.part == Part.HELD_OUT]
+    shared = load_model(offered.start_file if study.evaluate_only else offered.model_file)
+    if not study.evaluate_only:
+        shared.save(out / MODEL_FILE)
+    models = _arms(offered, shared, parts, name)
+    bootstrap = Bootstrap((case.id for case in scored_on), 0)
+    scored = {arm: bootstrap.score(task, fitted, scored_on) for arm, fitted in models.items()} if scored_on else {}
+    scores = {arm: {key: score.value for key, score in one.scores.items()} for arm, one in scored.items()}
+    for arm in models.keys() & {"alone", "adapted"}:
+        own = {
+            "arm": arm,
+            "settings": models[arm].settings.model_dump(mode="json"),
+            "sites": (name,) if arm == "alone" else shared.card.sites,
+            "privacy": Privacy(private=False, statement=NOT_PRIVATE),
+            "scores": scores.get(arm, {}),
+        }
+        ModelFile(shared.card.model_copy(update=own), models[arm].model).save(out / "models" / f"{arm}.rtfed")
+    metric = task.metric(settings_of(study))
+    estimates = _estimates(scored, metric.name)
+    metrics = {
+        "metric": metric.name,
+        "arms": {arm: one.value for arm, one in estimates.items()},
+        "intervals": {arm: [one.low, one.high] for arm, one in estimates.items()},
+        "scores": scores,
+        "patients": {part: len(own) for part, own in parts.items()},
+        "simulation": False,
+        "private": False,
+    }
+    write_whole(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
+    counts = f"{len(parts[Part.TRAINING])} training and {len(parts[Part.HELD_OUT])} held-out patients"
+    blocks: list[Block] = [
+        Notice(NOT_PRIVATE),
+        Text(f"{name} took part with {counts}. Sites: {', '.join(one.name for one in offered.terms.roster)}."),
+        Heading("On this site's own patients"),
+        *(comparison(metric, estimates) if estimates else [Text(f"Too few are held out to give the {metric.label}.")]),
+    ]
+    if estimates:
+        by_arm = {arm: one.scores for arm, one in scored.items()}
+        blocks += task.report(Results(by_arm, models, [case.features for case in scored_on]))
+    Page(f"{study.title or study.task}, at {name}", blocks).write(out)
+
+
+def _arms(
+    offered: Offered, shared: ModelFile, parts: Mapping[Part, Sequence[Any]], name: str
+) -> dict[str, Fitted[Any, Any]]:
+    study = offered.terms.study
+    task, exact = load_task(study.task), settings_of(changed(study, privacy="none"))
+    start = load_model(offered.start_file).model if study.start_from else None
+    can_train = not study.evaluate_only and (parts[Part.TRAINING] or getattr(task, "describes", False))
+    own = {"alone", "adapted"} & set(getattr(task, "arms", ("alone", "adapted"))) if can_train else set()
+    models = {}
+    if "alone" in own:
+        say("Training: alone")
+        models["alone"] = Fitted(task.fit(LocalFederation({name: parts}, start=start), exact), exact)
+    models["private" if study.private else "federated"] = Fitted(shared.model, settings_of(study))
+    if "adapted" in own:
+        say("Training: adapted")
+        models["adapted"] = Fitted(task.adapt(shared.model, LocalFederation({name: parts}, start=start), exact), exact)
+    return models
+
+
+def _estimates(scored: Mapping[str, Scored], metric: str) -> dict[str, Estimate]:
+    found = {
+        arm: estimate(one.scores[metric].value, mean_draws([one]))
+        for arm, one in scored.items()
+        if metric in one.scores
+    }
+    return {arm: one for arm, one in found.items() if math.isfinite(one.low)}

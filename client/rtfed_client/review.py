@@ -1,0 +1,187 @@
+"""A study in plain language, for the admin who approves it and the data protection officer who signs it."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rtfed.console import printable
+from rtfed.errors import Refusal
+from rtfed.federation.studies import load_task, plan_of, settings_of
+from rtfed.privacy.accounting import renyi_budget
+from rtfed.privacy.plan import Plan
+from rtfed.privacy.release import Part
+from rtfed.report.files import Cell
+from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
+from rtfed.report.privacy import epsilon_in_words, plan_table
+from rtfed.schema.columns import Column
+from rtfed.schema.keys import fingerprint
+from rtfed.schema.study import Study
+from rtfed_client.home import SiteHome
+from rtfed_client.ledger import RENYI_ORDER
+from rtfed_client.offers import Offered, all_offered
+from rtfed_client.policy import Policy
+
+_UNSTATED = "Not stated."
+_STABLE_IDS = (
+    "The budget is kept by patient ID. Approving confirms that each patient has one ID, which stays the same in every"
+    " export and cohort at this site. Row numbers, and pseudonyms drawn anew for each export, do not qualify."
+)
+
+
+def review_of_file(study: Study, policy: Policy) -> Page:
+    sites = ", ".join(study.sites) or "All that are enrolled when the study is offered."
+    draft = Notice("This is a study file, not an offer. The offer adds the sites and their keys, and has its own ID.")
+    try:
+        policy.check(study)
+    except Refusal as refusal:
+        return _page(study, policy, [draft, Notice(str(refusal))], [Text(sites)])
+    return _page(study, policy, [draft], [Text(sites)])
+
+
+def review_of_offer(home: SiteHome, offered: Offered) -> Page:
+    terms, coordinator = offered.terms, home.membership.coordinator
+    opening: list[Block] = [
+        Text(
+            f"Study {terms.id}, {offered.state} at {home.membership.name}. Offered on {offered.received:%Y-%m-%d} by"
+            f" {coordinator.address}, whose fingerprint is {fingerprint(coordinator.key)}."
+        )
+    ]
+    if obstacle := offered.obstacle():
+        opening.append(Notice(f"It cannot be approved as things stand. {obstacle}"))
+    return _page(terms.study, home.policy, opening, [*_roster(home, offered)])
+
+
+def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
+    terms = offered.terms
+    yield Table("sites", ["Site", "Fingerprint"], [[one.name, fingerprint(one.signing)] for one in terms.roster])
+    yield Text(f"The roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
+    if len(terms.roster) == 1:
+        yield Text("This is the only site, so the coordinator sees its own sums. The noise alone protects them.")
+    elif terms.roster_fingerprint in home.trusted:
+        yield Text("This roster is pinned. Masks hide this site's own sums while any other site in it is honest.")
+    else:
+        yield Text(
+            "This roster is not pinned, so the other sites' keys could be the coordinator's own. Assume that it can see"
+            " this site's own sums, which the noise alone protects. To pin the roster, compare its fingerprint with"
+            " every other site's admin, by a way that the coordinator has no hand in, and run: rtfed client trust"
+            " FINGERPRINT"
+        )
+    approved = {entry.id for entry in home.ledger.studies()}
+    known = {one.name: one for past in all_offered(home) if past.terms.id in approved for one in past.terms.roster}
+    if changed := [one.name for one in terms.roster if known.get(one.name, one) != one]:
+        yield Notice(f"These sites have other keys than in the last study approved here: {', '.join(changed)}.")
+
+
+def _page(study: Study, policy: Policy, opening: Sequence[Block], sites: Sequence[Block]) -> Page:
+    plan = plan_of(study, delta=policy.delta)
+    asker: list[list[Cell]] = [
+        ["Purpose", study.purpose or _UNSTATED],
+        ["Responsible", study.responsible or _UNSTATED],
+        ["Ethics reference", study.ethics_reference or _UNSTATED],
+        ["Recipients", study.recipients or _UNSTATED],
+    ]
+    blocks = [
+        *opening,
+        Heading("Who asks, and why"),
+        Table("request", ["", "In the coordinator's words"], asker),
+        Heading("What is read"),
+        *_reading(study),
+        Heading("What leaves the site"),
+        *_leaving(study, plan),
+        Heading("What it costs"),
+        *_cost(study, plan, policy),
+        Heading("The sites"),
+        *sites,
+    ]
+    return Page(f"Review: {study.title or study.task}", blocks)
+
+
+def _reading(study: Study) -> Iterator[Block]:
+    task = load_task(study.task)
+    yield Text(f'The installed task "{study.task}" reads the cohort "{study.cohort_name}". A study brings no code.')
+    yield Table("reads", ["Of each patient"], [[text] for text in task.reads(settings_of(study))])
+    if study.table.columns:
+        rows: list[list[Cell]] = [
+            [name, column.description, _values(column), _source(name, column)]
+            for name, column in study.table.columns.items()
+        ]
+        yield Table("columns", ["Column", "Description", "Values", "Taken from"], rows)
+    if study.table.eligible:
+        rules = [rule.model_dump(mode="json", exclude_defaults=True) for rule in study.table.eligible]
+        lines = (" ".join(f"{key} {value}" for key, value in rule.items()).replace("_", " ") for rule in rules)
+        yield Text(f"Only patients with: {'; '.join(lines)}.")
+    if study.evaluate_only:
+        yield Text(f"Nothing is trained. The model with SHA-256 {study.start_from} is scored on every patient.")
+    elif study.start_from:
+        yield Text(f"Training starts from the model with SHA-256 {study.start_from}.")
+    if 0 < study.held_out_share < 1:
+        yield Text(f"About {study.held_out_share:.0%} of the patients are held out from training, to score the model.")
+
+
+def _values(column: Column) -> str:
+    span = f"{column.range[0]:g} to {column.range[1]:g} {column.unit}".strip() if column.range else ""
+    return span or ", ".join(column.levels) or column.type
+
+
+def _source(name: str, column: Column) -> str:
+    """A study could give a harmless name to a column that it finds under a sensitive header."""
+    return f"worked out from {', '.join(column.sources)}" if column.sources else ", ".join((name, *column.headers))
+
+
+def _leaving(study: Study, plan: Plan) -> Iterator[Block]:
+    treatment = "Each patient's share is clipped, and this site adds noise." if study.private else "They are exact."
+    yield Text(f"No record, image, ID or date leaves. Only these sums over patients do. {treatment}")
+    yield plan_table(plan)
+    if unmasked := [name for name, item in plan.allowances.items() if item.release.by_site]:
+        yield Notice(f"The coordinator sees this site's own sum, under the site's name, for: {', '.join(unmasked)}.")
+    yield Text(
+        "The coordinator also learns whether the site approves, when it is connected, and roughly how fast it is."
+    )
+
+
+def _cost(study: Study, plan: Plan, policy: Policy) -> Iterator[Block]:
+    if not math.isfinite(plan.epsilon()):
+        yield Notice(
+            f"{epsilon_in_words(plan)} A coordinator who misbehaves could work out single patients' data from them."
+            " From then on the ledger claims no lifetime guarantee for these patients. Approve only under a"
+            " data-sharing agreement."
+        )
+        return
+    yield Text(epsilon_in_words(plan))
+    if study.honest_sites > 1:
+        yield Notice(
+            f"This site adds only 1/{study.honest_sites} of the noise, so that holds while {study.honest_sites} sites"
+            f" are honest. If all the others collude, epsilon is {plan.epsilon_if_peers_collude():.3g}."
+        )
+    budget = renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=RENYI_ORDER)
+    cost = max(plan.cost(part, order=RENYI_ORDER) for part in Part)
+    share = f"{cost / budget:.0%} of" if cost <= budget else "more than"
+    yield Text(
+        f"It takes {share} each patient's lifetime budget (epsilon {policy.lifetime_epsilon:g}). If the study stops"
+        f" early, what it has not used is returned. {_STABLE_IDS}"
+    )
+
+
+def as_text(page: Page) -> str:
+    """A study's own words are set on one indented line each, so that they cannot pose as ours."""
+
+    def wrapped(text: str, first: str = "  ", rest: str = "  ") -> str:
+        line = printable(" ".join(text.split()))
+        return textwrap.fill(line, 110, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+    lines = [wrapped(page.title, "")]
+    for block in page.blocks:
+        if isinstance(block, Heading):
+            lines += ["", block.text]
+        elif isinstance(block, Text | Notice):
+            lines.append(wrapped(block.text, "! " if isinstance(block, Notice) else "  "))
+        elif isinstance(block, Table):
+            lines += [wrapped(_row(block, row), "  - ", "      ") for row in block.rows]
+    return "\n".join(lines)
+
+
+def _row(table: Table, row: Sequence[Cell]) -> str:
+    if table.name == "plan":
+        name, summary, _, size, calls, *_ = row
+        return f"{name}: {summary} (numbers: {size}; times: {calls})"
+    return f"{row[0]}: {'; '.join(str(cell) for cell in row[1:] if cell)}" if len(row) > 1 else str(row[0])

@@ -1,0 +1,181 @@
+"""What a running site does with each packet that its coordinator has signed."""
+
+import contextlib
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rtfed.console import printable, say
+from rtfed.errors import InputError, Refusal, RtfedError
+from rtfed.federation.model_file import model_from_bytes
+from rtfed.federation.studies import load_task, settings_of
+from rtfed.files import write_whole
+from rtfed.listing import SHORT_ID
+from rtfed.schema.messages import Declined, Notice, Offer, Packet, Receipt, Received, Request, Standing, Terms, Welcome
+from rtfed_client import backups
+from rtfed_client.cohorts import added_cohorts
+from rtfed_client.gate import Gate
+from rtfed_client.home import SiteHome
+from rtfed_client.offers import Offered, State, find_offered, offer_files
+from rtfed_client.policy import Policy
+from rtfed_client.snapshot import read_snapshot
+
+OFFERS_A_DAY = 50
+MAX_TERMS_BYTES = 1 << 20
+FAULT = "The site has a fault, which its admin can see."
+"""All that the coordinator learns of an error, since an error's text could depend on patients."""
+_STANDINGS: dict[State, Literal["pending", "approved", "rejected", "closed"]] = {
+    "pending": "pending",
+    "approved": "approved",
+    "rejected": "rejected",
+    "stopped": "closed",
+    "finished": "closed",
+}
+
+
+@dataclass
+class _Loaded:
+    offered: Offered
+    gate: Gate
+    receipt: Receipt
+    """Of the latest reply."""
+
+
+def held_for(seconds: float, step: float) -> float:
+    """The first of step, twice the step, four times the step, and so on, that is no less than `seconds`."""
+    return step * 2.0 ** math.ceil(math.log2(max(seconds / step, 1))) if step else seconds
+
+
+class Site:
+    def __init__(self, home: SiteHome) -> None:
+        self._home = home
+        self._loaded: dict[str, _Loaded] = {}
+        self._last_fault = ""
+
+    def welcomed(self, welcome: Welcome) -> None:
+        receipts = backups.own_receipts(self._home, welcome.receipts)
+        backups.stop_if_behind(self._home, receipts)
+        if len(receipts) < len(welcome.receipts):
+            self._report(
+                "This site's name has been in studies from another home. What they cost is not in this ledger."
+            )
+        for study in welcome.stopped:
+            if offered := find_offered(self._home, study):
+                offered.end("stopped")
+
+    def handle(self, packet: Packet[Any]) -> Packet[Any]:
+        """An answer, a refusal and a fault all leave on the same schedule."""
+        began, step = time.monotonic(), Policy().reply_step_seconds
+        try:
+            step = self._home.policy.reply_step_seconds
+            answer = self._answer(packet)
+            self._last_fault = ""
+        except Refusal as refusal:
+            answer = Packet(Declined(request=packet.digest, reason=str(refusal)))
+            say(f"Refused a request: {printable(str(refusal))}")
+        except Exception as error:
+            answer = Packet(Declined(request=packet.digest, reason=FAULT, for_now=True))
+            self._report(f"Nothing was sent. {error if isinstance(error, RtfedError | OSError) else repr(error)}")
+        taken = time.monotonic() - began
+        time.sleep(max(held_for(taken, step) - taken, 0))
+        return answer
+
+    def rejected(self, refusal: Refusal) -> None:
+        """For a message that the coordinator has not signed."""
+        self._report(f"Ignored a message. {refusal}")
+        with contextlib.suppress(RtfedError):
+            self._home.ledger.note("", "refused", str(refusal))
+        time.sleep(Policy().reply_step_seconds)
+
+    def _report(self, fault: str) -> None:
+        if fault != self._last_fault:
+            say(printable(fault))
+        self._last_fault = fault
+
+    def _answer(self, packet: Packet[Any]) -> Packet[Any]:
+        backups.stop_if_behind(self._home, [one.receipt for one in self._loaded.values()])
+        self._loaded = {study: one for study, one in self._loaded.items() if one.offered.state == "approved"}
+        header = packet.header
+        try:
+            if isinstance(header, Offer):
+                return Packet(self._standing(header.terms, packet.digest))
+            if isinstance(header, Notice):
+                self._take_notice(header, packet.payload)
+                return Packet(Received(request=packet.digest))
+            if not isinstance(header, Request):
+                raise Refusal("A site does not take this kind of message.")
+            loaded = self._load(header.study)
+        except Refusal as refusal:
+            self._home.ledger.note(getattr(header, "study", ""), "refused", f"{header.kind}: {refusal}")
+            raise
+        reply = loaded.gate.answer(packet)
+        loaded.receipt = loaded.receipt.model_copy(update={"round": header.round})
+        receipt = backups.signed(self._home, loaded.receipt)
+        return Packet(reply.header.model_copy(update={"receipt": receipt}), reply.payload)
+
+    def _standing(self, terms: Terms, digest: str) -> Standing:
+        """Only stores the offer. None of the task's code runs until the admin looks at it."""
+        offered = find_offered(self._home, terms.id)
+        if offered is None:
+            if self._home.membership.member not in terms.roster:
+                raise Refusal("The roster does not hold this site's own keys.")
+            recent = sum(file.stat().st_mtime > time.time() - 86_400 for file in offer_files(self._home))
+            if recent >= OFFERS_A_DAY or len(terms.model_dump_json()) > MAX_TERMS_BYTES:
+                raise Refusal(f"A site takes {OFFERS_A_DAY} offers a day, of up to {MAX_TERMS_BYTES >> 20} MB each.")
+            offered = Offered.enter(self._home, terms)
+            say(f"A study awaits your decision: rtfed client review {terms.id[:SHORT_ID]}")
+        state, note = _STANDINGS[offered.state], ""
+        if state == "pending":
+            cohort = terms.study.cohort_name
+            missing = "" if cohort in added_cohorts(self._home.folder) else f'It has no cohort "{cohort}" yet.'
+            note = offered.obstacle() or missing
+        return Standing(request=digest, state=state, note=note)
+
+    def _open(self, study: str) -> Offered:
+        offered = self._loaded[study].offered if study in self._loaded else find_offered(self._home, study)
+        if offered is None or offered.state != "approved":
+            raise Refusal("This study is not approved here, or has ended.")
+        return offered
+
+    def _load(self, study: str) -> _Loaded:
+        """The policy and the pinned rosters are read again for every request."""
+        home, offered = self._home, self._open(study)
+        if obstacle := offered.obstacle():
+            raise Refusal(obstacle)
+        if study not in self._loaded:
+            terms, plan = offered.terms, offered.plan()
+            participants = read_snapshot(offered.features_file, load_task(terms.study.task).features_type)
+            gate = Gate(terms, plan, participants, ledger=home.ledger, keys=home.membership.keys)
+            self._loaded[study] = _Loaded(offered, gate, backups.receipt_for(home, terms, plan))
+            say(f"Study {study[:SHORT_ID]} is running.")
+        return self._loaded[study]
+
+    def _take_notice(self, notice: Notice, model: bytes) -> None:
+        known = find_offered(self._home, notice.study)
+        if notice.kind == "stop":
+            if known and known.state in ("pending", "approved"):
+                known.end("stopped")
+                say(f"Study {notice.study[:SHORT_ID]} was stopped by the coordinator.")
+        elif notice.kind == "start":
+            offered = self._open(notice.study)
+            if hashlib.sha256(model).hexdigest() != offered.terms.study.start_from:
+                raise Refusal("This is not the model that the study names.")
+            write_whole(offered.start_file, model, mode=0o600)
+        elif known and known.state == "approved":  # A site that has left the study needs no model.
+            if not known.terms.study.evaluate_only:
+                _check_made_by(known.terms, model)
+                write_whole(known.model_file, model, mode=0o600)
+            known.end("finished")
+            say(f"Study {notice.study[:SHORT_ID]} has finished: rtfed client results {notice.study[:SHORT_ID]}")
+
+
+def _check_made_by(terms: Terms, model: bytes) -> None:
+    try:
+        card = model_from_bytes(model, "The model").card
+    except InputError:
+        raise Refusal("This is not a model file.") from None
+    settings = settings_of(terms.study).model_dump(mode="json")
+    if (card.task, card.study, card.settings) != (terms.study.task, terms.study, settings):
+        raise Refusal("This model is not of this study.")

@@ -1,0 +1,129 @@
+"""The coordinator's state: its keys, its certificate, the roster and a journal for each study."""
+
+import secrets
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from rtfed.errors import InputError
+from rtfed.files import private_folder, write_whole
+from rtfed.schema.documents import Document, validated
+from rtfed.schema.invitation import Coordinator, Invitation, certificates_in
+from rtfed.schema.keys import Keys
+from rtfed.schema.stored import read_stored, write_stored
+from rtfed.schema.study import Digest
+from rtfed_server import certificates
+from rtfed_server.roster import Roster
+
+_RENEW_AHEAD = timedelta(days=60)
+
+
+class _Identity(Document):
+    format: Literal[1] = 1
+    coordinator: Coordinator
+    secret: Digest
+
+
+class LocalDoor(Document):
+    """Where the running server listens for this machine's `rtfed study` commands."""
+
+    format: Literal[1] = 1
+    port: int
+    token: Digest
+
+
+class ServerHome:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.certificate_file = folder / "certificate.pem"
+        self.door_file = folder / "door.json"
+        self.lock_file = folder / "server.lock"
+        self.studies_folder = folder / "journals"
+        self._authority_file = folder / "authority.pem"
+        self._identity_file = folder / "server.json"
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        home = cls(folder)
+        if not home._identity_file.exists():
+            raise InputError(f"{folder} is not a coordinator's home. Make one with: rtfed server init --host NAME")
+        return home
+
+    @classmethod
+    def create(cls, folder: Path, host: str, port: int, own: bytes | None = None, ca: Path | None = None) -> Self:
+        """`own` is the institution's certificate with its key, and `ca` the authority behind it if not a public one."""
+        home, keys = cls(folder), Keys()
+        if home._identity_file.exists():
+            raise InputError(f"{folder} holds a coordinator already. New keys would cut off all its sites.")
+        try:
+            place = {"host": host.lower(), "port": port, "key": keys.public_signing, "authorities": ""}
+            coordinator = validated(Coordinator, place, "")
+        except InputError:
+            raise InputError(
+                f'--host is "{host}"; expected the name or IP address by which sites reach this machine,'
+                " without https:// or a port."
+            ) from None
+        authority = certificates.new_authority(coordinator.host)
+        ours = certificates_in(authority, "")
+        theirs = certificates_in(ca.read_bytes(), ca) if ca else ""
+        trust = {"authorities": ours + theirs, "public_certificate": bool(own and not ca)}
+        coordinator = coordinator.model_copy(update=trust)
+        private_folder(folder)
+        home._install(own or certificates.issue(authority, coordinator.host), coordinator)
+        write_whole(home._authority_file, authority, mode=0o600)
+        write_whole(folder / "ca.pem", ours.encode())
+        Roster(folder / "roster.sqlite", new=True).close()
+        write_stored(home._identity_file, _Identity(coordinator=coordinator, secret=keys.secret.hex()))
+        return home
+
+    @cached_property
+    def _identity(self) -> _Identity:
+        return read_stored(_Identity, self._identity_file)
+
+    @property
+    def coordinator(self) -> Coordinator:
+        return self._identity.coordinator
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(bytes.fromhex(self._identity.secret))
+
+    @cached_property
+    def roster(self) -> Roster:
+        return Roster(self.folder / "roster.sqlite")
+
+    def invite(self, site: str, days: float, out: Path) -> Invitation:
+        secret, expires = secrets.token_bytes(32), datetime.now(UTC) + timedelta(days=days)
+        try:
+            content = {"site": site, "coordinator": self.coordinator, "secret": secret.hex(), "expires": expires}
+            invitation = validated(Invitation, content, "")
+        except InputError:
+            raise InputError("A site's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
+        if out.exists() or not out.parent.is_dir():
+            raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
+        self.roster.invite(site, Keys(secret).public_signing, expires.timestamp())
+        write_stored(out, invitation)
+        return invitation
+
+    def certificate_expiry(self) -> datetime:
+        return certificates.expiry(self.certificate_file.read_bytes())
+
+    def issues_its_own(self) -> bool:
+        return certificates.issued_by(self._authority_file.read_bytes(), self.certificate_file.read_bytes())
+
+    def renewal_is_due(self) -> bool:
+        return self.certificate_expiry() - datetime.now(UTC) < _RENEW_AHEAD
+
+    def renew(self, own: bytes | None = None) -> None:
+        new = own or certificates.issue(self._authority_file.read_bytes(), self.coordinator.host)
+        self._install(new, self.coordinator)
+
+    def _install(self, certificate: bytes, coordinator: Coordinator) -> None:
+        draft = self.certificate_file.with_suffix(".draft")
+        try:
+            write_whole(draft, certificate, mode=0o600)
+            certificates.check_as_a_site(draft, coordinator)
+            draft.replace(self.certificate_file)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Flower's SuperLink, cut down to what rtfed needs. In this package alone the server uses Flower's internals."""

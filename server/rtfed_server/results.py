@@ -1,0 +1,129 @@
+"""What a study makes, and what the coordinator writes of it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from rtfed.federation.model_file import ModelFile
+from rtfed.federation.protocol import Federation
+from rtfed.federation.starting import Start
+from rtfed.federation.studies import load_task, plan_of, settings_of
+from rtfed.federation.task import Fitted, Results, Scores
+from rtfed.files import write_whole
+from rtfed.privacy.release import HELD_OUT
+from rtfed.report.arms import titled
+from rtfed.report.files import Cell
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE
+from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
+from rtfed.report.privacy import epsilon_in_words, plan_table
+from rtfed.schema.card import Card, Privacy
+from rtfed.schema.study import Study
+
+
+@dataclass(frozen=True)
+class Made:
+    model: Any
+    scores: Scores
+
+
+def fit_only(study: Study, federation: Federation) -> Any:
+    """On one thread, so that a replay asks for the same bytes on a machine with other cores."""
+    task, settings = load_task(study.task), settings_of(study)
+    plan_of(study)  # Loads the libraries whose threads are to be limited.
+    with threadpool_limits(1):
+        return federation.start if study.evaluate_only else task.fit(federation, settings)
+
+
+def fit_and_score(study: Study, federation: Federation) -> Made:
+    model = fit_only(study, federation)
+    releases = [allowance.release for allowance in plan_of(study).allowances.values()]
+    if not study.held_out_share and any(release.parts == HELD_OUT for release in releases):
+        return Made(model, {})
+    with threadpool_limits(1):
+        return Made(model, load_task(study.task).score(model, federation, settings_of(study)))
+
+
+def arm_of(study: Study) -> str:
+    return "private" if study.private else "federated"
+
+
+def privacy_of(study: Study, start: Start | None) -> Privacy:
+    if not study.private:
+        return Privacy(private=False, statement="Not private: the sites shared exact totals, with no noise.")
+    if start and not start.keeps_privacy and not study.evaluate_only:
+        return Privacy(private=False, statement="Not private: it started from a model that is not private.")
+    statement = f"Private: each site added noise for epsilon {study.epsilon:g}, at its own delta."
+    if study.honest_sites > 1:
+        statement += f" This holds while at least {study.honest_sites} sites are honest."
+    if start and start.file.card.privacy.private and not study.evaluate_only:
+        statement += " A patient who was also in the study of the starting model bears the cost of both."
+    return Privacy(private=True, statement=statement, epsilon=study.epsilon)
+
+
+def model_file(study: Study, sites: Sequence[str], made: Made, start: Start | None, arm: str = "") -> ModelFile:
+    card = Card(
+        task=study.task,
+        arm=arm or arm_of(study),
+        study=study,
+        settings=settings_of(study).model_dump(mode="json"),
+        sites=tuple(sites),
+        privacy=privacy_of(study, start),
+        scores={name: score.value for name, score in made.scores.items()},
+        simulated=False,
+        started_from=start.origin if start else None,
+    )
+    return ModelFile(card, made.model)
+
+
+def write_results(
+    study: Study, sites: Sequence[str], made: Made, start: Start | None, out: Path, *, simulation: str = ""
+) -> Path:
+    """Returns the report's path. A simulation says what it is."""
+    if not study.evaluate_only:
+        model_file(study, sites, made, start).save(out / MODEL_FILE)
+    metric, arm = load_task(study.task).metric(settings_of(study)), arm_of(study)
+    metrics = {
+        "metric": metric.name,
+        "arms": {arm: made.scores[metric.name].value} if metric.name in made.scores else {},
+        "scores": {arm: {name: score.value for name, score in made.scores.items()}},
+        "noise_sd": {arm: {name: score.noise_sd for name, score in made.scores.items()}},
+        "epsilon": study.epsilon if study.private else None,
+        "simulation": bool(simulation),
+        "private": privacy_of(study, start).private and not simulation,
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    write_whole(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
+    status = Notice(simulation or privacy_of(study, start).statement)
+    title = ("Evaluation: " if study.evaluate_only else "") + (study.title or study.task)
+    return Page(title, [status, *_blocks(study, sites, made, start)]).write(out)
+
+
+def main_score(study: Study, scores: Scores) -> str:
+    metric = load_task(study.task).metric(settings_of(study))
+    if (score := scores.get(metric.name)) is None:
+        return ""
+    noise = f", give or take {2 * score.noise_sd:.{metric.decimals}f} from the noise" if score.noise_sd else ""
+    return f"{titled(metric)}: {score.value:.{metric.decimals}f}{noise}."
+
+
+def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None) -> list[Block]:
+    task, settings, arm, plan = load_task(study.task), settings_of(study), arm_of(study), plan_of(study)
+    blocks: list[Block] = [Text(f"{study.purpose}\nSites: {', '.join(sites)}.".strip())]
+    if start:
+        origin = start.origin
+        role = "The model under evaluation" if study.evaluate_only else "The starting model"
+        blocks.append(Text(f"{role} (SHA-256 {origin.sha256}) is from {', '.join(origin.sites)}. {origin.statement}"))
+    if made.scores:
+        rows: list[list[Cell]] = [[name, score.value, score.noise_sd] for name, score in made.scores.items()]
+        blocks += [
+            Heading("Scores at all sites together"),
+            Text(f"{main_score(study, made.scores)} {task.metric(settings).meaning}".strip()),
+            Table("scores", ["Score", "Value", "Standard deviation of its noise"], rows, decimals=3),
+            Text("Each site can see exact scores on its own patients with: rtfed client results ID"),
+        ]
+    blocks += task.report(Results({arm: made.scores}, {arm: Fitted(made.model, settings)}))
+    return [*blocks, Heading("What left the sites"), Text(epsilon_in_words(plan)), plan_table(plan)]

@@ -1,0 +1,111 @@
+"""Runs the server until it is told to stop."""
+
+import asyncio
+import contextlib
+import ipaddress
+import signal
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from rtfed.console import say
+from rtfed.errors import RtfedError
+from rtfed.homes import only_process
+from rtfed.schema.stored import write_stored
+from rtfed_server.certificates import server_tls
+from rtfed_server.home import LocalDoor, ServerHome
+from rtfed_server.limits import GuardedConnection
+from rtfed_server.ports import SMALL_BODY_BYTES, Ports, as_app
+
+_DAY_SECONDS = 86_400
+
+
+class _Listener(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """There are two listeners, so `_run` takes the signals for both."""
+        yield
+
+
+def serve(home: ServerHome, bind: str | None, port: int | None) -> None:
+    running = f"A server is running on {home.folder} already."
+    with only_process(home.lock_file, running, patience_seconds=2):
+        home.door_file.unlink(missing_ok=True)
+        public = _listen(bind or _default_bind(home.coordinator.host), port or home.coordinator.port)
+        with public, _listen("127.0.0.1", 0) as local:
+            asyncio.run(_run(home, public, local))
+
+
+def _default_bind(host: str) -> str:
+    """Every address, unless the sites were told that the server is on their own machine."""
+    with contextlib.suppress(ValueError):
+        if ipaddress.ip_address(host).is_loopback:
+            return host
+    return "127.0.0.1" if host == "localhost" else "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        listener = socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
+    except OSError as error:
+        raise RtfedError(f"Cannot listen on port {port} of {address}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _listener(app: ASGIApp, tls: ssl.SSLContext | None) -> _Listener:
+    config = uvicorn.Config(
+        app,
+        http=GuardedConnection,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=60,
+        timeout_graceful_shutdown=3,
+        h11_max_incomplete_event_size=SMALL_BODY_BYTES,
+    )
+    config.load()
+    config.ssl = tls
+    return _Listener(config)
+
+
+async def _run(home: ServerHome, public: socket.socket, local: socket.socket) -> None:
+    ports, tls = Ports(home), server_tls(home.certificate_file)
+    listeners = {public: _listener(as_app(ports.public), tls), local: _listener(as_app(ports.local), None)}
+
+    def close(*_: object) -> None:
+        ports.closing = True
+        for listener in listeners.values():
+            listener.should_exit = True
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, close)
+    write_stored(home.door_file, LocalDoor(port=local.getsockname()[1], token=ports.token))
+    say(f"Listening for sites at https://{home.coordinator.address}")
+    serving = [listener.serve([sock]) for sock, listener in listeners.items()]
+    await asyncio.gather(_keep_certificate(home, tls, ports), *serving)
+
+
+async def _keep_certificate(home: ServerHome, tls: ssl.SSLContext, ports: Ports) -> None:
+    """Renews the server's own certificate in time, and takes up a renewed one without a restart."""
+    loaded, next_look = b"", 0.0
+    while not ports.closing:
+        if time.monotonic() >= next_look:
+            next_look = time.monotonic() + _DAY_SECONDS
+            if home.renewal_is_due() and home.issues_its_own():
+                home.renew()
+            elif home.renewal_is_due():
+                say(f"The certificate expires on {home.certificate_expiry():%Y-%m-%d}. See: rtfed server renew --help")
+        if (current := home.certificate_file.read_bytes()) != loaded:
+            tls.load_cert_chain(home.certificate_file)
+            loaded = current
+        await asyncio.sleep(0.5)

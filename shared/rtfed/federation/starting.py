@@ -1,0 +1,75 @@
+"""Studies that start from a model file, or only evaluate one."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from rtfed.errors import InputError
+from rtfed.federation.model_file import ModelFile, load_model
+from rtfed.federation.studies import changed, load_task, plan_of, settings_of
+from rtfed.schema.card import Origin
+from rtfed.schema.study import Study
+
+
+@dataclass(frozen=True)
+class Start:
+    file: ModelFile
+    path: Path
+    declared_public: bool
+
+    @property
+    def keeps_privacy(self) -> bool:
+        """Whether a private study that starts here gives a private model."""
+        return self.file.card.privacy.private or self.file.card.generated or self.declared_public
+
+    @property
+    def origin(self) -> Origin:
+        card = self.file.card
+        if card.generated:
+            statement = "It had seen generated patients only."
+        elif self.declared_public:
+            statement = "The coordinator declares that it had seen only generated or public patients."
+        else:
+            statement = card.privacy.statement
+        return Origin(sha256=file_sha256(self.path), sites=card.sites, statement=statement)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def can_start(task: str) -> bool:
+    return bool(getattr(load_task(task), "starts_from_a_model", False))
+
+
+def with_start(study: Study, path: Path | None) -> tuple[Study, Start | None]:
+    """Checks the file against the study. An evaluation takes over the model's own settings and columns."""
+    if path is None:
+        if study.start_from:
+            raise InputError("The study has start_from. Give that model file with --model.")
+        return study, None
+    file, digest = load_model(path), file_sha256(path)
+    if digest != study.start_from:
+        raise InputError(f'The study does not name {path}. To use this model, it needs: start_from = "{digest}"')
+    if file.card.task != study.task:
+        raise InputError(f'{path} is a model of the task "{file.card.task}", and the study is of "{study.task}".')
+    if study.evaluate_only:
+        study = _with_settings_of(file, study, path)
+    elif not can_start(study.task):
+        raise InputError(f'The task "{study.task}" always trains afresh. It can only evaluate a model (evaluate_only).')
+    return study, Start(file, path, study.start_is_public)
+
+
+def _with_settings_of(file: ModelFile, study: Study, path: Path) -> Study:
+    own = {key: value for key, value in file.card.settings.items() if key != "table"}
+    table = study.table if study.table.columns else file.card.study.table
+    asked = settings_of(changed(study, settings=own | study.settings, table=table)).model_dump(mode="json")
+    if differing := [key for key, value in file.settings.model_dump(mode="json").items() if asked[key] != value]:
+        raise InputError(
+            f"The study differs from {path} in {', '.join(differing)}. A model is evaluated under its own settings"
+            " and columns, so delete these from the study."
+        )
+    study = changed(study, settings=own, table=table)
+    plan_of(study)
+    return study

@@ -1,0 +1,70 @@
+"""A study run once as the coordinator would see it: to check it beforehand, or to simulate an evaluation."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rtfed.errors import InputError
+from rtfed.federation.extraction import Case, extract
+from rtfed.federation.prediction import none_usable
+from rtfed.federation.starting import Start
+from rtfed.federation.studies import load_task, plan_of, settings_of
+from rtfed.privacy.release import Part
+from rtfed.report.privacy import epsilon_in_words
+from rtfed.schema.keys import Keys
+from rtfed.schema.messages import FEWEST_WITHOUT_NOISE
+from rtfed.schema.study import Study
+from rtfed_client.patients import Pseudonyms
+from rtfed_server.results import Made, fit_and_score, main_score, write_results
+from rtfed_sim.arms import Setup
+from rtfed_sim.consortium import SiteCases
+from rtfed_sim.options import Options
+from rtfed_sim.output import NOT_PRIVATE
+from rtfed_sim.population import gather
+
+
+def _run(study: Study, sites: dict[str, SiteCases], setup: Setup) -> Made:
+    return setup.run(study, sites, lambda federation: fit_and_score(study, federation), 0)
+
+
+def check_lines(study: Study, start: Start | None, site_count: int | None) -> Iterator[str]:
+    """The plan, and then the score of a rehearsal on generated patients."""
+    count = site_count or len(study.sites) or max(4, study.honest_sites)
+    if count < (fewest := study.honest_sites if study.private else FEWEST_WITHOUT_NOISE):
+        raise InputError(f"The study needs at least {fewest} sites.")
+    task, settings, plan = load_task(study.task), settings_of(study), plan_of(study)
+    rounds = sum(item.release.calls for item in plan.allowances.values())
+    yield f"The study is valid. It takes at most {rounds} rounds.\n{epsilon_in_words(plan)}\n"
+    width = max(map(len, ("Release", *plan.allowances)))
+    yield f"{'Release':<{width}}  Numbers  Times  Noise in the total of {count} sites, in patients' worth"
+    for name, item in plan.allowances.items():
+        noise = item.noise_sd / item.bound * (1 if item.release.by_site else count**0.5)
+        own = " (for each site)" * item.release.by_site
+        yield f"{name:<{width}}  {item.release.size:>7}  {item.release.calls:>5}  {noise:.1f}{own}"
+    fields = ("purpose", "responsible", "ethics_reference", "recipients")
+    if blank := [field for field in fields if not getattr(study, field).strip()]:
+        yield f"\nThe sites' admins will look for these, which are empty: {', '.join(blank)}."
+    extraction = extract(task, settings, task.demo(settings, 0))
+    if not extraction.cases:
+        raise InputError(f"The rehearsal has no generated patients. {none_usable(extraction.left_out)}")
+    sites = {f"site-{n + 1}": _parts(extraction.cases[n::count], study.held_out_share) for n in range(count)}
+    made = _run(study, sites, Setup(start.file.model if start else None))
+    yield f"\nA rehearsal on {len(extraction.cases)} simulated patients at {count} sites ran to its end."
+    if score := main_score(study, made.scores):
+        yield f"{score} Real patients will score otherwise."
+
+
+def _parts(cases: Sequence[Case], held_out: float) -> SiteCases:
+    split = Pseudonyms(Keys(bytes(32)))
+    return {part: [case for case in cases if split.part(case.id, held_out) == part] for part in Part}
+
+
+def simulate_evaluation(study: Study, options: Options, start: Start, out: Path) -> str:
+    """Writes the coordinator's report, and returns what to print."""
+    if options.test_data or options.folds or options.sweep or options.repeats > 1:
+        raise InputError("An evaluation scores all of --data once, so it takes no --test-data, --folds or --sweep.")
+    dealt = gather(study.model_copy(update={"held_out": 0.5}), options).folds[0]
+    sites: dict[str, SiteCases] = {site.name: {Part.HELD_OUT: [*site.training, *site.held_out]} for site in dealt}
+    made = _run(study, sites, Setup(start.file.model, options.runtime))
+    label = NOT_PRIVATE + " The patients are simulated." * options.simulated_data
+    page = write_results(study, list(sites), made, start, out, simulation=label)
+    return f"{main_score(study, made.scores)}{' (simulated data)' * options.simulated_data}\nReport: {page}"
