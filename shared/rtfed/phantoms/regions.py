@@ -75,6 +75,33 @@ PELVIS = BodyRegion(
 )
 
 
+def _brain_targets(rng: np.random.Generator) -> Sequence[Sequence[Solid]]:
+    centre_mm = rng.uniform(-12, 35), rng.uniform(-40, 35), rng.uniform(-42, 42)
+    tumour = Solid(centre_mm, (33, 37, 32)).varied(rng, shift_mm=2, stretch=0.15)
+    return [[tumour], [tumour.grown(5)], [tumour.grown(10)]]
+
+
+_COCHLEA = Solid((-38, 2, 36), (5, 5, 5))
+_OPTIC_NERVE = Solid((-20, -48, 18), (4, 18, 5))
+_EYE = Solid((-22, -76, 31), (12, 12, 12))
+BRAIN = BodyRegion(
+    extent_mm=(180, 210, 170),
+    body=[Solid((0, 0, 0), (86, 98, 78), squareness=3)],
+    organs={
+        "Brainstem": [Solid((-38, 10, 0), (30, 14, 15), lean=-0.15, squareness=3)],
+        "OpticChiasm": [Solid((-16, -24, 0), (4, 6, 10))],
+        "Cochlea_L": [_COCHLEA],
+        "Cochlea_R": [_COCHLEA.mirrored()],
+        "OpticNrv_L": [_OPTIC_NERVE],
+        "OpticNrv_R": [_OPTIC_NERVE.mirrored()],
+        "Eye_L": [_EYE],
+        "Eye_R": [_EYE.mirrored()],
+    },
+    targets=_brain_targets,
+    fractions=30,
+)
+
+
 def region_for(organs: Sequence[str]) -> BodyRegion:
     """The region that has most of these organs."""
-    return max((HEAD_AND_NECK, PELVIS), key=lambda region: sum(organ in region.organs for organ in organs))
+    return max((HEAD_AND_NECK, PELVIS, BRAIN), key=lambda region: sum(organ in region.organs for organ in organs))

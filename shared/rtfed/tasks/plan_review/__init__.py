@@ -1,0 +1,1 @@
+"""Whether a plan gives up target coverage to spare an organ, and why."""

@@ -1,0 +1,88 @@
+"""A plan as a few numbers: how far it is from each objective, how near each organ lies, and the targets' size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.dosimetry.geometry import Shape
+from rtfed.schema.names import TARGET
+from rtfed.schema.patient import Imaging, Patient, Unusable
+from rtfed.schema.suitability import suitable_targets
+from rtfed.tasks.plan_review.settings import Protocol
+
+_TARGET_PERCENT, _ORGAN_PERCENT = 2.0, 40.0
+_NEAR_MM, _DISTANCE_MM = 8.0, 20.0
+_USUAL_CC, _VOLUME_DECADES = 300.0, 0.7
+"""Round public values that bring each feature to between -1 and 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    values: FloatArray
+    """In the order of `names`; NaN for an organ that is not contoured."""
+    inputs: FloatArray
+    """The same between -1 and 1, with 0 for a missing one."""
+    label: FloatArray
+    """One number: 1 for a trade-off, 0 for none, NaN if unknown."""
+
+
+def names(protocol: Protocol) -> list[str]:
+    deviations = [f"{one.structure} {one.metric}, from its limit (%)" for one in protocol.parsed]
+    volumes = ["Volume of the targets (cc)", "Volume of the highest target (cc)"]
+    return [
+        *(deviations if protocol.mode == "review" else []),
+        *(f"Distance to {organ} (mm)" for organ in protocol.organs),
+        *volumes[: _volume_count(protocol)],
+    ]
+
+
+def features_of(patient: Patient, protocol: Protocol, /, *, labelled: bool) -> Features:
+    imaging = patient.require_imaging()
+    distances_mm, volumes_cc = _geometry(imaging, protocol)
+    values = [distances_mm, volumes_cc]
+    scaled = [(distances_mm - _NEAR_MM) / _DISTANCE_MM, np.log10(volumes_cc / _USUAL_CC) / _VOLUME_DECADES]
+    if imaging.dose is None and protocol.mode == "review":
+        raise Unusable('there is no dose to review. Before planning, a model with mode = "forecast" applies.')
+    achieved = [(one, one.achieved(imaging)) for one in protocol.parsed]
+    deviations = np.array([one.deviation_percent(found[1]) if found else np.nan for one, found in achieved])
+    if protocol.mode == "review":
+        values.insert(0, deviations)
+        scaled.insert(
+            0, deviations / [_TARGET_PERCENT if one.structure == TARGET else _ORGAN_PERCENT for one, _ in achieved]
+        )
+    label = _label(patient, protocol, deviations)
+    if labelled and np.isnan(label):
+        raise Unusable(f"{protocol.label} is missing." if protocol.label else "there is no dose.")
+    return Features(np.concatenate(values), np.nan_to_num(np.tanh(np.concatenate(scaled))), np.array([label]))
+
+
+def _geometry(imaging: Imaging, protocol: Protocol) -> tuple[FloatArray, FloatArray]:
+    grid, targets = imaging.grid, suitable_targets(imaging, protocol.organs, protocol.prescriptions_gy)
+    organs = [imaging.organ(name) for name in protocol.organs]
+    if not any(organs):
+        raise Unusable(f"none of the study's organs is contoured ({', '.join(protocol.organs)}).")
+    highest_gy = max(target.prescription_gy or 0.0 for target in targets)
+    everything, highest = (
+        np.unique(np.concatenate([target.region.voxels(grid) for target in some]))
+        for some in (targets, [target for target in targets if target.prescription_gy == highest_gy])
+    )
+    union = Shape(grid, everything)
+    distances_mm = [
+        np.percentile(union.signed_distance_mm(organ.region.voxels(grid)), 5) if organ else np.nan for organ in organs
+    ]
+    return np.array(distances_mm), grid.voxel_cc * np.array([len(everything), len(highest)])[: _volume_count(protocol)]
+
+
+def _volume_count(protocol: Protocol) -> int:
+    return min(len(set(protocol.prescriptions_gy)), 2)
+
+
+def _label(patient: Patient, protocol: Protocol, deviations: FloatArray) -> float:
+    if protocol.label is not None:
+        value = patient.clinical.get(protocol.label)
+        return value if isinstance(value, float) else np.nan
+    if patient.require_imaging().dose is None:
+        return np.nan
+    pairs = zip(protocol.parsed, deviations, strict=True)
+    return float(any(one.structure == TARGET and one.missed(deviation) for one, deviation in pairs))

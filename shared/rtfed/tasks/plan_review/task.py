@@ -1,0 +1,61 @@
+"""The plan-review task."""
+
+from pathlib import Path
+
+from rtfed.federation.task import Metric, Task
+from rtfed.phantoms.compromised import compromised_records
+from rtfed.schema.names import TARGET
+from rtfed.schema.patient import Record
+from rtfed.scores import binary
+from rtfed.tasks.plan_review import model, pages
+from rtfed.tasks.plan_review.features import Features, features_of
+from rtfed.tasks.plan_review.model import Model
+from rtfed.tasks.plan_review.settings import Protocol, Settings
+
+_DEMO_PATIENTS = 200
+_HOTTEST_PERCENT, _HOTTEST_OVER_MEAN = 5, 2.1
+"""The phantoms' planner knows only maximum doses. These turn objectives into such."""
+
+
+class PlanReview:
+    name = "plan-review"
+    study_file = Path(__file__).with_name("study.toml")
+    features_type = Features
+    model_type = Model
+    features = staticmethod(features_of)
+    releases = staticmethod(model.releases)
+    fit = staticmethod(model.fit)
+    adapt = staticmethod(model.adapt)
+    score = staticmethod(model.score)
+    predict = staticmethod(pages.deliver)
+    report = staticmethod(pages.report)
+
+    def defaults(self, *, private: bool) -> Settings:
+        return Settings(noisy=private, choose=not private)
+
+    def metric(self, settings: Settings) -> Metric:
+        return binary.AUC
+
+    def reads(self, settings: Settings) -> list[str]:
+        uses_dose = settings.mode == "review" or settings.label is None
+        return [
+            f"The targets' contours and prescriptions, and the contours of: {', '.join(settings.organs)}",
+            *[f"How the planned dose stands against: {'; '.join(settings.objectives)}"] * uses_dose,
+            *[f'The column "{settings.label}"'] * bool(settings.label),
+        ]
+
+    def feature_settings(self, settings: Settings) -> Protocol:
+        return settings.protocol
+
+    def demo(self, settings: Settings, seed: int) -> list[Record]:
+        limits_gy = {
+            one.structure: one.limit * (_HOTTEST_OVER_MEAN if one.kind == "mean" else 1)
+            for one in settings.parsed
+            if one.structure != TARGET and not one.at_least and one.unit == "Gy" and one.at <= _HOTTEST_PERCENT
+        }
+        return compromised_records(
+            settings.organs, settings.prescriptions_gy, limits_gy, label=settings.label, count=_DEMO_PATIENTS, seed=seed
+        )
+
+
+TASK: Task[Settings, Features, Model] = PlanReview()
