@@ -105,7 +105,7 @@ def write_results(
 def main_score(study: Study, scores: Scores) -> str:
     metric = load_task(study.task).metric(settings_of(study))
     if (score := scores.get(metric.name)) is None:
-        return ""
+        return f"Too few patients are held out to give the {metric.label}." if study.held_out_share else ""
     noise = f", give or take {2 * score.noise_sd:.{metric.decimals}f} from the noise" if score.noise_sd else ""
     return f"{titled(metric)}: {score.value:.{metric.decimals}f}{noise}."
 

@@ -52,18 +52,17 @@ def open_study(home: ServerHome, study: Study, out: Path) -> Journal:
             if stage == "stopped":
                 continue
             if journal.out == out and not same:
+                remedy = "choose another --out" + ", or stop that one" * (stage != "finished")
                 raise InputError(
                     f"{out} belongs to study {journal.terms.id[:SHORT_ID]}, which differs from this one."
-                    " Any change makes a new study: choose another --out"
-                    + ", or stop that one" * (stage != "finished")
-                    + "."
+                    f" Any change makes a new study: {remedy}."
                 )
             if same and (journal.out == out or (stage != "finished" and resumable is None)):
                 resumable = journal.folder
         if resumable and (journal := Journal(resumable)).out == out:
             return journal
         terms = None if resumable else _terms(home, study)
-        claim(out, replace_simulation=False)
+        claim(out)
         if (out / MODEL_FILE).exists():
             raise InputError(f"{out} holds a model, which this would overwrite. Choose another --out.")
         if terms is None:

@@ -11,6 +11,7 @@ from rtfed.federation.studies import changed, load_task, plan_of, settings_of
 from rtfed.federation.task import Fitted
 from rtfed.schema.study import Study
 from rtfed_sim.consortium import SiteCases, run_consortium
+from rtfed_sim.options import Runtime
 from rtfed_sim.splitting import Site
 
 T = TypeVar("T")
@@ -23,10 +24,10 @@ OWN_ARMS = ("alone", "adapted")
 class Setup:
     start: Any = None
     """The model that training starts from."""
-    runtime: str = "process"
+    runtime: Runtime = Runtime.PROCESS
 
     def run(self, study: Study, sites: Mapping[str, SiteCases], conduct: Callable[[Federation], T], seed: int) -> T:
-        if self.runtime == "network":
+        if self.runtime is Runtime.NETWORK:
             from rtfed_sim.network import run_on_network
 
             return run_on_network(study, sites, conduct, seed, self.start)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rtfed.errors import InputError
-from rtfed_sim.options import ALL_ARMS, Options, Split
+from rtfed_sim.options import ALL_ARMS, Options, Runtime, Split
 
 
 def simulate(
@@ -28,19 +28,23 @@ def simulate(
     folds: Annotated[int | None, typer.Option(help="Cross-validate with this many folds.")] = None,
     repeats: Annotated[int, typer.Option(help="Repeat with new splits and noise, and average.")] = 1,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Fixes the split and the noise.")] = 0,
+    model: Annotated[Path | None, typer.Option(help="The model that the study starts from, or evaluates.")] = None,
+    runtime: Annotated[Runtime, typer.Option(help="One process, or real ones on loopback.")] = Runtime.PROCESS,
     out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("out"),
 ) -> None:
     """Run a study on one machine, and compare what joining is worth."""
+    from rtfed.federation.starting import with_start
     from rtfed.federation.studies import changed, load_study
     from rtfed.report.folder import claim
     from rtfed_sim.output import summary, write_outcome
+    from rtfed_sim.rehearsal import simulate_evaluation
     from rtfed_sim.simulation import run_simulation
 
     try:
         epsilons = tuple(float(text) for text in _listed(sweep))
     except ValueError:
         raise InputError(f'--sweep is "{sweep}"; expected numbers with commas between them, such as 1,2,8.') from None
-    loaded = load_study(study)
+    loaded, start = with_start(load_study(study), model)
     if epsilon is not None:
         loaded = changed(loaded, epsilon=epsilon)
     options = Options(
@@ -56,9 +60,13 @@ def simulate(
         folds=folds,
         repeats=repeats,
         seed=seed,
+        runtime=runtime,
     )
     claim(out, replace_simulation=True)
-    outcome = run_simulation(loaded, options)
+    if start and loaded.evaluate_only:
+        print(simulate_evaluation(loaded, options, start, out))
+        return
+    outcome = run_simulation(loaded, options, start)
     page = write_outcome(outcome, out)
     print(summary(outcome))
     print(f"Report: {page}")

@@ -19,6 +19,12 @@ class Split(StrEnum):
     """Even sizes, with the smallest targets at the first site and the largest at the last."""
 
 
+class Runtime(StrEnum):
+    PROCESS = "process"
+    NETWORK = "network"
+    """A real server and real clients, as processes on loopback."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     data: Path | None = None
@@ -34,6 +40,7 @@ class Options:
     folds: int | None = None
     repeats: int = 1
     seed: int = 0
+    runtime: Runtime = Runtime.PROCESS
 
     def __post_init__(self) -> None:
         if not self.arms or not set(self.arms) <= set(ALL_ARMS):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rtfed.federation.model_file import ModelFile
+from rtfed.federation.resampling import mean_scores
 from rtfed.federation.task import Scores
 from rtfed.files import write_whole
 from rtfed.report.arms import titled
@@ -12,7 +13,6 @@ from rtfed.schema.card import Card, Privacy
 from rtfed_sim.arms import OWN_ARMS
 from rtfed_sim.options import ALL_ARMS
 from rtfed_sim.page import simulation_page
-from rtfed_sim.resampling import mean_scores
 from rtfed_sim.simulation import Outcome
 
 NOT_PRIVATE = "Not private: it comes from a simulation, in which a seed fixes the noise and no ledger is charged."
@@ -54,7 +54,7 @@ def metrics(outcome: Outcome) -> dict[str, object]:
 
 def model_files(outcome: Outcome) -> dict[str, ModelFile]:
     sites = [site.name for site in outcome.population.folds[0]]
-    files = {}
+    files, start = {}, outcome.start
     for arm, models in outcome.models.items():
         own = {f"{arm}-{number}": [site] for number, site in enumerate(sites, 1)}
         for (name, users), fitted in zip((own if arm in OWN_ARMS else {arm: sites}).items(), models, strict=False):
@@ -67,6 +67,8 @@ def model_files(outcome: Outcome) -> dict[str, ModelFile]:
                 privacy=Privacy(private=False, statement=NOT_PRIVATE),
                 scores=_values(mean_scores([outcome.scored[arm][site][0] for site in users])),
                 simulated=outcome.options.simulated_data,
+                generated=outcome.options.data is None and (start is None or start.file.card.generated),
+                started_from=start.origin if start else None,
             )
             files[name] = ModelFile(card, fitted.model)
     return files

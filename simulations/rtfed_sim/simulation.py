@@ -10,14 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from rtfed.console import progress
 from rtfed.errors import InputError
+from rtfed.federation.resampling import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
+from rtfed.federation.starting import Start
 from rtfed.federation.studies import changed, load_task, plan_of, settings_of
 from rtfed.federation.task import AnyTask, Metric, Scores
 from rtfed.report.arms import Estimate
 from rtfed.schema.study import Study
-from rtfed_sim.arms import AnyFitted, fit_arms, fit_together
+from rtfed_sim.arms import AnyFitted, Setup, fit_arms, fit_together
 from rtfed_sim.options import ALL_ARMS, Options
 from rtfed_sim.population import Population, gather
-from rtfed_sim.resampling import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
 from rtfed_sim.splitting import Site
 
 SWEEP_NOISE_DRAWS = 3
@@ -34,6 +35,7 @@ class Outcome:
     """By arm and site, for each fold."""
     sweep: Mapping[float, Sequence[float]]
     """By epsilon, the private arm's score for each draw of the noise."""
+    start: Start | None = None
 
     @property
     def task(self) -> AnyTask:
@@ -65,7 +67,8 @@ class Outcome:
         return [one for folds in self.scored[arm].values() for one in folds]
 
 
-def run_simulation(study: Study, options: Options) -> Outcome:
+def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
+    setup = Setup(start.file.model if start else None, options.runtime)
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
         plan_of(changed(study, privacy=privacy))
@@ -87,13 +90,13 @@ def run_simulation(study: Study, options: Options) -> Outcome:
             # Resampling the same patients in a later repeat would tell nothing new.
             draws = DRAWS if fold < len(folds) // options.repeats else 0
             for arm, fitted in fit_arms(
-                _for_scores(study) if fold else study, sites, arms, _seed(options, fold), quiet=several
+                _for_scores(study) if fold else study, sites, arms, _seed(options, fold), quiet=several, setup=setup
             ):
                 models.setdefault(arm, fitted)
                 for site, one in zip(sites, _score_sites(task, bootstrap, sites, fitted, draws), strict=True):
                     scored[arm][site.name].append(one)
-        sweep = _sweep(swept, folds, bootstrap, options) if swept else {}
-    outcome = Outcome(study, options, population, models, scored, sweep)
+        sweep = _sweep(swept, folds, bootstrap, options, setup) if swept else {}
+    outcome = Outcome(study, options, population, models, scored, sweep, start)
     if any(outcome.metric.name not in scores for scores in outcome.scores.values()):
         raise InputError(f"The held-out patients are too few, or too alike, to give the {outcome.metric.label}.")
     return outcome
@@ -114,7 +117,11 @@ def _score_sites(
 
 
 def _sweep(
-    studies: Mapping[float, Study], folds: Sequence[Sequence[Site]], bootstrap: Bootstrap, options: Options
+    studies: Mapping[float, Study],
+    folds: Sequence[Sequence[Site]],
+    bootstrap: Bootstrap,
+    options: Options,
+    setup: Setup,
 ) -> dict[float, list[float]]:
     runs = [(epsilon, draw) for epsilon in studies for draw in range(SWEEP_NOISE_DRAWS)]
     values = defaultdict(list)
@@ -122,7 +129,7 @@ def _sweep(
         study, scored = _for_scores(studies[epsilon]), []
         task = load_task(study.task)
         for fold, sites in enumerate(folds):
-            fitted = fit_together(study, sites, _seed(options, fold, draw))
+            fitted = fit_together(study, sites, _seed(options, fold, draw), setup)
             scored += _score_sites(task, bootstrap, sites, [fitted] * len(sites), draws=0)
         values[epsilon].append(mean_scores(scored)[task.metric(settings_of(study)).name].value)
     return dict(values)
