@@ -11,10 +11,11 @@ from rtfed.schema.patient import Imaging, Patient, Unusable
 from rtfed.schema.suitability import suitable_targets
 from rtfed.tasks.plan_review.settings import Protocol
 
-_TARGET_PERCENT, _ORGAN_PERCENT = 2.0, 40.0
-_NEAR_MM, _DISTANCE_MM = 8.0, 20.0
-_USUAL_CC, _VOLUME_DECADES = 300.0, 0.7
-"""Round public values that bring each feature to between -1 and 1."""
+# Round public values that bring each feature to between -1 and 1.
+_TARGET_PERCENT, _JUDGED_TARGET_PERCENT, _ORGAN_PERCENT = 0.7, 3.0, 40.0
+_NEAR_MM, _DISTANCE_MM = 8.0, 12.0
+_USUAL_CC, _VOLUME_DECADES = 400.0, 0.45
+_SHARE_PERCENT = 33.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,35 +30,38 @@ class Features:
 
 def names(protocol: Protocol) -> list[str]:
     deviations = [f"{one.structure} {one.metric}, from its limit (%)" for one in protocol.parsed]
-    volumes = ["Volume of the targets (cc)", "Volume of the highest target (cc)"]
     return [
         *(deviations if protocol.mode == "review" else []),
         *(f"Distance to {organ} (mm)" for organ in protocol.organs),
-        *volumes[: _volume_count(protocol)],
+        "Volume of the targets (cc)",
+        *["Share at the highest prescription (%)"] * _has_levels(protocol),
     ]
 
 
 def features_of(patient: Patient, protocol: Protocol, /, *, labelled: bool) -> Features:
     imaging = patient.require_imaging()
-    distances_mm, volumes_cc = _geometry(imaging, protocol)
-    values = [distances_mm, volumes_cc]
-    scaled = [(distances_mm - _NEAR_MM) / _DISTANCE_MM, np.log10(volumes_cc / _USUAL_CC) / _VOLUME_DECADES]
+    distances_mm, volume_cc, share_percent = _geometry(imaging, protocol)
     if imaging.dose is None and protocol.mode == "review":
         raise Unusable('there is no dose to review. Before planning, a model with mode = "forecast" applies.')
     achieved = [(one, one.achieved(imaging)) for one in protocol.parsed]
     deviations = np.array([one.deviation_percent(found[1]) if found else np.nan for one, found in achieved])
-    if protocol.mode == "review":
-        values.insert(0, deviations)
-        scaled.insert(
-            0, deviations / [_TARGET_PERCENT if one.structure == TARGET else _ORGAN_PERCENT for one, _ in achieved]
-        )
+    # An objective's limit is a sharp line, and a physician's verdict is not.
+    target_percent = _JUDGED_TARGET_PERCENT if protocol.label else _TARGET_PERCENT
+    scales = [target_percent if one.structure == TARGET else _ORGAN_PERCENT for one in protocol.parsed]
+    pairs = [
+        *(zip(deviations, deviations / scales, strict=True) if protocol.mode == "review" else []),
+        *zip(distances_mm, (distances_mm - _NEAR_MM) / _DISTANCE_MM, strict=True),
+        (volume_cc, np.log10(volume_cc / _USUAL_CC) / _VOLUME_DECADES),
+        *[(share_percent, (share_percent - 50) / _SHARE_PERCENT)] * _has_levels(protocol),
+    ]
+    values, scaled = np.array(pairs).T
     label = _label(patient, protocol, deviations)
     if labelled and np.isnan(label):
         raise Unusable(f"{protocol.label} is missing." if protocol.label else "there is no dose.")
-    return Features(np.concatenate(values), np.nan_to_num(np.tanh(np.concatenate(scaled))), np.array([label]))
+    return Features(values.copy(), np.nan_to_num(np.tanh(scaled)), np.array([label]))
 
 
-def _geometry(imaging: Imaging, protocol: Protocol) -> tuple[FloatArray, FloatArray]:
+def _geometry(imaging: Imaging, protocol: Protocol) -> tuple[FloatArray, float, float]:
     grid, targets = imaging.grid, suitable_targets(imaging, protocol.organs, protocol.prescriptions_gy)
     organs = [imaging.organ(name) for name in protocol.organs]
     if not any(organs):
@@ -71,11 +75,11 @@ def _geometry(imaging: Imaging, protocol: Protocol) -> tuple[FloatArray, FloatAr
     distances_mm = [
         np.percentile(union.signed_distance_mm(organ.region.voxels(grid)), 5) if organ else np.nan for organ in organs
     ]
-    return np.array(distances_mm), grid.voxel_cc * np.array([len(everything), len(highest)])[: _volume_count(protocol)]
+    return np.array(distances_mm), grid.voxel_cc * len(everything), 100 * len(highest) / len(everything)
 
 
-def _volume_count(protocol: Protocol) -> int:
-    return min(len(set(protocol.prescriptions_gy)), 2)
+def _has_levels(protocol: Protocol) -> bool:
+    return len(set(protocol.prescriptions_gy)) > 1
 
 
 def _label(patient: Patient, protocol: Protocol, deviations: FloatArray) -> float:

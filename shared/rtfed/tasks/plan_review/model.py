@@ -75,6 +75,11 @@ def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     return binary.scores(held_out.sum(_scoring(settings), model.weights))
 
 
+def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    auc = binary.auc(held_out.sum(_scoring(settings), model.weights))
+    return {binary.AUC.name: auc} if auc else {}
+
+
 def _problem(settings: Settings, name: str) -> Problem[Features]:
     return Problem(
         name=name,

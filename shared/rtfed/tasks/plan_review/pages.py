@@ -102,10 +102,11 @@ def _performance(results: Results[Settings, Features, Model]) -> list[Block]:
 
 
 def _choices(results: Results[Settings, Features, Model]) -> list[Block]:
-    learners = next(iter(results.models.values())).settings.learners
+    learners = min((one.settings for one in results.models.values()), key=lambda settings: settings.noisy).learners
     rows = [
         [arm, learner_of(one.model.weights, one.settings).label, *one.model.inner_aucs.tolist()]
         for arm, one in results.models.items()
+        if arm != "adapted"
     ]
     return [
         Heading("Which learner?"),

@@ -18,12 +18,6 @@ _HEAD_AND_NECK = (
     "Parotid_R: mean <= 26 Gy",
     "Bone_Mandible: D0.1cc <= 73.5 Gy",
 )
-_CANDIDATES = (
-    Learner(kind="logistic", penalty=2.0),
-    Learner(kind="logistic", penalty=4.0, l1_ratio=0.8),
-    Learner(kind="svm", penalty=10.0),
-    Learner(kind="forest", trees=30, depth=4, leaf=3),
-)
 
 
 class Protocol(Document):
@@ -65,7 +59,7 @@ class Protocol(Document):
 
 
 class Settings(Protocol):
-    learners: tuple[Learner, ...] = Field(_CANDIDATES, min_length=1, max_length=12)
+    learners: tuple[Learner, ...] = Field(min_length=1, max_length=12)
     choose: bool
     """Whether cross-validation inside the training patients picks the learner. Otherwise it is the first."""
     folds: int = Field(3, ge=2, le=10, strict=True)

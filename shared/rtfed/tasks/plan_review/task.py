@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rtfed.federation.task import Metric, Task
+from rtfed.learners.problem import Learner
 from rtfed.phantoms.compromised import compromised_records
 from rtfed.schema.names import TARGET
 from rtfed.schema.patient import Record
@@ -27,11 +28,19 @@ class PlanReview:
     fit = staticmethod(model.fit)
     adapt = staticmethod(model.adapt)
     score = staticmethod(model.score)
+    score_briefly = staticmethod(model.score_briefly)
     predict = staticmethod(pages.deliver)
     report = staticmethod(pages.report)
 
     def defaults(self, *, private: bool) -> Settings:
-        return Settings(noisy=private, choose=not private)
+        learners = (
+            # Most features say little, and a lasso keeps the noise out of their coefficients.
+            Learner(kind="logistic", penalty=15.0, l1_ratio=0.9) if private else Learner(kind="logistic", penalty=2.0),
+            Learner(kind="logistic", penalty=4.0, l1_ratio=0.8),
+            Learner(kind="svm", penalty=10.0),
+            Learner(kind="forest", trees=30, depth=4, leaf=3),
+        )
+        return Settings(learners=learners, noisy=private, choose=not private)
 
     def metric(self, settings: Settings) -> Metric:
         return binary.AUC
