@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -104,3 +105,20 @@ def test_a_damaged_csv_leaves_its_patient_out_by_name(run, openkbp, rtfed, tmp_p
     one = rtfed("predict", run / "model.rtfed", tmp_path / "in/pt_202", "--out", tmp_path / "out")
     assert (one.status, len(one.err.splitlines())) == (2, 1)
     assert "PTV70.csv is damaged" in one.err
+
+
+def test_the_plan_check_finds_8_gy_too_much_and_the_trade_offs_beat_chance(run, openkbp):
+    script = Path(__file__).parents[2] / "simulations" / "benchmarks" / "planning_advice.py"
+    arguments = openkbp / "validation-pats", openkbp / "train-pats", run / "models" / "pooled.rtfed"
+    printed = subprocess.check_output([sys.executable, script, *arguments], text=True)
+    untouched, _, raised, model, similar, _, _, luckiest = map(float, re.findall(r"([\d.]+)%", printed))
+    assert untouched <= 15
+    assert raised >= 80
+    assert min(model, similar) > luckiest
+
+
+@pytest.mark.parametrize("options", [[], ["--target", "Tumor Bed=70"]])
+def test_a_breast_plan_is_refused_as_another_body_site(run, dicom_data, rtfed, tmp_path, options):
+    result = rtfed("predict", run / "model.rtfed", dicom_data("eclipse-breast"), "--out", tmp_path, *options)
+    assert result.status == 2
+    assert re.search("another body site.* thorax .*Heart.* head and neck", result.err)

@@ -88,6 +88,8 @@ def parse(text: str) -> Objective:
     )
     if TARGET in name.upper() and objective.structure != TARGET:
         raise ValueError(f'write "{TARGET}", which stands for every target, and the dose in % of its prescription')
+    if not standard_name(name) and (sided := standard_name(f"{name} L")):
+        raise ValueError(f"expected a side: {sided} or {sided.removesuffix('L')}R")
     units = ("%", "cc") if objective.kind == "V" else ("Gy", "%") if objective.structure == TARGET else ("Gy",)
     if objective.unit not in units:
         raise ValueError(f"the limit on this {objective.metric} must be in {' or '.join(units)}")

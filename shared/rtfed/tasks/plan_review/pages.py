@@ -50,13 +50,13 @@ def deliver(job: Job) -> list[Block]:
         for patient, features in job.patients:
             chance = float(probability(job.model.weights, job.settings, features.inputs))
             missed, objectives = _objectives(patient.require_imaging(), job.settings)
-            rows.append([patient.id, round(chance, 6), "yes" if chance >= 0.5 else "no", missed])
+            rows.append([patient.id, round(chance, 6), missed])
             plans.append(features)
-            blocks = [_verdict(chance, job.settings), *objectives, *_reasons(job, patient, features)]
+            blocks = [_verdict(chance, features, job.settings), *objectives, *_reasons(job, patient, features)]
             yield Sheet(patient.id, patient_folder(job.out, patient.id), blocks, [100 * chance, missed])
 
     blocks = bind(sheets(), ["Probability of a trade-off (%)", "Objectives missed"], job.frame)
-    write_csv(job.out / "predictions.csv", ["patient_id", "prediction", "trade_off", "objectives_missed"], rows)
+    write_csv(job.out / "predictions.csv", ["patient_id", "prediction", "objectives_missed"], rows)
     blocks += [Heading("What is predicted"), _meaning(job.settings)]
     whose = "plans of this site's cohort" if job.reference else "of these patients"
     if len(many := [features for _, features in job.reference] or plans) >= _FEWEST_TO_PLOT:
@@ -118,10 +118,17 @@ def _choices(results: Results[Settings, Features, Model]) -> list[Block]:
     ]
 
 
-def _verdict(chance: float, settings: Settings) -> Block:
+def _verdict(chance: float, features: Features, settings: Settings) -> Block:
     subject = "this plan makes" if settings.mode == "review" else "a plan for this anatomy will make"
-    text = f"The probability that {subject} a trade-off is {chance:.0%}."
-    return Notice(text) if chance >= 0.5 else Text(text)
+    text = f"The model's probability that {subject} a trade-off is {chance:.0%}."
+    if settings.label is None and not np.isnan(label := features.label[0]):
+        fact = (
+            "misses a target objective, so it does make one"
+            if label
+            else "meets its target objectives, so it makes none"
+        )
+        return (Notice if label else Text)(f"{text} The plan {fact}.")
+    return (Notice if chance >= 0.5 else Text)(text)
 
 
 def _objectives(imaging: Imaging, settings: Settings) -> tuple[str, list[Block]]:

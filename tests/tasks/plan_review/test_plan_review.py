@@ -1,0 +1,103 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.studies import changed, load_study, settings_of
+from rtfed.phantoms.dicom import write_dicom
+from rtfed.tasks.plan_review.explaining import explain
+from rtfed.tasks.plan_review.features import Features, names
+from rtfed.tasks.plan_review.model import learner_of, probability
+from rtfed.tasks.plan_review.task import TASK
+
+BRAIN = Path(__file__).parents[3] / "simulations" / "studies" / "plan-review-brain.toml"
+LABELLED = '\nlabel = "verdict"\n[table.columns]\nverdict = { type = "yes-no", outcome = true }\n'
+
+
+def exact_settings(study, **settings):
+    loaded = load_study(study)
+    return settings_of(changed(loaded, privacy="none", settings=loaded.settings | settings))
+
+
+def plans(labels_of, count=240):
+    rows = np.random.default_rng(0).uniform(-1, 1, (count, len(names(exact_settings(BRAIN)))))
+    return [Features(row, row, np.array([float(label)])) for row, label in zip(rows, labels_of(rows), strict=True)]
+
+
+def test_the_inner_cross_validation_takes_the_forest_when_no_line_will_do():
+    settings, everyone = exact_settings(BRAIN), plans(lambda rows: np.abs(rows[:, 0]) > 0.5)
+    federation = LocalFederation.of(everyone[:140], everyone[140:])
+    model = TASK.fit(federation, settings)
+    assert learner_of(model.weights, settings).kind == "forest"
+    assert TASK.score(model, federation, settings)["auc"].value > 0.95
+    extreme = max(everyone[140:], key=lambda plan: plan.inputs[0])
+    explanation = explain(model, settings, extreme)
+    assert explanation.base + explanation.values.sum() == pytest.approx(
+        probability(model.weights, settings, extreme.inputs)
+    )
+    assert np.abs(explanation.values).argmax() == 0
+
+
+def test_shuffled_labels_score_at_chance():
+    settings, everyone = (
+        exact_settings(BRAIN),
+        plans(lambda rows: np.random.default_rng(1).permutation(rows[:, 0] > 0), 700),
+    )
+    federation = LocalFederation.of(everyone[:60], everyone[60:])
+    assert TASK.score(TASK.fit(federation, settings), federation, settings)["auc"].value == pytest.approx(0.5, abs=0.07)
+
+
+def test_the_only_plan_of_its_kind_is_not_stored_in_the_model():
+    everyone = plans(lambda rows: np.arange(len(rows)) == 0, 20)
+    model = TASK.fit(LocalFederation.of(everyone), exact_settings(BRAIN, choose=False))
+    assert model.typical == pytest.approx(np.tile(np.mean([plan.inputs for plan in everyone], axis=0), (2, 1)))
+
+
+def test_a_forecast_does_not_look_at_the_dose():
+    settings = exact_settings(BRAIN, mode="forecast")
+    patient = TASK.demo(settings, 0)[0].load()
+    unplanned = replace(patient, imaging=replace(patient.imaging, dose=None))
+    before, after = (TASK.features(one, settings, labelled=False) for one in (unplanned, patient))
+    assert np.array_equal(before.inputs, after.inputs)
+    assert np.isnan(before.label[0])
+
+
+def test_the_brain_study_runs_from_dicom_and_a_column_of_verdicts_to_an_explained_review(rtfed, tmp_path):
+    study, cohort, home = tmp_path / "study.toml", tmp_path / "cohort", ("--home", tmp_path / "home")
+    study.write_text(BRAIN.read_text() + "choose = false" + LABELLED)
+    settings = exact_settings(study)
+    assert len(names(settings)) == 10
+    patients = [record.load() for record in TASK.demo(settings, 0)[:30]]
+    for patient in patients:
+        write_dicom(patient, cohort / patient.id)
+    verdicts = {patient.id: "yes" if patient.clinical["verdict"] else "no" for patient in patients}
+    pd.Series(verdicts, name="verdict").to_csv(cohort / "clinical.csv", index_label="patient_id")
+    options = "--data", cohort, "--sites", 2, "--folds", 2, "--arms", "federated", "--out", tmp_path / "run"
+    assert rtfed("simulate", study, *options).status == 0
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["arms"]["federated"] > 0.85
+    assert "SHAP interactions" in (tmp_path / "run" / "report.html").read_text()
+
+    def coverage(patient):
+        return np.percentile(patient.imaging.dose.values.ravel()[patient.imaging.targets[0].region.indices], 1)
+
+    worst, out = min(patients, key=coverage).id, tmp_path / "out"
+    assert rtfed("client", "add", "brain", cohort, *home).status == 0
+    prediction = "predict", tmp_path / "run" / "models" / "federated.rtfed", cohort / worst, "--out", out
+    assert rtfed(*prediction, "--cohort", "brain", *home).status == 0
+    (row,) = pd.read_csv(out / "predictions.csv").itertuples()
+    assert row.prediction > 0.5
+    assert "PTV: D99%" in row.objectives_missed
+    assert pd.read_csv(out / "tables" / "reasons.csv").iloc[:, -1].sum() == pytest.approx(
+        100 * row.prediction, abs=1e-3
+    )
+    similar = pd.read_csv(out / "tables" / "similar.csv", index_col="Patient")["Trade-off"]
+    assert len(similar) == 5
+    assert worst not in similar
+    assert similar.to_dict().items() <= verdicts.items()
+
+    (cohort / worst / "RD.dcm").unlink()
+    assert "no dose to review" in rtfed(*prediction).err
