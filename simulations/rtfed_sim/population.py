@@ -18,7 +18,7 @@ from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.columns import code_key
 from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
-from rtfed_sim.options import MOST_SITES, Options
+from rtfed_sim.options import MOST_SITES, Options, Split
 from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out, real_sites, within_centres
 from rtfed_sim.styles import styled
 
@@ -41,6 +41,11 @@ def gather(study: Study, options: Options) -> Population:
 
     records = found(options.data) if options.data else task.demo(settings, options.seed)
     test_records = found(options.test_data) if options.test_data else []
+    demo = task.demo_sites(settings, options.seed) if hasattr(task, "demo_sites") and not options.data else None
+    if demo:
+        if options.folds:
+            raise InputError(f"{study.task} generates its own patients to score on, so --folds needs --data.")
+        test_records = list(demo.scored)
     if isinstance(options.sites, int) and options.sites > len(records):
         raise InputError(f"{options.sites} sites need at least {options.sites} patients, and there are {len(records)}.")
     if both := {record.id for record in records} & {record.id for record in test_records}:
@@ -71,6 +76,15 @@ def gather(study: Study, options: Options) -> Population:
 
     rng = np.random.default_rng(options.seed)
     folds = [sites for _ in range(options.repeats) for sites in _split(study, options, cases, test_cases, centres, rng)]
+    if demo and options.sites == len(demo.training) and options.split is Split.EVEN:
+        home = {record.id: name for name, own in demo.training.items() for record in own}
+        folds = [
+            [
+                replace(site, name=name, training=[case for case in cases if home[case.id] == name])
+                for site, name in zip(sites, demo.training, strict=True)
+            ]
+            for sites in folds
+        ]
     if options.styles:
         by_id = {record.id: record for record in (*records, *test_records)}
 
@@ -100,7 +114,7 @@ def _split(
         raise InputError(f"{study.task} uses every patient, so it takes neither --folds nor --test-data.")
     if options.folds and options.folds > len(cases):
         raise InputError(f"{options.folds} folds need at least as many patients, and there are {len(cases)}.")
-    if describes or options.test_data:
+    if describes or options.test_data or test_cases:
         parts = [(cases, test_cases)]
     elif centres:
         parts = within_centres(cases, centres, options.folds, study.held_out, rng)

@@ -69,6 +69,8 @@ class Outcome:
 
 def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
     setup = Setup(start.file.model if start else None, options.runtime)
+    if options.data is None:
+        study = changed(study, settings={**getattr(load_task(study.task), "demo_settings", {}), **study.settings})
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
         plan_of(changed(study, privacy=privacy))

@@ -72,6 +72,13 @@ class PredictionJob(Generic[S, F, M]):
     """For a task that gives each patient a page: see `report.sheets.bind` and `report.folder.patient_folder`."""
 
 
+@dataclass(frozen=True)
+class DemoSites:
+    training: Mapping[str, Sequence[Record]]
+    """By the name of a generated site."""
+    scored: Sequence[Record]
+
+
 class Task(Protocol[S, F, M]):
     """A task may also have any of these:
 
@@ -79,6 +86,8 @@ class Task(Protocol[S, F, M]):
     - `arms`: those that apply to it, if not all do.
     - `describes = True`: it fits nothing to hold patients out from, so a simulation scores it on everyone.
     - `score_briefly`: as `score`, with the metric alone. A simulation calls it thousands of times.
+    - `demo_sites(settings, seed)`: `DemoSites`, if its generated sites differ or it is scored on patients of its own.
+    - `demo_settings`: settings that apply when a simulation generates the patients.
     - `for_scores`: settings under which `fit` skips all that `score` does not need. They leave the plan as it is.
     """
 
