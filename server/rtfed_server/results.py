@@ -41,7 +41,8 @@ def fit_only(study: Study, federation: Federation) -> Any:
 def fit_and_score(study: Study, federation: Federation) -> Made:
     model = fit_only(study, federation)
     releases = [allowance.release for allowance in plan_of(study).allowances.values()]
-    if not study.held_out_share and any(release.parts == HELD_OUT for release in releases):
+    describes = getattr(load_task(study.task), "describes", False)
+    if describes or (not study.held_out_share and any(release.parts == HELD_OUT for release in releases)):
         return Made(model, {})
     with threadpool_limits(1):
         return Made(model, load_task(study.task).score(model, federation, settings_of(study)))

@@ -97,7 +97,7 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
 
     surveys = survey_all(files)
     reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults}
-    reasons |= _unusable_for(study, joined.records) if study else {s.id: s.fault for s in surveys if s.fault}
+    reasons |= _unusable_for(study, joined.records, notes) if study else {s.id: s.fault for s in surveys if s.fault}
     measures = _measures(surveys, rows, columns)
     remarks: dict[str, list[str]] = defaultdict(list)
     for patient_id, remark in (
@@ -129,9 +129,13 @@ def _drafted(table: Table, settings: CohortSettings, notes: list[str]) -> tuple[
         return TableSchema(), read_clinical(table, TableSchema(), as_written)
 
 
-def _unusable_for(study: Study, records: Sequence[Record]) -> dict[str, str]:
+def _unusable_for(study: Study, records: Sequence[Record], notes: list[str]) -> dict[str, str]:
     """By the very code that a study runs, which then finds the features in the cache."""
-    return {out.id: out.reason for out in extract(load_task(study.task), settings_of(study), records).left_out}
+    task, settings = load_task(study.task), settings_of(study)
+    extraction = extract(task, settings, records)
+    if extraction.cases and (notices := getattr(task, "notices", None)):
+        notes += notices([case.features for case in extraction.cases], settings)
+    return {out.id: out.reason for out in extraction.left_out}
 
 
 def _measures(

@@ -126,6 +126,7 @@ def _forget_old(folder: Path) -> None:
 def _code_digest(task_folder: Path) -> str:
     """Changes with the code that features are computed by."""
     package = Path(rtfed.__file__).parent
-    folders = [task_folder, *(package / name for name in ("dosimetry", "nets", "phantoms", "readers", "schema"))]
+    names = ("dosimetry", "learners", "nets", "phantoms", "readers", "schema", "tabular")
+    folders = [task_folder, *(package / name for name in names)]
     sources = [file for folder in folders for kind in ("*.py", "*.safetensors") for file in sorted(folder.rglob(kind))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()

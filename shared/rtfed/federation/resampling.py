@@ -57,11 +57,11 @@ class _Reweighted:
         self.draw = 0
         self._patients = patients
         self._draws = draws
-        self._totals: dict[tuple[str, bytes], FloatArray] = {}
+        self._totals: dict[tuple[str, int, bytes], FloatArray] = {}
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
         flat = as_parameters(release, parameters)
-        key = release.name, flat.tobytes()
+        key = release.name, release.size, flat.tobytes()
         if key not in self._totals:
             totals = np.zeros((release.size, 1 + self._draws))
             for features, counts in self._patients:

@@ -72,6 +72,12 @@ def triangle(matrix: FloatArray) -> FloatArray:
     return np.asarray(matrix[rows, columns] * factors)
 
 
+def products(terms: FloatArray) -> FloatArray:
+    """The `triangle` of their outer product."""
+    rows, columns, factors = _halves(len(terms))
+    return np.asarray(terms[rows] * terms[columns] * factors)
+
+
 def square(numbers: FloatArray) -> FloatArray:
     """Undoes `triangle`, along the last axis."""
     size = math.isqrt(2 * numbers.shape[-1])

@@ -72,7 +72,7 @@ def release(
 
 def auc(total: Total) -> Score | None:
     """Weighted by its pairs. None if either outcome has no patients, or is lost in the noise."""
-    return _auc(total)[0]
+    return auc_with_error(total)[0]
 
 
 def scores(total: Total, suffix: str = "") -> dict[str, Score]:
@@ -81,7 +81,7 @@ def scores(total: Total, suffix: str = "") -> dict[str, Score]:
     edges = _edges(counts.shape[1] == len(_edges(True)) + 1)
     middles = (np.append(0, edges) + np.append(edges, 1)) / 2
     patients, sd = float(counts.sum()), total.noise_sd * math.sqrt(counts.size)
-    area, error = _auc(total)
+    area, error = auc_with_error(total)
     found = {"patients": Score(patients, 1, sd), "events": Score(float(counts[1].sum()), 1, sd / math.sqrt(2))}
     for name, values in (("accuracy", [middles < 0.5, middles > 0.5]), ("brier", [middles**2, (1 - middles) ** 2])):
         if patients > max(3 * sd, 0.5):
@@ -116,7 +116,7 @@ def calibration(found: Scores, suffix: str = "") -> list[Group]:
     return [Group(found[f"predicted/{index}{suffix}"].value, found[f"observed/{index}{suffix}"]) for index in places]
 
 
-def _auc(total: Total) -> tuple[Score | None, float]:
+def auc_with_error(total: Total) -> tuple[Score | None, float]:
     """With its standard error: DeLong's, which needs only the histograms, and the noise."""
     without, events = total.value.reshape(2, -1)
     others, cases = float(without.sum()), float(events.sum())

@@ -1,0 +1,40 @@
+"""Harrell's C-index, from a histogram of predicted risk against time and outcome."""
+
+import math
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.task import Score
+
+
+def c_index(counts: FloatArray, noise_sd: float = 0.0) -> tuple[Score, float] | None:
+    """From (rising risk, 2, point), as in `kaplan_meier`. With its standard error, which includes the noise.
+
+    Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
+    count a half: leaving such close pairs out would flatter the model.
+    """
+    censored, events = counts[:, 0], counts[:, 1] * (np.arange(counts.shape[2]) > 0)
+    outliving = _from_the_end(censored + events) - events / 2
+    dead_by = events.cumsum(axis=1)
+    pairs = float(events.sum(axis=0) @ outliving.sum(axis=0) - events.sum() / 2)
+    if pairs < 0.25:
+        return None
+    lower = outliving.cumsum(axis=0) - outliving / 2
+    value = float(((events * lower).sum() - events.sum() / 4) / pairs)
+
+    def as_the_later(earlier: FloatArray) -> FloatArray:
+        higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2
+        return np.asarray(higher - value * earlier.sum(axis=0))
+
+    by_censored = as_the_later(dead_by) / pairs
+    by_event = (as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0))[:, 1:] / pairs
+    if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(by_event.size):
+        return None
+    noise = noise_sd**2 * float((by_censored**2).sum() + (by_event**2).sum())
+    sampling = max(float((censored * by_censored**2).sum() + (events[:, 1:] * by_event**2).sum()), 0)
+    return Score(min(max(value, 0), 1), pairs, math.sqrt(noise)), math.sqrt(noise + sampling)
+
+
+def _from_the_end(counts: FloatArray) -> FloatArray:
+    return counts[:, ::-1].cumsum(axis=1)[:, ::-1]

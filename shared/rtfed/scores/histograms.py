@@ -1,0 +1,39 @@
+"""Quantiles of a summed histogram, with intervals that include its noise."""
+
+import math
+
+import numpy as np
+
+from rtfed.arrays import FloatArray, IntArray
+from rtfed.scores.kaplan_meier import Z95
+
+
+def bins_of(fractions: FloatArray, bins: int) -> IntArray:
+    """For values given as fractions of their range. A round value on an edge falls in the bin above it."""
+    return np.clip(fractions * bins + 1e-9, 0, bins - 1).astype(np.intp)
+
+
+def is_clear(counts: FloatArray, noise_sd: float) -> bool:
+    """Whether it holds any patients that the noise cannot explain."""
+    return bool(counts.sum() > max(3 * noise_sd * math.sqrt(len(counts)), 0.5))
+
+
+def cumulative(counts: FloatArray) -> FloatArray:
+    """The share below each edge, made to rise from 0 to 1."""
+    shares = np.clip(np.append(0, counts.cumsum()) / counts.sum(), 0, 1)
+    return np.asarray((np.maximum.accumulate(shares) + np.minimum.accumulate(shares[::-1])[::-1]) / 2)
+
+
+def quantile(counts: FloatArray, share: float, noise_sd: float = 0.0) -> tuple[float, float, float]:
+    """With the ends of its 95% interval, all as fractions of the range. The ends are edges of bins."""
+    if not is_clear(counts, noise_sd):
+        return math.nan, math.nan, math.nan
+    total, below = counts.sum(), np.arange(len(counts) + 1)
+    edges, shares = below / len(counts), np.append(0, counts.cumsum()) / total
+    noise = noise_sd**2 * (below * (1 - share) ** 2 + below[::-1] * share**2) / total**2
+    reach = Z95 * np.sqrt(noise + share * (1 - share) / total)
+    rising = cumulative(counts)
+    upper = int(rising.searchsorted(share - 1e-9))
+    value = float(np.interp(share, rising[upper - 1 : upper + 1], edges[upper - 1 : upper + 1]))
+    low = edges[(shares + reach < share) & (edges <= value)].max(initial=0)
+    return value, float(low), float(edges[(shares - reach > share) & (edges >= value)].min(initial=1))

@@ -1,0 +1,117 @@
+"""Kaplan-Meier curves and the log-rank test, from counts on a public grid of times.
+
+Counts are (2, point): the censored, then the events. An event moves up to the next point of the grid, and a censoring
+to the nearest, so that a coarse grid does not flatter survival. The first point is time 0.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from rtfed.arrays import BoolArray, FloatArray
+
+Z95 = 1.959963984540054
+YEAR_DAYS = 365.25
+_CLEAR_OF_NOISE = 4.0
+"""A curve ends where the number at risk is no longer this many times its noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """At each point of the grid; NaN from where too few patients are left."""
+
+    survival: FloatArray
+    low: FloatArray
+    high: FloatArray
+    at_risk: FloatArray
+
+
+@dataclass(frozen=True)
+class LogRank:
+    statistic: float
+    freedom: int
+    p: float
+
+
+def place(days: float, event: bool, grid_days: FloatArray) -> tuple[int, int]:
+    """A patient's cell in the counts."""
+    if days > grid_days[-1]:
+        return 0, len(grid_days) - 1
+    after = max(int(grid_days.searchsorted(days)), 1)
+    return int(event), after if event or 2 * days >= grid_days[after - 1] + grid_days[after] else after - 1
+
+
+def at_risk(counts: FloatArray) -> FloatArray:
+    return np.asarray(counts.sum(axis=-2)[..., ::-1].cumsum(axis=-1)[..., ::-1])
+
+
+def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
+    """With 95% intervals: Greenwood's on the log-log scale or, with noise, plain ones that include it."""
+    counts = _possible(counts)
+    risk, events = at_risk(counts), counts[1]
+    known = _clear(risk, noise_sd)
+    safe = np.where(known, risk, np.inf)
+    survival = np.cumprod(1 - events / safe)
+    left = np.maximum(safe - events, 1e-9)
+    greenwood = np.cumsum(events / (safe * left))
+    variance = np.maximum(greenwood, 0)
+    if noise_sd:
+        point, cell = np.indices((len(risk), len(risk)))
+        by_censored = greenwood[np.minimum(point, cell)]
+        by_event = by_censored - (cell > 0) * (cell <= point) / left
+        variance = variance + noise_sd**2 * (by_censored**2 + by_event**2).sum(axis=1)
+        low, high = (survival * (1 + side * Z95 * np.sqrt(variance)) for side in (-1, 1))
+        survival = np.minimum.accumulate(survival)
+    else:
+        inside = np.clip(survival, 1e-12, 1 - 1e-12)
+        reach = np.minimum(Z95 * np.sqrt(variance) / -np.log(inside), 50)
+        low, high = (np.where(survival > 1e-9, inside ** np.exp(side * reach), 0) for side in (1, -1))
+    survival, low, high = (np.where(known, np.clip(values, 0, 1), np.nan) for values in (survival, low, high))
+    return Curve(survival, low, high, np.where(known, risk, np.nan))
+
+
+def median_days(survival: FloatArray, grid_days: FloatArray) -> float:
+    """Where the curve, drawn straight between its points, falls to a half; NaN if it never does."""
+    below = np.flatnonzero(survival <= 0.5)
+    if not len(below) or not below[0]:
+        return math.nan
+    pair = [below[0], below[0] - 1]
+    return float(np.interp(0.5, survival[pair], grid_days[pair]))
+
+
+def log_rank(counts: FloatArray, noise_sd: float = 0.0) -> LogRank | None:
+    """From (group, 2, point). Groups that are empty, or lost in the noise, take no part."""
+    counts = _possible(counts)
+    counts = counts[_clear(at_risk(counts), noise_sd)[:, 0]]
+    if len(counts) < 2:
+        return None
+    risks, all_events = at_risk(counts), counts[:, 1].sum(axis=0)
+    known = _clear(risks.sum(axis=0), noise_sd * math.sqrt(len(counts)))
+    risk = np.where(known, risks.sum(axis=0), np.inf)
+    shares, hazard = risks / risk, all_events / risk
+    excess = (counts[:, 1] * known - shares * all_events).sum(axis=1)
+    weights = np.where(known, all_events * (1 - hazard) / np.maximum(1 - 1 / risk, 1e-9), 0)
+    covariance = np.diag(shares @ weights) - (shares * weights) @ shares.T
+    own = (np.eye(len(counts))[:, :, None] - shares[:, None, :]) * known
+    by_censored = -(own * hazard).cumsum(axis=2)
+    for slopes in (by_censored, (by_censored + own)[:, :, 1:]):
+        covariance += noise_sd**2 * np.einsum("ghk,fhk->gf", slopes, slopes)
+    freedom = int(np.linalg.matrix_rank(covariance[1:, 1:], tol=1e-6))
+    if not freedom:
+        return None
+    statistic = max(float(excess[1:] @ np.linalg.pinv(covariance[1:, 1:]) @ excess[1:]), 0)
+    return LogRank(statistic, freedom, float(chdtrc(freedom, statistic)))
+
+
+def _possible(counts: FloatArray) -> FloatArray:
+    """No event lies at time 0, so whatever is there is noise."""
+    counts = counts.copy()
+    counts[..., 1, 0] = 0
+    return counts
+
+
+def _clear(risk: FloatArray, noise_sd: float) -> BoolArray:
+    cells = 2 * np.arange(risk.shape[-1], 0, -1)
+    return np.logical_and.accumulate(risk > np.maximum(_CLEAR_OF_NOISE * noise_sd * np.sqrt(cells), 0.5), axis=-1)

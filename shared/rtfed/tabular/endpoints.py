@@ -1,0 +1,252 @@
+"""The course of a study of endpoints: fit each model, score it, and if asked refit on all and leave out each site."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.dosimetry.metrics import metric_named
+from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.task import Metric, Score, Scores
+from rtfed.learners.encoding import indicators
+from rtfed.learners.problem import Example, Problem
+from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
+from rtfed.schema.patient import Patient, Unusable
+from rtfed.tabular import summary
+from rtfed.tabular.other_sites import OtherSites, by_site
+from rtfed.tabular.rows import Row, column_notices, row_of
+from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
+
+S = TypeVar("S", bound=EndpointSettings)
+
+_SUMMARY_SHARE = 0.06
+_SITE_SCORES_SHARE = 0.2
+_FEW_EVENTS = 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fit:
+    """One model. What does not apply to it is empty."""
+
+    weights: FloatArray
+    ratios: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
+    """(input, 2): the log ratio for a unit of the input, and its standard error. Without an error it is shrunk."""
+    choice: FloatArray = field(default_factory=partial(np.zeros, 0))
+    """What a choice among candidates found."""
+    curve: FloatArray = field(default_factory=partial(np.zeros, 0))
+    """The noise of the Kaplan-Meier counts, and then the counts."""
+    proportional_p: FloatArray = field(default_factory=partial(np.zeros, 0))
+    baselines: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
+    """(centre, interval)."""
+    spans: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
+    """The range of each what-if column that training saw."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(summary.Summary, Fit):
+    """Each field of `Fit` has a first axis for the study's models, and NaN where one is shorter than another."""
+
+    scored_weights: FloatArray
+    """Those of the training patients alone. They differ from `weights` after a final fit."""
+    left_out_scores: FloatArray
+    """(model, centre, 2): the score of a fit at the other sites, and its standard error."""
+
+
+class Method(Protocol):
+    """How one model is fitted and scored."""
+
+    @property
+    def endpoint(self) -> Endpoint: ...
+    @property
+    def weight_count(self) -> int: ...
+    def example(self, row: Row) -> Example | None: ...
+    def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]: ...
+    def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit: ...
+    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray: ...
+
+    def scoring(self, *, noisy: bool) -> Release[Row]:
+        """Its parameters are the weights."""
+
+    def main_score(self, total: Total) -> tuple[Score, float] | None:
+        """With its standard error."""
+
+    def scores(self, total: Total, weights: FloatArray) -> Scores: ...
+
+
+def suffix(settings: EndpointSettings, index: int) -> str:
+    """What ends the names of this model's scores."""
+    return f"@{settings.endpoints[index].name}" if index else ""
+
+
+class EndpointTask(ABC, Generic[S]):
+    features_type = Row
+    model_type = Model
+    for_scores = {"findings": False}  # noqa: RUF012
+
+    @abstractmethod
+    def methods(self, settings: S) -> Sequence[Method]: ...
+
+    @abstractmethod
+    def metric(self, settings: S) -> Metric: ...
+
+    def reads(self, settings: S) -> list[str]:
+        computed = [name for name, column in settings.columns.items() if column.optional and metric_named(name)]
+        doses = [f"From the dose files, where the table lacks them: {', '.join(computed)}"] * bool(computed)
+        return [f"The clinical columns: {', '.join(settings.table.columns)}", *doses]
+
+    def feature_settings(self, settings: S) -> Columns:
+        return _Needs(
+            table=settings.table,
+            dvh_sets=settings.dvh_sets,
+            predictors=_predictors(settings),
+            outcomes_used=tuple((one.event, one.time) for one in settings.endpoints),
+        )
+
+    def features(self, patient: Patient, settings: S, /, *, labelled: bool) -> Row:
+        row = row_of(patient, settings, needed=frozenset(_predictors(settings)))
+        if labelled and not any(method.example(row) for method in self.methods(settings)):
+            raise Unusable("the outcome is missing.")
+        return row
+
+    def notices(self, patients: Sequence[Row], settings: S) -> list[str]:
+        notices = []
+        for event in dict.fromkeys(endpoint.event for endpoint in settings.endpoints):
+            values = np.array([row.values[settings.position(event)] for row in patients])
+            events, others = int((values == 1).sum()), int((values == 0).sum())
+            if not events + others:
+                notices.append(f"{event} is missing for every patient here, so they take no part in its models.")
+            elif events < _FEW_EVENTS or (not others and not settings.endpoints[0].time):
+                notices.append(
+                    f"{event} is yes for {events or 'none'} of the {events + others} patients here. If that is a fault"
+                    " of the table, mend it first. If not, they rightly count towards the shared model, but this"
+                    " site's own model and scores will say little or nothing."
+                )
+        return [*notices, *column_notices(patients, settings, _predictors(settings))]
+
+    def releases(self, settings: S) -> list[Release[Row]]:
+        releases = [self._summary(settings)]
+        for method in self.methods(settings):
+            training, final, others = _problems(method, settings.noisy)
+            releases += [*method.releases(training, findings=not settings.final_fit), _scoring(method, settings)]
+            if settings.final_fit:
+                releases += method.releases(final, findings=True)
+            if sites := settings.leave_one_site_out:
+                needed = [*method.releases(others, findings=False), _site_scoring(method, settings)]
+                releases += [by_site(release, times=sites) for release in needed]
+        return releases
+
+    def fit(self, federation: Federation, settings: S) -> Model:
+        patients = summary.measure(federation, self._summary(settings))
+        scored, fits, left_out = [], [], []
+        for method in self.methods(settings):
+            training, final, _ = _problems(method, settings.noisy)
+            fit = method.fit(training, federation, findings=settings.findings and not settings.final_fit)
+            scored.append(fit.weights)
+            fits.append(
+                method.fit(final, federation, findings=True) if settings.findings and settings.final_fit else fit
+            )
+            sites = patients.centre_names if settings.findings and len(patients.centre_names) > 1 else []
+            scores = [_left_out(method, settings, federation, site) for site in sites[: settings.leave_one_site_out]]
+            left_out.append(np.reshape(scores, (-1, 2)))
+        stacked: dict[str, Any] = {one.name: _stacked([getattr(fit, one.name) for fit in fits]) for one in fields(Fit)}
+        return Model(**vars(patients), **stacked, scored_weights=_stacked(scored), left_out_scores=_stacked(left_out))
+
+    def adapt(self, model: Model, local: Federation, settings: S) -> Model:
+        """From the weights that have not seen the site's held-out patients, so that those can still score it."""
+        weights = _stacked(
+            [
+                method.adapt(shared[: method.weight_count], _problems(method, noisy=False)[0], local)
+                for method, shared in zip(self.methods(settings), model.scored_weights, strict=True)
+            ]
+        )
+        return replace(model, weights=weights, scored_weights=weights)
+
+    def score(self, model: Model, held_out: Federation, settings: S) -> Scores:
+        scores: dict[str, Score] = {}
+        for index, method in enumerate(self.methods(settings)):
+            weights, metric = model.scored_weights[index, : method.weight_count], self.metric(settings).name
+            totals = _score_totals(method, settings, held_out, weights)
+            found = dict(method.scores(summary.pooled(totals.values()), weights))
+            for site, total in totals.items() if len(totals) > 1 else ():
+                if main := method.main_score(total):
+                    found |= {f"{metric} at {site}": main[0], f"{metric}_se at {site}": Score(main[1])}
+            scores |= {name + suffix(settings, index): score for name, score in found.items()}
+        return scores
+
+    def score_briefly(self, model: Model, held_out: Federation, settings: S) -> Scores:
+        """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
+        return {
+            self.metric(settings).name + suffix(settings, index): main[0]
+            for index, (method, weights) in enumerate(zip(self.methods(settings), model.scored_weights, strict=True))
+            if (main := method.main_score(held_out.sum(method.scoring(noisy=False), weights[: method.weight_count])))
+        }
+
+    def shows_centres(self, settings: S) -> bool:
+        return settings.by_centre or settings.leave_one_site_out > 0
+
+    def _summary(self, settings: S) -> Release[Row]:
+        share = _SUMMARY_SHARE * (3 if settings.by_centre else 1)
+        return summary.release(settings, share=share, by_site=self.shows_centres(settings))
+
+
+class _Needs(Columns):
+    predictors: tuple[str, ...]
+    outcomes_used: tuple[tuple[str, str | None], ...]
+
+
+def _predictors(settings: EndpointSettings) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(one.column for endpoint in settings.endpoints for one in endpoint.inputs))
+
+
+def _problems(method: Method, noisy: bool) -> tuple[Problem[Row], Problem[Row], Problem[Row]]:
+    """For the training patients, for the final fit, and for the fits without one site."""
+    endpoint = method.endpoint
+    training = Problem(
+        name=endpoint.name,
+        inputs=len(endpoint.inputs),
+        example=method.example,
+        noisy=noisy,
+        share=endpoint.share,
+        indicators=indicators(endpoint.inputs),
+    )
+    final = replace(training, name=f"{endpoint.name}, all patients", parts=EVERYONE)
+    return training, final, replace(final, name=f"{endpoint.name}, other sites")
+
+
+def _scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
+    release = method.scoring(noisy=settings.noisy)
+    return replace(release, share=method.endpoint.share, parts=HELD_OUT, by_site=settings.by_centre)
+
+
+def _score_totals(
+    method: Method, settings: EndpointSettings, held_out: Federation, weights: FloatArray
+) -> dict[str, Total]:
+    release = _scoring(method, settings)
+    totals = held_out.sum_by_site(release, weights) if release.by_site else {"": held_out.sum(release, weights)}
+    if settings.noisy and not any(total.noise_sd for total in totals.values()):
+        # A private model on patients who are at hand, in a simulation or at their own site: no need for coarse bins.
+        return held_out.sum_by_site(method.scoring(noisy=False), weights)
+    return totals
+
+
+def _site_scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
+    name, share = f"{method.endpoint.name}, other sites: scores", _SITE_SCORES_SHARE * method.endpoint.share
+    return replace(method.scoring(noisy=settings.noisy), name=name, share=share, parts=EVERYONE, by_site=True)
+
+
+def _left_out(method: Method, settings: EndpointSettings, federation: Federation, site: str) -> tuple[float, float]:
+    fit = method.fit(_problems(method, settings.noisy)[2], OtherSites(federation, site), findings=False)
+    main = method.main_score(federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site])
+    return (main[0].value, main[1]) if main else (math.nan, math.nan)
+
+
+def _stacked(arrays: Sequence[FloatArray]) -> FloatArray:
+    stack = np.full((len(arrays), *np.max([array.shape for array in arrays], axis=0)), np.nan)
+    for layer, array in zip(stack, arrays, strict=True):
+        layer[tuple(map(slice, array.shape))] = array
+    return stack

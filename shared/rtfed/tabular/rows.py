@@ -1,0 +1,146 @@
+"""A patient's row: their declared columns, with those of the DVH computed where the table does not give them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.dosimetry.dvh import Dvh
+from rtfed.dosimetry.metrics import DvhMetric, metric_named, together
+from rtfed.learners.encoding import encode
+from rtfed.privacy.release import Release
+from rtfed.schema import units
+from rtfed.schema.columns import Column
+from rtfed.schema.names import TARGET, standard_name
+from rtfed.schema.patient import Imaging, Patient, Unusable, Value
+from rtfed.scores.histograms import bins_of
+from rtfed.tabular.settings import Columns
+
+MOST_OUTSIDE_PERCENT = 5.0
+_SHORTEST_DAYS = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    values: FloatArray
+    """For each column: the number, the index of the level, or NaN."""
+    x: FloatArray
+    """The encoded inputs."""
+    doses_gy: FloatArray = field(default_factory=lambda: np.zeros(0))
+    """Points of whole DVHs, for `describe`."""
+
+
+def row_of(patient: Patient, layout: Columns, *, needed: frozenset[str] = frozenset()) -> Row:
+    """Raises `Unusable` if a `needed` DVH column is in neither the table nor the dose, and may not be missing."""
+    values = {name: patient.clinical.get(name) for name in layout.columns}
+    dvhs: dict[str, Dvh] = {}
+    for name, column in layout.columns.items():
+        if values[name] is None and (metric := metric_named(name)):
+            try:
+                values[name] = _computed(patient, name, column, metric, dvhs)
+            except Unusable as error:
+                if name in needed and column.if_missing == "leave-out":
+                    raise Unusable(f"{name} is not in the table, and {error}") from None
+    return encoded(values, layout)
+
+
+def encoded(values: Mapping[str, Value], layout: Columns) -> Row:
+    def number(value: Value, column: Column) -> float:
+        return column.levels.index(value) if isinstance(value, str) else value if isinstance(value, float) else math.nan
+
+    numbers = [number(values.get(name), column) for name, column in layout.columns.items()]
+    return Row(np.array(numbers, dtype=np.float64), encode(layout.inputs, values))
+
+
+def decoded(row: Row, layout: Columns) -> dict[str, Value]:
+    return {
+        name: None if math.isnan(value) else column.levels[int(value)] if column.levels else float(value)
+        for (name, column), value in zip(layout.columns.items(), row.values, strict=True)
+    }
+
+
+class Timed:
+    """Reads a time and an event from rows."""
+
+    def __init__(self, layout: Columns, time: str, event: str) -> None:
+        self._time, self._event = layout.position(time), layout.position(event)
+        self._unit_days = units.converted(1, layout.columns[time].unit, "days")
+
+    def signed_days(self, row: Row) -> float:
+        """Negative if censored, and NaN if either is missing."""
+        days = float(row.values[self._time]) * self._unit_days
+        return (_SHORTEST_DAYS if days < _SHORTEST_DAYS else days) * (2 * float(row.values[self._event]) - 1)
+
+
+def histogram_release(name: str, layout: Columns, numbers: Sequence[str], *, bins: int) -> Release[Row]:
+    places = np.array([layout.position(number) for number in numbers], dtype=np.intp)
+    low, high = np.array([layout.columns[number].range for number in numbers]).reshape(-1, 2).T
+
+    def counts(row: Row, _: FloatArray) -> FloatArray:
+        fractions = (row.values[places] - low) / (high - low)
+        filled, known = np.zeros((len(places), bins)), np.isfinite(fractions)
+        filled[known, bins_of(fractions[known], bins)] = 1
+        return filled
+
+    summary = f"A histogram of {bins} bins for each of: {', '.join(numbers)}."
+    return Release(
+        name=name, summary=summary, function=counts, size=len(places) * bins, clip=math.sqrt(len(places)), share=1
+    )
+
+
+def dvh_of(imaging: Imaging | None, name: str) -> Dvh:
+    """Of an organ by any spelling, the lungs by their halves too, or the target with the highest prescription."""
+    if imaging is None or imaging.dose is None:
+        raise Unusable("there is no dose to compute it from.")
+    standard = standard_name(name) or name
+    if name.upper() in (TARGET, "TARGET"):
+        highest = max((target.prescription_gy or 0 for target in imaging.targets), default=0)
+        targets = [target for target in imaging.targets if target.prescription_gy == highest]
+        if len(targets) > 1:
+            raise Unusable(f"{len(targets)} targets share the highest prescription. Keep one in structures.toml.")
+        structure = targets[0] if targets else None
+    else:
+        structure = imaging.organ(standard)
+    if structure is None and standard == "Lungs":
+        return together(dvh_of(imaging, "Lung_L"), dvh_of(imaging, "Lung_R"))
+    if structure is None:
+        raise Unusable(f"no structure is {standard}. If one is, name it in structures.toml.")
+    dvh = structure.region.dvh(imaging.dose)
+    if dvh.outside_percent > MOST_OUTSIDE_PERCENT:
+        raise Unusable(f'{dvh.outside_percent:.0f}% of "{structure.name}" lies outside the dose grid.')
+    return dvh
+
+
+def column_notices(rows: Sequence[Row], layout: Columns, names: Sequence[str]) -> list[str]:
+    """What a site's admin should know about these columns before approving."""
+    notices = []
+    for name in names:
+        column = layout.columns[name]
+        values = np.array([row.values[layout.position(name)] for row in rows])
+        known = np.unique(values[np.isfinite(values)])
+        if not len(known):
+            notices.append(f"{name} is missing for every patient here. They count as missing, and not as any value.")
+        elif len(known) == 1 and np.isfinite(values).all() and len(rows) > 1:
+            value = column.choices[int(known[0])] if column.choices else f"{known[0]:g}"
+            filled = column.fill is not None and value in (column.fill, f"{column.fill}".removesuffix(".0"))
+            cause = ", which is what the study fills in for a missing value" * filled
+            notices.append(
+                f"{name} is {value} for every patient here{cause}. If that is right, nothing is wrong: what it means"
+                " for the outcome is learnt from the other sites."
+            )
+    return notices
+
+
+def _computed(patient: Patient, name: str, column: Column, metric: DvhMetric, dvhs: dict[str, Dvh]) -> float:
+    if metric.structure not in dvhs:
+        dvhs[metric.structure] = dvh_of(patient.imaging, metric.structure)
+    fractions = patient.require_imaging().fractions
+    if metric.scale and not fractions:
+        raise Unusable("the plan does not give the number of fractions to compute it with.")
+    unit = next(unit for unit in metric.units if units.convertible(unit, column.unit))
+    value = round(units.converted(metric.of(dvhs[metric.structure], fractions or 1, unit), unit, column.unit), 9)
+    if not column.allows(value):
+        raise Unusable(f"the dose gives {value:.4g}; expected {column.expected}.")
+    return value

@@ -1,0 +1,59 @@
+"""The `[settings]` of a describe study."""
+
+import contextlib
+from functools import cached_property
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from rtfed.schema.columns import Label
+from rtfed.schema.documents import Document
+from rtfed.tabular.settings import Columns, Follow, TableSettings
+
+_MOST_GROUPS = 4
+
+
+class Curves(Document):
+    time: Label
+    event: Label
+    by: Label | None = None
+    """A category or yes-no column, whose levels each get a curve and are compared by the log-rank test."""
+
+
+class Organs(Columns):
+    organs: tuple[Label, ...] = Field((), max_length=24)
+
+
+class Settings(TableSettings, Organs, Follow):
+    curves: Annotated[tuple[Curves, ...], Field(max_length=12)] | None = None
+    highest_dose_gy: float = Field(80.0, gt=0, le=300)
+    """The top of the DVH bands."""
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.range]
+
+    @cached_property
+    def all_curves(self) -> tuple[Curves, ...]:
+        if self.curves is not None:
+            return self.curves
+        few = (n for n, one in self.columns.items() if 1 < len(one.levels) <= _MOST_GROUPS and n not in self.outcomes)
+        with contextlib.suppress(ValueError):
+            return (Curves(time=self.time_column(None), event=self.event_column(None), by=next(few, None)),)
+        return ()
+
+    def groups(self, curves: Curves) -> tuple[str, ...]:
+        return self.columns[curves.by].choices if curves.by else ()
+
+    @model_validator(mode="after")
+    def _curves_fit_the_columns(self) -> Self:
+        for curves in self.curves or ():
+            self.time_column(curves.time)
+            self.event_column(curves.event)
+            if curves.by and (curves.by not in self.columns or not self.columns[curves.by].choices):
+                raise ValueError(f'by names "{curves.by}", which is neither a category nor a yes-no column')
+        return self
+
+
+class NoisySettings(Settings):
+    noisy: ClassVar[bool] = True

@@ -1,0 +1,1 @@
+"""Any yes-no endpoint, from DVH and clinical columns."""

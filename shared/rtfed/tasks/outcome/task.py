@@ -1,0 +1,35 @@
+"""The outcome task."""
+
+from pathlib import Path
+
+from rtfed.federation.task import Metric, Task
+from rtfed.schema.patient import Record
+from rtfed.scores.binary import AUC
+from rtfed.tabular import demo
+from rtfed.tabular.endpoints import EndpointTask, Model
+from rtfed.tabular.rows import Row
+from rtfed.tasks.outcome import pages
+from rtfed.tasks.outcome.classifier import Classifier, classifiers
+from rtfed.tasks.outcome.settings import NoisySettings, Settings
+
+
+class Outcome(EndpointTask[Settings]):
+    name = "outcome"
+    study_file = Path(__file__).with_name("study.toml")
+    predict = staticmethod(pages.deliver)
+    report = staticmethod(pages.report)
+
+    def defaults(self, *, private: bool) -> Settings:
+        return NoisySettings() if private else Settings()
+
+    def metric(self, settings: Settings) -> Metric:
+        return AUC
+
+    def methods(self, settings: Settings) -> list[Classifier]:
+        return classifiers(settings)
+
+    def demo(self, settings: Settings, seed: int) -> list[Record]:
+        return demo.records(settings, [], seed)
+
+
+TASK: Task[Settings, Row, Model] = Outcome()

@@ -1,0 +1,70 @@
+"""The `[settings]` of a survival study."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rtfed.dosimetry.metrics import metric_named
+from rtfed.learners.genetic import Search
+from rtfed.learners.problem import Learner
+from rtfed.schema import units
+from rtfed.schema.columns import Label
+from rtfed.tabular.settings import Analysis, Endpoint, EndpointSettings, Follow
+
+
+class SurvivalAnalysis(Analysis):
+    time: Label | None = None
+    method: Literal["hazard", "svr"] = "hazard"
+    """`svr` is an RBF support-vector regression of the time, on the patients who had the event."""
+    baseline: Literal["common", "centre"] = "common"
+    """A baseline hazard for each centre needs exact sums, and makes each site's own visible."""
+    penalty: float = Field(5.0, ge=0, le=1e9)
+    l1_ratio: float = Field(0.0, ge=0, le=1)
+    steps: int = Field(30, ge=2, le=1000, strict=True)
+    search: Search = Search()
+    """For `svr`, without noise."""
+
+    @property
+    def learner(self) -> Learner:
+        return Learner(kind="svr", kernel="rbf", penalty=self.penalty, l1_ratio=self.l1_ratio, steps=self.steps)
+
+    @model_validator(mode="after")
+    def _baseline_has_a_hazard(self) -> Self:
+        if self.method == "svr" and self.baseline == "centre":
+            raise ValueError('baseline belongs to the method "hazard"')
+        return self
+
+
+class Settings(EndpointSettings, Follow):
+    models: tuple[SurvivalAnalysis, ...] = Field((SurvivalAnalysis(),), max_length=20)
+    intervals: int = Field(24, ge=2, le=100, strict=True)
+    """Of the baseline hazard. They are short at first and grow longer."""
+    what_if: Annotated[tuple[Label, ...], Field(max_length=4)] | None = None
+    """Numbers that `predict` varies. By default, a clinical predictor in Gy and one with "duration" in its name."""
+
+    def time_of(self, analysis: Analysis) -> str:
+        assert isinstance(analysis, SurvivalAnalysis)
+        return self.time_column(analysis.time)
+
+    def is_dose(self, name: str) -> bool:
+        return units.convertible(self.columns[name].unit, "Gy")
+
+    def varied(self, endpoint: Endpoint) -> tuple[str, ...]:
+        """Only the first model has what-if curves."""
+        if endpoint.name != self.endpoints[0].name:
+            return ()
+        if self.what_if is not None:
+            return self.what_if
+        numbers = [one.column for one in endpoint.inputs if not one.level and not metric_named(one.column)]
+        return (*[name for name in numbers if self.is_dose(name)][:1], *[n for n in numbers if "duration" in n][:1])
+
+    @model_validator(mode="after")
+    def _what_if_names_numbers(self) -> Self:
+        for name in self.what_if or ():
+            if name not in self.columns or not self.columns[name].range or name in self.outcomes:
+                raise ValueError(f'what_if names "{name}", which is not a number that is known before treatment ends')
+        return self
+
+
+class NoisySettings(Settings):
+    noisy: ClassVar[bool] = True
