@@ -48,8 +48,12 @@ class LocalFederation(Generic[F]):
     def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
         return run_training(self, training, start, patients, public)
 
+    def patients(self, parts: frozenset[Part]) -> list[F]:
+        """For methods that need rows, which therefore exist only where the patients are."""
+        return [features for patients in self._sites.values() for features in in_parts(patients, parts)]
+
     def _round(self, training: Training[F], parameters: FloatArray) -> FloatArray:
-        pooled = [features for patients in self._sites.values() for features in in_parts(patients, training.parts)]
+        pooled = self.patients(training.parts)
         return noisy_round(
             training, pooled, parameters, bound=training.exact_bound, noise_sd=0.0, secret=self._samples, strict=True
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.phantoms import thorax_risk
 from rtfed.phantoms.shapes import Solid
 from rtfed.phantoms.thorax_beams import beam_dose
+from rtfed.report.files import write_csv
 from rtfed.schema.patient import Imaging, Patient, Record, Structure, VoxelRegion
 
 GRID = Grid((42, 38, 56), (7.5, 7.5, 7.5), (-152.5, -137.5, -205.0))
@@ -47,10 +49,25 @@ CENTRES = (
 )
 
 
-def thorax_records(count: int, seed: int, *, first: int = 1) -> list[Record]:
+def thorax_records(count: int, seed: int) -> list[Record]:
     """The centres take turns."""
-    numbers = range(first, first + count)
+    numbers = range(1, 1 + count)
     return [Record(_id(number), partial(make_thorax, seed, number), f"thorax {seed} {number}") for number in numbers]
+
+
+def write_cohort(folder: Path, count: int, seed: int) -> None:
+    """A folder of DICOM-RT for each patient, and `clinical.csv`."""
+    from rtfed.phantoms.dicom import write_dicom  # pydicom is slow to import.
+
+    rows = []
+    for record in thorax_records(count, seed):
+        patient = record.load()
+        write_dicom(patient, folder / patient.id)
+        cells = {
+            name: f"{value:g}" if isinstance(value, float) else str(value) for name, value in patient.clinical.items()
+        }
+        rows.append({"patient_id": patient.id, **cells})
+    write_csv(folder / "clinical.csv", list(rows[0]), [list(row.values()) for row in rows])
 
 
 def make_thorax(seed: int, number: int) -> Patient:

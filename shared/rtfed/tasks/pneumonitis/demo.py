@@ -1,0 +1,63 @@
+"""Generated patients for any pneumonitis study."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from rtfed.phantoms import thorax_risk
+from rtfed.phantoms.planned import phantom_records
+from rtfed.phantoms.thorax import thorax_records
+from rtfed.schema.columns import Column
+from rtfed.schema.messages import digest_of
+from rtfed.schema.patient import Patient, Record, Structure, Value
+from rtfed.tasks.pneumonitis.features import organ_dose
+from rtfed.tasks.pneumonitis.settings import Settings
+
+PATIENTS = 750
+_PRESCRIPTIONS_GY = (70.0, 63.0, 56.0)
+
+
+def demo(settings: Settings, seed: int) -> list[Record]:
+    """Thorax phantoms, if the organ is the lungs."""
+    if {"Lung_L", "Lung_R"} in map(set, settings.organ):
+        records = thorax_records(PATIENTS, seed)
+    else:
+        records = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=PATIENTS, seed=seed)
+    return [with_simulated_columns(record, settings, seed) for record in records]
+
+
+def with_simulated_columns(record: Record, settings: Settings, seed: int) -> Record:
+    """Keeps the patient's dose. One without an outcome gets columns and an outcome by the parotids' risk model."""
+    return replace(record, load=partial(_load, record, settings, seed), stamp=record.stamp and f"{record.stamp} {seed}")
+
+
+def _load(record: Record, settings: Settings, seed: int) -> Patient:
+    patient = record.load()
+    rng = np.random.default_rng(int(digest_of([seed, record.id]), 16))
+    if not patient.clinical:
+        patient = _with_outcome(patient, settings, rng)
+    values = {**patient.clinical, settings.endpoint: patient.clinical[thorax_risk.OUTCOME]}
+    declared = {name: _allowed(values.get(name), column, rng) for name, column in settings.table.columns.items()}
+    return replace(patient, clinical=values | declared)
+
+
+def _with_outcome(patient: Patient, settings: Settings, rng: np.random.Generator) -> Patient:
+    imaging = patient.require_imaging()
+    tumour = Structure("GTV", None, max(imaging.targets, key=lambda target: target.prescription_gy or 0).region)
+    imaging = replace(imaging, structures=(*imaging.structures, tumour))
+    organ = organ_dose(imaging, settings)
+    ptv_cc = sum(len(target.region.voxels(imaging.grid)) for target in imaging.targets) * imaging.grid.voxel_cc
+    clinical = thorax_risk.drawn_clinical(rng) | {"ptv_volume": ptv_cc}
+    damage = thorax_risk.damage(organ.dose_gy, organ.points_mm[:, 0])
+    return replace(
+        patient, imaging=imaging, clinical=thorax_risk.with_outcome(clinical, damage, thorax_risk.PAROTIDS, rng)
+    )
+
+
+def _allowed(value: Value, column: Column, rng: np.random.Generator) -> Value:
+    """The value if the study's column can hold it, and otherwise one at random."""
+    if column.range:
+        return value if isinstance(value, float) and column.allows(value) else float(rng.uniform(*column.range))
+    choices = [column.value_of(choice) for choice in column.choices]
+    return value if value in choices or not choices else choices[rng.integers(len(choices))]

@@ -1,0 +1,136 @@
+"""A new patient's risk, the clinical factors behind it, and a map of where the dose mattered."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import logit
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.task import PredictionJob
+from rtfed.report.files import Cell, write_csv
+from rtfed.report.folder import patient_folder
+from rtfed.report.page import Block, Heading, Plot, Table, Text
+from rtfed.report.plots import plot
+from rtfed.report.sheets import Sheet, bind
+from rtfed.schema.patient import Patient
+from rtfed.tasks.pneumonitis.features import MEAN_DOSE_UNIT_GY, Features, organ_dose
+from rtfed.tasks.pneumonitis.model import Model, explained
+from rtfed.tasks.pneumonitis.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_RAISES, _LOWERS = "#b2182b", "#2166ac"
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    risk: float
+    factors: dict[str, float]
+    """By column, the largest first: how much its value adds to the log odds, against the training patients' mean."""
+    dose_map: FloatArray
+
+
+def explain(model: Model, settings: Settings, patient: Patient, features: Features) -> Explanation:
+    name, weights = next(iter(model.fitted().items()))
+    weights = weights.view()
+    weights.flags.writeable = False  # A network is then loaded once.
+    member = explained(name, settings)
+    risk, usual = member.risk(name), member.usual_clinical(weights)
+
+    def log_odds(clinical: FloatArray) -> float:
+        return float(logit(np.clip(risk(replace(features, clinical=clinical), weights), 1e-12, 1 - 1e-12)))
+
+    own, columns = log_odds(features.clinical), np.array([one.column for one in settings.inputs])
+    factors = {
+        column: own - log_odds(np.where(columns == column, usual, features.clinical))
+        for column in dict.fromkeys(columns.tolist())
+    }
+    dose_map = member.dose_map(weights, features, organ_dose(patient.require_imaging(), settings))
+    return Explanation(risk(features, weights), dict(sorted(factors.items(), key=lambda item: -abs(item[1]))), dose_map)
+
+
+def deliver(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
+    rows: list[list[Cell]] = []
+
+    def sheets() -> Iterator[Sheet]:
+        for patient, features in job.patients:
+            found = explain(job.model, job.settings, patient, features)
+            mean_gy, v20 = float(MEAN_DOSE_UNIT_GY * features.regional[0]), float(100 * features.regional[1])
+            strongest = next(iter(found.factors))
+            rows.append([patient.id, round(found.risk, 6), round(mean_gy, 2), round(v20, 2), strongest])
+            blocks = [
+                Text(
+                    f"The predicted risk of {job.settings.endpoint} is {found.risk:.1%}. The organ's mean dose is"
+                    f" {mean_gy:.1f} Gy, and its V20 is {v20:.0f}%. What follows shows what the model responds to,"
+                    " which need not be a cause."
+                ),
+                Heading("Where the dose mattered"),
+                _map(found, features, job.settings),
+                Heading("Clinical factors"),
+                *_factors(found, patient, job.settings),
+            ]
+            summary: list[Cell] = [100 * found.risk, mean_gy, v20, strongest]
+            yield Sheet(patient.id, patient_folder(job.out, patient.id), blocks, summary)
+
+    body = bind(sheets(), ["Risk (%)", "Mean dose (Gy)", "V20 (%)", "Strongest clinical factor"], job.frame)
+    headers = ["patient_id", "prediction", "mean_dose_gy", "v20_percent", "strongest_factor"]
+    write_csv(job.out / "predictions.csv", headers, rows)
+    return body
+
+
+def _factors(found: Explanation, patient: Patient, settings: Settings) -> list[Block]:
+    def shown(name: str) -> str:
+        value, column = patient.clinical.get(name), settings.table.columns[name]
+        if isinstance(value, float):
+            return column.choices[int(value)] if column.choices else f"{value:g} {column.unit}".strip()
+        return str(value or "missing")
+
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        effects = list(found.factors.values())
+        axes.barh(range(len(effects)), effects, color=[_RAISES if effect > 0 else _LOWERS for effect in effects])
+        axes.set_yticks(range(len(effects)), [f"{name} = {shown(name)}" for name in found.factors])
+        axes.axvline(0, color="black", linewidth=0.6)
+        axes.set(xlabel="Change in the log odds", ylim=(len(effects) - 0.5, -0.5))
+
+    caption = "Each value against the training patients' mean, with all else as it is. Red raises the risk."
+    rows: list[list[Cell]] = [[name, shown(name), float(np.exp(effect))] for name, effect in found.factors.items()]
+    return [
+        plot(draw, caption, inches=(7.5, 0.8 + 0.2 * len(rows))),
+        Table("factors", ["Column", "Value", "Multiplies the odds by"], rows),
+    ]
+
+
+def _map(found: Explanation, features: Features, settings: Settings) -> Plot:
+    organ, dose_gy = features.organ.astype(np.float32), features.dose_gy.astype(np.float32)
+    views = {"From the front": (1, "lower", "foot to head"), "From the feet": (0, "upper", "back to front")}
+    per_cm2 = 100 / settings.network.voxel_mm**2
+
+    def draw(figure: "Figure") -> None:
+        panels = figure.subplots(2, 2)
+        depths = [organ.sum(axis=axis) for axis, *_ in views.values()]
+        means, effects = [], []
+        for (axis, *_), depth in zip(views.values(), depths, strict=True):
+            outside = depth < 0.03 * depth.max()
+            means.append(np.ma.masked_where(outside, dose_gy.sum(axis=axis) / np.maximum(depth, 1e-6)))
+            effects.append(np.ma.masked_where(outside, found.dose_map.sum(axis=axis) * per_cm2))
+        highest, reach = (max(1e-6, *(float(np.abs(image).max()) for image in row)) for row in (means, effects))
+        rows = [
+            (means, "viridis", 0, highest, "Mean dose along the view (Gy)"),
+            (effects, "RdBu_r", -reach, reach, "Log odds added, per cm²"),
+        ]
+        for row, (images, colours, low, high, label) in zip(panels, rows, strict=True):
+            for axes, image, (title, (_, origin, upwards)) in zip(row, images, views.items(), strict=True):
+                shown = axes.imshow(image, colours, origin=origin, vmin=low, vmax=high)
+                axes.set(title=title, xticks=[], yticks=[], xlabel="patient's right to left", ylabel=upwards)
+                axes.set_facecolor("#d9d9d9")
+            figure.colorbar(shown, ax=row, label=label, shrink=0.85)
+
+    caption = (
+        "Above, the dose in the organ. Below, how much it adds to the log odds against no dose at all: red raises the"
+        f" risk. In all it adds {float(found.dose_map.sum()):.2f}."
+    )
+    return plot(draw, caption, inches=(7.5, 5.6))

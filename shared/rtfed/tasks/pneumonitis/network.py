@@ -1,0 +1,158 @@
+"""HybridNet, and the same network on the dose alone. The released means and spreads come first in its weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit
+from torch import Tensor, nn
+
+from rtfed.arrays import FloatArray
+from rtfed.dosimetry.boxes import OrganDose
+from rtfed.federation.protocol import Federation
+from rtfed.learners import scaling
+from rtfed.learners.problem import Problem
+from rtfed.nets.hybrid import HybridNet, moved, random_move
+from rtfed.nets.objective import Objective
+from rtfed.privacy.release import Release
+from rtfed.privacy.training import Training
+from rtfed.tasks.pneumonitis.features import Features
+from rtfed.tasks.pneumonitis.settings import Network, Settings
+from rtfed.tasks.pneumonitis.tables import Logistic
+
+_DOSE_UNIT_GY, _CLINICAL_UNIT_SD = 5.0, 4.0
+"""The network's inputs are in these units. Twenty clinical inputs at full size would drown one dose at the start."""
+_ADAPTING_PACE = 0.25
+_MAP_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    name: str
+    label: str
+    settings: Settings
+    clinical: bool
+
+    @property
+    def variants(self) -> dict[str, str]:
+        return {self.name: self.label}
+
+    @property
+    def size(self) -> int:
+        return self._objective.public + self._objective.size
+
+    def releases(self, share: float) -> list[Release[Features]]:
+        return [*scaling.releases(self._problem(share)), self._training(share)]
+
+    def fit(self, federation: Federation) -> FloatArray:
+        scale = scaling.measure(self._problem(), federation)
+        public = np.concatenate([[logit(np.clip(scale.label_mean, 0.02, 0.98))], scale.centre, scale.spread])
+        start = self._objective.initial(federation.rng)
+        return np.concatenate([public, federation.train(self._training(), start, scale.patients, public)])
+
+    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
+        public, shared = self._split(weights)
+        usual = self.settings.network.schedule
+        gentle = {"adam_rate": _ADAPTING_PACE * usual.adam_rate, "local_rate": _ADAPTING_PACE * usual.local_rate}
+        training = replace(self._training(), schedule=usual.model_copy(update=gentle))
+        patients = scaling.measure(self._problem(), local).patients
+        return np.concatenate([public, local.train(training, shared, patients, public)])
+
+    def risk(self, variant: str) -> Callable[[Features, FloatArray], float]:
+        def risk(features: Features, weights: FloatArray) -> float:
+            network, volume, clinical = self._applied(weights, features)
+            with torch.no_grad():
+                return float(expit(weights[0] + float(network(volume, clinical))))
+
+        return risk
+
+    def usual_clinical(self, weights: FloatArray) -> FloatArray:
+        return weights[1 : 1 + len(self.settings.inputs)]
+
+    def dose_map(self, weights: FloatArray, features: Features, organ: OrganDose) -> FloatArray:
+        """Integrated gradients (Sundararajan, Taly and Yan 2017), from the same organ with no dose."""
+        network, volume, clinical = self._applied(weights, features)
+        _, undosed, _ = self._applied(weights, replace(features, dose_gy=np.zeros_like(features.dose_gy)))
+        slope = torch.zeros_like(volume)
+        for step in range(_MAP_STEPS):
+            between = torch.lerp(undosed, volume, (step + 0.5) / _MAP_STEPS).requires_grad_()
+            slope += torch.autograd.grad(network(between, clinical), between)[0] / _MAP_STEPS
+        return (slope * (volume - undosed)).sum(dim=0).cpu().numpy()
+
+    @cached_property
+    def _objective(self) -> Objective[Features]:
+        return _objective(self.settings.network, len(self.settings.inputs) if self.clinical else 0)
+
+    def _problem(self, share: float = 1.0) -> Problem[Features]:
+        return Logistic(self.name, self.label, self.settings, 0, self.clinical).problem(share)
+
+    def _training(self, share: float = 1.0) -> Training[Features]:
+        return Training(
+            name=f"{self.name}: network",
+            summary="The direction in which the network's weights should move to fit the outcomes better.",
+            objective=self._objective,
+            schedule=self.settings.network.schedule,
+            clip=self.settings.network.clip,
+            share=share * (1 - scaling.NOISY_SHARE),
+        )
+
+    def _split(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return weights[: self._objective.public], weights[self._objective.public :]
+
+    def _applied(self, weights: FloatArray, features: Features) -> tuple[nn.Module, Tensor, Tensor]:
+        public, own = self._split(weights)
+        volume, clinical = (
+            torch.tensor(array, dtype=torch.float32, device=self._objective.device)
+            for array in _inputs(self.settings.network, features, public)
+        )
+        return self._objective.loaded(own), volume, clinical
+
+
+def _inputs(network: Network, features: Features, public: FloatArray) -> tuple[FloatArray, FloatArray]:
+    dose = features.dose_gy.astype(np.float32) / _DOSE_UNIT_GY
+    height = np.linspace(-2, 2, len(dose), dtype=np.float32)[:, None, None]
+    centre, spread = public[1:].reshape(2, -1)
+    standard = np.clip((features.clinical[: len(centre)] - centre) / spread, -5, 5)
+    return np.array(
+        [dose, dose * height, features.organ] if network.landmarks else [dose]
+    ), standard / _CLINICAL_UNIT_SD
+
+
+def _example(network: Network, features: Features, public: FloatArray, rng: np.random.Generator) -> list[ArrayLike]:
+    move = random_move(rng, degrees=network.rotation_degrees, shift_voxels=network.shift_mm / network.voxel_mm)
+    kept = (rng.random((2, network.dense)) >= network.dropout) / (1 - network.dropout)
+    return [*_inputs(network, features, public), move, kept, public[0], features.event]
+
+
+def _loss(
+    net: nn.Module, volume: Tensor, clinical: Tensor, move: Tensor, kept: Tensor, usual: Tensor, event: Tensor
+) -> Tensor:
+    log_odds = usual + net(moved(volume, move), clinical, kept).float()
+    return nn.functional.binary_cross_entropy_with_logits(log_odds, event)
+
+
+@lru_cache(maxsize=4)
+def _objective(network: Network, clinical: int) -> Objective[Features]:
+    build = partial(
+        HybridNet,
+        channels=3 if network.landmarks else 1,
+        widths=network.widths,
+        blocks=network.blocks,
+        pooled_stem=network.pooled_stem,
+        dense=network.dense,
+        clinical=clinical,
+    )
+    # A full-size volume keeps a device busy by itself.
+    large = network.pooled_stem or max(network.widths) > 32
+    return Objective(
+        network=build,
+        example=partial(_example, network),
+        loss=_loss,
+        public=1 + 2 * clinical,
+        cpu_chunk=1 if large else 12,
+        gpu_chunk=1 if large else 64,
+        mixed_precision=large,
+    )

@@ -1,0 +1,86 @@
+"""The logistic models: the regional form, which withstands noise, and the baselines on a few numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.dosimetry.boxes import OrganDose
+from rtfed.federation.protocol import Federation
+from rtfed.learners import linear, table
+from rtfed.learners.encoding import indicators
+from rtfed.learners.problem import Learner, Problem
+from rtfed.privacy.release import Release
+from rtfed.tasks.pneumonitis.features import REGIONAL, Features, box_of, regional_terms
+from rtfed.tasks.pneumonitis.settings import Settings
+
+_LOGISTIC = Learner(kind="logistic", steps=18)
+_GRADIENT_CLIP = 1.5
+
+
+class _ForPredicting(Problem[Features]):
+    """Cuts gradients shorter than the learner would, for less noise. That biases odds ratios; none are reported."""
+
+    def release(self, name: str, *described: Any, **sizes: Any) -> Release[Features]:
+        release = super().release(name, *described, **sizes)
+        return replace(release, clip=min(release.clip, _GRADIENT_CLIP)) if name == "gradient" else release
+
+
+@dataclass(frozen=True)
+class Logistic:
+    name: str
+    label: str
+    settings: Settings
+    dose_terms: int
+    """How many of the regional terms it takes, from the first."""
+    clinical: bool
+
+    @property
+    def variants(self) -> dict[str, str]:
+        return {self.name: self.label}
+
+    @property
+    def size(self) -> int:
+        return table.weight_count(_LOGISTIC, self.problem().inputs)
+
+    def problem(self, share: float = 1.0) -> Problem[Features]:
+        inputs = self.settings.inputs if self.clinical else ()
+        return _ForPredicting(
+            name=self.name,
+            inputs=len(inputs) + self.dose_terms,
+            example=lambda features: (self._row(features), float(features.event)),
+            noisy=self.settings.noisy,
+            share=share,
+            indicators=indicators(inputs),
+        )
+
+    def releases(self, share: float) -> list[Release[Features]]:
+        return table.releases(_LOGISTIC, self.problem(share))
+
+    def fit(self, federation: Federation) -> FloatArray:
+        return table.fit(_LOGISTIC, self.problem(), federation)
+
+    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
+        return table.adapt(_LOGISTIC, weights, self.problem(), local)
+
+    def risk(self, variant: str) -> Callable[[Features, FloatArray], float]:
+        return lambda features, weights: float(table.predict(_LOGISTIC, weights, self._row(features)))
+
+    def _row(self, features: Features) -> FloatArray:
+        return np.concatenate([features.clinical if self.clinical else (), features.regional[: self.dose_terms]])
+
+
+class Regional(Logistic):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("regional", "Regional dose and clinical", settings, REGIONAL, clinical=True)
+
+    def usual_clinical(self, weights: FloatArray) -> FloatArray:
+        return linear.slopes(_LOGISTIC, weights, self.problem().inputs)[1][:-REGIONAL]
+
+    def dose_map(self, weights: FloatArray, features: Features, organ: OrganDose) -> FloatArray:
+        slopes = linear.slopes(_LOGISTIC, weights, self.problem().inputs)[0][-REGIONAL:]
+        box = box_of(organ, self.settings)
+        per_cc = slopes @ regional_terms(organ) / (len(organ.voxels) * organ.grid.voxel_cc)
+        return organ.averaged(per_cc, box) * box.voxel_cc
