@@ -74,6 +74,20 @@ def dosiomic_features(dose_gy: FloatArray, organ: FloatArray, spacing_mm: tuple[
     return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
 
 
+def textures(
+    values: FloatArray, region: BoolArray, spacing_mm: tuple[float, float, float], *, bin_width: float
+) -> dict[str, float]:
+    """The run-length and size-zone features of any image, such as a PET, named as in `NAMES`."""
+    if not installed():
+        raise InputError(INSTALL.replace("Dosiomic", "Texture"))
+    found = {family: _family(family, values * BIN_GY / bin_width, region, spacing_mm) for family in ("glrlm", "glszm")}
+    return {
+        f"{family}: {name}": float(value)
+        for family, own in found.items()
+        for name, value in zip(_FAMILIES[family][1].split(), own, strict=True)
+    }
+
+
 def _family(family: str, values: FloatArray, region: BoolArray, spacing_mm: tuple[float, float, float]) -> FloatArray:
     class_name, listed = _FAMILIES[family]
     names = listed.split()

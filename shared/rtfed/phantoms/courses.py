@@ -130,14 +130,11 @@ def _patient(
         clinic_gy = first_gy
 
     tumour_gy, lung_gy = plan.final_gy(first_gy, np.array(clinic_gy), traits)
-    geuds_gy = [*(n * np.array(plan.period_gy(np.array(first_gy))) for n in range(3)), (tumour_gy, lung_gy)]
-    rows: list[dict[str, Value]] = [
-        {"week": 2.0 * visit, "dose_per_fraction": dose_gy, "local_control": None, "pneumonitis": None}
-        | {"tumour_geud": round(float(tumour), 2), "lung_geud": round(float(lung), 2)}
-        for visit, (dose_gy, (tumour, lung)) in enumerate(
-            zip((first_gy, first_gy, clinic_gy, None), geuds_gy, strict=True)
-        )
-    ]
+    geuds_gy = np.vstack([np.outer(range(3), plan.period_gy(np.array(first_gy))), [tumour_gy, lung_gy]]).tolist()
+    rows: list[dict[str, Value]] = [{"local_control": None, "pneumonitis": None} for _ in geuds_gy]
+    for visit, dose_gy in enumerate((first_gy, first_gy, clinic_gy, None)):
+        tumour, lung = (round(geud_gy, 2) for geud_gy in geuds_gy[visit])
+        rows[visit].update(week=2.0 * visit, dose_per_fraction=dose_gy, tumour_geud=tumour, lung_geud=lung)
     rows[3]["local_control"] = float(rng.random() < response.control(traits, tumour_gy))
     rows[3]["pneumonitis"] = float(rng.random() < response.risk(traits, lung_gy))
 

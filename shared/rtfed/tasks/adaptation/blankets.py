@@ -1,0 +1,50 @@
+"""Extended Markov blankets, from a covariance matrix alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import chdtrc
+
+from rtfed.arrays import FloatArray
+
+Group = Sequence[int]
+"""The rows of the matrix that stand for one variable."""
+FALSE_ALARMS = 0.01
+"""The chance that one blanket takes in any irrelevant variable."""
+
+
+def extended_blankets(
+    covariance: FloatArray, patients: float, variables: Sequence[Group], outcomes: Sequence[tuple[Group, Group]]
+) -> list[int]:
+    """The variables in any outcome's blanket, and after them those in the blankets of these.
+
+    An outcome comes with what is always conditioned on.
+    """
+    inner = [found for pair in outcomes for found in blanket(covariance, patients, variables, *pair)]
+    kin = [found for member in inner for found in blanket(covariance, patients, variables, variables[member])]
+    return list(dict.fromkeys([*inner, *kin]))
+
+
+def blanket(
+    covariance: FloatArray, patients: float, variables: Sequence[Group], target: Group, given: Group = ()
+) -> list[int]:
+    """Grows by the variable that tells most about the target, then drops those that the others make needless."""
+    steady = covariance + 1e-6 * np.eye(len(covariance))
+    level = FALSE_ALARMS / max(len(variables), 1)
+    members: list[int] = []
+
+    def p_value(variable: int) -> float:
+        """By Wilks' test, that the variable is independent of the target, given the other members."""
+        others = [*given, *(row for member in members if member != variable for row in variables[member])]
+        own = list(variables[variable])
+        sets = ([*others, *target], [*others, *own], [*others, *own, *target], others)
+        information = np.dot([np.linalg.slogdet(steady[np.ix_(rows, rows)])[1] for rows in sets], [1, 1, -1, -1])
+        return float(chdtrc(len(own) * len(target), max(patients - len(others) - 4, 0) * max(information, 0)))
+
+    outside = [index for index, group in enumerate(variables) if list(group) != list(target)]
+    while outside and p_value(best := min(outside, key=p_value)) < level:
+        members.append(best)
+        outside.remove(best)
+    while members and p_value(worst := max(members, key=p_value)) >= level:
+        members.remove(worst)
+    return members

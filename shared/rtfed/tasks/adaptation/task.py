@@ -1,0 +1,72 @@
+"""The adaptation task."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+
+from rtfed.federation.task import DemoSites, Metric, Task
+from rtfed.phantoms.courses import MARKERS, hospital_records, known_records
+from rtfed.privacy.release import Release
+from rtfed.schema.patient import Record
+from rtfed.tasks.adaptation import advice, model, report, scoring
+from rtfed.tasks.adaptation.courses import Course
+from rtfed.tasks.adaptation.features import features_of
+from rtfed.tasks.adaptation.model import Model
+from rtfed.tasks.adaptation.settings import DOSE, GEUDS, OUTCOMES, Columns, Settings
+
+_DEMO_PATIENTS, _DEMO_SCORED = 600, 2000
+
+
+class Adaptation:
+    name = "adaptation"
+    study_file = Path(__file__).with_name("study.toml")
+    features_type = Course
+    model_type = Model
+    demo_settings: Mapping[str, str] = MappingProxyType({"score_by": "truth"})
+    features = staticmethod(features_of)
+    fit = staticmethod(model.fit)
+    adapt = staticmethod(model.adapt)
+    score = staticmethod(scoring.score)
+    score_briefly = staticmethod(scoring.score_briefly)
+    predict = staticmethod(advice.deliver)
+    report = staticmethod(report.report)
+
+    def defaults(self, *, private: bool) -> Settings:
+        if private:
+            return Settings(all_moments=False, scaling_steps=6, steps=40, dose_bin=3)
+        return Settings(all_moments=True, scaling_steps=10, steps=40, dose_bin=1)
+
+    def metric(self, settings: Settings) -> Metric:
+        return scoring.TRUE_REWARD if settings.score_by == "truth" else scoring.BRIER
+
+    def reads(self, settings: Settings) -> list[str]:
+        return [
+            f"At each visit, in weeks 0, 2, 4 and 6: {', '.join((*settings.columns, *GEUDS, DOSE))}",
+            f"The outcomes: {', '.join(OUTCOMES)}",
+        ]
+
+    def notices(self, patients: Sequence[Course], settings: Settings) -> list[str]:
+        seen = {column for course in patients for column in np.nonzero(np.isfinite(course.markers))[1].tolist()}
+        absent = [name for column, name in enumerate(settings.columns) if column not in seen]
+        return [f"No patient here has a value of {name}; each counts as typical in it." for name in absent]
+
+    def feature_settings(self, settings: Settings) -> Columns:
+        return Columns(markers=settings.markers, candidates=settings.candidates)
+
+    def releases(self, settings: Settings) -> list[Release[Course]]:
+        return [*model.releases(settings), *scoring.releases(settings)]
+
+    def demo(self, settings: Settings, seed: int) -> list[Record]:
+        return [record for records in self.demo_sites(settings, seed).training.values() for record in records]
+
+    def demo_sites(self, settings: Settings, seed: int) -> DemoSites:
+        irrelevant = [name for name in settings.columns if name not in MARKERS]
+        return DemoSites(
+            hospital_records(settings.simulator, count=_DEMO_PATIENTS, seed=seed, irrelevant=irrelevant),
+            known_records(settings.simulator, count=_DEMO_SCORED, seed=seed, irrelevant=irrelevant),
+        )
+
+
+TASK: Task[Settings, Course, Model] = Adaptation()
