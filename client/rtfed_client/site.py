@@ -74,9 +74,11 @@ class Site:
             self._last_fault = ""
         except Refusal as refusal:
             answer = Packet(Declined(request=packet.digest, reason=str(refusal)))
-            say(f"Refused a request: {printable(str(refusal))}")
+            self._report(f"Refused a request. {refusal}")
         except Exception as error:
             answer = Packet(Declined(request=packet.digest, reason=FAULT, for_now=True))
+            with contextlib.suppress(RtfedError):
+                self._home.ledger.note(getattr(packet.header, "study", ""), "fault", "nothing was sent")
             self._report(f"Nothing was sent. {error if isinstance(error, RtfedError | OSError) else repr(error)}")
         taken = time.monotonic() - began
         time.sleep(max(held_for(taken, step) - taken, 0))
@@ -91,7 +93,8 @@ class Site:
 
     def _report(self, fault: str) -> None:
         if fault != self._last_fault:
-            say(printable(fault))
+            with contextlib.suppress(OSError):  # The disk that is full may be the log's too.
+                say(printable(fault))
         self._last_fault = fault
 
     def _answer(self, packet: Packet[Any]) -> Packet[Any]:
@@ -163,6 +166,7 @@ class Site:
             if hashlib.sha256(model).hexdigest() != offered.terms.study.start_from:
                 raise Refusal("This is not the model that the study names.")
             write_whole(offered.start_file, model, mode=0o600)
+            self._home.ledger.note(notice.study, "received", "the model to start from")
         elif known and known.state == "approved":  # A site that has left the study needs no model.
             if not known.terms.study.evaluate_only:
                 _check_made_by(known.terms, model)

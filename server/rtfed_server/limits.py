@@ -40,8 +40,13 @@ class GuardedConnection(H11Protocol):
         super().connection_made(transport)
         self._address = self.client[0] if self.client else ""
         self._open[self._address] += 1
-        patience = FIRST_REQUEST_SECONDS if self._open[self._address] <= CONNECTIONS_PER_ADDRESS else 0
-        self._deadline = self.loop.call_later(patience, lambda: (patience and self.cycle) or transport.abort())
+        self._deadline = self.loop.call_later(FIRST_REQUEST_SECONDS, self._end_if_silent)
+        if self._open[self._address] > CONNECTIONS_PER_ADDRESS:
+            transport.abort()
+
+    def _end_if_silent(self) -> None:
+        if not self.cycle:
+            self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()

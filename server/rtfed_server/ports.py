@@ -155,6 +155,7 @@ class Ports:
         packet = await self._signed(request, key, Hello, "unknown")
         if site.revoked:
             raise TurnAway("revoked")
+        say(f"{site.member.name} has connected.")
         receipts, stopped = [], []
         for journal in each_journal(self._home.studies_folder):
             for entry in journal.sites():
