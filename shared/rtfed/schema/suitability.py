@@ -47,7 +47,8 @@ def _check_body_site(imaging: Imaging, organs: Sequence[str]) -> None:
         return
     if targets := [structure for structure in imaging.structures if structure.prescription_gy]:
         points_mm = _points_mm(imaging, targets)
-        away_mm = {site: KDTree(_points_mm(imaging, own)).query(points_mm)[0].mean() for site, own in by_site.items()}
+        trees = {site: KDTree(_points_mm(imaging, own)) for site, own in by_site.items()}
+        away_mm = {site: float(np.mean(tree.query(points_mm)[0])) for site, tree in trees.items()}
         found = min(away_mm, key=away_mm.__getitem__)
         if any(away_mm.get(site, np.inf) <= _FURTHER_BY * away_mm[found] + _SLACK_MM for site in own_sites):
             return

@@ -43,7 +43,8 @@ def test_an_objective_is_read_off_the_worst_structure_that_it_covers(text, name,
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"objectives": ["PTV: D99 >= 95%"]}, "expected an objective such as"),
+        ({"objectives": ["PTV: D99% >= 95"]}, "expected an objective such as"),
+        ({"objectives": ["PTV: D99 >= 95%"]}, "D30%, D2cc"),
         ({"objectives": ["PTV70: D99% >= 95%"]}, "every target"),
         ({"objectives": ["Brainstem: max <= 90%"]}, "must be in Gy"),
         ({"objectives": ["Brainstem: max <= 5400 Gy"]}, "at most 200"),

@@ -210,8 +210,8 @@ def _as_read(case: _Case, patient: Patient) -> list[Block]:
     rows: list[list[Cell]] = []
     for target in imaging.targets:
         volume_cc = len(target.region.voxels(imaging.grid)) * imaging.grid.voxel_cc
-        doses_gy = target.region.dvh(imaging.dose).dose_at_percent_gy([98, 50, 2]) if imaging.dose else []
-        rows.append([target.name, target.prescription_gy, volume_cc, *map(float, doses_gy)])
+        doses_gy = target.region.dvh(imaging.dose).dose_at_percent_gy([98, 50, 2]) if imaging.dose else np.empty(0)
+        rows.append([target.name, target.prescription_gy, volume_cc, *doses_gy.tolist()])
     headers = ["Target", "Prescribed (Gy)", "Volume (cc)", "D98% (Gy)", "D50% (Gy)", "D2% (Gy)"][: len(rows[0])]
     absent = [organ for row, organ in enumerate(case.settings.organs) if row not in case.names]
     notes = [f"Not contoured, or not recognised by name: {', '.join(absent)}."] * bool(absent) + [*patient.notes]

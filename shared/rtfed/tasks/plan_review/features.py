@@ -29,7 +29,7 @@ class Features:
 
 
 def names(protocol: Protocol) -> list[str]:
-    deviations = [f"{one.structure} {one.metric}, from its limit (%)" for one in protocol.parsed]
+    deviations = [f"{one.structure} {one.metric_name}, from its limit (%)" for one in protocol.parsed]
     return [
         *(deviations if protocol.mode == "review" else []),
         *(f"Distance to {organ} (mm)" for organ in protocol.organs),

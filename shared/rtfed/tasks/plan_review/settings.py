@@ -36,7 +36,7 @@ class Protocol(Document):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if len({(one.structure, one.metric) for one in self.parsed}) < len(self.parsed):
+        if len({one.metric for one in self.parsed}) < len(self.parsed):
             raise ValueError("two objectives are on the same metric of one structure")
         if not self.organs:
             raise ValueError("objectives needs at least one on an organ")

@@ -13,6 +13,8 @@ from rtfed.tasks.plan_review.features import Features, features_of
 from rtfed.tasks.plan_review.model import Model
 from rtfed.tasks.plan_review.settings import Protocol, Settings
 
+_UNDER_NOISE = Learner(kind="logistic", penalty=15.0, l1_ratio=0.9, steps=60)
+"""Most features say little, and a lasso keeps the noise out of their coefficients."""
 _DEMO_PATIENTS = 200
 _HOTTEST_PERCENT, _HOTTEST_OVER_MEAN = 5, 2.1
 """The phantoms' planner knows only maximum doses. These turn objectives into such."""
@@ -34,8 +36,7 @@ class PlanReview:
 
     def defaults(self, *, private: bool) -> Settings:
         learners = (
-            # Most features say little, and a lasso keeps the noise out of their coefficients.
-            Learner(kind="logistic", penalty=15.0, l1_ratio=0.9) if private else Learner(kind="logistic", penalty=2.0),
+            _UNDER_NOISE if private else Learner(kind="logistic", penalty=2.0),
             Learner(kind="logistic", penalty=4.0, l1_ratio=0.8),
             Learner(kind="svm", penalty=10.0),
             Learner(kind="forest", trees=30, depth=4, leaf=3),
@@ -58,9 +59,12 @@ class PlanReview:
 
     def demo(self, settings: Settings, seed: int) -> list[Record]:
         limits_gy = {
-            one.structure: one.limit * (_HOTTEST_OVER_MEAN if one.kind == "mean" else 1)
+            one.structure: one.limit * (_HOTTEST_OVER_MEAN if one.metric.kind == "mean" else 1)
             for one in settings.parsed
-            if one.structure != TARGET and not one.at_least and one.unit == "Gy" and one.at <= _HOTTEST_PERCENT
+            if one.structure != TARGET
+            and not one.at_least
+            and one.unit == "Gy"
+            and one.metric.amount <= _HOTTEST_PERCENT
         }
         return compromised_records(
             settings.organs, settings.prescriptions_gy, limits_gy, label=settings.label, count=_DEMO_PATIENTS, seed=seed
