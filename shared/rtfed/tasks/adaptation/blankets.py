@@ -14,15 +14,23 @@ FALSE_ALARMS = 0.01
 
 
 def extended_blankets(
-    covariance: FloatArray, patients: float, variables: Sequence[Group], outcomes: Sequence[tuple[Group, Group]]
+    covariance: FloatArray,
+    patients: float,
+    variables: Sequence[Group],
+    outcomes: Sequence[tuple[Group, Group]],
+    *,
+    most: int,
 ) -> list[int]:
-    """The variables in any outcome's blanket, and after them those in the blankets of these.
+    """The variables in any outcome's blanket, then those in the blankets of these, and so on, nearest first.
 
     An outcome comes with what is always conditioned on.
     """
-    inner = [found for pair in outcomes for found in blanket(covariance, patients, variables, *pair)]
-    kin = [found for member in inner for found in blanket(covariance, patients, variables, variables[member])]
-    return list(dict.fromkeys([*inner, *kin]))
+    family = list(dict.fromkeys(one for pair in outcomes for one in blanket(covariance, patients, variables, *pair)))
+    for place in range(most):
+        if place < len(family) < most:
+            kin = blanket(covariance, patients, variables, variables[family[place]])
+            family += [one for one in kin if one not in family]
+    return family[:most]
 
 
 def blanket(

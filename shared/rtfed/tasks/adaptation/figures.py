@@ -21,7 +21,7 @@ def learning_curves(curves: Mapping[str, FloatArray], steps: int) -> Plot:
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
         for arm, curve in curves.items():
-            axes.plot(np.linspace(0, steps, len(curve), endpoint=False), curve, color=ARM_COLOURS[arm], label=arm)
+            axes.plot(np.linspace(0, steps, len(curve), endpoint=False), curve, color=ARM_COLOURS.get(arm), label=arm)
         axes.set(xlabel="Steps of the deep Q-network", ylabel="Mean reward of an episode")
         axes.legend()
 

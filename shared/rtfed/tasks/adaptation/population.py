@@ -83,7 +83,7 @@ def fit(federation: Federation, settings: Settings, patients: float) -> tuple[Sc
     if count > len(chosen):
         variables = [[DOSING + 2 * column, DOSING + 2 * column + 1] for column in range(count)]
         outcomes = [([state + count + which], [which]) for which in range(2)]
-        found = extended_blankets(everything.covariance, worth, variables, outcomes)
+        found = extended_blankets(everything.covariance, worth, variables, outcomes, most=settings.slots)
         chosen = list(dict.fromkeys([*chosen, *found]))[: settings.slots]
     blanks = settings.slots - len(chosen)
     lines = [DOSING + 2 * column + which for column in chosen for which in range(2)]

@@ -92,9 +92,11 @@ def fit(federation: Federation, settings: Settings, patients: float) -> Scaling:
     count, deviations = examined(settings), release(settings)
     centre = np.concatenate([np.log([75, 18, 1, 0.3, 2.3]), np.tile([4.0, 0.0], count)])
     scale = np.concatenate([[0.15, 0.3, 0.08, 0.3, 0.12], np.tile([4.0, 0.5], count)])
+    # Noise on few patients must not carry the search to doses that nobody could have.
+    least, most, widest = centre - 6 * scale, centre + 6 * scale, 3 * scale
     for _ in range(settings.scaling_steps):
         side, size = federation.sum(deviations, [centre, scale]).value.reshape(2, -1) / patients
-        centre = centre + scale * np.arctanh(side.clip(-0.95, 0.95))
+        centre = np.clip(centre + scale * np.arctanh(side.clip(-0.95, 0.95)), least, most)
         factor = np.arctanh((size / 2 + _MEAN_SIZE).clip(0.18, 0.95)) / np.arctanh(_MEAN_SIZE)
-        scale = np.maximum(scale * factor, _LEAST_SCALE)
+        scale = np.clip(scale * factor, _LEAST_SCALE, widest)
     return Scaling(np.arange(count), len(settings.columns), centre, scale)

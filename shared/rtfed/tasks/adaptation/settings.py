@@ -42,7 +42,7 @@ class Settings(Columns):
     """How many neighbouring doses are counted together, to tell which ones patients received."""
     gan: bool = False
     gan_steps: int = Field(150, ge=1, le=5000, strict=True)
-    dqn_steps: int = Field(1500, ge=20, le=100_000, strict=True)
+    dqn_steps: int = Field(3000, ge=20, le=100_000, strict=True)
     reward: Literal["cure", "control"] = "cure"
     risk_limit: float = Field(0.172, gt=0, lt=1, strict=True)
     total_gy: tuple[float, float] = (63.0, 86.0)

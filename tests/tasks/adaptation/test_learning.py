@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
+
+from rtfed.federation.local import LocalFederation
+from rtfed.phantoms.courses import true_reward
+from rtfed.tasks.adaptation import gan, population, scaling
+from rtfed.tasks.adaptation.blankets import blanket
+from rtfed.tasks.adaptation.courses import stacked
+from rtfed.tasks.adaptation.environment import expected_reward
+from rtfed.tasks.adaptation.nets import OUTCOMES, Nets
+from rtfed.tasks.adaptation.perceptron import Perceptron
+from rtfed.tasks.adaptation.scoring import verdict
+from rtfed.tasks.adaptation.settings import PAPER_MARKERS
+from rtfed.tasks.adaptation.task import TASK
+
+
+def slope(loss, weights, direction):
+    return (loss(weights + 1e-6 * direction) - loss(weights - 1e-6 * direction)) / 2e-6
+
+
+def test_the_nets_gradient_is_that_of_their_loss(lungs):
+    nets, course, recipe = Nets.of(lungs.settings), lungs.training[0], lungs.model.scaling(lungs.settings).recipe
+    values, known = scaling.scaled(course, recipe)
+    targets, known = values[:, nets.inputs :], known[:, nets.inputs :]
+
+    def loss(weights):
+        outputs = nets.forward(weights, nets.seen(values))[0]
+        losses = (outputs - targets) ** 2 / 2
+        losses[:, OUTCOMES] = (np.logaddexp(0, outputs) - targets * outputs)[:, OUTCOMES]
+        return (losses * known).sum()
+
+    weights, direction = np.random.default_rng(0).normal(0, 0.05, (2, *nets.shape))
+    assert (nets.gradient(weights, course, recipe) * direction).sum() == pytest.approx(slope(loss, weights, direction))
+
+
+def test_the_perceptrons_gradient_is_that_of_its_loss_and_clips_row_by_row():
+    net, rng = Perceptron((3, 5, 4, 2)), np.random.default_rng(0)
+    (weights, direction), rows = rng.normal(size=(2, net.weight_count)), rng.normal(size=(6, 3))
+
+    def gradient(rows, clip=None):
+        return net.backward(weights, net.forward(weights, rows), net(weights, rows), clip=clip)[0]
+
+    assert gradient(rows) @ direction == pytest.approx(
+        slope(lambda w: (net(w, rows) ** 2).sum() / 2, weights, direction)
+    )
+    each = [gradient(row[None]) for row in rows]
+    assert gradient(rows, clip=0.1) == pytest.approx(sum(0.1 * one / np.linalg.norm(one) for one in each))
+
+
+@pytest.mark.parametrize("kind", ["cure", "control"])
+def test_the_expected_reward_is_the_mean_of_the_papers_reward(lungs, kind):
+    risks = expit(logit(0.14) + 0.5 * norm.ppf((np.arange(4000) + 0.5) / 4000))
+    found = expected_reward(lungs.settings_with(reward=kind), logit([0.8, 0.14]), np.array(0.5))
+    assert found == pytest.approx(true_reward(kind, 0.8, risks).mean(), abs=0.003)
+
+
+def test_the_policy_beats_the_fixed_dose_and_the_protocol_and_is_safer_than_the_protocol(lungs):
+    scores = TASK.score(lungs.model, LocalFederation.of([], lungs.known), lungs.settings_with(score_by="truth"))
+    value = {name: score.value for name, score in scores.items()}
+    assert value["reward/informed"] > value["true_reward"] > max(value["reward/fixed"], value["reward/protocol"])
+    assert value["over_limit/recommended"] < value["over_limit/protocol"]
+    assert value["dqn_to_search_gy"] < 0.2
+
+
+def test_no_patient_who_is_trained_on_carries_a_truth(lungs):
+    demo = TASK.demo_sites(lungs.settings, 0)
+    first = [records[0].load() for records in demo.training.values()]
+    assert [len(course.truth) for course in lungs.courses(first)] == [0] * 4
+    assert [len(course.truth) for course in lungs.courses([demo.scored[0].load()])] == [2 * 41 + 4]
+
+
+def test_with_shuffled_outcomes_the_markers_predict_at_chance(lungs):
+    def with_outcomes_of(patient, other):
+        outcomes = {name: other.rows[-1][name] for name in ("local_control", "pneumonitis")}
+        return replace(patient, rows=(*patient.rows[:-1], patient.rows[-1] | outcomes))
+
+    def aucs(model, courses):
+        held_out = stacked(courses)
+        markers_part = model.environment(lungs.settings).outlook(held_out).observation[:, :2]
+        return np.array([*map(roc_auc_score, held_out.values[:, 2, OUTCOMES].T, markers_part.T)])
+
+    others = np.random.default_rng(0).permutation(lungs.patients)
+    shuffled = lungs.courses(map(with_outcomes_of, lungs.patients, others))
+    model = TASK.fit(LocalFederation.of(shuffled[:150]), lungs.settings_with(dqn_steps=20))
+    assert aucs(model, shuffled[150:]) == pytest.approx(0.5, abs=0.1)
+    assert (aucs(lungs.model, lungs.known) > 0.62).all()
+
+
+def test_scales_are_found_whatever_a_markers_unit(lungs):
+    rng = np.random.default_rng(0)
+    medians, spreads = (20.0, 5e5), (0.1, 1.5)
+
+    def remeasured(patient):
+        own = dict(zip(("il4", "il15"), medians * np.exp(rng.normal(0, spreads)), strict=True))
+        return replace(patient, rows=tuple(row | own for row in patient.rows))
+
+    courses = lungs.courses(map(remeasured, lungs.patients[:300]))
+    scales = scaling.fit(LocalFederation.of(courses), lungs.settings_with(scaling_steps=10), len(courses))
+    assert (np.abs(scales.centre[[5, 7]] - np.arcsinh(medians)) < 0.2 * np.array(spreads)).all()
+    assert scales.scale[[5, 7]] == pytest.approx(spreads, rel=0.15)
+
+
+def test_a_blanket_holds_parents_children_and_their_other_parents():
+    grandparent, parent, target, spouse, child, stranger = np.random.default_rng(0).normal(size=(6, 3000))
+    parent += grandparent
+    target += parent
+    child += target + spouse
+    covariance = np.cov([grandparent, parent, spouse, child, stranger, target])
+    assert sorted(blanket(covariance, 3000, [[row] for row in range(5)], [5])) == [1, 2, 3]
+
+
+def test_selection_finds_the_true_markers_among_fifty_irrelevant_columns(lungs):
+    irrelevant = [f"noise_{number}" for number in range(50)]
+    settings = lungs.settings.model_copy(update={"markers": (), "candidates": (*irrelevant, *PAPER_MARKERS)})
+    courses = lungs.courses(lungs.simulate(irrelevant=irrelevant), settings)
+    chosen = population.fit(LocalFederation.of(courses), settings, len(courses))[0].chosen
+    assert sorted(chosen) == list(range(50, 58))  # The eighth slot stays blank.
+
+
+def test_the_gan_moves_a_wrong_start_towards_the_patients(lungs):
+    settings, courses, scales = (
+        lungs.settings_with(gan_steps=120),
+        lungs.training[::8],
+        lungs.model.scaling(lungs.settings),
+    )
+    real = population.profile_of(*scaling.scaled(stacked(courses), scales.recipe), settings.slots).mean(axis=0)
+    wrong = replace(lungs.model.normal, mean=real + 1)
+    generator = gan.fit(LocalFederation.of(courses), settings, scales, wrong, len(courses))
+    assert np.abs(gan.generate(generator, wrong, 2000, np.random.default_rng(0)).mean(axis=0) - real).mean() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("controlled", "pneumonitis", "verdicts"),
+    [
+        (False, False, ["bad", "bad", "good"]),
+        (False, True, ["good", "bad", "bad"]),
+        (True, False, ["potentially good", "good", "bad"]),
+        (True, True, ["good", "bad", "bad"]),
+    ],
+)
+def test_less_the_same_and_more_are_judged_as_in_the_papers_table(controlled, pneumonitis, verdicts):
+    assert [verdict(controlled, pneumonitis, more_gy) for more_gy in (-0.5, 0, 0.5)] == verdicts
