@@ -38,11 +38,14 @@ def fit_only(study: Study, federation: Federation) -> Any:
         return federation.start if study.evaluate_only else task.fit(federation, settings)
 
 
+def _is_scored(study: Study) -> bool:
+    """Not if nobody is held out, nor if the task plans no scores, as one that only describes."""
+    return study.held_out_share > 0 and any(one.release.parts == HELD_OUT for one in plan_of(study).allowances.values())
+
+
 def fit_and_score(study: Study, federation: Federation) -> Made:
     model = fit_only(study, federation)
-    releases = [allowance.release for allowance in plan_of(study).allowances.values()]
-    describes = getattr(load_task(study.task), "describes", False)
-    if describes or (not study.held_out_share and any(release.parts == HELD_OUT for release in releases)):
+    if not _is_scored(study):
         return Made(model, {})
     with threadpool_limits(1):
         return Made(model, load_task(study.task).score(model, federation, settings_of(study)))
@@ -106,7 +109,7 @@ def write_results(
 def main_score(study: Study, scores: Scores) -> str:
     metric = load_task(study.task).metric(settings_of(study))
     if (score := scores.get(metric.name)) is None:
-        return f"Too few patients are held out to give the {metric.label}." if study.held_out_share else ""
+        return f"Too few patients are held out to give the {metric.label}." if _is_scored(study) else ""
     noise = f", give or take {2 * score.noise_sd:.{metric.decimals}f} from the noise" if score.noise_sd else ""
     return f"{titled(metric)}: {score.value:.{metric.decimals}f}{noise}."
 

@@ -39,7 +39,8 @@ SEED = 0
 """Of `fit`'s own randomness, which is public. The noise is drawn at the sites."""
 _REPLY_MARGIN_BYTES = 128 << 10
 _LOOK_SECONDS = 0.4
-_QUIET_SECONDS = 5.0
+_PATIENCE_SECONDS = 3.0
+_PROGRESS_SECONDS = 10.0
 
 
 def open_study(home: ServerHome, study: Study, out: Path) -> Journal:
@@ -160,7 +161,7 @@ class _Watch:
 
     def __init__(self, home: ServerHome, journal: Journal, door: Door) -> None:
         self._home, self._journal, self._door = home, journal, door
-        self._looked = self._told = 0.0
+        self._looked = self._since = self._told = 0.0
         self._seen: object = None
         self._said = ""
 
@@ -177,13 +178,13 @@ class _Watch:
                 raise Refusal(f"{site.member.name} is revoked.")
         if (seen := (stage, number, dict(waiting))) != self._seen:
             journal.note_waiting(waiting)
-        elif now - self._told > _QUIET_SECONDS or not self._said:
+            self._seen, self._since = seen, now
+            if stage == "training" and now - self._told > _PROGRESS_SECONDS:
+                self._say(f"Round {number} of at most {journal.most_rounds}")
+        elif now - self._since > _PATIENCE_SECONDS:
             sites = ", ".join(f"{site} ({why})" if why else site for site, why in waiting.items())
             awaited = "the server (rtfed server start)" if self._door.is_down else sites
             self._say(f"{f'Round {number}' if stage == 'training' else stage.capitalize()}: waiting for {awaited}")
-        if stage == "training" and now - self._told > 2 * _QUIET_SECONDS and seen != self._seen:
-            self._say(f"Round {number} of at most {journal.most_rounds}")
-        self._seen = seen
 
     def _say(self, text: str) -> None:
         if text != self._said:
