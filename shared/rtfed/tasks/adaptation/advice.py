@@ -39,16 +39,19 @@ class Advice:
     outlook: Outlook
     choice: int | None
     curves: FloatArray
-    """For each dose, the columns of `_CURVES`."""
+    """For each dose, the columns of `_CURVES`. A dose that does not qualify has no reward."""
     notes: list[str]
 
 
 def advise(model: Model, settings: Settings, patient: Patient, course: Course) -> Advice:
     outlook = model.environment(settings).outlook(course)
     choice, dqn, *_ = map(int, model.choices(outlook))
-    bands = expit(outlook.log_odds[..., None] + outlook.sd[..., None] * [0, -_BAND, _BAND]).reshape(-1, len(_CHANCES))
+    # Neither chance falls as the dose rises, so a bound at one dose holds for the doses on one side of it too.
+    low = np.maximum.accumulate(outlook.log_odds - _BAND * outlook.sd)
+    high = np.minimum.accumulate((outlook.log_odds + _BAND * outlook.sd)[::-1])[::-1]
+    bands = expit(np.stack([outlook.log_odds, low, high], axis=-1)).reshape(-1, len(_CHANCES))
     totals_gy = FRACTIONS * (course.dose_gy[:2].sum() + ACTIONS_GY)
-    curves = np.column_stack([ACTIONS_GY, totals_gy, bands, outlook.geud_gy, outlook.reward])
+    curves = np.column_stack([ACTIONS_GY, totals_gy, bands, outlook.geud_gy, outlook.reward * outlook.allowed])
     notes = []
     if not outlook.in_range.any():
         notes.append("No dose qualifies: none keeps the total within {:g} to {:g} Gy.".format(*settings.total_gy))
@@ -131,7 +134,7 @@ def _curves(advice: Advice, model: Model, settings: Settings) -> Plot:
             axes.plot(ACTIONS_GY, middle, color="#0072b2")
             for marked, height, style in (
                 (~advice.outlook.in_range, 100, {"color": "0.9", "label": "outside the total-dose range", "zorder": 0}),
-                (model.received == 0, 3, {"color": "#d55e00", "label": "received by no one in training"}),
+                (model.received == 0, 3, {"color": "#d55e00", "label": "no one in training is known to have had it"}),
             ):
                 axes.bar(ACTIONS_GY, height * marked, width=0.1, linewidth=0, **style)
             if advice.choice is not None:
@@ -140,4 +143,4 @@ def _curves(advice: Advice, model: Model, settings: Settings) -> Plot:
         panels[1].axhline(100 * settings.risk_limit, color="black", linestyle=":", label="risk limit")
         figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
-    return plot(draw, "The bands show how unsure the model is. They widen where training had few patients.")
+    return plot(draw, "The bands show how unsure the model is. The risk's widens at lung doses that few patients had.")

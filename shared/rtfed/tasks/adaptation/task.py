@@ -19,7 +19,7 @@ from rtfed.tasks.adaptation.settings import DOSE, GEUDS, OUTCOMES, Columns, Sett
 _DEMO_PATIENTS, _DEMO_SCORED = 600, 2000
 
 
-class Adaptation:
+class Adaptation(Task[Settings, Course, Model]):
     name = "adaptation"
     study_file = Path(__file__).with_name("study.toml")
     features_type = Course
@@ -69,4 +69,4 @@ class Adaptation:
         )
 
 
-TASK: Task[Settings, Course, Model] = Adaptation()
+TASK = Adaptation()
