@@ -14,7 +14,7 @@ from rtfed.federation.extraction import Case, Traits
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.model_file import ModelFile, load_model
 from rtfed.federation.studies import changed, load_task, settings_of
-from rtfed.federation.task import Fitted, Results
+from rtfed.federation.task import Fitted, Metric, Results
 from rtfed.files import private_folder, write_whole
 from rtfed.privacy.release import Part
 from rtfed.report.arms import Estimate, comparison
@@ -26,6 +26,7 @@ from rtfed_client.offers import Offered
 from rtfed_client.snapshot import read_snapshot
 
 NOT_PRIVATE = "Not private: it comes from this site's own patients, with no noise. Keep it inside the hospital."
+_FEW_PATIENTS = 20
 _NO_TRAITS = Traits(marks=frozenset(), target_cc=None)
 
 
@@ -44,7 +45,7 @@ def _write(home: SiteHome, offered: Offered, out: Path) -> None:
     task, excluded = load_task(study.task), home.ledger.excluded()
     patients = [one for one in read_snapshot(offered.features_file, task.features_type) if one.key not in excluded]
     parts = {part: [one.features for one in patients if one.part == part] for part in Part}
-    describes = getattr(task, "describes", False)
+    describes = task.describes
     scored_on = [Case(one.key, one.features, _NO_TRAITS) for one in patients if describes or one.part == Part.HELD_OUT]
     shared = load_model(offered.start_file if study.evaluate_only else offered.model_file)
     if not study.evaluate_only:
@@ -63,7 +64,7 @@ def _write(home: SiteHome, offered: Offered, out: Path) -> None:
         }
         ModelFile(shared.card.model_copy(update=own), models[arm].model).save(out / "models" / f"{arm}.rtfed")
     metric = task.metric(settings_of(study))
-    estimates = _estimates(scored, metric.name)
+    estimates = {} if describes else _estimates(scored, metric.name)
     metrics = {
         "metric": metric.name,
         "arms": {arm: one.value for arm, one in estimates.items()},
@@ -78,13 +79,20 @@ def _write(home: SiteHome, offered: Offered, out: Path) -> None:
     blocks: list[Block] = [
         Notice(NOT_PRIVATE),
         Text(f"{name} took part with {counts}. Sites: {', '.join(one.name for one in offered.terms.roster)}."),
-        Heading("On this site's own patients"),
-        *(comparison(metric, estimates) if estimates else [Text(f"Too few are held out to give the {metric.label}.")]),
     ]
-    if estimates:
+    if not describes:
+        blocks += [Heading("On this site's held-out patients"), *_compared(metric, estimates, len(scored_on))]
+    if estimates or (describes and scored):
         by_arm = {arm: one.scores for arm, one in scored.items()}
         blocks += task.report(Results(by_arm, models, [case.features for case in scored_on]))
     Page(f"{study.title or study.task}, at {name}", blocks).write(out)
+
+
+def _compared(metric: Metric, estimates: Mapping[str, Estimate], patients: int) -> list[Block]:
+    if not estimates:
+        return [Text(f"They are too few, or too alike, to give the {metric.label}.")]
+    few = [Notice(f"With {patients} patients the intervals are too narrow. Do not choose a model by them.")]
+    return [*few * (patients < _FEW_PATIENTS), *comparison(metric, estimates)]
 
 
 def _arms(
@@ -93,8 +101,8 @@ def _arms(
     study = offered.terms.study
     task, exact = load_task(study.task), settings_of(changed(study, privacy="none"))
     start = load_model(offered.start_file).model if study.start_from else None
-    can_train = not study.evaluate_only and (parts[Part.TRAINING] or getattr(task, "describes", False))
-    own = {"alone", "adapted"} & set(getattr(task, "arms", ("alone", "adapted"))) if can_train else set()
+    can_train = not study.evaluate_only and (parts[Part.TRAINING] or task.describes)
+    own = {"alone", "adapted"} & set(task.arms) if can_train else set()
     models = {}
     if "alone" in own:
         say("Training: alone")

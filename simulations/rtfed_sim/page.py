@@ -114,7 +114,7 @@ def _by_site(outcome: Outcome) -> list[Block]:
     ]
     style = ", planned in its own style" * outcome.options.styles
     patients = "its own held-out patients" if outcome.options.real_centres else "all held-out patients"
-    patients = "all patients" if getattr(outcome.task, "describes", False) else patients
+    patients = "all patients" if outcome.task.describes else patients
     return [
         Heading("By site"),
         Text(f"{titled(outcome.metric)} of the models that each site would use, on {patients}{style}."),

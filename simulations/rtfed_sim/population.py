@@ -41,7 +41,7 @@ def gather(study: Study, options: Options) -> Population:
 
     records = found(options.data) if options.data else task.demo(settings, options.seed)
     test_records = found(options.test_data) if options.test_data else []
-    demo = task.demo_sites(settings, options.seed) if hasattr(task, "demo_sites") and not options.data else None
+    demo = None if options.data else task.demo_sites(settings, options.seed)
     if demo:
         if options.folds:
             raise InputError(f"{study.task} generates its own patients to score on, so --folds needs --data.")
@@ -109,7 +109,7 @@ def _split(
     rng: np.random.Generator,
 ) -> list[list[Site]]:
     """The sites of each fold of one repeat."""
-    describes = getattr(load_task(study.task), "describes", False)
+    describes = load_task(study.task).describes
     if describes and (options.folds or options.test_data):
         raise InputError(f"{study.task} uses every patient, so it takes neither --folds nor --test-data.")
     if options.folds and options.folds > len(cases):

@@ -17,7 +17,7 @@ from rtfed.federation.task import AnyTask, Metric, Scores
 from rtfed.report.arms import Estimate
 from rtfed.schema.study import Study
 from rtfed_sim.arms import AnyFitted, Setup, fit_arms, fit_together
-from rtfed_sim.options import ALL_ARMS, Options
+from rtfed_sim.options import Options
 from rtfed_sim.population import Population, gather
 from rtfed_sim.splitting import Site
 
@@ -49,9 +49,14 @@ class Outcome:
     def scores(self) -> dict[str, Scores]:
         return {arm: mean_scores(self._all(arm)) for arm in self.scored}
 
+    @property
+    def arms(self) -> dict[str, float]:
+        """Each arm's main score."""
+        return {arm: scores[self.metric.name].value for arm, scores in self.scores.items()}
+
     def estimate(self, arm: str) -> Estimate:
         found = estimate(self.scores[arm][self.metric.name].value, mean_draws(self._all(arm)))
-        return replace(found, low=max(found.low, 0.0)) if getattr(self.task, "describes", False) else found
+        return replace(found, low=max(found.low, 0.0)) if self.task.describes else found
 
     def gain(self, arm: str, over: str) -> Estimate:
         """By how much `arm` is the better, on the same patients."""
@@ -70,12 +75,12 @@ class Outcome:
 def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
     setup = Setup(start.file.model if start else None, options.runtime)
     if options.data is None:
-        study = changed(study, settings={**getattr(load_task(study.task), "demo_settings", {}), **study.settings})
+        study = changed(study, settings={**load_task(study.task).demo_settings, **study.settings})
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
         plan_of(changed(study, privacy=privacy))
     task = load_task(study.task)
-    arms = [arm for arm in options.arms if arm in getattr(task, "arms", ALL_ARMS)]
+    arms = [arm for arm in options.arms if arm in task.arms]
     if not arms:
         raise InputError(f"{study.task} has no arm {', '.join(options.arms)}.")
     population = gather(study, options)
@@ -106,7 +111,7 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
 
 def _for_scores(study: Study) -> Study:
     """Only the first fold's models are shown, so the others need no more than their predictions."""
-    return changed(study, settings=study.settings | getattr(load_task(study.task), "for_scores", {}))
+    return changed(study, settings={**study.settings, **load_task(study.task).for_scores})
 
 
 def _score_sites(

@@ -74,7 +74,7 @@ def test_membership_is_guessed_from_a_model_that_remembers_and_not_from_one_that
         def metric(self, settings):
             return Metric("distance", "", "", False, "")
 
-        def score(self, model, held_out, settings):
+        def score_briefly(self, model, held_out, settings):
             distance = replace(SUM, function=lambda x, known: np.abs(known - x).min(), size=1, parameters=100)
             return {"distance": Score(held_out.sum(replace(distance, parts=HELD_OUT), model).value[0])}
 

@@ -82,9 +82,9 @@ def approve(
     print("", "This site's patients (for your eyes only)", *_counts(candidates), sep="\n")
     if not candidates.able:
         raise InputError("No patient has enough of their lifetime budget left. Decline with: rtfed client reject ID")
-    if notices := getattr(load_task(offered.terms.study.task), "notices", None):
-        for notice in notices([one.features for one in candidates.able.values()], settings_of(offered.terms.study)):
-            print(f"! {printable(notice)}")
+    features = [one.features for one in candidates.able.values()]
+    for notice in load_task(offered.terms.study.task).notices(features, settings_of(offered.terms.study)):
+        print(f"! {printable(notice)}")
     if candidates.over_budget and not leave_out and (yes or not _asks("Leave out those who cannot afford it?")):
         raise InputError("Some patients cannot afford this study. Approve it with --leave-out, or reject it.")
     if not yes and not _asks("Are the patient IDs stable, and do you approve this study?"):

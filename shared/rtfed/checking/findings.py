@@ -133,8 +133,8 @@ def _unusable_for(study: Study, records: Sequence[Record], notes: list[str]) -> 
     """By the very code that a study runs, which then finds the features in the cache."""
     task, settings = load_task(study.task), settings_of(study)
     extraction = extract(task, settings, records)
-    if extraction.cases and (notices := getattr(task, "notices", None)):
-        notes += notices([case.features for case in extraction.cases], settings)
+    if extraction.cases:
+        notes += task.notices([case.features for case in extraction.cases], settings)
     return {out.id: out.reason for out in extraction.left_out}
 
 

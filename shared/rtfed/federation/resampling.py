@@ -38,11 +38,10 @@ class Bootstrap:
         self, task: AnyTask, fitted: Fitted[Any, Any], cases: Sequence[Case], *, draws: int = DRAWS, whole: bool = True
     ) -> Scored:
         """The draws need only the task's metric, and so does the rest unless it is to be `whole`."""
-        brief = getattr(task, "score_briefly", task.score)
         federation = _Reweighted([(case.features, self._counts[case.id][: 1 + draws]) for case in cases], draws)
         results = []
         for federation.draw in range(1 + draws):
-            scorer = task.score if whole and not federation.draw else brief
+            scorer = task.score if whole and not federation.draw else task.score_briefly
             results.append(scorer(fitted.model, federation, fitted.settings))
         main = [scores.get(task.metric(fitted.settings).name, Score(0.0, 0.0)) for scores in results[1:]]
         return Scored(results[0], np.array([one.value for one in main]), np.array([one.weight for one in main]))

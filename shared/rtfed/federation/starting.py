@@ -40,7 +40,7 @@ def file_sha256(path: Path) -> str:
 
 
 def can_start(task: str) -> bool:
-    return bool(getattr(load_task(task), "starts_from_a_model", False))
+    return load_task(task).starts_from_a_model
 
 
 def with_start(study: Study, path: Path | None) -> tuple[Study, Start | None]:

@@ -14,14 +14,26 @@ from rtfed.schema.documents import read_toml, validated
 from rtfed.schema.study import Study
 
 DEFAULT_DELTA = 1e-5
+_registered: dict[str, AnyTask] = {}
 
 
 def task_names() -> list[str]:
-    return sorted(entry_points(group="rtfed.tasks").names)
+    return sorted({*entry_points(group="rtfed.tasks").names, *_registered})
+
+
+def register_task(task: AnyTask) -> None:
+    """Makes a task that is not installed, such as one from a notebook, known to this process."""
+    if task.name in entry_points(group="rtfed.tasks").names:
+        raise InputError(f'A task "{task.name}" is installed already. Choose another name.')
+    _registered[task.name] = task
+
+
+def load_task(name: str) -> AnyTask:
+    return _registered.get(name) or _installed_task(name)
 
 
 @cache
-def load_task(name: str) -> AnyTask:
+def _installed_task(name: str) -> AnyTask:
     for point in entry_points(group="rtfed.tasks", name=name):
         task: AnyTask = point.load()
         return task

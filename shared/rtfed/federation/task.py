@@ -1,9 +1,11 @@
 """What a task provides. It is plain sequential code that knows nothing of sites, rounds or masks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
 
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
@@ -11,6 +13,8 @@ from rtfed.report.page import Block, Page
 from rtfed.report.sheets import Frame
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
+
+ARMS = ("alone", "pooled", "federated", "private", "adapted")
 
 S = TypeVar("S", bound=Document)
 """Settings."""
@@ -79,55 +83,78 @@ class DemoSites:
     scored: Sequence[Record]
 
 
-class Task(Protocol[S, F, M]):
-    """A task may also have any of these:
-
-    - `notices(patients, settings)`: from a site's own features, sentences for its admin to read before approving.
-    - `arms`: those that apply to it, if not all do.
-    - `describes = True`: it fits nothing to hold patients out from, so a simulation scores it on everyone.
-    - `score_briefly`: as `score`, with the metric alone. A simulation calls it thousands of times.
-    - `demo_sites(settings, seed)`: `DemoSites`, if its generated sites differ or it is scored on patients of its own.
-    - `demo_settings`: settings that apply when a simulation generates the patients.
-    - `for_scores`: settings under which `fit` skips all that `score` does not need. They leave the plan as it is.
-    """
-
+class Task(ABC, Generic[S, F, M]):
     name: str
     study_file: Path
     """The commented default study."""
     features_type: type[F]
     model_type: type[M]
+    arms: tuple[str, ...] = ARMS
+    """Those that apply to it."""
+    describes = False
+    """Whether it fits nothing to hold patients out from, so that a simulation scores it on everyone."""
+    starts_from_a_model = False
+    """Whether `fit` uses `federation.start`."""
+    demo_settings: Mapping[str, object] = MappingProxyType({})
+    """Settings that apply when a simulation generates the patients."""
+    for_scores: Mapping[str, object] = MappingProxyType({})
+    """Settings under which `fit` skips all that `score` does not need. They leave the plan as it is."""
 
+    @abstractmethod
     def defaults(self, *, private: bool) -> S: ...
 
+    @abstractmethod
     def metric(self, settings: S) -> Metric: ...
 
+    @abstractmethod
     def reads(self, settings: S) -> Sequence[str]:
         """What it uses of each patient, in words for the person who approves the study."""
 
-    def feature_settings(self, settings: S) -> Document:
-        """All that `features` depends on. It is the same with noise and without, and keys the cache."""
-
+    @abstractmethod
     def features(self, patient: Patient, settings: S, /, *, labelled: bool) -> F:
         """From this patient alone. Raises `Unusable`; with `labelled`, also if the outcome or the dose is missing."""
 
+    @abstractmethod
     def releases(self, settings: S) -> Sequence[Release[F]]:
         """Every sum that `fit` and `score` may ask for."""
 
+    @abstractmethod
     def fit(self, federation: Federation, settings: S) -> M: ...
 
-    def adapt(self, model: M, local: Federation, settings: S) -> M:
+    @abstractmethod
+    def adapt(self, model: M, local: Federation, settings: S, /) -> M:
         """Tunes the shared model on one site's training patients. The result has the model's own shapes."""
 
-    def score(self, model: M, held_out: Federation, settings: S) -> Scores: ...
+    @abstractmethod
+    def score(self, model: M, held_out: Federation, settings: S, /) -> Scores: ...
 
+    @abstractmethod
     def predict(self, job: PredictionJob[S, F, M]) -> Sequence[Block]:
         """Writes the task's files into `job.out`, and returns the body of the page."""
 
-    def report(self, results: Results[S, F, M]) -> Sequence[Block]:
-        """What the task adds to the comparison of the arms."""
-
+    @abstractmethod
     def demo(self, settings: S, seed: int) -> Sequence[Record]:
         """Generated patients."""
+
+    def feature_settings(self, settings: S) -> Document:
+        """All that `features` depends on. It is the same with noise and without, and keys the cache."""
+        return settings
+
+    def notices(self, patients: Sequence[F], settings: S) -> Sequence[str]:
+        """From a site's own patients, what its admin should know before approving."""
+        return ()
+
+    def score_briefly(self, model: M, held_out: Federation, settings: S, /) -> Scores:
+        """As `score`, but only the metric is needed. A simulation calls it thousands of times."""
+        return self.score(model, held_out, settings)
+
+    def report(self, results: Results[S, F, M]) -> Sequence[Block]:
+        """What the task adds to the comparison of the arms."""
+        return ()
+
+    def demo_sites(self, settings: S, seed: int) -> DemoSites | None:
+        """For a task whose generated sites differ, or that is scored on generated patients of its own."""
+        return None
 
 
 AnyTask = Task[Any, Any, Any]

@@ -1,18 +1,18 @@
 """The course of a study of endpoints: fit each model, score it, and if asked refit on all and leave out each site."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Metric, Score, Scores
+from rtfed.federation.task import Metric, Score, Scores, Task
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
 from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
@@ -24,7 +24,7 @@ from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
 
 S = TypeVar("S", bound=EndpointSettings)
 
-_SUMMARY_SHARE = 0.06
+_SUMMARY_SHARE = 0.05
 _SITE_SCORES_SHARE = 0.2
 _FEW_EVENTS = 5
 
@@ -72,8 +72,8 @@ class Method(Protocol):
     def scoring(self, *, noisy: bool) -> Release[Row]:
         """Its parameters are the weights."""
 
-    def main_score(self, total: Total) -> tuple[Score, float] | None:
-        """With its standard error."""
+    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
+        """With its standard error, which may be NaN if it is not asked for."""
 
     def scores(self, total: Total, weights: FloatArray) -> Scores: ...
 
@@ -83,7 +83,7 @@ def suffix(settings: EndpointSettings, index: int) -> str:
     return f"@{settings.endpoints[index].name}" if index else ""
 
 
-class EndpointTask(ABC, Generic[S]):
+class EndpointTask(Task[S, Row, Model]):
     features_type = Row
     model_type = Model
     for_scores = {"findings": False}  # noqa: RUF012
@@ -180,17 +180,18 @@ class EndpointTask(ABC, Generic[S]):
 
     def score_briefly(self, model: Model, held_out: Federation, settings: S) -> Scores:
         """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
-        return {
-            self.metric(settings).name + suffix(settings, index): main[0]
-            for index, (method, weights) in enumerate(zip(self.methods(settings), model.scored_weights, strict=True))
-            if (main := method.main_score(held_out.sum(method.scoring(noisy=False), weights[: method.weight_count])))
-        }
+        scores = {}
+        for index, method in enumerate(self.methods(settings)):
+            total = held_out.sum(method.scoring(noisy=False), model.scored_weights[index, : method.weight_count])
+            if main := method.main_score(total, with_error=False):
+                scores[self.metric(settings).name + suffix(settings, index)] = main[0]
+        return scores
 
     def shows_centres(self, settings: S) -> bool:
         return settings.by_centre or settings.leave_one_site_out > 0
 
     def _summary(self, settings: S) -> Release[Row]:
-        share = _SUMMARY_SHARE * (3 if settings.by_centre else 1)
+        share = _SUMMARY_SHARE * (4 if settings.by_centre else 1)
         return summary.release(settings, share=share, by_site=self.shows_centres(settings))
 
 

@@ -53,6 +53,8 @@ def run_audit(study: Study, *, trials: int, patients: int) -> Audit:
 
 def _membership(study: Study, cases: Sequence[Case]) -> dict[str, Estimate | None]:
     """Two fifths of the patients train the models, two fifths do not, and the rest are the reference."""
+    if load_task(study.task).describes:
+        return {}
     members, others, reference = (cases[start::5] for start in (0, 2, 4))
     members, others = [*members, *cases[1::5]], [*others, *cases[3::5]]
     sites = dealt_sites(members, [], max(study.honest_sites, _FEWEST_SITES), Split.EVEN, np.random.default_rng(0))

@@ -24,7 +24,8 @@ def audit(
             f"  {one.part} part: epsilon at least {one.epsilon_at_least:.2f} ({CONFIDENCE:.0%} confidence). The planted"
             f" patient was found in {one.found} of {one.trials} runs, and claimed in {one.false_alarms} without them."
         )
-    print("Guessing who a model was trained on (AUC; 0.5 is chance):")
+    if result.membership:
+        print("Guessing who a model was trained on (AUC; 0.5 is chance):")
     for arm, auc in result.membership.items():
         print(
             f"  {arm}: " + (f"{auc.value:.2f} (95%: {auc.low:.2f} to {auc.high:.2f})" if auc else "no score to go by")

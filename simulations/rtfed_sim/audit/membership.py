@@ -44,7 +44,7 @@ def guessing_auc(
         scores = []
         for features in patients:
             federation.added = features
-            scores.append(task.score(fitted.model, federation, fitted.settings).get(metric.name))
+            scores.append(task.score_briefly(fitted.model, federation, fitted.settings).get(metric.name))
         return [score.value if metric.higher_is_better else -score.value for score in scores if score]
 
     inside, outside = merits(members), merits(others)

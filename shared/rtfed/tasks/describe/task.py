@@ -30,7 +30,7 @@ METRIC = Metric(
 )
 
 
-class Describe:
+class Describe(Task[Settings, Row, Model]):
     name = "describe"
     study_file = Path(__file__).with_name("study.toml")
     features_type = Row
@@ -101,4 +101,4 @@ def _percentages(settings: Settings, sums: FloatArray, counts: FloatArray) -> Fl
     return np.concatenate([levels, *below])
 
 
-TASK: Task[Settings, Row, Model] = Describe()
+TASK = Describe()

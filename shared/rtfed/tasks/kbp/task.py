@@ -21,7 +21,7 @@ _FITTED_AWAY = {"voxel": 7.0, "paper": 9.0}
 """A model fits its own patients better than new ones, by about this many patients' worth; the band allows for it."""
 
 
-class Kbp:
+class Kbp(Task[Settings, Features, Model]):
     name = "kbp"
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
@@ -78,4 +78,4 @@ def _completed(federation: Federation, weights: FloatArray, patients: float, set
     return Model(weights, terms, familiarity.fit(federation, settings), correlation)
 
 
-TASK: Task[Settings, Features, Model] = Kbp()
+TASK = Kbp()

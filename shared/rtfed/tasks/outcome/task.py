@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from rtfed.federation.task import Metric, Task
+from rtfed.federation.task import Metric
 from rtfed.schema.patient import Record
 from rtfed.scores.binary import AUC
 from rtfed.tabular import demo
-from rtfed.tabular.endpoints import EndpointTask, Model
-from rtfed.tabular.rows import Row
+from rtfed.tabular.endpoints import EndpointTask
 from rtfed.tasks.outcome import pages
 from rtfed.tasks.outcome.classifier import Classifier, classifiers
 from rtfed.tasks.outcome.settings import NoisySettings, Settings
@@ -32,4 +31,4 @@ class Outcome(EndpointTask[Settings]):
         return demo.records(settings, [], seed)
 
 
-TASK: Task[Settings, Row, Model] = Outcome()
+TASK = Outcome()

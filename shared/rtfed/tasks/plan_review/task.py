@@ -20,7 +20,7 @@ _HOTTEST_PERCENT, _HOTTEST_OVER_MEAN = 5, 2.1
 """The phantoms' planner knows only maximum doses. These turn objectives into such."""
 
 
-class PlanReview:
+class PlanReview(Task[Settings, Features, Model]):
     name = "plan-review"
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
@@ -71,4 +71,4 @@ class PlanReview:
         )
 
 
-TASK: Task[Settings, Features, Model] = PlanReview()
+TASK = PlanReview()

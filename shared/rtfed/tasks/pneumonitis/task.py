@@ -18,7 +18,7 @@ _BASELINE_SHARE = 0.1
 """Of each baseline in the privacy budget, against 1 for the study's own model."""
 
 
-class Pneumonitis:
+class Pneumonitis(Task[Settings, Features, Model]):
     name = "pneumonitis"
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
@@ -89,4 +89,4 @@ def _scoring(name: str, risk: Risk, size: int, settings: Settings, share: float 
     )
 
 
-TASK: Task[Settings, Features, Model] = Pneumonitis()
+TASK = Pneumonitis()

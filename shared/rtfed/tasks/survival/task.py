@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from rtfed.federation.task import Metric, Task
+from rtfed.federation.task import Metric
 from rtfed.schema.patient import Record
 from rtfed.tabular import demo
-from rtfed.tabular.endpoints import EndpointTask, Model
-from rtfed.tabular.rows import Row
+from rtfed.tabular.endpoints import EndpointTask
 from rtfed.tasks.survival import pages, prediction
 from rtfed.tasks.survival.methods import Hazard, Regression, time_models
 from rtfed.tasks.survival.scoring import METRIC
@@ -37,4 +36,4 @@ class Survival(EndpointTask[Settings]):
         return demo.records(settings, list(timed), seed)
 
 
-TASK: Task[Settings, Row, Model] = Survival()
+TASK = Survival()
