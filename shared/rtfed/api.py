@@ -1,0 +1,31 @@
+"""What a script or a notebook needs of the shared package. `import rtfed` gives these names."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rtfed.errors import InputError
+from rtfed.federation import model_file
+from rtfed.federation.model_file import ModelFile
+from rtfed.federation.prediction import predict_all
+from rtfed.readers.cohort import find_patients
+from rtfed.schema.cohort_settings import read_settings
+from rtfed.schema.patient import Patient
+
+
+def load_model(path: str | Path) -> ModelFile:
+    return model_file.load_model(Path(path))
+
+
+def read_patient(path: str | Path) -> Patient:
+    """One patient's folder, in DICOM-RT or OpenKBP's layout."""
+    records = find_patients(Path(path))
+    if len(records) > 1:
+        raise InputError(f"{path} holds {len(records)} patients. Name one patient's folder.")
+    return records[0].load()
+
+
+def predict(model: ModelFile, path: str | Path, *, out: str | Path) -> Path:
+    """Writes what `rtfed predict` writes, and returns the page's path."""
+    settings = replace(read_settings(Path(path)), dose_optional=True)
+    records = find_patients(Path(path), columns=model.card.study.table.without_outcomes(), settings=settings)
+    return predict_all(model, records, Path(out))

@@ -1,0 +1,68 @@
+"""`rtfed simulate` as a function."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rtfed.errors import InputError
+from rtfed.federation.starting import with_start
+from rtfed.federation.studies import changed, load_study
+from rtfed.readers.tables.layout import ID_HEADERS, header_key
+from rtfed.report.folder import claim
+from rtfed.schema.study import Study
+from rtfed_sim.options import ALL_ARMS, Options, Runtime, Split
+from rtfed_sim.output import write_outcome
+from rtfed_sim.simulation import Outcome, run_simulation
+
+Patients = str | Path | pd.DataFrame | None
+
+
+def simulate(
+    study: str | Path | Study,
+    data: Patients = None,
+    *,
+    test_data: Patients = None,
+    epsilon: float | None = None,
+    arms: Sequence[str] = ALL_ARMS,
+    split: str = Split.EVEN,
+    runtime: str = Runtime.PROCESS,
+    model: str | Path | None = None,
+    out: str | Path | None = None,
+    **options: Any,
+) -> Outcome:
+    """Takes the command's options, under the names of `Options`. With `out`, writes the command's files too.
+
+    A DataFrame is read as the same table in a file would be. Without an ID column, its index gives the IDs.
+    """
+    loaded, start = with_start(study if isinstance(study, Study) else load_study(study), Path(model) if model else None)
+    if loaded.evaluate_only:
+        raise InputError("A study with evaluate_only has no arms to compare. Run it with the rtfed simulate command.")
+    if epsilon is not None:
+        loaded = changed(loaded, epsilon=epsilon)
+    if out is not None:
+        claim(Path(out), replace_simulation=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        chosen = Options(
+            data=_path(data, Path(scratch, "data.csv"), loaded),
+            test_data=_path(test_data, Path(scratch, "test_data.csv"), loaded),
+            arms=tuple(arms),
+            split=Split(split),
+            runtime=Runtime(runtime),
+            **options,
+        )
+        outcome = run_simulation(loaded, chosen, start)
+    if out is not None:
+        write_outcome(outcome, Path(out))
+    return outcome
+
+
+def _path(patients: Patients, file: Path, study: Study) -> Path | None:
+    if not isinstance(patients, pd.DataFrame):
+        return None if patients is None else Path(patients)
+    id_keys = {header_key(header) for header in (*study.table.id_headers, *ID_HEADERS)}
+    has_ids = any(header_key(str(column)) in id_keys for column in patients.columns)
+    patients.to_csv(file, index=not has_ids, index_label="patient_id")
+    return file
