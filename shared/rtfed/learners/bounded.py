@@ -17,8 +17,9 @@ from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Total
 from rtfed.learners.descent import descend
 
-INFORMATION_SHARE = 0.2
-_RATE, _MOMENTUM = 0.35, 0.6
+INFORMATION_SHARE = 0.15
+_RATE, _MOMENTUM = 0.5, 0.5
+_LITTLE = 0.15
 _CLEAR_OF_NOISE = 1.0
 """The information in every direction must be this many times the reach of its noise, or no interval is given."""
 
@@ -34,7 +35,7 @@ class Descent:
 
 def radius(inputs: int) -> float:
     """The length of a standardised patient, with the intercept, beyond which they are weighted down."""
-    return math.sqrt(1 + 0.5 * inputs)
+    return math.sqrt(1 + 0.2 * inputs)
 
 
 def descend_noisily(
@@ -55,13 +56,13 @@ def descend_noisily(
         points.append(weights)
         totals.append(total)
         # The penalty is a prior. Noise makes the data worth less against it, by the ratio of the variances.
-        doubt = 1 + total.noise_sd**2 / (steps / 2) / information
+        doubt = 1 + total.noise_sd**2 / (steps - first) / information
         return np.asarray(
             (total.value + doubt * ridge * weights + lasso * np.sign(weights)) / (information + doubt * ridge)
         )
 
-    weights = descend(penalised, start, steps=steps, rate=_RATE, momentum=_MOMENTUM)
-    first = steps // 6
+    first = steps // 5  # Every step that is left out of the mean wastes its share of the budget.
+    weights = descend(penalised, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=first)
     score = Total(np.mean([one.value for one in totals[first:]], axis=0), totals[0].noise_sd / math.sqrt(steps - first))
     return Descent(weights, np.mean(points[first:], axis=0), score)
 
@@ -104,12 +105,15 @@ def corrected(descent: Descent, information: Total) -> tuple[FloatArray, FloatAr
     reach = _CLEAR_OF_NOISE * entry_sd * math.sqrt(len(matrix))
     known = np.flatnonzero(np.diag(matrix) > 2 * reach + 1e-6)  # Rare levels stay as the descent left them.
     coefficients, errors = descent.weights.copy(), np.full(len(matrix), np.nan)
+    # An input that is left shrunk biases those that go with it, so all such together must count for little.
+    unknown = np.abs(np.delete(np.diag(matrix), known)).sum()
     matrix = matrix[np.ix_(known, known)]
-    if len(known) and np.linalg.eigvalsh(matrix)[0] > reach + 1e-6:
+    if 0 in known and unknown < _LITTLE * np.trace(matrix) and np.linalg.eigvalsh(matrix)[0] > reach + 1e-6:
         inverse = np.linalg.inv(matrix)
         step = -inverse @ descent.score.value[known]
         noise = descent.score.noise_sd**2 + entry_sd**2 * step @ step
         coefficients[known] = descent.point[known] + step
-        # No weight is above 1, so the information bounds the sampling variance of the score.
-        errors[known] = np.sqrt(np.diag(inverse + noise * inverse @ inverse))
+        # The score's variance has each patient's weight twice, and the information has it once.
+        usual_weight = min(1, 1.1 * radius(len(descent.point) - 1) * math.sqrt(matrix[0, 0] / np.trace(matrix)))
+        errors[known] = np.sqrt(np.diag(usual_weight * inverse + noise * inverse @ inverse))
     return coefficients, errors

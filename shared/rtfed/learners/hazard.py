@@ -19,7 +19,7 @@ from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.scores import kaplan_meier
 
-_CURVE_SHARE = 0.08
+_CURVE_SHARE = 0.04
 _STEEPEST = 12.0
 """A log hazard ratio is held within this, so that no sum overflows."""
 _ADAPTING_EVENTS = 3.0

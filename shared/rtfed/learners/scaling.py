@@ -13,7 +13,7 @@ from rtfed.privacy.release import Release
 
 CONSTANT = 1e9
 """The spread given to an input that does not vary, which makes it 0 for everyone."""
-NOISY_SHARE = 0.14
+NOISY_SHARE = 0.07
 _DEVIATIONS_IN_SD = math.sqrt(math.pi / 2)
 
 

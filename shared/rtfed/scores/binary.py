@@ -13,6 +13,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.federation.task import Metric, Score, Scores
 from rtfed.privacy.release import HELD_OUT, Part, Release
+from rtfed.scores.histograms import grouping_loss, tied_share
 from rtfed.scores.ratios import ratio
 
 F = TypeVar("F")
@@ -128,7 +129,9 @@ def auc_with_error(total: Total) -> tuple[Score | None, float]:
     by_case, by_other = (beats - area) / cases, (beaten - area) / others
     noise = total.noise_sd**2 * (by_case @ by_case + by_other @ by_other)
     sampling = max(float(events @ by_case**2 + without @ by_other**2), 0)
-    return Score(min(max(area, 0), 1), cases * others, math.sqrt(noise)), math.sqrt(sampling + noise)
+    left = grouping_loss(tied_share(without + events)) if total.noise_sd else 1.0
+    area = min(max(0.5 + (area - 0.5) / left, 0), 1)
+    return Score(area, cases * others, math.sqrt(noise) / left), math.sqrt(sampling + noise) / left
 
 
 @cache

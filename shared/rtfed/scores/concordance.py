@@ -6,9 +6,10 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Score
+from rtfed.scores.histograms import grouping_loss, tied_share
 
 
-def c_index(counts: FloatArray, noise_sd: float = 0.0) -> tuple[Score, float] | None:
+def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> tuple[Score, float] | None:
     """From (rising risk, 2, point), as in `kaplan_meier`. With its standard error, which includes the noise.
 
     Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
@@ -22,6 +23,8 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0) -> tuple[Score, float] | 
         return None
     lower = outliving.cumsum(axis=0) - outliving / 2
     value = float(((events * lower).sum() - events.sum() / 4) / pairs)
+    if not (with_error or noise_sd):
+        return Score(value, pairs), math.nan
 
     def as_the_later(earlier: FloatArray) -> FloatArray:
         higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2
@@ -33,7 +36,10 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0) -> tuple[Score, float] | 
         return None
     noise = noise_sd**2 * float((by_censored**2).sum() + (by_event**2).sum())
     sampling = max(float((censored * by_censored**2).sum() + (events[:, 1:] * by_event**2).sum()), 0)
-    return Score(min(max(value, 0), 1), pairs, math.sqrt(noise)), math.sqrt(noise + sampling)
+    tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
+    left = grouping_loss(tied_share(counts.sum(axis=(1, 2))), tied_times) if noise_sd else 1.0
+    value = min(max(0.5 + (value - 0.5) / left, 0), 1)
+    return Score(value, pairs, math.sqrt(noise) / left), math.sqrt(noise + sampling) / left
 
 
 def _from_the_end(counts: FloatArray) -> FloatArray:

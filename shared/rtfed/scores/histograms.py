@@ -18,6 +18,20 @@ def is_clear(counts: FloatArray, noise_sd: float) -> bool:
     return bool(counts.sum() > max(3 * noise_sd * math.sqrt(len(counts)), 0.5))
 
 
+def tied_share(counts: FloatArray) -> float:
+    """Of all pairs of patients, those that fall in one bin."""
+    shares = np.maximum(counts, 0) / max(np.maximum(counts, 0).sum(), 1e-9)
+    return float(shares @ shares)
+
+
+def grouping_loss(*tied_shares: float) -> float:
+    """What is left of a concordance's lead over 0.5 after coarse bins have tied these shares of the pairs.
+
+    Tied patients lie closer than others by about the same share, so the loss is about its square.
+    """
+    return 1 - sum(min(share, 0.35) ** 2 for share in tied_shares)
+
+
 def cumulative(counts: FloatArray) -> FloatArray:
     """The share below each edge, made to rise from 0 to 1."""
     shares = np.clip(np.append(0, counts.cumsum()) / counts.sum(), 0, 1)

@@ -122,7 +122,7 @@ def score_blocks(
             rows += [[endpoint.name, endpoint.event, label, *cells]] * any(cells)
     if not rows:
         return [Heading("On held-out patients"), Text("Too few patients were held out for any score.")]
-    coarse = " With noise the risks are summed in a few groups, which makes the model look slightly worse than it is."
+    coarse = " With noise the risks are summed in a few groups, and what that hides of the ranking is estimated."
     note = "In brackets are 95% intervals, for the chance in the held-out patients and in any noise." * single
     note += coarse * any(score.noise_sd > 0 for one in results.scores.values() for score in one.values())
     blocks: list[Block] = [Heading("On held-out patients"), *[Text(note)] * bool(note)]

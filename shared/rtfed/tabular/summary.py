@@ -94,19 +94,22 @@ def figures(layout: Columns, sums: FloatArray, noise_sd: float) -> Iterator[Figu
     """A figure that rests on no patients, or on too few for the noise, is NaN."""
     for (name, column), start in zip(layout.columns.items(), _starts(layout), strict=False):
         own = sums[start : start + _width(column)]
+        can_lack = column.fill is None and (column.optional or column.if_missing == "keep")
         if column.range:
-            yield _mean(name, column.range, float(sums[0] - own[0]), own[1:], noise_sd)
-        for level, count in zip(column.choices, own[1:], strict=False):
-            yield _share(name, level, float(count), float(sums[0]), noise_sd)
-        if column.fill is None and (column.optional or column.if_missing == "keep"):
-            yield _share(name, MISSING, float(own[0]), float(sums[0]), noise_sd)
+            yield _mean(name, column.range, float(sums[0] - own[0] * can_lack), own[1:], noise_sd)
+        counts = [*zip(column.choices, own[1:], strict=False), *[(MISSING, own[0])] * can_lack]
+        # A category's counts add up to the patients, which takes out some of their noise.
+        spare = 1 / len(counts) if column.choices else 0.0
+        shortfall = sums[0] - sum(count for _, count in counts)
+        for level, count in counts:
+            yield _share(name, level, float(count + spare * shortfall), float(sums[0]), noise_sd, spare)
 
 
 def blocks(layout: Columns, summary: Summary) -> list[Block]:
     noise_sd, patients = float(summary.sums_noise_sd[0]), float(summary.sums[0, 0])
     found = list(figures(layout, summary.sums[0], noise_sd))
     low, high = (round(max(patients + side * Z95 * noise_sd, 0)) if noise_sd else None for side in (-1, 1))
-    rows: list[list[Cell]] = [["Patients", None, low, high, round(max(patients, 0))]]
+    rows: list[list[Cell]] = [["Patients", round(max(patients, 0)), low, high, None]]
     for one in found:
         bounds = (0, 100) if one.level else layout.columns[one.column].range or (0, 1)
         spread = round(one.spread) if one.level and math.isfinite(one.spread) else one.spread
@@ -117,7 +120,7 @@ def blocks(layout: Columns, summary: Summary) -> list[Block]:
     result: list[Block] = [
         Heading("The patients"),
         Text(f"All eligible patients, held out or not.{fills}{noise * summary.noisy}"),
-        Table("patients", ["", "Mean or percentage", "95% from", "to", "SD or count"], rows, decimals=1),
+        Table("patients", ["", "Value", "95% from", "to", "SD or count"], rows, decimals=1),
     ]
     if len(summary.centre_names) > 1:
         result += [Heading("By centre"), *_by_centre(layout, summary, ["Patients", *(row[0] for row in rows[1:])])]
@@ -146,12 +149,12 @@ def _ends(one: Figure, least: float, greatest: float) -> list[Cell]:
     return [float(np.clip(one.value + side * one.reach, least, greatest)) for side in (0, -1, 1)]
 
 
-def _share(name: str, level: str, count: float, patients: float, noise_sd: float) -> Figure:
+def _share(name: str, level: str, count: float, patients: float, noise_sd: float, spare: float) -> Figure:
     if patients < max(3 * noise_sd, 0.5):
         return Figure(name, level, math.nan, math.nan)
     share = min(max(count / patients, 0), 1)
     guarded = (share * patients + 2) / (patients + 4)  # Agresti and Coull: a share of 0 is not certain.
-    variance = guarded * (1 - guarded) / patients + noise_sd**2 * (1 + share**2) / patients**2
+    variance = guarded * (1 - guarded) / patients + noise_sd**2 * (1 - spare + (share - spare) ** 2) / patients**2
     return Figure(name, level, 100 * share, 100 * Z95 * math.sqrt(variance), share * patients)
 
 

@@ -77,8 +77,8 @@ class TimeModel(ABC):
 
         return self._histograms[noisy].release(f"{self.endpoint.name}: scores", scored, self.weight_count)
 
-    def main_score(self, total: Total) -> tuple[Score, float] | None:
-        return self._histograms[total.noise_sd > 0].main_score(total)
+    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
+        return self._histograms[total.noise_sd > 0].main_score(total, with_error=with_error)
 
     def scores(self, total: Total, weights: FloatArray) -> Scores:
         histogram = self._histograms[total.noise_sd > 0]

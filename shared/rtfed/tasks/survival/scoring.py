@@ -71,8 +71,8 @@ class Histogram:
         size = math.prod(self.shape)
         return Release(name=name, summary=summary, function=counts, size=size, parameters=parameters, clip=1, share=1)
 
-    def main_score(self, total: Total) -> tuple[Score, float] | None:
-        return c_index(total.value.reshape(self.shape), total.noise_sd)
+    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
+        return c_index(total.value.reshape(self.shape), total.noise_sd, with_error=with_error)
 
     def scores(self, total: Total, follow: Follow, survival: FloatArray, days: FloatArray) -> dict[str, Score]:
         """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them."""
