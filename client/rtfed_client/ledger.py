@@ -79,10 +79,10 @@ class Ledger:
 
     @classmethod
     def create(cls, path: Path | None) -> Self:
-        """Without a path, a throwaway ledger in memory."""
+        """Without a path, a throwaway ledger, which SQLite moves to a nameless file when it grows."""
         if path is not None:
             path.touch(mode=0o600, exist_ok=False)
-        database = sqlite3.connect(path or ":memory:", timeout=60)
+        database = sqlite3.connect(path or "", timeout=60)
         tables = files("rtfed_client").joinpath("ledger.sql").read_text(encoding="utf-8")
         stamp = f"INSERT INTO ledger VALUES ({RENYI_ORDER}); PRAGMA user_version = {LEDGER_FORMAT};"
         database.executescript(f"BEGIN; {tables} {stamp} COMMIT;")
