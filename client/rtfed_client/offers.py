@@ -1,6 +1,7 @@
 """The studies that a site has been offered, each with a folder in its home."""
 
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -20,6 +21,7 @@ Ending = Literal["rejected", "stopped", "finished"]
 State = Literal["pending", "approved", Ending]
 
 _FILE = "offer.json"
+_installed_tasks = cache(task_names)
 
 
 class _Stored(Document):
@@ -69,7 +71,7 @@ class Offered:
         terms, study = self.terms, self.terms.study
         if self._home.membership.member not in terms.roster:
             return "The roster does not hold this site's own keys."
-        if study.task not in task_names():
+        if study.task not in _installed_tasks():
             return f'The task "{study.task}" is not installed at this site.'
         try:
             self._home.policy.check(study)

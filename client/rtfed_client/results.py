@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rtfed.federation.resampling import Bootstrap, Scored, estimate, mean_draws
-
 from rtfed.console import say
 from rtfed.errors import InputError
 from rtfed.federation.extraction import Case, Traits
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.model_file import ModelFile, load_model
+from rtfed.federation.resampling import Bootstrap, Scored, estimate, mean_draws
 from rtfed.federation.studies import changed, load_task, settings_of
 from rtfed.federation.task import Fitted, Metric, Results
 from rtfed.files import private_folder, write_whole

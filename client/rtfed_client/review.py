@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from rtfed.console import printable
-from rtfed.errors import Refusal
+from rtfed.errors import InputError, Refusal
 from rtfed.federation.studies import load_task, plan_of, settings_of
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.plan import Plan
@@ -48,7 +48,11 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
     ]
     if obstacle := offered.obstacle():
         opening.append(Notice(f"It cannot be approved as things stand. {obstacle}"))
-    return _page(terms.study, home.policy, opening, [*_roster(home, offered)])
+    policy, sites = home.policy, [*_roster(home, offered)]
+    try:
+        return _page(terms.study, policy, opening, sites)
+    except InputError as error:  # It may quote the coordinator's text.
+        raise InputError(f"This site cannot run the study, so reject it. {printable(str(error))}") from None
 
 
 def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:

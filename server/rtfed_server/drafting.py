@@ -1,31 +1,95 @@
 """A study file to begin with."""
 
 import re
+import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rtfed.console import printable, say
 from rtfed.errors import InputError
 from rtfed.federation.model_file import load_model
 from rtfed.federation.starting import can_start, file_sha256
-from rtfed.federation.studies import load_study, load_task, settings_of
-from rtfed.readers.tables.draft import draft_toml
-from rtfed.readers.tables.layout import read_table
+from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
+from rtfed.readers.tables.draft import draft_schema, draft_toml
+from rtfed.readers.tables.layout import header_key, read_table
+from rtfed.schema.columns import Column
+from rtfed.schema.documents import as_toml, validated
+from rtfed.schema.study import Study
+
+_TIME_UNIT = re.compile(r"(?<![a-z])(day|week|month|year)s?(?![a-z])")
+_LIKE_AN_OUTCOME = re.compile(r"dead|death|died|event|toxic|recur|surviv|follow|(?<![a-z])(os|fu)(?![a-z])")
 
 
-def draft_study(task: str, table: Path | None, model: Path | None, evaluate_only: bool) -> str:
+def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: Path | None, evaluate: bool) -> str:
     top, *sections = re.split(r"(?m)^(?=\[)", load_task(task).study_file.read_text(encoding="utf-8"))
-    if evaluate_only and (model is None or table):
+    if evaluate and (model is None or table):
         raise InputError("--evaluate-only needs --model, and takes its columns from there.")
+    if outcomes and not table:
+        raise InputError("--outcome names a column of the table that --from gives.")
     if model:
         if (own := load_model(model).card.task) != task:
             raise InputError(f'{model} is a model of the task "{own}".')
-        if not (evaluate_only or can_start(task)):
+        if not (evaluate or can_start(task)):
             raise InputError(f'The task "{task}" always trains afresh. It can only evaluate a model: --evaluate-only')
         top = f'{top.rstrip()}\n\nstart_from = "{file_sha256(model)}"  # give the file with --model\n\n'
-    if evaluate_only:
+    if evaluate:
         return f"{top.rstrip()}\nevaluate_only = true  # on every patient, with the model's own settings and columns\n"
-    if table:
-        if not hasattr(settings_of(load_study(task)), "table"):
-            raise InputError(f'The task "{task}" reads no clinical table, so --from does not apply.')
-        sections = [section for section in sections if not re.match(r"\[+table\b", section)]
-        sections.append("\n" + draft_toml(read_table(table)))
-    return top + "".join(sections)
+    if table is None:
+        return top + "".join(sections)
+    start = top + "".join(section for section in sections if not re.match(r"\[+table\b", section))
+    return _with_columns(load_study(task), start.rstrip() + "\n\n", table, outcomes)
+
+
+def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str]) -> str:
+    if not hasattr(settings_of(default), "table"):
+        raise InputError(f'The task "{default.task}" reads no clinical table, so --from does not apply.')
+    table = read_table(path)
+    columns, text = draft_schema(table).columns, start + draft_toml(table)
+    if outcomes:
+        text = _marked(text, {(name := _named(given, columns)): columns[name] for given in outcomes}, "")
+    elif _fault(text) and (guessed := _guesses(default, columns)):
+        text = _marked(text, guessed, "  # a guess: confirm it")
+        say(printable(f"Guessed as the outcome: {', '.join(guessed)}. If that is wrong, give --outcome COLUMN."))
+    if fault := _fault(text):
+        say(printable(f"The draft needs an edit before it can run. {fault}"))
+    return text
+
+
+def _fault(text: str) -> str:
+    try:
+        plan_of(validated(Study, tomllib.loads(text), "The study"))
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+def _named(given: str, columns: Mapping[str, Column]) -> str:
+    for name, column in columns.items():
+        if header_key(given) in map(header_key, (name, *column.headers)):
+            return name
+    raise InputError(printable(f'--outcome "{given}" is not among the drafted columns: {", ".join(columns)}.'))
+
+
+def _time_unit(name: str, column: Column) -> str:
+    found = _TIME_UNIT.search(column.unit or name) if column.type == "number" else None
+    return f"{found[1]}s" if found else ""
+
+
+def _guesses(default: Study, columns: Mapping[str, Column]) -> dict[str, Column]:
+    """For each outcome of the default study, the column of that name, or else the likeliest of its sort."""
+    guessed = {}
+    for name, wanted in default.table.columns.items():
+        sort = wanted.type, bool(_time_unit(name, wanted))
+        alike = [own for own, column in columns.items() if (column.type, bool(_time_unit(own, column))) == sort]
+        if wanted.outcome and alike:
+            chosen = name if name in alike else max(reversed(alike), key=lambda own: bool(_LIKE_AN_OUTCOME.search(own)))
+            guessed[chosen] = columns[chosen]
+    return guessed
+
+
+def _marked(text: str, outcomes: Mapping[str, Column], remark: str) -> str:
+    for name, column in outcomes.items():
+        heading = f"[table.columns.{name if name.isascii() else as_toml(name)}]\n"
+        unit = "" if column.unit else _time_unit(name, column)
+        text = text.replace(f"\n{heading}", f"\n{heading}outcome = true{remark}\n" + f'unit = "{unit}"\n' * bool(unit))
+    return text

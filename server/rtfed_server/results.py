@@ -122,7 +122,9 @@ def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None)
         role = "The model under evaluation" if study.evaluate_only else "The starting model"
         blocks.append(Text(f"{role} (SHA-256 {origin.sha256}) is from {', '.join(origin.sites)}. {origin.statement}"))
     if made.scores:
-        rows: list[list[Cell]] = [[name, score.value, score.noise_sd] for name, score in made.scores.items()]
+        rows: list[list[Cell]] = [
+            [name, score.value, score.noise_sd or None] for name, score in made.scores.items() if "/" not in name
+        ]
         blocks += [
             Heading("Scores at all sites together"),
             Text(f"{main_score(study, made.scores)} {task.metric(settings).meaning}".strip()),

@@ -1,6 +1,7 @@
 """A coordinator and its sites as real processes, with TLS, on this machine's loopback address."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -39,9 +40,11 @@ class Parties:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
+        self._on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
         return self
 
     def __exit__(self, *_: object) -> None:
+        signal.signal(signal.SIGTERM, self._on_terminate)
         for name in list(self.processes):
             self.kill(name)
         for site in self.sites.values():

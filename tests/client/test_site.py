@@ -126,6 +126,11 @@ def test_approval_needs_a_yes(hospital, monkeypatch, typed, state):
     assert [study["state"] for study in hospital.listed("studies")] == [state]
 
 
+def test_an_offer_that_cannot_be_run_cannot_steer_the_admins_terminal(hospital):
+    done = hospital.command("approve", hospital.offer(settings={"\x1b[2J": 1}).id, "--yes")
+    assert (done.status, "unknown key" in done.err, "\x1b" in done.err) == (2, True, False)
+
+
 def test_the_cohort_is_fixed_at_approval_but_for_exclusions(precise, cohort):
     first, second = precise.approved(epsilon=1000.0), precise.approved(epsilon=1000.0)
     withdrawn = cohort.pop()

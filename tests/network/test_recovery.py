@@ -10,6 +10,7 @@ import pytest
 from rtfed.federation.model_file import load_model
 from rtfed.federation.studies import load_study, plan_of
 from rtfed.schema import tensors
+from rtfed.tasks.kbp.task import Kbp
 from rtfed_client.home import SiteHome
 from rtfed_server.results import fit_and_score
 from rtfed_server.running import open_study
@@ -119,6 +120,18 @@ def test_a_second_client_on_one_home_is_refused_and_so_is_a_second_run(trial, pa
     assert (second.status, run.status) == (1, 1)
     assert "running on" in second.err
     assert "another process" in run.err
+
+
+def test_a_checkpoint_is_the_model_so_far_and_asks_the_sites_nothing(trial, parties, rtfed, monkeypatch):
+    monkeypatch.setattr(Kbp, "starts_from_a_model", True, raising=False)
+    parties.wait_until(lambda: trial.answered() > 3)
+    parties.kill("run")
+    before, file = trial.status()["round"], parties.folder / "checkpoint.rtfed"
+    assert rtfed("study", "checkpoint", "--out", file, "--home", parties.server.folder).status == 0
+    assert (trial.status()["round"], trial.status()["running"]) == (before, False)
+    trial.start("run")
+    assert load_model(file).card.arm == "checkpoint"
+    assert load_model(file).model.weights.any()
 
 
 def test_after_all_that_the_model_is_unchanged_and_no_round_was_charged_twice(trial, parties, dealt):

@@ -25,13 +25,14 @@ _Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="Its first lette
 def new(
     task: str,
     table: Annotated[Path | None, typer.Option("--from", metavar="TABLE", help="Draft the columns from it.")] = None,
+    outcome: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="The event; again for its time.")] = None,
     model: ModelOption = None,
     evaluate_only: Annotated[bool, typer.Option("--evaluate-only", help="Validate the model; train nothing.")] = False,
 ) -> None:
     """Print a commented study file."""
     from rtfed_server.drafting import draft_study
 
-    typer.echo(draft_study(task, table, model, evaluate_only).encode(), nl=False)
+    typer.echo(draft_study(task, table, outcome or [], model, evaluate_only).encode(), nl=False)
 
 
 @app.command()
