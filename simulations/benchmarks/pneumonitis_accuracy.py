@@ -1,8 +1,8 @@
-"""The AUC of every pneumonitis model in every arm, beside the best possible. All outcomes are simulated.
+"""The AUC of every pneumonitis model, beyond what `rtfed simulate` shows. All outcomes are simulated.
 
 Usage: OMP_NUM_THREADS=1 python simulations/benchmarks/pneumonitis_accuracy.py [OPENKBP_FOLDER]
 
-Without a folder: 600 thorax phantoms in their four centres, scored on 1,000 others; then again with shuffled labels.
+Without a folder: 600 thorax phantoms with shuffled labels, scored on 1,000 others.
 With one: OpenKBP's real doses in the parotids, the training patients in four sites, scored on the validation patients.
 """
 
@@ -20,14 +20,14 @@ from rtfed.phantoms.thorax import thorax_records
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
-from rtfed.scores.delong import delong_p, placements
+from rtfed.scores.delong import placements
 from rtfed.tasks.pneumonitis.demo import with_simulated_columns
 from rtfed.tasks.pneumonitis.model import predictors
-from rtfed_sim.arms import fit_arms, fit_together
+from rtfed_sim.arms import fit_arms
 from rtfed_sim.options import ALL_ARMS
 from rtfed_sim.splitting import Site
 
-SEED, SITES, NOISE_DRAWS = 0, 4, 5
+SEED, SITES = 0, 4
 PAROTIDS = {"organ": [["Parotid_L", "Parotid_R"]], "extent_mm": [96, 96, 192], "small": {"voxel_mm": 8, "shift_mm": 4}}
 
 
@@ -36,7 +36,6 @@ def cases_of(study: Study, records: Sequence[Record]) -> list[Case]:
 
 
 def compare(title: str, study: Study, training: list[Case], scored: list[Case], arms: Sequence[str]) -> None:
-    """The phantoms' centres take turns, so each site is one centre."""
     sites = [Site(f"site-{number}", training[number::SITES], [], scored) for number in range(SITES)]
     events = np.array([case.features.event > 0.5 for case in scored])
 
@@ -47,20 +46,13 @@ def compare(title: str, study: Study, training: list[Case], scored: list[Case], 
         models = predictors(fitted.model, fitted.settings)
         return {one.label: np.array([one.risk(case.features, one.weights) for case in scored]) for one in models}
 
-    table, notes = {}, []
+    table = {}
     for arm, models in fit_arms(study, sites, arms, SEED, quiet=True):
         risks = [risks_of(fitted) for fitted in {id(fitted): fitted for fitted in models}.values()]
         table[arm] = {label: np.mean([auc(own[label]) for own in risks]) for label in risks[0]}
-        if arm == "federated":
-            (_, main), *others = risks[0].items()
-            table["DeLong's p"] = {label: delong_p(main, own, events) for label, own in others}
-        if arm == "private":
-            again = [fit_together(study, sites, SEED + draw) for draw in range(1, NOISE_DRAWS)]
-            draws = [auc(next(iter(own.values()))) for own in (risks[0], *map(risks_of, again))]
-            notes.append(f"private, for {NOISE_DRAWS} draws of the noise: {np.round(draws, 3)}")
     best = auc(np.array([case.features.true_risk for case in scored]))
     print(f"\n{title}: {len(training)} to train on, {len(scored)} to score with {events.sum()} events")
-    print(pd.DataFrame(table).to_string(float_format="%.3f", na_rep=""), f"true risk: {best:.3f}", *notes, sep="\n")
+    print(pd.DataFrame(table).to_string(float_format="%.3f", na_rep=""), f"true risk: {best:.3f}", sep="\n")
 
 
 def shuffled(cases: list[Case]) -> list[Case]:
@@ -78,6 +70,5 @@ if __name__ == "__main__":
         compare("OpenKBP, simulated outcomes", parotids, *(cases_of(parotids, part) for part in real), ALL_ARMS)
     else:
         phantoms = cases_of(default, thorax_records(1600, SEED))
-        compare("Thorax phantoms", default, phantoms[:600], phantoms[600:], ALL_ARMS)
         mixed = shuffled(phantoms)
-        compare("Shuffled labels", default, mixed[:600], mixed[600:], ("pooled", "private"))
+        compare("Shuffled labels", default, mixed[:600], mixed[600:], ["pooled"])

@@ -5,25 +5,36 @@ from functools import partial
 
 import numpy as np
 
+from rtfed.federation.task import DemoSites
 from rtfed.phantoms import thorax_risk
 from rtfed.phantoms.planned import phantom_records
-from rtfed.phantoms.thorax import thorax_records
+from rtfed.phantoms.thorax import CENTRES, thorax_records
 from rtfed.schema.columns import Column
 from rtfed.schema.messages import digest_of
 from rtfed.schema.patient import Patient, Record, Structure, Value
 from rtfed.tasks.pneumonitis.features import organ_dose
 from rtfed.tasks.pneumonitis.settings import Settings
 
-PATIENTS = 750
+PATIENTS, SCORED = 600, 1000
 _PRESCRIPTIONS_GY = (70.0, 63.0, 56.0)
 
 
 def demo(settings: Settings, seed: int) -> list[Record]:
+    return _records(settings, seed, PATIENTS)
+
+
+def demo_sites(settings: Settings, seed: int) -> DemoSites:
+    records = _records(settings, seed, PATIENTS + SCORED)
+    centres = {f"centre-{centre.name}": records[turn : PATIENTS : len(CENTRES)] for turn, centre in enumerate(CENTRES)}
+    return DemoSites(centres, records[PATIENTS:])
+
+
+def _records(settings: Settings, seed: int, count: int) -> list[Record]:
     """Thorax phantoms, if the organ is the lungs."""
     if {"Lung_L", "Lung_R"} in map(set, settings.organ):
-        records = thorax_records(PATIENTS, seed)
+        records = thorax_records(count, seed)
     else:
-        records = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=PATIENTS, seed=seed)
+        records = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=count, seed=seed)
     return [with_simulated_columns(record, settings, seed) for record in records]
 
 

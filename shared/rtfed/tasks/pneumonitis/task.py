@@ -9,7 +9,7 @@ from rtfed.federation.task import Metric, Score, Scores, Task
 from rtfed.privacy.release import Release
 from rtfed.scores import binary
 from rtfed.tasks.pneumonitis import explaining, model, report
-from rtfed.tasks.pneumonitis.demo import demo
+from rtfed.tasks.pneumonitis.demo import demo, demo_sites
 from rtfed.tasks.pneumonitis.features import Features, features_of, recipe
 from rtfed.tasks.pneumonitis.model import Model, Predictor, Risk
 from rtfed.tasks.pneumonitis.settings import Settings
@@ -30,6 +30,7 @@ class Pneumonitis(Task[Settings, Features, Model]):
     predict = staticmethod(explaining.deliver)
     report = staticmethod(report.report)
     demo = staticmethod(demo)
+    demo_sites = staticmethod(demo_sites)
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
