@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from rtfed.federation.extraction import Case, Traits, extract
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of
-from rtfed.learners import table
+from rtfed.learners import hazard, table
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
@@ -57,7 +57,8 @@ def glioma(data, repeats):
 
 def head_neck(data, repeats):
     path = data / "head-neck-4-centres/INFOclinical_HN_Version2_30may2018.xlsx"
-    compare("head-neck", STUDIES / "head-neck-recurrence.toml", data=path, sites="sheet", arms=ARMS, repeats=repeats)
+    study = STUDIES / "head-neck-recurrence.toml"
+    compare("head-neck", study, data=path, sites="sheet", arms=("alone", "federated"), repeats=repeats)
 
 
 def radcure(data, repeats):
@@ -122,18 +123,19 @@ def learners(data, repeats):
         print("{:10} rtfed {:.3f}, scikit-learn {:.3f}".format(learner.label, *np.mean(aucs, axis=0)), flush=True)
 
 
-def generated(study, seed, count):
+def generated(study):
     task, settings = load_task(study.task), settings_of(study)
-    records = demo.records(settings, [("days", "event")] * ("days" in settings.columns), seed, count=count)
+    records = demo.records(settings, [("days", "event")] * ("days" in settings.columns), 0, count=10_000)
     return [task.features(record.load(), settings, labelled=True) for record in records]
 
 
-def private_run(study, seed):
-    """At two sites, through their gates. Each has 200 patients to train on and 150 to score."""
+def private_run(study, population, seed):
+    """Through the gate of one site, with a new draw of 250 patients to train on and 150 to score."""
     task, settings = load_task(study.task), settings_of(study)
     traits = Traits(marks=frozenset(), target_cc=None)
-    cases = [Case(str(number), row, traits) for number, row in enumerate(generated(study, seed, 700))]
-    sites = {str(n): {Part.TRAINING: cases[n:400:2], Part.HELD_OUT: cases[400 + n :: 2]} for n in range(2)}
+    drawn = np.random.default_rng(seed).choice(len(population), 400, replace=False)
+    cases = [Case(str(number), population[number], traits) for number in drawn]
+    sites = {"site": {Part.TRAINING: cases[:250], Part.HELD_OUT: cases[250:]}}
 
     def conduct(federation):
         model = task.fit(federation, settings)
@@ -143,30 +145,32 @@ def private_run(study, seed):
 
 
 def endpoint_intervals(study, draws):
-    """Each interval with its truth. A score's truth is the same model's exact score on 3,000 more patients."""
+    """Each interval with its truth. A score's truth is the same model's exact score on 2,000 patients."""
     task, settings = load_task(study.task), settings_of(study)
     method, metric = task.methods(settings)[0], task.metric(settings).name
-    x, y = map(np.array, zip(*map(method.example, generated(study, 10**6, 3000)), strict=True))
+    population = generated(study)
+    x, y = map(np.array, zip(*map(method.example, population[:2000]), strict=True))
     pairs = (y[:, None] > 0) & (np.abs(y)[:, None] < np.abs(y)) if metric == "c_index" else y[:, None] > y
     for seed in range(draws):
-        model, scores = private_run(study, seed)
+        model, scores = private_run(study, population, seed)
         for (value, error), truth in zip(model.ratios[0], demo.log_ratios(settings, protective_dose=True), strict=True):
             yield "ratios", value - Z95 * error, value + Z95 * error, truth
-        risk = -method.days(model.weights[0], x) if metric == "c_index" else method.predict(model.weights[0], x)
+        risk = (hazard.log_ratio if metric == "c_index" else method.predict)(model.weights[0], x)
         value, error = (scores[name].value if metric in scores else np.nan for name in (metric, f"{metric}_se"))
         yield metric, value - Z95 * error, value + Z95 * error, (pairs & (risk[:, None] > risk)).sum() / pairs.sum()
 
 
 def describe_intervals(study, draws):
-    """The truth is the exact description of 30,000 patients."""
+    """The truth is the exact description of the whole population."""
     settings, exact = settings_of(study), settings_of(changed(study, privacy="none"))
-    whole = load_task("describe").fit(LocalFederation.of(generated(study, 10**6, 30_000)), exact)
+    population = generated(study)
+    whole = load_task("describe").fit(LocalFederation.of(population), exact)
     true_figures, true_curve = list(summary.figures(exact, whole.sums[0], 0)), curves_of(whole, exact, 0)["all"]
     coarse, fine = (points_at(grid_days(exact.years, 10, noisy=noisy), exact.years) for noisy in (True, False))
     for seed in range(draws):
-        model, _ = private_run(study, seed)
+        model, _ = private_run(study, population, seed)
         noise_sd, patients = model.sums_noise_sd[0], model.sums[0, 0]
-        yield "count", patients - Z95 * noise_sd, patients + Z95 * noise_sd, 700
+        yield "count", patients - Z95 * noise_sd, patients + Z95 * noise_sd, 400
         for one, true in zip(summary.figures(settings, model.sums[0], noise_sd), true_figures, strict=True):
             yield "shares" if one.level else "means", one.value - one.reach, one.value + one.reach, true.value
         for counts, true in zip(model.histograms, whole.histograms, strict=True):

@@ -149,6 +149,18 @@ def test_a_ratio_that_the_noise_leaves_biased_is_marked_and_has_no_interval(desk
     assert "must not be quoted as an effect" in (desk.folder / "out" / "report.html").read_text()
 
 
+def test_a_private_study_that_pays_for_every_extra_keeps_to_its_plan(desk, patients):
+    settings = """
+        by_centre = true
+        final_fit = true
+        leave_one_site_out = 3
+        models = [{ baseline = "centre", steps = 4 }]
+    """
+    desk.simulate(desk.study("survival", settings), patients, "--arms", "private", "--epsilon", "40")
+    assert desk.result("left-out-sites")["C-index"].between(0.6, 0.85).all()
+    assert "not stratified by centre" in (desk.folder / "out" / "report.html").read_text()
+
+
 @pytest.mark.parametrize("task", ["outcome", "survival"])
 def test_a_site_without_events_a_constant_column_and_an_empty_level_leave_the_other_ratios_right(desk, patients, task):
     patients.loc[patients.centre == "North", "dead"] = 0

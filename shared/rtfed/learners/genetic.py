@@ -121,7 +121,8 @@ def _releases(search: Search, problem: Problem[Any]) -> tuple[Release[Any], Rele
 
     def moments(x: FloatArray, y: float, parameters: FloatArray) -> FloatArray:
         terms, target, pull = seen(x, y, parameters)
-        return (terms * pull[:, None])[:, :, None] * np.column_stack([terms, np.full(size, target)])[:, None, :]
+        with_target = np.column_stack([terms, np.full(size, target)])
+        return np.asarray((terms * pull[:, None])[:, :, None] * with_target[:, None, :])
 
     def errors(x: FloatArray, y: float, parameters: FloatArray) -> FloatArray:
         terms, target, pull = seen(x, y, parameters)

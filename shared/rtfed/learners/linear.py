@@ -186,7 +186,7 @@ def _gradient_release(learner: Learner, problem: Problem[Any]) -> Release[Any]:
     factor = 0.5 if learner.kind == "svm" else 1.0
 
     def numbers(terms: FloatArray, loss: float, slope: float, curvature: float) -> FloatArray:
-        return terms * (factor * slope * min(1, radius / math.sqrt(terms @ terms)))
+        return np.asarray(terms * (factor * slope * min(1, radius / math.sqrt(terms @ terms))))
 
     return problem.release(
         "gradient",
@@ -230,7 +230,7 @@ def _expanded(parts: Parts, x: FloatArray) -> FloatArray:
     if not parts.frequencies.size:
         return standard
     angles = standard @ parts.frequencies
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) / math.sqrt(angles.shape[-1])
+    return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) / math.sqrt(angles.shape[-1]))
 
 
 def _parts(learner: Learner, weights: FloatArray, inputs: int) -> Parts:

@@ -10,7 +10,7 @@ from rtfed.scores.kaplan_meier import Z95
 
 def bins_of(fractions: FloatArray, bins: int) -> IntArray:
     """For values given as fractions of their range. A round value on an edge falls in the bin above it."""
-    return np.clip(fractions * bins + 1e-9, 0, bins - 1).astype(np.intp)
+    return np.asarray(np.clip(fractions * bins + 1e-9, 0, bins - 1), dtype=np.intp)
 
 
 def is_clear(counts: FloatArray, noise_sd: float) -> bool:

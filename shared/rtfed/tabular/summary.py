@@ -115,7 +115,11 @@ def blocks(layout: Columns, summary: Summary) -> list[Block]:
         spread = round(one.spread) if one.level and math.isfinite(one.spread) else one.spread
         rows.append([_label(layout, one), *_ends(one, *bounds), spread])
     noise = " Every figure carries noise, which the intervals include; a dash marks one that is lost in it."
-    filled = [f"{name} = {column.fill}".removesuffix(".0") for name, column in layout.columns.items() if column.fill]
+    filled = [
+        f"{name} = {column.fill}".removesuffix(".0")
+        for name, column in layout.columns.items()
+        if column.fill is not None
+    ]
     fills = f" The study fills in missing values before they are counted: {', '.join(filled)}." * bool(filled)
     result: list[Block] = [
         Heading("The patients"),

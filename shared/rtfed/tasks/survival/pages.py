@@ -134,9 +134,9 @@ def _search(method: Regression, choices: Mapping[str, FloatArray]) -> list[Block
             rows.append([arm, round(choice[0]), *map(float, choice[1:4]), ", ".join(kept)])
     blocks: list[Block] = [
         Text(
-            f"A support-vector regression of {method.endpoint.time}, fitted on those of {pages.fitted_on(method.settings)}"
-            " who had the event. Where some were censored, it predicts too short a time. With noise there is no search,"
-            " and every predictor is used."
+            f"A support-vector regression of {method.endpoint.time}, fitted on those of"
+            f" {pages.fitted_on(method.settings)} who had the event. Where some were censored, it predicts too short a"
+            " time. With noise there is no search, and every predictor is used."
         )
     ]
     if rows:
