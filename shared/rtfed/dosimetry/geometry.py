@@ -1,6 +1,6 @@
 """Where points lie relative to a patient's targets and body. None of it uses the dose."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,8 +12,8 @@ from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.grid import Grid
 
 FAR_MM = 300.0
-_BEAM_BIN_MM = 4.0
-_BEAM_ANGLES = np.linspace(0, np.pi, 9, endpoint=False)
+_DENSE_ENOUGH = 6
+"""Voxels that fill one part in this many of their slices and pixels are quicker to treat as a whole block."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +34,14 @@ class Shape:
         return self.grid.voxels_to_mm(self.voxels)
 
     @cached_property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(slice(axis.min(), axis.max() + 1) for axis in np.unravel_index(self.voxels, self.grid.shape))
+
+    @cached_property
     def _surface_mm(self) -> FloatArray:
-        index = np.unravel_index(self.voxels, self.grid.shape)
-        box = tuple(slice(axis.min(), axis.max() + 1) for axis in index)
         interior = np.zeros(self.grid.shape, bool)
-        interior[box] = ndimage.binary_erosion(self.mask[box])
-        return self.centres_mm[~interior[index]]
+        interior[self.box] = ndimage.binary_erosion(self.mask[self.box])
+        return self.centres_mm[~interior.ravel()[self.voxels]]
 
     def holds(self, voxels: IntArray) -> BoolArray:
         return self.mask.ravel()[voxels]
@@ -50,6 +52,34 @@ class Shape:
         tree = KDTree(self._surface_mm * weights, balanced_tree=False, compact_nodes=False)
         distance = np.minimum(tree.query(self.grid.voxels_to_mm(voxels) * weights)[0], FAR_MM)
         return np.where(self.holds(voxels), -distance, distance)
+
+    def distances_mm(self, voxels: IntArray, head_foot_weights: Sequence[float] = (1.0,)) -> FloatArray:
+        """To the nearest of the shape's voxels, so zero inside: a row for each weight. Exact, and quick for many."""
+        z, y, x = np.unravel_index(voxels, self.grid.shape)
+        rows, columns = np.unique(y, return_inverse=True), np.unique(x, return_inverse=True)
+        pixels, pixel = np.unique(rows[1] * len(columns[0]) + columns[1], return_inverse=True)
+        row, column = np.divmod(pixels, len(columns[0]))
+
+        def squared_gaps(axis: int, wanted: IntArray) -> FloatArray:
+            gaps = np.arange(self.box[axis].start, self.box[axis].stop)[:, None] - wanted
+            return np.square(gaps * self.grid.spacing_mm[axis], dtype=np.float32)
+
+        # The squared distance is a minimum along x, then along y, then along z.
+        blocked = np.where(self.mask[self.box], np.float32(0), np.float32(np.inf)).T
+        along_x = _least(
+            plane[:, None] + gaps[:, None] for plane, gaps in zip(blocked, squared_gaps(2, columns[0]), strict=True)
+        )
+        in_plane = _least(
+            line[column] + gaps[row, None] for line, gaps in zip(along_x, squared_gaps(1, rows[0]), strict=True)
+        )
+        slices, own_slice = np.unique(z, return_inverse=True)
+        layers = list(zip(in_plane.T.copy(), squared_gaps(0, slices), strict=True))
+        if len(slices) * len(pixels) > _DENSE_ENOUGH * len(voxels):
+            squares = [_least(one[pixel] + w**2 * gaps[own_slice] for one, gaps in layers) for w in head_foot_weights]
+        else:
+            blocks = (_least(one + w**2 * gaps[:, None] for one, gaps in layers) for w in head_foot_weights)
+            squares = [block[own_slice, pixel] for block in blocks]
+        return np.minimum(np.sqrt(squares), FAR_MM)
 
     def head_foot_distance_mm(self, voxels: IntArray) -> FloatArray:
         """To the nearest slice that the shape reaches. It is zero inside a coplanar field."""
@@ -63,65 +93,60 @@ class Targets:
 
     def __init__(self, grid: Grid, targets: Sequence[tuple[IntArray, float]]) -> None:
         self.grid = grid
-        self.levels = [(Shape(grid, voxels), prescription_gy) for voxels, prescription_gy in targets]
-        self.union = Shape(grid, np.unique(np.concatenate([voxels for voxels, _ in targets])))
         self.prescription_gy = np.zeros(grid.shape, np.float32)
         for voxels, prescription_gy in sorted(targets, key=lambda target: target[1]):
             self.prescription_gy.ravel()[voxels] = prescription_gy
+        self.union = Shape(grid, np.flatnonzero(self.prescription_gy > 0))
+        own_gy = self.prescription_gy.ravel()[self.union.voxels]
+        self.levels = [(Shape(grid, self.union.voxels[own_gy == gy]), float(gy)) for gy in np.unique(own_gy)[::-1]]
+        """Each prescription, the highest first, with the voxels in which no higher one holds."""
 
     def expected_dose_gy(
-        self, voxels: IntArray, lengths_mm: Sequence[float], *, head_foot_weight: float = 1.0
+        self, voxels: IntArray, lengths_mm: Sequence[float], head_foot_weights: Sequence[float] = (1.0,)
     ) -> FloatArray:
-        """The largest prescription x exp(-distance / length) over the targets: a row for each length."""
-        lengths = np.array(lengths_mm)[:, None]
-        doses = [
-            gy * np.exp(-np.maximum(shape.signed_distance_mm(voxels, head_foot_weight=head_foot_weight), 0) / lengths)
+        """The largest prescription x exp(-distance / length) over the targets: a row for each weight and length."""
+        lengths = np.array(lengths_mm, np.float32)[:, None]
+        logs = [
+            np.float32(np.log(gy)) - shape.distances_mm(voxels, head_foot_weights)[:, None] / lengths
             for shape, gy in self.levels
         ]
-        return np.asarray(np.max(doses, axis=0))
+        return np.asarray(np.exp(np.max(logs, axis=0)).reshape(-1, len(voxels)))
 
-    def blurred_gy(self, voxels: IntArray, widths_mm: Sequence[tuple[float, float]]) -> FloatArray:
-        """The prescription under Gaussian blurs of (head-foot, in-plane) width: a row for each."""
-        index = np.unravel_index(voxels, self.grid.shape)
-        reached = np.unravel_index(self.union.voxels, self.grid.shape)
-        sources = [np.arange(axis.min(), axis.max() + 1) for axis in reached]
-        wanted, places = zip(*(np.unique(axis, return_inverse=True) for axis in index), strict=True)
-        rows = []
-        for along, across in widths_mm:
-            field = self.prescription_gy[np.ix_(*sources)]
+
+class Blurs:
+    """Gaussian blurs of fields on a grid, evaluated only where they are wanted."""
+
+    def __init__(self, grid: Grid, voxels: IntArray) -> None:
+        self._grid = grid
+        index = np.unravel_index(voxels, grid.shape)
+        self._wanted, places = zip(*(np.unique(axis, return_inverse=True) for axis in index), strict=True)
+        self._places = np.ravel_multi_index(places, [len(axis) for axis in self._wanted])
+
+    def of(
+        self, shape: Shape, widths_mm: Sequence[tuple[float, float]], values: FloatArray | None = None
+    ) -> FloatArray:
+        """A row for each (head-foot, in-plane) width. The field is 1 in the shape, or else `values` on the grid."""
+        rows = np.zeros((len(widths_mm), len(self._places)), np.float32)
+        if not len(shape.voxels):
+            return rows
+        source = (shape.mask if values is None else values)[shape.box].astype(np.float32)
+        for row, (along, across) in zip(rows, widths_mm, strict=True):
+            field = source
             for axis, width in enumerate((along, across, across)):
-                sigma = max(width / self.grid.spacing_mm[axis], 0.5)
-                kernel = np.exp(-0.5 * ((sources[axis][:, None] - wanted[axis]) / sigma) ** 2) / (
-                    sigma * np.sqrt(2 * np.pi)
-                )
-                field = np.tensordot(field, kernel.astype(np.float32), axes=(0, 0))
-            rows.append(field[places])
-        return np.array(rows)
+                gaps = np.arange(shape.box[axis].start, shape.box[axis].stop)[:, None] - self._wanted[axis]
+                field = np.tensordot(field, gaussian(gaps, max(width / self._grid.spacing_mm[axis], 0.5)), axes=(0, 0))
+            row[:] = field.ravel()[self._places]
+        return rows
 
-    def beam_views(self, voxels: IntArray, *, penumbra_mm: float) -> tuple[FloatArray, FloatArray]:
-        """For coplanar rays through each voxel, a row for each direction.
 
-        The first array has the highest prescription that the ray meets, in Gy; the second, its path in the targets.
-        """
-        slices = self.grid.shape[0]
-        source_z = np.unravel_index(self.union.voxels, self.grid.shape)[0]
-        source_gy = self.prescription_gy.ravel()[self.union.voxels]
-        wanted_z = np.unravel_index(voxels, self.grid.shape)[0]
-        wanted_mm = self.grid.voxels_to_mm(voxels)
-        bin_mm = max(_BEAM_BIN_MM, *self.grid.spacing_mm[1:])
-        sigma = (penumbra_mm / self.grid.spacing_mm[0], penumbra_mm / bin_mm)
-        highest: list[FloatArray] = []
-        paths: list[FloatArray] = []
-        for angle in _BEAM_ANGLES:
-            across = np.array([0, np.sin(angle), np.cos(angle)]) / bin_mm
-            source_u, wanted_u = self.union.centres_mm @ across, wanted_mm @ across
-            start = source_u.min() - 4 * sigma[1] - 1
-            columns = int(source_u.max() - start + 4 * sigma[1] + 3)
-            cells = source_z * columns + np.rint(source_u - start).astype(int)
-            view_gy = np.zeros(slices * columns, np.float32)
-            np.maximum.at(view_gy, cells, source_gy)
-            path_mm = np.bincount(cells, minlength=slices * columns) * np.prod(self.grid.spacing_mm[1:]) / bin_mm
-            for view, rows in ((view_gy, highest), (path_mm, paths)):
-                blurred = ndimage.gaussian_filter(view.reshape(slices, columns), sigma, mode="constant")
-                rows.append(ndimage.map_coordinates(blurred, [wanted_z, wanted_u - start], order=1))
-        return np.array(highest), np.array(paths)
+def gaussian(gaps: FloatArray | IntArray, sigma: float) -> FloatArray:
+    """The density, with its far tails cut off: numbers that tiny would slow every product down."""
+    density = np.exp(-0.5 * (gaps / sigma) ** 2) / (sigma * np.sqrt(2 * np.pi))
+    return np.where(np.abs(gaps) < 5 * sigma, density, 0).astype(np.float32)
+
+
+def _least(arrays: Iterator[FloatArray]) -> FloatArray:
+    least = next(arrays)
+    for array in arrays:
+        np.minimum(least, array, out=least)
+    return least

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.dosimetry.geometry import Shape, Targets
+from rtfed.dosimetry.voxel_inputs import FALL_OFF, PRIOR_MM, VoxelInputs
+from rtfed.schema.anatomy import Anatomy
 from rtfed.schema.patient import Imaging, Patient, Structure, Unusable
-from rtfed.schema.suitability import suitable_targets
-from rtfed.tasks.kbp.inputs import PRIOR, PRIOR_MM, geometric_inputs, input_count, organ_inputs
-from rtfed.tasks.kbp.settings import Anatomy
+from rtfed.tasks.kbp.inputs import input_count, organ_inputs
 
 PERCENTS = np.arange(1, 100)
 SAMPLES = 2 * len(PERCENTS)
@@ -37,7 +36,7 @@ class Features:
     @property
     def prior(self) -> FloatArray:
         """(organ, sample): the untrained guess, the largest prescription x exp(-distance / 20 mm)."""
-        return self.voxels[:, :, PRIOR]
+        return self.voxels[:, :, FALL_OFF]
 
 
 SCALARS = ("organ's volume", "targets' volume", "overlap with the targets", "share outside the field")
@@ -45,10 +44,8 @@ SCALARS = ("organ's volume", "targets' volume", "overlap with the targets", "sha
 
 def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Features:
     imaging = patient.require_imaging()
-    targets = _targets(imaging, anatomy)
-    if imaging.body is None:
-        raise Unusable("there is no body contour.")
-    body = Shape(imaging.grid, imaging.body.voxels(imaging.grid))
+    scene = anatomy.scene_of(imaging)
+    targets, body = scene.targets, scene.body
     organs = {row: organ for row, name in enumerate(anatomy.organs) if (organ := imaging.organ(name))}
     if not organs:
         raise Unusable(f"none of the study's organs is contoured ({', '.join(anatomy.organs)}).")
@@ -62,7 +59,7 @@ def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Fea
     planned = np.zeros(count, bool)
     samples = []
     for row, organ in organs.items():
-        whole = organ.region.voxels(imaging.grid)
+        whole = scene.named_organs[anatomy.organs[row]]
         voxels = whole if len(whole) <= _MOST_VOXELS else np.random.default_rng(0).choice(whole, _MOST_VOXELS, False)
         expected = targets.expected_dose_gy(voxels, (PRIOR_MM, 8.0, 50.0)) * body.holds(voxels) / anatomy.reference_gy
         distance_dm = targets.union.signed_distance_mm(voxels) / 100
@@ -79,9 +76,9 @@ def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Fea
     if labelled and not planned.any():
         raise Unusable("the dose grid covers none of the study's organs.")
 
-    geometric = geometric_inputs(np.concatenate(samples), targets, body, anatomy.reference_gy)
+    geometric = VoxelInputs(scene, anatomy.beams, anatomy.reference_gy).at(np.concatenate(samples))
     inputs = np.zeros((count, SAMPLES, input_count(anatomy)), np.float32)
-    for row, own in zip(organs, np.split(geometric, len(organs), axis=1), strict=True):
+    for row, own in zip(organs, np.split(geometric, len(organs)), strict=True):
         inputs[row] = organ_inputs(own, scalars[row], anatomy, row)
     return Features(np.isin(np.arange(count), list(organs)), inputs, histograms, scalars, dvh, planned)
 
@@ -90,12 +87,6 @@ def dvh_of_samples(dose: FloatArray) -> FloatArray:
     """From (organ, sample) to (organ, percent)."""
     hottest_first = np.sort(dose, axis=1)[:, ::-1]
     return (hottest_first[:, ::2] + hottest_first[:, 1::2]) / 2
-
-
-def _targets(imaging: Imaging, anatomy: Anatomy) -> Targets:
-    targets = suitable_targets(imaging, anatomy.organs, anatomy.prescriptions_gy)
-    levels = [(target.region.voxels(imaging.grid), target.prescription_gy or 0.0) for target in targets]
-    return Targets(imaging.grid, levels)
 
 
 def _planned_dvh_gy(imaging: Imaging, organ: Structure) -> FloatArray | None:

@@ -23,7 +23,7 @@ class Kind(Protocol):
     def adapt(self, weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray: ...
 
 
-KINDS: dict[str, Kind] = {"voxel": voxel, "paper": paper}
+KINDS: dict[str, Kind] = {"voxel": voxel, "net": voxel, "paper": paper}
 _HIGHEST_DOSE = 1.15
 
 

@@ -4,20 +4,22 @@ from functools import partial
 from pathlib import Path
 
 from rtfed.arrays import FloatArray
+from rtfed.errors import InputError
 from rtfed.federation.protocol import Federation
 from rtfed.federation.task import Metric, Task
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.phantoms.planned import phantom_records
 from rtfed.privacy.release import Release
+from rtfed.schema.anatomy import Anatomy
 from rtfed.schema.patient import Record
 from rtfed.tasks.kbp import band, desk, familiarity, pages, scoring, tradeoffs
 from rtfed.tasks.kbp.features import Features, features_of
 from rtfed.tasks.kbp.model import KINDS, Model, curves, weight_count
-from rtfed.tasks.kbp.settings import Anatomy, Settings
+from rtfed.tasks.kbp.settings import Settings
 
 _COUNT = count_release(share=1)
 _DEMO_PATIENTS = 200
-_FITTED_AWAY = {"voxel": 7.0, "paper": 9.0}
+_FITTED_AWAY = {"voxel": 9.0, "net": 12.0, "paper": 9.0}
 """A model fits its own patients better than new ones, by about this many patients' worth; the band allows for it."""
 
 
@@ -26,6 +28,7 @@ class Kbp(Task[Settings, Features, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
+    starts_from_a_model = True
     features = staticmethod(features_of)
     score = staticmethod(scoring.score)
     predict = staticmethod(desk.deliver)
@@ -33,8 +36,8 @@ class Kbp(Task[Settings, Features, Model]):
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
-            return Settings(steps=60, rate=0.05, whitening="phantoms", resolution=2)
-        return Settings(steps=60, rate=0.04, whitening="cohort", resolution=12)
+            return Settings(steps=40, rate=0.015, whitening="phantoms", resolution=2)
+        return Settings(steps=40, rate=0.025, whitening="cohort", resolution=12)
 
     def metric(self, settings: Settings) -> Metric:
         return scoring.METRIC
@@ -54,6 +57,11 @@ class Kbp(Task[Settings, Features, Model]):
         return [_COUNT, *training, *around, *scoring.releases(settings)]
 
     def fit(self, federation: Federation, settings: Settings) -> Model:
+        start = federation.start
+        if start is not None and (settings.model == "paper" or start.weights.shape != (weight_count(settings),)):
+            raise InputError(
+                'A kbp study starts only from a "voxel" or "net" model of its organs, and trains such a one.'
+            )
         patients = patient_count(federation, _COUNT)
         weights = KINDS[settings.model].fit(federation, settings, patients)
         return _completed(federation, weights, patients, settings)

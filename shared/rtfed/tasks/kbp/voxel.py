@@ -1,32 +1,40 @@
-"""The voxel model: each voxel's dose is the prior plus a linear function of its geometry. Sorting gives the DVH.
+"""The voxel model: each voxel's dose is the quick plan's plus a linear head on its features. Sorting gives the DVH.
 
 The loss is the DVH error itself. A loss on single voxels would pull each towards its median and flatten the curve.
+The model "net" then trains a voxel net on what the head leaves.
 """
 
-from functools import cache
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.dosimetry.voxel_inputs import COUNT, PLAN
 from rtfed.federation.protocol import Federation
-from rtfed.learners.descent import descend
-from rtfed.learners.whitening import whitener
+from rtfed.learners.head import ROUNDING, Head, slope
+from rtfed.nets import body
 from rtfed.phantoms.planned import make_phantom
 from rtfed.privacy.release import Release
+from rtfed.privacy.training import Training
+from rtfed.schema.anatomy import Anatomy
 from rtfed.tasks.kbp.features import SAMPLES, Features, dvh_of_samples, features_of
 from rtfed.tasks.kbp.inputs import input_count
-from rtfed.tasks.kbp.settings import Anatomy, Settings
+from rtfed.tasks.kbp.settings import Settings
 
-_ROUNDING = 0.01
-"""The absolute error is quadratic below this, so that its gradient is continuous."""
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from rtfed.nets.objective import Objective
+
 _USUAL_SHARE_CONTOURED = 0.8
 _PHANTOMS, _PHANTOM_SEED = 24, 2**40
-_RIDGE = {"cohort": 1e-4, "phantoms": 2e-2}
-_ADAPTING_RIDGE = 1e-3
+_THINNING = 3
+"""A step of the net sees one sample in this many, and so as few of the DVH's points."""
 
 
 def weights_shape(settings: Settings) -> tuple[int, ...]:
-    return (input_count(settings),)
+    return (input_count(settings) + body.SIZE,)
 
 
 def dvh(weights: FloatArray, features: Features) -> FloatArray:
@@ -34,91 +42,94 @@ def dvh(weights: FloatArray, features: Features) -> FloatArray:
 
 
 def releases(settings: Settings) -> list[Release[Features]]:
-    return [_gradient_release(settings), *([_moments_release(settings)] if settings.whitening == "cohort" else [])]
+    return [*_head(settings).releases(), *([_training(settings)] if settings.model == "net" else [])]
 
 
 def fit(federation: Federation, settings: Settings, patients: float) -> FloatArray:
-    if settings.whitening == "cohort":
-        moments = _cohort_moments(federation, settings, patients)
-    else:
-        moments = _phantom_moments(settings.anatomy)
-    whiten = whitener(moments, ridge=_RIDGE[settings.whitening])
-    return _descend(federation, settings, patients, np.zeros(len(whiten)), whiten)
+    start = _head(settings).untrained() if federation.start is None else federation.start.weights
+    return _trained(federation, start, settings, patients)
 
 
 def adapt(weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray:
-    """Directions in which the site's own patients hardly vary stay as the shared model has them."""
-    whiten = whitener(_cohort_moments(local, settings, patients), ridge=_ADAPTING_RIDGE)
-    return _descend(local, settings, patients, weights, whiten)
+    return _head(settings).blended(weights, _trained(local, weights, settings, patients), patients)
 
 
-def _descend(
-    federation: Federation, settings: Settings, patients: float, start: FloatArray, whiten: FloatArray
-) -> FloatArray:
-    release = _gradient_release(settings)
+def _trained(federation: Federation, start: FloatArray, settings: Settings, patients: float) -> FloatArray:
+    head, net = np.split(_head(settings).fit(federation, start, patients), [-body.SIZE])
+    if settings.model == "net":
+        net = federation.train(_training(settings), net, patients, public=head)
+    return np.concatenate([head, net])
 
-    def gradient(change: FloatArray) -> FloatArray:
-        return federation.sum(release, np.vstack([start + whiten @ change, whiten])).value / patients
 
-    return start + whiten @ descend(gradient, np.zeros(len(start)), steps=settings.steps, rate=settings.rate)
+def _head(settings: Settings) -> Head[Features]:
+    return Head(
+        size=input_count(settings),
+        settings=settings,
+        gradient=_gradient,
+        moments=_second_moments,
+        phantom_moments=partial(_phantom_moments, settings.anatomy),
+    )
+
+
+def _head_dose(head: FloatArray, voxels: FloatArray) -> FloatArray:
+    return voxels[..., PLAN] + voxels @ head.astype(np.float32)
 
 
 def _voxel_dose(weights: FloatArray, features: Features) -> FloatArray:
-    return features.prior + features.voxels @ weights.astype(np.float32)
+    head, net = weights[: -body.SIZE], weights[-body.SIZE :]
+    return _head_dose(head, features.voxels) + body.output(net, features.voxels[..., :COUNT])
 
 
-def _whitened_gradient(features: Features, parameters: FloatArray) -> FloatArray:
-    rows = parameters.reshape(-1, features.voxels.shape[-1])
-    weights, whiten = rows[0], rows[1:]
+def _gradient(features: Features, weights: FloatArray) -> FloatArray:
     dose = _voxel_dose(weights, features)
-    slope = np.clip((dvh_of_samples(dose) - features.dvh) / _ROUNDING, -1, 1) * features.planned[:, None]
+    by_point = slope(dvh_of_samples(dose) - features.dvh) * features.planned[:, None]
     by_voxel = np.empty_like(dose)
-    np.put_along_axis(by_voxel, np.argsort(-dose, axis=1), np.repeat(slope, 2, axis=1), axis=1)
-    gradient = by_voxel.ravel() @ features.voxels.reshape(-1, len(weights))
-    return np.asarray(whiten @ gradient / (_USUAL_SHARE_CONTOURED * dose.size))
+    np.put_along_axis(by_voxel, np.argsort(-dose, axis=1), np.repeat(by_point, 2, axis=1), axis=1)
+    gradient = by_voxel.ravel() @ features.voxels.reshape(dose.size, -1)
+    return np.asarray(gradient / (_USUAL_SHARE_CONTOURED * dose.size))
 
 
-def _gradient_release(settings: Settings) -> Release[Features]:
-    size = input_count(settings)
-    return Release(
-        name="gradient",
-        summary="The direction in which the model's weights should move to fit the planned DVHs better.",
-        function=_whitened_gradient,
-        size=size,
-        parameters=size * (size + 1),
-        clip=0.5,
-        calls=settings.steps,
-        share=80,
-    )
-
-
-def _second_moments(features: Features, _: FloatArray) -> FloatArray:
-    inputs = features.voxels.reshape(-1, features.voxels.shape[-1]).astype(np.float64)
+def _second_moments(features: Features) -> FloatArray:
+    inputs = features.voxels.reshape(-1, features.voxels.shape[-1])
     return inputs.T @ inputs / (_USUAL_SHARE_CONTOURED * len(features.voxels) * SAMPLES)
-
-
-def _moments_release(settings: Settings) -> Release[Features]:
-    return Release(
-        name="geometry",
-        summary="Products of the organs' geometric measures, to put them on one scale. No dose is used.",
-        function=_second_moments,
-        size=input_count(settings) ** 2,
-        clip=12.0,
-        share=20,
-    )
-
-
-def _cohort_moments(federation: Federation, settings: Settings, patients: float) -> FloatArray:
-    size = input_count(settings)
-    total = federation.sum(_moments_release(settings))
-    moments = total.value.reshape(size, size)
-    # Noise shifts the eigenvalues by up to this much, and a direction that only seems small must not be blown up.
-    spread = total.noise_sd * np.sqrt(2 * size)
-    return np.asarray(((moments + moments.T) / 2 + spread * np.eye(size)) / patients)
 
 
 @cache
 def _phantom_moments(anatomy: Anatomy) -> FloatArray:
     phantoms = (make_phantom(anatomy.organs, anatomy.prescriptions_gy, _PHANTOM_SEED, n) for n in range(_PHANTOMS))
-    moments = [_second_moments(features_of(one, anatomy, labelled=False), np.empty(0)) for one in phantoms]
+    moments = [_second_moments(features_of(one, anatomy, labelled=False)) for one in phantoms]
     return np.asarray(np.mean(moments, axis=0) * _USUAL_SHARE_CONTOURED)
+
+
+def _training(settings: Settings) -> Training[Features]:
+    return Training(
+        name="net",
+        summary="How the voxel net's weights should move to fit the planned DVHs better.",
+        objective=_objective(input_count(settings)),
+        schedule=settings.net,
+        clip=0.05,
+        share=15,
+    )
+
+
+@cache
+def _objective(head_size: int) -> "Objective[Features]":
+    from rtfed.nets.objective import Objective
+    from rtfed.nets.voxel import VoxelNet
+
+    network = partial(VoxelNet, body.shipped().standardiser)
+    return Objective(network=network, example=_example, loss=_loss, public=head_size, gpu_chunk=64)
+
+
+def _example(features: Features, head: FloatArray, rng: np.random.Generator) -> tuple[FloatArray, ...]:
+    voxels = features.voxels[:, rng.integers(_THINNING) :: _THINNING]
+    planned = features.dvh[:, _THINNING // 2 :: _THINNING]
+    return voxels[..., :COUNT], _head_dose(head, voxels), planned, features.planned.astype(np.float32)
+
+
+def _loss(net: "nn.Module", inputs: "Tensor", head_dose: "Tensor", planned: "Tensor", counts: "Tensor") -> "Tensor":
+    from torch.nn.functional import smooth_l1_loss
+
+    hottest_first = (head_dose + net(inputs)).sort(dim=1, descending=True).values
+    predicted = (hottest_first[:, ::2] + hottest_first[:, 1::2]) / 2
+    return (smooth_l1_loss(predicted, planned, reduction="none", beta=ROUNDING) * counts[:, None]).mean()

@@ -1,0 +1,129 @@
+"""A simple model of coplanar 6 MV photon beams in a body of water. It is not for clinical use.
+
+Each beam diverges from its source, is attenuated along its path in the body, and is blurred across its direction.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from rtfed.arrays import FloatArray, IntArray
+from rtfed.dosimetry.geometry import Shape, gaussian
+
+SOURCE_MM = 1000.0
+ATTENUATION_PER_MM = 0.003
+"""With the inverse square law, it leaves two thirds of the greatest dose at a depth of 10 cm."""
+PIXEL_MM = 2.5
+"""Of a beam's view, in the plane of the isocentre."""
+LARGEST_REACH_MM = 500.0
+"""Of a field from its centre."""
+_BEAMLET_MM = 6.0
+_MARGIN_MM = 45.0
+_SCATTER_SHARE, _SCATTER_MM = 0.1, 18.0
+_DEPTH_STEP_MM = 8.0
+
+
+class Beams:
+    """Evenly spaced around the targets' centre, the first from the front.
+
+    A view is (beam, head-foot, across) in pixels, and a fluence is the same in beamlets.
+    """
+
+    def __init__(self, targets: Shape, body: Shape, count: int, penumbra_mm: float = 4.5) -> None:
+        self._grid = targets.grid
+        self._isocentre_mm = targets.centres_mm.mean(axis=0)
+        self.angles = angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        self._sines, self._cosines = np.array([np.sin(angles), np.cos(angles)], np.float32)[:, :, None]
+        offsets_mm = targets.centres_mm - self._isocentre_mm
+        reach_mm = np.array([np.abs(offsets_mm[:, 0]).max(), np.hypot(*offsets_mm[:, 1:].T).max()])
+        reach_mm = np.minimum(reach_mm, LARGEST_REACH_MM)
+        self._half = np.ceil((1.05 * reach_mm + _MARGIN_MM) / PIXEL_MM).astype(int)
+        self.view_shape = (len(angles), 2 * int(self._half[0]) + 1, 2 * int(self._half[1]) + 1)
+        self._along, self._across = (
+            _beamlet_profiles(half, reach, penumbra_mm) for half, reach in zip(self._half, reach_mm, strict=True)
+        )
+        corners = np.ravel_multi_index(np.ix_(*([s.start, s.stop - 1] for s in body.box)), self._grid.shape).ravel()
+        _, across, onward = self._in_beams(corners)
+        traced_mm = np.minimum([reach_mm[0] + _MARGIN_MM, np.abs(across).max(), np.abs(onward).max()], LARGEST_REACH_MM)
+        self._cells = [int(mm / _DEPTH_STEP_MM) + 2 for mm in traced_mm]
+        self._depths_mm = self._trace(body)
+
+    def rays(self, voxels: IntArray) -> tuple[IntArray, FloatArray]:
+        """(beam, voxel): the pixel of the flat views whose ray meets the voxel, and the share of it that arrives."""
+        z, across, onward = self._in_beams(voxels)
+        nearness = SOURCE_MM / np.maximum(SOURCE_MM + onward, SOURCE_MM / 2)
+        row, column = (
+            np.clip(mm * nearness / PIXEL_MM + np.float32(half + 0.5), 0, 2 * half).astype(np.int32)
+            for mm, half in zip((z, across), self._half.tolist(), strict=True)
+        )
+        beam = np.arange(len(row), dtype=np.int32)[:, None]
+        cell, fraction = self._depth_cells(z, across, onward)
+        depth_mm = self._depths_mm[cell] * (1 - fraction) + self._depths_mm[cell + 1] * fraction
+        pixels = (beam * self.view_shape[1] + row) * self.view_shape[2] + column
+        return pixels, np.exp(-ATTENUATION_PER_MM * depth_mm) * nearness**2
+
+    def influence(self, voxels: IntArray) -> sparse.csr_array:
+        """From flat views to the dose in the voxels."""
+        pixels, arriving = self.rays(voxels)
+        starts = np.arange(0, pixels.size + 1, len(pixels), dtype=np.int32)
+        shape = len(voxels), int(np.prod(self.view_shape))
+        return sparse.csr_array((arriving.T.ravel(), pixels.T.ravel(), starts), shape=shape)
+
+    def spread(self, fluence: FloatArray) -> FloatArray:
+        """The flat views of a fluence, with penumbra and scatter."""
+        return np.asarray(self._along @ (fluence @ self._across.T)).ravel()
+
+    def gather(self, views: FloatArray) -> FloatArray:
+        """The transpose of `spread`."""
+        return np.asarray(self._along.T @ views.reshape(self.view_shape) @ self._across)
+
+    def thickness_mm(self, shape: Shape) -> FloatArray:
+        """For each beamlet, the length of its path in the shape."""
+        voxels, voxel_mm3 = lattice(shape, 4.0)
+        views = np.bincount(self.rays(voxels)[0].ravel(), minlength=int(np.prod(self.view_shape)))
+        return self.gather(views.astype(np.float32)) * np.float32(voxel_mm3 / _BEAMLET_MM**2)
+
+    def _in_beams(self, voxels: IntArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Head-foot, across and onward from the isocentre."""
+        z, y, x = (self._grid.voxels_to_mm(voxels) - self._isocentre_mm).T.astype(np.float32)
+        return z, x * self._cosines + y * self._sines, y * self._cosines - x * self._sines
+
+    def _trace(self, body: Shape) -> FloatArray:
+        """The body's thickness before each cell of a coarse grid in each beam's frame, along parallel rays."""
+        z, across, onward = (np.arange(-half, half + 1, dtype=np.float32) * _DEPTH_STEP_MM for half in self._cells)
+        sines, cosines = self._sines[:, :, None], self._cosines[:, :, None]
+        y, x = across[:, None] * sines + onward * cosines, across[:, None] * cosines - onward * sines
+        padded = np.pad(body.mask[body.box], 1)
+        centre = self._grid.mm_to_index(self._isocentre_mm) - [side.start - 1 for side in body.box]
+        # Beyond the body's ends its last slices go on; beside it is air.
+        layer, row, column = (
+            np.clip(np.rint(centre[axis] + mm / self._grid.spacing_mm[axis]), end, padded.shape[axis] - 1 - end)
+            for axis, (mm, end) in enumerate([(z, 1), (y, 0), (x, 0)])
+        )
+        inside = padded[layer.astype(int)][:, row.astype(int), column.astype(int)].swapaxes(0, 1)
+        return np.asarray((inside.cumsum(axis=-1, dtype=np.float32) - inside / np.float32(2)) * _DEPTH_STEP_MM).ravel()
+
+    def _depth_cells(self, z: FloatArray, across: FloatArray, onward: FloatArray) -> tuple[IntArray, FloatArray]:
+        cell = np.arange(len(across), dtype=np.int32)[:, None]
+        for mm, half, rounding in zip((z, across, onward), self._cells, (0.5, 0.5, 0.0), strict=True):
+            place = np.clip(mm / _DEPTH_STEP_MM + (half + rounding), 0, 2 * half - 0.5)
+            cell = cell * (2 * half + 1) + place.astype(np.int32)
+        return cell, place - np.floor(place)
+
+
+def lattice(shape: Shape, step_mm: float) -> tuple[IntArray, float]:
+    """The shape's voxels on a lattice no finer than `step_mm`, and the volume in cubic mm that each stands for."""
+    if not len(shape.voxels):
+        return shape.voxels, 0.0
+    strides = np.maximum(step_mm / np.array(shape.grid.spacing_mm), 1)
+    axes = [np.arange(box.start, box.stop, stride).astype(int) for box, stride in zip(shape.box, strides, strict=True)]
+    voxels = np.ravel_multi_index(np.ix_(*axes), shape.grid.shape).ravel()
+    return voxels[shape.holds(voxels)], float(np.prod(strides * shape.grid.spacing_mm))
+
+
+def _beamlet_profiles(half: int, reach_mm: float, penumbra_mm: float) -> FloatArray:
+    """(pixel, beamlet). The outermost pixels get nothing, as they stand for all that lies beyond."""
+    count = int(1.05 * reach_mm / _BEAMLET_MM) + 2
+    gaps_mm = np.arange(-half, half + 1)[:, None] * PIXEL_MM - np.arange(-count, count + 1) * _BEAMLET_MM
+    profiles = (1 - _SCATTER_SHARE) * gaussian(gaps_mm, penumbra_mm) + _SCATTER_SHARE * gaussian(gaps_mm, _SCATTER_MM)
+    profiles[[0, -1]] = 0
+    return profiles * np.float32(_BEAMLET_MM)

@@ -1,0 +1,114 @@
+"""Quick plans: fluences of the simple beam model, optimised for the contours alone in some hundredths of a second."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from rtfed.arrays import FloatArray, IntArray
+from rtfed.dosimetry.beams import Beams, lattice
+from rtfed.dosimetry.geometry import Shape, Targets
+
+_STEP_MM = 5.0
+_NEAR_MM = 15.0
+"""Slices farther from the targets are not planned."""
+_SERIAL_NAMES = ("SpinalCord", "SpinalCanal", "Brainstem", "Optic", "CaudaEquina", "BrachialPlex")
+_BONE_NAMES = ("Bone", "Femur", "Rib")
+
+
+class Kind(Enum):
+    """How planners treat an organ."""
+
+    SERIAL = 0
+    """Its greatest dose is held down, whatever that costs."""
+    PARALLEL = 1
+    """Its mean dose is lowered as far as the targets allow."""
+    BONE = 2
+    """It has a low priority."""
+
+    @classmethod
+    def of(cls, standard_name: str) -> "Kind":
+        if standard_name.startswith(_SERIAL_NAMES):
+            return cls.SERIAL
+        return cls.BONE if standard_name.startswith(_BONE_NAMES) else cls.PARALLEL
+
+
+class Scene:
+    """All that a plan is made from."""
+
+    def __init__(self, targets: Targets, body: Shape, organs: Mapping[str, IntArray]) -> None:
+        self.targets, self.body, self.grid = targets, body, targets.grid
+        self.highest_gy = targets.levels[0][1]
+        self.named_organs = organs
+        self.organs = {}
+        for kind in Kind:
+            members = [voxels for name, voxels in organs.items() if Kind.of(name) is kind]
+            self.organs[kind] = Shape(self.grid, np.concatenate([np.empty(0, np.intp), *members]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Priorities:
+    """What is weighed against the squared error in the targets. Doses are fractions of the highest prescription."""
+
+    squared: tuple[float, float, float, float] = (0, 0, 0, 0)
+    """Weights of the squared dose: in each `Kind` of organ, then in all tissue outside the targets."""
+    mean: tuple[float, float, float, float] = (0, 0, 0, 0)
+    """The same, of the dose itself. It closes beamlets altogether."""
+    smoothing: float = 0.01
+    """The share of their difference that neighbouring beamlets give up in each iteration."""
+    iterations: int = 16
+
+
+class Planner:
+    def __init__(self, scene: Scene, beams: Beams) -> None:
+        self._beams = beams
+        targets = scene.targets
+        points, _ = lattice(scene.body, _STEP_MM)
+        points = points[targets.union.head_foot_distance_mm(points) <= _NEAR_MM]
+        # A target that is small or lies outside the body may have no point on the lattice.
+        missed = [shape.voxels for shape, _ in targets.levels if not shape.holds(points).any()]
+        points = np.concatenate([points, *(voxels[:: 1 + len(voxels) // 50] for voxels in missed)])
+        prescribed = targets.prescription_gy.ravel()[points] / np.float32(scene.highest_gy)
+        in_organs = np.array([scene.organs[kind].holds(points) for kind in Kind])
+        plain = (prescribed == 0) & ~in_organs.any(axis=0)
+        ranks = [np.unique(axis, return_inverse=True)[1] for axis in np.unravel_index(points, scene.grid.shape)]
+        kept = ~plain | (np.sum(ranks, axis=0) % 2 == 0)
+        self._prescribed = prescribed[kept]
+        # Only every second point of plain tissue is kept, so it counts twice.
+        self._tissues = (np.array([*in_organs, 1 + plain], np.float32) * (prescribed == 0))[:, kept]
+        self._influence = beams.influence(points[kept])
+        self._transposed = self._influence.T
+        self.path_mm = beams.thickness_mm(targets.union)
+        """Of each beamlet, in the targets."""
+        self._usable = (self.path_mm > 0.5).astype(np.float32)
+        self._even_dose = self._dose(self._usable)
+
+    def optimise(self, priorities: Priorities) -> FloatArray:
+        """A fluence whose dose is a fraction of the highest prescription, by accelerated projected gradient descent."""
+        in_targets = self._prescribed > 0
+        weight = in_targets + np.array(priorities.squared, np.float32) @ self._tissues
+        offset = np.array(priorities.mean, np.float32) @ self._tissues - self._prescribed
+        # Every entry of the influence is positive, so its row sums bound the curvature along each beamlet.
+        curvature = self._back(weight * self._even_dose)
+        step = self._usable / np.maximum(curvature, 1e-3 * curvature.max() + 1e-12)
+        fluence = ahead = self._usable * (self._prescribed.sum() / max(self._even_dose[in_targets].sum(), 1e-6))
+        for iteration in range(priorities.iterations):
+            previous = fluence
+            fluence = np.maximum(ahead - step * self._back(weight * self._dose(ahead) + offset), 0)
+            self._smooth(fluence, priorities.smoothing)
+            ahead = fluence + iteration / (iteration + 3) * (fluence - previous)
+        return fluence
+
+    def _smooth(self, fluence: FloatArray, share: float) -> None:
+        for axis in (1, 2):
+            values, usable = fluence.swapaxes(0, axis), self._usable.swapaxes(0, axis)
+            flow = share * (values[1:] - values[:-1]) * usable[1:] * usable[:-1]
+            values[1:] -= flow
+            values[:-1] += flow
+
+    def _dose(self, fluence: FloatArray) -> FloatArray:
+        return np.asarray(self._influence @ self._beams.spread(fluence))
+
+    def _back(self, by_point: FloatArray) -> FloatArray:
+        return self._beams.gather(self._transposed @ by_point)
