@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint
+.PHONY: body install demo test lint
 
 install: $(INSTALLED)
 
@@ -13,6 +13,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/rtfed simulate kbp --out out/demo
+
+body: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m rtfed.nets.pretraining
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""dose: the 3D dose from anatomy."""

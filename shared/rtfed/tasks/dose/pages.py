@@ -1,0 +1,121 @@
+"""What dose shows: slices, DVHs, and its part of a study's report."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.task import Results
+from rtfed.report.dvh import COLOURS, Curve, dvh_chart
+from rtfed.report.files import Cell
+from rtfed.report.page import Block, Heading, Plot, Table, Text
+from rtfed.report.plots import plot
+from rtfed.tasks.dose import scoring
+from rtfed.tasks.dose.features import TARGET, Features
+from rtfed.tasks.dose.model import Model, predict
+from rtfed.tasks.dose.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PERCENTS = np.arange(1, 100)
+_AXIS_OVER_PRESCRIPTION = 1.12
+_DIFFERENCE_OVER_PRESCRIPTION = 0.2
+_VIEWS = (("Axial", "R", "L"), ("Coronal", "R", "L"), ("Sagittal", "A", "P"))
+"""For each axis that is cut, the view's name and what lies to its left and right."""
+
+
+def report(results: Results[Settings, Features, Model]) -> list[Block]:
+    def row(label: str, arm: str, names: Sequence[str]) -> list[Cell]:
+        return [label, *(score.value if (score := results.scores[arm].get(name)) else None for name in names)]
+
+    first = next(iter(results.scores))
+    rows = [row(arm, arm, (scoring.METRIC.name, scoring.DVH_SCORE)) for arm in results.scores]
+    rows.append(row("untrained quick plan", first, (scoring.PLAN_DOSE_SCORE, scoring.PLAN_DVH_SCORE)))
+    blocks: list[Block] = [
+        Heading("Dose score and DVH score"),
+        Text(
+            "The DVH score is the mean absolute error in D0.1cc and the mean dose of the organs, and in D99, D95 and D1"
+            " of the targets. The quick plan needs no patients: a simple optimiser makes it from the contours."
+        ),
+        Table("dose-scores", ["Arm", "Dose score (Gy)", "DVH score (Gy)"], rows),
+    ]
+    if results.held_out:
+        arm = "private" if "private" in results.models else next(iter(results.models))
+        fitted, features = results.models[arm], results.held_out[0]
+        settings = fitted.settings
+        dose, _ = predict(fitted.model, features, settings)
+        error_gy = settings.reference_gy * scoring.dose_error(dose, features)
+        blocks += [
+            Heading("Predicted against planned dose"),
+            Text(f"The {arm} model on the first held-out patient, whose dose score is {error_gy:.2f} Gy."),
+            slices_plot(dose, features, settings),
+            _dvh_plot(dose, features, settings),
+        ]
+    return blocks
+
+
+def dvh_plot(names: Sequence[str], predicted_gy: FloatArray, planned_gy: FloatArray, settings: Settings) -> Plot:
+    """The curves are (structure, percent); a planned one of NaN is left out."""
+    curves = []
+    for name, predicted, planned, colour in zip(names, predicted_gy, planned_gy, cycle(COLOURS)):
+        curves += [
+            Curve(predicted, colour, name),
+            *[Curve(planned, colour, dashed=True)] * bool(np.isfinite(planned[0])),
+        ]
+    caption = "Predicted DVHs" + (", and dashed the planned ones." if len(curves) > len(names) else ".")
+    return dvh_chart(curves, _AXIS_OVER_PRESCRIPTION * settings.reference_gy, caption)
+
+
+def slices_plot(dose: FloatArray, features: Features, settings: Settings) -> Plot:
+    scene = features.scene(settings)
+    highest, highest_gy = scene.targets.levels[0]
+    index = np.array(np.unravel_index(highest.voxels, scene.grid.shape))
+    centre = index[:, np.abs(index - np.median(index, axis=1, keepdims=True)).sum(axis=0).argmin()]
+    box = scene.body.box
+    dose_scale = "turbo", 0.0, _AXIS_OVER_PRESCRIPTION * highest_gy
+    shown = {"Predicted": (dose, dose_scale)}
+    if features.planned.any():
+        planned, most_gy = np.where(features.planned, features.dose, np.nan), _DIFFERENCE_OVER_PRESCRIPTION * highest_gy
+        shown |= {
+            "Planned": (planned, dose_scale),
+            "Predicted less planned": (dose - planned, ("RdBu_r", -most_gy, most_gy)),
+        }
+
+    def cut(volume: FloatArray, axis: int) -> FloatArray:
+        plane = np.take(volume, centre[axis], axis)[box[:axis] + box[axis + 1 :]]
+        return plane[::-1] if axis else plane
+
+    def draw(figure: "Figure") -> None:
+        panels = figure.subplots(len(shown), 3, squeeze=False)
+        for row, (label, (values, (colours, least_gy, most_gy))) in zip(panels, shown.items(), strict=True):
+            volume_gy = np.where(scene.body.mask, settings.reference_gy * features.volume(values), np.nan)
+            for axis, (axes, (view, left, right)) in enumerate(zip(row, _VIEWS, strict=True)):
+                height_mm, width_mm = np.delete(scene.grid.spacing_mm, axis)
+                image = axes.imshow(
+                    cut(volume_gy, axis), colours, vmin=least_gy, vmax=most_gy, aspect=height_mm / width_mm
+                )
+                if min((prescribed_gy := cut(scene.targets.prescription_gy, axis)).shape) > 1:
+                    levels_gy = [gy - 0.01 for _, gy in reversed(scene.targets.levels)]
+                    axes.contour(prescribed_gy, levels_gy, colors="black", linewidths=0.6)
+                axes.set(title=f"{view} ({left} to {right})", xticks=[], yticks=[])
+                axes.spines[:].set_visible(False)
+            figure.colorbar(image, ax=row, label=f"{label} (Gy)")
+
+    caption = "Slices through the target with the highest prescription. The targets are outlined."
+    return plot(draw, caption, inches=(9, 0.2 + 2.7 * len(shown)))
+
+
+def _dvh_plot(dose: FloatArray, features: Features, settings: Settings) -> Plot:
+    names = [
+        f"Target, {gy:g} Gy" if row == TARGET else settings.organs[row]
+        for row, gy in zip(features.rows, features.prescriptions_gy, strict=True)
+    ]
+    volumes = (features.volume(one).ravel() for one in (dose, np.where(features.planned, features.dose, np.nan)))
+    predicted, planned = (
+        np.array([np.percentile(volume[voxels], 100 - PERCENTS) for voxels in features.structures])
+        for volume in volumes
+    )
+    return dvh_plot(names, settings.reference_gy * predicted, settings.reference_gy * planned, settings)

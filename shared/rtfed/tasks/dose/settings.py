@@ -1,0 +1,52 @@
+"""The `[settings]` of a dose study."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rtfed.learners.head import HeadSettings
+from rtfed.privacy.training import Schedule
+from rtfed.schema.anatomy import Anatomy
+from rtfed.schema.columns import TableSchema
+
+
+class Inputs(Anatomy):
+    """All that a patient's features depend on."""
+
+    table: TableSchema = Field(default_factory=TableSchema)
+    """Its number columns are planning priorities, which the model "patch" takes as input."""
+
+    @property
+    def priorities(self) -> dict[str, tuple[float, float]]:
+        """Each one's range, by name."""
+        return {name: column.range for name, column in self.table.columns.items() if column.range}
+
+
+class Convolutional(Schedule):
+    width: int = Field(ge=1, le=64, strict=True)
+    """Channels of the first convolutions."""
+    slices: int = Field(ge=1, le=256, strict=True)
+    """Of one patient, in one step."""
+
+
+class Settings(HeadSettings, Inputs):
+    model: Literal["voxel", "patch", "unet"] = "voxel"
+    train_net: bool = Field(strict=True)
+    """Whether the voxel net is trained, after the head. Under noise that costs more than it gains."""
+    net: Schedule = Schedule(rounds=400, sampling=0.2, adam_rate=0.02, decay=True)
+    patch: Convolutional
+    unet: Convolutional
+
+    @model_validator(mode="after")
+    def _priorities_are_used(self) -> Self:
+        if self.priorities and self.model != "patch":
+            raise ValueError('number columns under [table] are planning priorities, which only model = "patch" takes')
+        return self
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(organs=self.organs, prescriptions_gy=self.prescriptions_gy, beams=self.beams, table=self.table)
+
+    @property
+    def convolutional(self) -> Convolutional | None:
+        return {"patch": self.patch, "unet": self.unet}.get(self.model)

@@ -1,0 +1,114 @@
+"""The dose task on OpenKBP's validation patients, at 4 sites. Linux only.
+
+Usage: python simulations/benchmarks/dose_accuracy.py OPENKBP OUT [PART...]
+
+The parts, by default all: arms, skewed, sizes, unet[=ROUNDS], patch[=ROUNDS].
+`arms` writes a whole simulation to OUT. The other parts, but for `skewed`, use its models.
+"""
+
+import resource
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from rtfed.dosimetry.voxel_inputs import VoxelInputs
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.model_file import load_model
+from rtfed.federation.studies import changed, load_study, load_task, settings_of
+from rtfed.tasks.dose import voxel
+from rtfed.tasks.dose.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
+from rtfed_sim.arms import Setup, fit_arms, fit_together
+from rtfed_sim.options import Options, Split
+from rtfed_sim.output import write_outcome
+from rtfed_sim.population import gather
+from rtfed_sim.simulation import run_simulation
+
+SIZES = (6, 12, 24)
+SAMPLED_VOXELS = 10_000
+STUDY, TASK = load_study("dose"), load_task("dose")
+EXACT = changed(STUDY, privacy="none")
+SETTINGS = settings_of(EXACT)
+ROOT, OUT = map(Path, sys.argv[1:3])
+DATA = {"data": ROOT / "train-pats", "test_data": ROOT / "validation-pats"}
+
+
+@cache
+def sites(split: Split = Split.EVEN):
+    return gather(STUDY, Options(**DATA, split=split)).folds[0]
+
+
+@cache
+def samples():
+    """Inputs and planned doses of random voxels of each scored patient, on which many models are quickly compared."""
+    rng, found = np.random.default_rng(0), []
+    for features in (case.features for case in sites()[0].scored):
+        chosen = rng.integers(len(features.body), size=SAMPLED_VOXELS)
+        inputs = VoxelInputs(features.scene(SETTINGS), SETTINGS.beams, SETTINGS.reference_gy, features.fluences)
+        found.append((inputs.at(features.body[chosen]), features.dose[chosen]))
+    return found
+
+
+def sampled_score(models) -> str:
+    errors = [
+        np.abs(np.maximum(voxel.dose_at(model.voxel, inputs), 0) - dose).mean()
+        for model in models
+        for inputs, dose in samples()
+    ]
+    return f"dose score {SETTINGS.reference_gy * np.mean(errors):.3f} Gy on sampled voxels"
+
+
+def both(scores) -> str:
+    return f"dose score {scores[METRIC.name].value:.3f} Gy, DVH score {scores[DVH_SCORE].value:.3f} Gy"
+
+
+def arms() -> None:
+    outcome = run_simulation(STUDY, Options(**DATA))
+    write_outcome(outcome, OUT)
+    for arm, scores in outcome.scores.items():
+        print(f"{arm:<10} {both(scores)}")
+    print(f"untrained quick plan: dose score {scores[PLAN_DOSE_SCORE].value:.2f} Gy")
+    for arm in ("federated", "adapted"):
+        gain = outcome.gain(arm, "alone")
+        print(f"{arm} gains {gain.value:.3f} Gy over alone (95%: {gain.low:.3f} to {gain.high:.3f})")
+
+
+def skewed() -> None:
+    for arm, fitted in fit_arms(STUDY, sites(Split.SKEWED), ("alone", "federated"), 0, quiet=True):
+        print(f"skewed, {arm}: {sampled_score([one.model for one in fitted])}")
+
+
+def sizes() -> None:
+    """Each site alone with its first few patients, against the private model of all."""
+    print(f"private: {sampled_score([load_model(OUT / 'models' / 'private.rtfed').model])}")
+    for size in SIZES:
+        few = [LocalFederation.of([case.features for case in site.training[:size]]) for site in sites()]
+        print(f"alone with {size} patients: {sampled_score([TASK.fit(local, SETTINGS) for local in few])}", flush=True)
+
+
+def convolutional(model: str, rounds: str) -> None:
+    """The federated arm. It starts from the federated voxel model, which it would otherwise train first."""
+    settings = {"model": model, "train_net": False, "steps": 1, "rate": 1e-9}
+    study = changed(EXACT, settings=settings | ({model: {"rounds": int(rounds)}} if rounds else {}))
+    fitted = fit_together(study, sites(), 0, Setup(load_model(OUT / "models" / "federated.rtfed").model))
+    held_out = LocalFederation.of(held_out=[case.features for case in sites()[0].scored])
+    print(f"{model}, federated: {both(TASK.score(fitted.model, held_out, fitted.settings))}")
+
+
+def cpu_seconds() -> float:
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[3:] or ("arms", "skewed", "sizes", "unet", "patch"):
+        wall, cpu = time.perf_counter(), cpu_seconds()
+        name, _, rounds = part.partition("=")
+        if name in ("unet", "patch"):
+            convolutional(name, rounds)
+        else:
+            {"arms": arms, "skewed": skewed, "sizes": sizes}[name]()
+        peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        spent = f"{time.perf_counter() - wall:.0f} s, {cpu_seconds() - cpu:.0f} s of CPU"
+        print(f"{part}: {spent}, {peak_gb:.1f} GB at the peak so far", flush=True)

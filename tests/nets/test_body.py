@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+
+from rtfed.dosimetry.voxel_inputs import COUNT, PLAN, VoxelInputs
+from rtfed.nets import body
+from rtfed.nets.patch import PatchNet
+from rtfed.nets.pretraining import pretrain
+from rtfed.nets.unet import UNet
+from rtfed.nets.voxel import VoxelNet
+from rtfed.nets.weights import load_weights
+from rtfed.phantoms.varied import REFERENCE_GY, planned_gy, random_style, varied_scene
+
+RNG = np.random.default_rng(0)
+INPUTS = RNG.random((50, COUNT), np.float32)
+WEIGHTS = RNG.normal(0, 0.1, body.SIZE)
+
+
+def test_numpy_evaluates_a_net_as_torch_does():
+    net = VoxelNet(body.shipped().standardiser)
+    load_weights(net, WEIGHTS)
+    np.testing.assert_allclose(body.output(WEIGHTS, INPUTS), net(torch.tensor(INPUTS)).detach(), atol=1e-5)
+
+
+def test_blending_with_an_untrained_net_shrinks_the_output():
+    blended = body.blended(body.shipped().weights, WEIGHTS, 0.25)
+    np.testing.assert_allclose(body.output(blended, INPUTS), 0.75 * body.output(WEIGHTS, INPUTS), atol=1e-6)
+
+
+def test_the_shipped_body_fits_a_new_style_better_than_the_inputs_alone_or_an_untrained_body():
+    """Fails if the inputs change and nobody runs `make body`."""
+    rng = np.random.default_rng(99)
+    style, inputs, residuals = random_style(rng), [], []
+    for scene in (varied_scene(rng) for _ in range(3)):
+        voxels = rng.choice(scene.body.voxels, 3000)
+        inputs.append(VoxelInputs(scene, 9, REFERENCE_GY).at(voxels))
+        residuals.append(planned_gy(scene, style, voxels) / REFERENCE_GY - inputs[-1][:, PLAN])
+    inputs, residuals = np.concatenate(inputs), np.concatenate(residuals)
+
+    def error(features):
+        fit = np.linalg.lstsq(features[::2].astype(float), residuals[::2], rcond=1e-4)[0]
+        return np.abs(features[1::2] @ fit - residuals[1::2]).mean()
+
+    untrained, _ = pretrain(phantoms=1, steps=3)
+    assert error(body.shipped().wide(inputs)) < 0.97 * min(error(inputs), error(untrained.wide(inputs)))
+
+
+@pytest.mark.parametrize("network", [UNet(3, 2), PatchNet(3, 2, 1)], ids=["unet", "patch"])
+def test_an_untrained_convolutional_net_leaves_a_slab_of_any_size_unchanged(network):
+    assert torch.equal(network(torch.rand(3, 5, 13, 22), torch.zeros(1)), torch.zeros(5, 13, 22))
