@@ -38,9 +38,11 @@ def test_the_tutorials_task_installs_as_a_package_and_learns(tmp_path):
     arms = json.loads((tmp_path / "mean-dose-run" / "metrics.json").read_text())["arms"]
     assert arms["federated"] == pytest.approx(arms["pooled"], abs=1e-4)
     assert arms["pooled"] < 5
-    write_dicom(make_phantom(["Parotid_L"], [70], 1, 1), tmp_path / "new")
-    python("rtfed", "predict", "mean-dose-run/model.rtfed", "new", "--out", "one")
-    assert 5 < pd.read_csv(tmp_path / "one" / "predictions.csv").prediction.item() < 60
+    patient = make_phantom(["Parotid_L"], [70], 1, 1)
+    write_dicom(patient, tmp_path / "new")
+    python("rtfed", "predict", "mean-dose-run/models/pooled.rtfed", "new", "--out", "one")
+    planned_gy = patient.imaging.organ("Parotid_L").region.dvh(patient.imaging.dose).mean_gy
+    assert pd.read_csv(tmp_path / "one" / "predictions.csv").prediction.item() == pytest.approx(planned_gy, abs=4)
 
 
 def test_the_python_page_runs_and_its_network_learns_the_dose_response(tmp_path, monkeypatch):
