@@ -79,7 +79,7 @@ class Shape:
         else:
             blocks = (_least(one + w**2 * gaps[:, None] for one, gaps in layers) for w in head_foot_weights)
             squares = [block[own_slice, pixel] for block in blocks]
-        return np.minimum(np.sqrt(squares), FAR_MM)
+        return np.asarray(np.minimum(np.sqrt(squares), FAR_MM))
 
     def head_foot_distance_mm(self, voxels: IntArray) -> FloatArray:
         """To the nearest slice that the shape reaches. It is zero inside a coplanar field."""
@@ -131,7 +131,7 @@ class Blurs:
             return rows
         source = (shape.mask if values is None else values)[shape.box].astype(np.float32)
         for row, (along, across) in zip(rows, widths_mm, strict=True):
-            field = source
+            field: FloatArray = source
             for axis, width in enumerate((along, across, across)):
                 gaps = np.arange(shape.box[axis].start, shape.box[axis].stop)[:, None] - self._wanted[axis]
                 field = np.tensordot(field, gaussian(gaps, max(width / self._grid.spacing_mm[axis], 0.5)), axes=(0, 0))

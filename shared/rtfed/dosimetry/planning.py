@@ -98,7 +98,7 @@ class Planner:
             fluence = np.maximum(ahead - step * self._back(weight * self._dose(ahead) + offset), 0)
             self._smooth(fluence, priorities.smoothing)
             ahead = fluence + iteration / (iteration + 3) * (fluence - previous)
-        return fluence
+        return np.asarray(fluence)
 
     def _smooth(self, fluence: FloatArray, share: float) -> None:
         for axis in (1, 2):

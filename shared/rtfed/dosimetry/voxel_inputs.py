@@ -5,7 +5,7 @@ The weights in `rtfed/nets/` were fitted to these inputs: after any change here,
 
 import numpy as np
 
-from rtfed.arrays import FloatArray, IntArray
+from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.beams import Beams
 from rtfed.dosimetry.geometry import Blurs
 from rtfed.dosimetry.planning import Kind, Planner, Priorities, Scene
@@ -80,7 +80,7 @@ class VoxelInputs:
             *(view.sum(axis=0) for view in views[len(_PLANS) :]),
         ]
 
-    def _in_anatomy(self, voxels: IntArray, blurs: Blurs) -> list[FloatArray]:
+    def _in_anatomy(self, voxels: IntArray, blurs: Blurs) -> list[FloatArray | BoolArray]:
         scene, union, highest = self._scene, self._scene.targets.union, self._scene.targets.levels[0][0]
         head_foot_mm = union.head_foot_distance_mm(voxels)
         offset_dm = (scene.grid.voxels_to_mm(voxels) - union.centres_mm.mean(axis=0)).T / 100

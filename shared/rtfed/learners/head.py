@@ -39,7 +39,9 @@ class HeadSettings(Document):
     @classmethod
     def _is_shipped(cls, name: str) -> str:
         if name != body.shipped_name():
-            raise ValueError(f"this rtfed has the pre-trained body {body.shipped_name()}; use the one that has this")
+            raise ValueError(
+                "this rtfed has another pre-trained body; install the version that made the model or study"
+            )
         return name
 
 
@@ -122,4 +124,4 @@ def shared_share(patients: float) -> float:
 
 
 def slope(error: FloatArray) -> FloatArray:
-    return np.clip(error / ROUNDING, -1, 1)
+    return np.asarray(np.clip(error / ROUNDING, -1, 1))

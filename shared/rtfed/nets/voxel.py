@@ -25,6 +25,6 @@ class VoxelNet(nn.Module):
         return lower, torch.relu(lower @ self.second + inputs[..., IN_BODY, None] * self.bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        of_inputs, of_lower, of_upper = self.readout.split([COUNT, UNITS, UNITS])
+        of_inputs, of_lower, of_upper = torch.split(self.readout, [COUNT, UNITS, UNITS])
         lower, upper = self.hidden(inputs)
         return READOUT_SCALE * (inputs @ of_inputs + HIDDEN_SCALE * (lower @ of_lower + upper @ of_upper))

@@ -1,6 +1,6 @@
 """A patient as the dose models see one: compact contours and quick plans, from which any voxel's inputs follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.dosimetry.grid import Grid
 from rtfed.dosimetry.planning import Scene
-from rtfed.dosimetry.voxel_inputs import VoxelInputs
+from rtfed.dosimetry.voxel_inputs import COUNT, VoxelInputs
 from rtfed.schema.patient import Imaging, Patient, Unusable
 from rtfed.tasks.dose.settings import Inputs
 
@@ -39,7 +39,7 @@ class Features:
     priorities: FloatArray
     """From -1 to 1 over their columns' ranges."""
     sample_inputs: FloatArray
-    """(voxel, input), in random order. There are none without a dose."""
+    """(voxel, input), in random order. There are none in a prediction."""
     sample_dose: FloatArray
 
     @property
@@ -84,9 +84,7 @@ def features_of(patient: Patient, inputs: Inputs, /, *, labelled: bool) -> Featu
     structures = [*scene.named_organs.values(), *(target.region.voxels(grid) for target in imaging.targets)]
     rows = [*map(inputs.organs.index, scene.named_organs), *[TARGET] * len(imaging.targets)]
     prescriptions_gy = [0.0] * len(scene.named_organs) + [target.prescription_gy for target in imaging.targets]
-    voxel_inputs = VoxelInputs(scene, inputs.beams, inputs.reference_gy)
-    samples = _sample(body[planned], structures) if labelled else body[:1]
-    return Features(
+    features = Features(
         shape=np.array(grid.shape),
         spacing_um=np.rint(1000 * np.array(grid.spacing_mm)).astype(np.int64),
         body=body.astype(np.int32),
@@ -96,11 +94,19 @@ def features_of(patient: Patient, inputs: Inputs, /, *, labelled: bool) -> Featu
         ends=np.cumsum([len(voxels) for voxels in structures]),
         rows=np.array(rows),
         prescriptions_gy=np.array(prescriptions_gy),
-        fluences=voxel_inputs.fluences,
         priorities=priorities,
-        sample_inputs=np.ascontiguousarray(voxel_inputs.at(samples)[: SAMPLES * labelled]),
-        sample_dose=dose[np.searchsorted(body, samples)][: SAMPLES * labelled].astype(np.float32),
+        fluences=np.empty(0, np.float32),
+        sample_inputs=np.empty((0, COUNT), np.float32),
+        sample_dose=np.empty(0, np.float32),
     )
+    # The plans are made for the scene as it is stored, so that they fit its beams exactly when it is rebuilt.
+    voxel_inputs = VoxelInputs(features.scene(inputs), inputs.beams, inputs.reference_gy)
+    features = replace(features, fluences=voxel_inputs.fluences)
+    if not labelled:
+        return features
+    samples = _sample(body[planned], structures)
+    sample_dose = features.dose[np.searchsorted(body, samples)]
+    return replace(features, sample_inputs=np.ascontiguousarray(voxel_inputs.at(samples)), sample_dose=sample_dose)
 
 
 def _planned_gy(imaging: Imaging, voxels: IntArray) -> FloatArray:

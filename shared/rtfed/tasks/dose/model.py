@@ -1,6 +1,6 @@
 """A fitted dose model: how it is trained, and what it predicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,9 @@ def fit(federation: Federation, settings: Settings) -> Model:
             'The model to start from has another network than this study. Give the study its "model" and "width", or'
             ' start from a "voxel" model.'
         )
-    return _trained(federation, start, settings, patient_count(federation, _COUNT))
+    patients = patient_count(federation, _COUNT)
+    fitted = replace(start, voxel=voxel.fit(federation, start.voxel, settings, patients))
+    return replace(fitted, convolutional=_convolutional(federation, fitted, settings, patients))
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
@@ -63,13 +65,6 @@ def predict(model: Model, features: Features, settings: Settings) -> tuple[Float
     if slabs := slabs_of(settings):
         dose += slabs.residual(model.voxel, model.convolutional, features)
     return np.clip(dose, 0, _HIGHEST_DOSE * features.prescriptions_gy.max() / settings.reference_gy), plan
-
-
-def _trained(federation: Federation, start: Model, settings: Settings, patients: float) -> Model:
-    voxel_weights = voxel.fit(federation, start.voxel, settings, patients)
-    return Model(
-        voxel_weights, _convolutional(federation, Model(voxel_weights, start.convolutional), settings, patients)
-    )
 
 
 def _convolutional(federation: Federation, start: Model, settings: Settings, patients: float) -> FloatArray:

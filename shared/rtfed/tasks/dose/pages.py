@@ -86,7 +86,7 @@ def slices_plot(dose: FloatArray, features: Features, settings: Settings) -> Plo
 
     def cut(volume: FloatArray, axis: int) -> FloatArray:
         plane = np.take(volume, centre[axis], axis)[box[:axis] + box[axis + 1 :]]
-        return plane[::-1] if axis else plane
+        return np.asarray(plane[::-1] if axis else plane)
 
     def draw(figure: "Figure") -> None:
         panels = figure.subplots(len(shown), 3, squeeze=False)

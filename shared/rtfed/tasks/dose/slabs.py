@@ -56,7 +56,7 @@ class _Painter:
         digest = hashlib.sha256()
         for array in (voxel_weights, *features.contours, features.fluences):
             digest.update(str(array.shape).encode())
-            digest.update(np.ascontiguousarray(array))
+            digest.update(array.tobytes())
         with self._lock:
             painted = self._remembered.pop(digest.digest(), None)
         painted = painted or self._paint(features, voxel_weights)
@@ -116,7 +116,7 @@ class Slabs:
 
 def slabs_of(settings: Settings) -> Slabs | None:
     own = settings.convolutional
-    return own and _slabs(settings.model, own.width, own.slices, settings.inputs.model_dump_json())
+    return _slabs(settings.model, own.width, own.slices, settings.inputs.model_dump_json()) if own else None
 
 
 @cache
@@ -143,7 +143,8 @@ def _example(
     known = np.flatnonzero(features.planned)
     first = int(painted.index[0, rng.choice(known)]) - int(rng.integers(slices))
     dose, _, _, *structures, _ = painted.channels
-    weight = features.planned * np.where(np.any(structures, axis=0), np.float32(_STRUCTURE_WEIGHT), np.float32(1))
+    weight = np.where(np.any(structures, axis=0), _STRUCTURE_WEIGHT, 1.0)
+    weight[~features.planned] = 0
     slab = painted.slab(first, slices, features.dose - dose, weight)[0][..., :: rng.choice([-1, 1])]
     return slab[:_CHANNELS], features.priorities, slab[-2], slab[-1]
 

@@ -101,6 +101,6 @@ def _example(features: Features, linear: FloatArray, rng: np.random.Generator) -
 
 
 def _loss(net: nn.Module, inputs: Tensor, residual: Tensor) -> Tensor:
-    error = (net(inputs) - residual).abs()
+    error: Tensor = (net(inputs) - residual).abs()
     rounded = error.clamp(max=ROUNDING)
-    return (error - rounded + rounded**2 / (2 * ROUNDING)).mean()
+    return (error - rounded + rounded.square() / (2 * ROUNDING)).mean()
