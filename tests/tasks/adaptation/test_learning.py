@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from rtfed.federation.local import LocalFederation
 from rtfed.phantoms.courses import true_reward
-from rtfed.tasks.adaptation import gan, population, scaling
+from rtfed.tasks.adaptation import fitting, gan, population, scaling
 from rtfed.tasks.adaptation.blankets import blanket
 from rtfed.tasks.adaptation.courses import stacked
 from rtfed.tasks.adaptation.environment import expected_reward
@@ -36,6 +36,17 @@ def test_the_nets_gradient_is_that_of_their_loss(lungs):
 
     weights, direction = np.random.default_rng(0).normal(0, 0.05, (2, *nets.shape))
     assert (nets.gradient(weights, course, recipe) * direction).sum() == pytest.approx(slope(loss, weights, direction))
+
+
+def test_clipping_shortens_a_gradient_but_not_its_errors_of_the_outcomes(lungs):
+    settings, model = lungs.settings_with("private"), lungs.model
+    nets, recipe = Nets.of(settings), model.scaling(settings).recipe
+    parameters = np.concatenate([model.weights.ravel(), recipe.ravel(), 30 * np.eye(14).ravel()])
+    gradient = np.zeros(nets.shape)
+    gradient[nets.used > 0] = fitting.releases(settings)[0].function(lungs.training[0], parameters)
+    assert np.linalg.norm(gradient) == pytest.approx(settings.clip)
+    errors = nets.errors(model.weights, lungs.training[0], recipe)[0]
+    assert gradient[OUTCOMES, nets.inputs - 1] == pytest.approx(errors[2, OUTCOMES])
 
 
 def test_the_perceptrons_gradient_is_that_of_its_loss_and_clips_row_by_row():

@@ -15,7 +15,8 @@ BEYOND_EDGE = 0.1
 """The share of patients whose final lung gEUD lies beyond the edge of the data."""
 _CUTS = np.arange(0, 2.1, 0.3)
 """In standard deviations of its logarithm."""
-_NOISE_MARGIN = 2.5
+_NOISE_MARGIN, _EDGE_MARGIN = 2.5, 1.5
+"""In standard deviations of the noise, which must not make a dose look better known than it is."""
 
 
 def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
@@ -47,5 +48,7 @@ def received(federation: Federation, settings: Settings) -> FloatArray:
 
 def lung_edge_gy(federation: Federation, settings: Settings, scales: Scaling, patients: float) -> float:
     cuts_gy = np.exp(scales.centre[1] + _CUTS * scales.scale[1])
-    above = federation.sum(releases(settings)[1], cuts_gy).value[::-1].cumsum()[::-1] / patients
+    total = federation.sum(releases(settings)[1], cuts_gy)
+    margins = _EDGE_MARGIN * total.noise_sd * np.sqrt(1 + np.arange(len(_CUTS)))
+    above = (total.value[::-1].cumsum() - margins)[::-1] / patients
     return float(np.interp(-BEYOND_EDGE, -np.minimum.accumulate(above), cuts_gy))

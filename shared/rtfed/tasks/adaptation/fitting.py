@@ -27,7 +27,6 @@ _SHARED_VARIANCE = 2.2
 """A direction with this many markers' variance passes the lens undimmed."""
 _LENSED = slice(-4, None)
 _MOMENTUM = 0.7
-_CLIP = 2.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +67,18 @@ def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
     known_size = size + recipe_size(nets.slots)
     used = np.flatnonzero(nets.used)
     emphasis, periods = _emphasis(nets).take(used), nets.by_kind(3, 1, 1)
+    biases = np.searchsorted(used, np.array([count - 2, count - 1]) * nets.shape[1] + nets.inputs + ONE)
 
     def gradient(course: Course, parameters: FloatArray) -> FloatArray:
         own = nets.gradient(parameters[:size].reshape(nets.shape), course, parameters[size:known_size])
-        return _through(parameters[known_size:].reshape(lines, lines), own, nets).take(used) * emphasis
+        flat = _through(parameters[known_size:].reshape(lines, lines), own, nets).take(used) * emphasis
+        # The gate would shorten the rarer outcome's gradient most, and so make risks too low. The biases stay whole.
+        whole = flat[biases]
+        room, rest = max(settings.clip**2 - whole @ whole, 0), flat @ flat - whole @ whole
+        if rest > room:
+            flat *= np.sqrt(room / rest)
+            flat[biases] = whole
+        return flat
 
     def squares(course: Course, parameters: FloatArray) -> FloatArray:
         errors, known = nets.errors(parameters[:size].reshape(nets.shape), course, parameters[size:])
@@ -83,7 +90,7 @@ def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
         function=gradient,
         size=len(used),
         parameters=known_size + lines**2,
-        clip=_CLIP,
+        clip=settings.clip,
         share=60,
         calls=settings.steps,
     ), Release(

@@ -38,6 +38,8 @@ class Settings(Columns):
     """Units in the hidden layer of each transition and outcome net."""
     scaling_steps: int = Field(ge=3, le=50, strict=True)
     steps: int = Field(ge=2, le=2000, strict=True)
+    clip: float = Field(ge=1.5, le=1000, strict=True)
+    """The greatest length of a patient's gradient."""
     dose_bin: int = Field(ge=1, le=10, strict=True)
     """How many neighbouring doses are counted together, to tell which ones patients received."""
     gan: bool = False

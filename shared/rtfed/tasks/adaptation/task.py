@@ -35,8 +35,8 @@ class Adaptation(Task[Settings, Course, Model]):
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
-            return Settings(all_moments=False, scaling_steps=6, steps=40, dose_bin=3)
-        return Settings(all_moments=True, scaling_steps=10, steps=40, dose_bin=1)
+            return Settings(all_moments=False, scaling_steps=6, steps=40, clip=2.4, dose_bin=3, risk_spread=0.5)
+        return Settings(all_moments=True, scaling_steps=10, steps=40, clip=100.0, dose_bin=1)
 
     def metric(self, settings: Settings) -> Metric:
         return scoring.TRUE_REWARD if settings.score_by == "truth" else scoring.BRIER
