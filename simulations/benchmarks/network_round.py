@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from rtfed.federation.studies import load_study, plan_of
+from rtfed.federation.studies import changed, load_study, plan_of
 from rtfed_client.policy import Policy
 from rtfed_server.courier import Courier
 from rtfed_server.federation import GridFederation
@@ -107,7 +107,7 @@ def stock_seconds(folder: Path) -> float:
 
 def rtfed_seconds(folder: Path) -> dict[float, float]:
     """By the sites' `reply_step_seconds`."""
-    study = load_study("kbp")
+    study = changed(load_study("kbp"), settings={"steps": 2 * (ROUNDS + 1)})
     release = plan_of(study).allowances["gradient"].release
     with Parties(folder) as parties:
         parties.enrol(SITES, UNHURRIED)

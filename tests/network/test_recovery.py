@@ -123,7 +123,7 @@ def test_a_second_client_on_one_home_is_refused_and_so_is_a_second_run(trial, pa
 
 
 def test_a_checkpoint_is_the_model_so_far_and_asks_the_sites_nothing(trial, parties, rtfed, monkeypatch):
-    monkeypatch.setattr(Kbp, "starts_from_a_model", True, raising=False)
+    monkeypatch.setattr(Kbp, "starts_from_a_model", True)
     parties.wait_until(lambda: trial.answered() > 3)
     parties.kill("run")
     before, file = trial.status()["round"], parties.folder / "checkpoint.rtfed"

@@ -189,8 +189,9 @@ class TestStartingFromAModel:
         file = tmp_path / "second.toml"
         file.write_text(SMALL.format(top=f'start_from = "{file_sha256(model)}"'))
         command = "simulate", file, "--model", model, "--arms", "alone,private", "--out", tmp_path / "out"
+        monkeypatch.setattr(Kbp, "starts_from_a_model", False)
         assert "always trains afresh" in rtfed(*command).err
-        monkeypatch.setattr(Kbp, "starts_from_a_model", True, raising=False)
+        monkeypatch.setattr(Kbp, "starts_from_a_model", True)
         monkeypatch.setattr(Kbp, "fit", lambda self, federation, settings: federation.start)
         assert rtfed(*command).status == 0
         for arm in ("alone-1", "private"):
@@ -202,7 +203,7 @@ class TestStartingFromAModel:
         def is_private(**declared):
             return privacy_of(*with_start(changed(load_study("kbp"), start_from=file_sha256(model), **declared), model))
 
-        monkeypatch.setattr(type(load_task("kbp")), "starts_from_a_model", True, raising=False)
+        monkeypatch.setattr(type(load_task("kbp")), "starts_from_a_model", True)
         assert is_private().private
         file = load_model(model)
         type(file)(file.card.model_copy(update={"generated": False}), file.model).save(model)
