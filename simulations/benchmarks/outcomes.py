@@ -88,10 +88,11 @@ def gbm(data, repeats):
             kept = x[:, choice[4 : 4 + x.shape[1]] > 0]
             predicted = days.std() * cross_val_predict(svr, kept, days / days.std(), cv=LeaveOneOut())
             errors[name], auc = np.abs(predicted - days), roc_auc_score(days > np.median(days), predicted)
-            print(f"{'':16} as the paper: error {errors[name].mean():.0f} days, AUC {auc:.3f}, {kept.shape[1]} inputs")
+            print(f"{'':16} as the paper, by the search's own leave-one-out: error {choice[0]:.0f} days")
+            print(f"{'':16} exact kernel: error {errors[name].mean():.0f} days, AUC {auc:.3f}, {kept.shape[1]} inputs")
     print(f"The median for everyone: error {np.abs(days - np.median(days)).mean():.0f} days")
     for other in ("svr-clinical", "svr-dvh"):
-        print(f"As the paper, both against {other}: p {wilcoxon(errors['svr-both'], errors[other]).pvalue:.2f}")
+        print(f"Exact kernel, both against {other}: p {wilcoxon(errors['svr-both'], errors[other]).pvalue:.3f}")
 
 
 def learners(data, repeats):
