@@ -22,7 +22,7 @@ F = TypeVar("F")
 
 ROUNDING = 0.01
 """The absolute error is quadratic below this, so that its gradient is continuous."""
-_RIDGE = {"cohort": 1e-3, "phantoms": 3e-3}
+_COHORT_RIDGE = 1e-3
 _SHARED_WORTH_PATIENTS = 25
 
 
@@ -56,6 +56,8 @@ class Head(Generic[F]):
     moments: Callable[[F], FloatArray]
     """The second moments of one patient's features."""
     phantom_moments: Callable[[], FloatArray]
+    phantom_ridge: float
+    """Larger where the phantoms resemble real patients less."""
 
     def untrained(self) -> FloatArray:
         return np.concatenate([np.zeros(self.size), body.shipped().weights])
@@ -68,7 +70,7 @@ class Head(Generic[F]):
         settings, release = self.settings, self._gradient_release()
         own = settings.whitening == "cohort"
         moments = self._cohort_moments(federation, patients) if own else self.phantom_moments()
-        whiten = whitener(moments.astype(np.float64), ridge=_RIDGE[settings.whitening])
+        whiten = whitener(moments.astype(np.float64), ridge=_COHORT_RIDGE if own else self.phantom_ridge)
 
         def weights(change: FloatArray) -> FloatArray:
             return np.concatenate([start[: self.size] + whiten @ change, start[self.size :]])

@@ -30,6 +30,7 @@ def head(settings: Settings) -> Head[Features]:
         gradient=_gradient,
         moments=_second_moments,
         phantom_moments=lambda: body.shipped().moments,
+        phantom_ridge=3e-3,
     )
 
 

@@ -36,7 +36,7 @@ class Kbp(Task[Settings, Features, Model]):
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
-            return Settings(steps=40, rate=0.015, whitening="phantoms", resolution=2)
+            return Settings(steps=25, rate=0.04, whitening="phantoms", resolution=2)
         return Settings(steps=40, rate=0.025, whitening="cohort", resolution=12)
 
     def metric(self, settings: Settings) -> Metric:

@@ -68,6 +68,7 @@ def _head(settings: Settings) -> Head[Features]:
         gradient=_gradient,
         moments=_second_moments,
         phantom_moments=partial(_phantom_moments, settings.anatomy),
+        phantom_ridge=2e-2,
     )
 
 
