@@ -50,6 +50,7 @@ def as_toml(value: object) -> str:
 
 def validated(kind: type[D], content: Mapping[str, Any], where: str) -> D:
     """The content as a `kind`, or one message that lists what is wrong at `where`."""
+    _refuse_later(kind, content, where)
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -57,6 +58,14 @@ def validated(kind: type[D], content: Mapping[str, Any], where: str) -> D:
         # A misspelt key also shows as a missing one; the spelling is the cause.
         faults = [fault for fault in faults if fault["type"] == "extra_forbidden"] or faults
         raise InputError(f"{where}: " + " ".join(_describe(fault, kind) for fault in faults[:5])) from None
+
+
+def _refuse_later(kind: type[BaseModel], content: Mapping[str, Any], where: str) -> None:
+    """Before all else, since the keys of a later format would look like slips."""
+    for key in kind.model_fields.keys() & {"format", "version"}:
+        known, found = kind.model_fields[key].default, content.get(key)
+        if isinstance(known, int) and isinstance(found, int) and found > known:
+            raise InputError(f"{where} is for a later rtfed ({key} {found}). Upgrade rtfed.")
 
 
 def _describe(fault: ErrorDetails, kind: type[BaseModel]) -> str:
