@@ -1,11 +1,12 @@
 """Pairwise masks over 64-bit fixed-point integers. They cancel in the total of all sites, and in nothing less."""
 
+import hmac
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from rtfed.arrays import FloatArray, Words
 from rtfed.privacy.randomness import CHUNK, Keystream
@@ -29,18 +30,18 @@ class Masker:
 
     def __init__(self, key: X25519PrivateKey, roster_keys: Sequence[bytes], study_id: str) -> None:
         own = key.public_key().public_bytes_raw()
-        self._salt = study_id.encode()
+        shared = {peer: key.exchange(X25519PublicKey.from_public_bytes(peer)) for peer in roster_keys if peer != own}
+        # HKDF's first step, which is the same in every round.
         self._pairs = [
-            (key.exchange(X25519PublicKey.from_public_bytes(peer)), own < peer) for peer in roster_keys if peer != own
+            (hmac.digest(study_id.encode(), secret, "sha256"), own < peer) for peer, secret in shared.items()
         ]
 
     def mask(self, words: Words, request_digest: str) -> Words:
         """Sites that were sent different requests draw different masks, and their total is noise."""
-        masked = words.copy()
+        masked, info = words.copy(), b"rtfed mask 1 " + request_digest.encode()
+        chunks = [masked[start : start + CHUNK] for start in range(0, len(masked), CHUNK)]
         for secret, adds in self._pairs:
-            info = b"rtfed mask 1 " + request_digest.encode()
-            stream = Keystream(HKDF(SHA256(), 32, self._salt, info).derive(secret))
-            for start in range(0, len(masked), CHUNK):
-                chunk = masked[start : start + CHUNK]
+            stream = Keystream(HKDFExpand(SHA256(), 32, info).derive(secret))
+            for chunk in chunks:
                 (np.add if adds else np.subtract)(chunk, stream.words(len(chunk)), out=chunk)
         return masked

@@ -1,5 +1,6 @@
 """A release: a named function of one patient, whose sum over a site's patients may leave the site."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -57,18 +58,23 @@ class Release(Generic[F]):
 def contribution(release: Release[F], features: F, parameters: FloatArray) -> FloatArray:
     """One patient's numbers, or zeros if they are not all finite."""
     with np.errstate(all="ignore"):
-        value = np.asarray(release.function(features, parameters), dtype=np.float64).reshape(release.size)
+        value = _numbers(release, features, parameters)
     return value if np.isfinite(value).all() else np.zeros(release.size)
 
 
 def clipped_sum(release: Release[F], patients: Iterable[F], parameters: FloatArray, *, bound: float) -> FloatArray:
     """A sum that adding or removing any one patient moves by at most `bound`."""
     total = np.zeros(release.size)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         for features in patients:
             try:
-                value = contribution(release, features, parameters)
+                value = _numbers(release, features, parameters)
             except Exception:  # Whether a patient makes the function fail is as private as the value.
                 continue
-            total += value * (bound / max(float(np.linalg.norm(value)), bound))
+            if math.isfinite(length := math.sqrt(value.dot(value))):  # And so is every number in it.
+                total += value if length <= bound else value * (bound / length)
     return total
+
+
+def _numbers(release: Release[F], features: F, parameters: FloatArray) -> FloatArray:
+    return np.asarray(release.function(features, parameters), dtype=np.float64).reshape(release.size)

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -21,7 +22,7 @@ class Keys:
     def derive(self, purpose: str, length: int = 32) -> bytes:
         return HKDF(SHA256(), length, None, f"rtfed {purpose}".encode()).derive(self.secret)
 
-    @property
+    @cached_property
     def signing(self) -> Ed25519PrivateKey:
         return Ed25519PrivateKey.from_private_bytes(self.derive("signing"))
 

@@ -169,7 +169,11 @@ class Packet(Generic[H]):
 
     @cached_property
     def digest(self) -> str:
-        return _digest(self.header.model_dump_json().encode(), self.payload)
+        return _digest(self.header.model_dump_json().encode(), self._payload_hash)
+
+    @cached_property
+    def _payload_hash(self) -> bytes:
+        return hashlib.sha256(self.payload).digest()
 
     def signed(self, keys: Keys) -> bytes:
         """The signature, the header's length, the header as JSON, and the payload."""
@@ -185,12 +189,15 @@ def open_packet(wire: bytes, sender_key: str) -> Packet[Any]:
     if length > MAX_HEADER_BYTES:
         raise Refusal("The message is not an rtfed message.")
     header, payload = wire[start : start + length], wire[start + length :]
-    verify(sender_key, wire[:_SIGNATURE_BYTES], _digest(header, payload).encode())
+    payload_hash = hashlib.sha256(payload).digest()
+    verify(sender_key, wire[:_SIGNATURE_BYTES], _digest(header, payload_hash).encode())
     try:
-        return Packet(_HEADERS.validate_json(header), payload)
+        packet = Packet(_HEADERS.validate_json(header), payload)
     except ValidationError:
         raise Refusal("The message is not valid. Do both parties run the same version of rtfed?") from None
+    vars(packet)["_payload_hash"] = payload_hash  # Hashing a large payload again would double the cost of opening it.
+    return packet
 
 
-def _digest(header: bytes, payload: bytes) -> str:
-    return hashlib.sha256(b"rtfed packet 1" + hashlib.sha256(payload).digest() + header).hexdigest()
+def _digest(header: bytes, payload_hash: bytes) -> str:
+    return hashlib.sha256(b"rtfed packet 1" + payload_hash + header).hexdigest()
