@@ -18,7 +18,7 @@ from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.tasks.pneumonitis.features import Features
-from rtfed.tasks.pneumonitis.settings import Settings
+from rtfed.tasks.pneumonitis.form import Form
 
 COMPONENTS = 12
 """At most. A plan is fixed before the number is known, so those that are not needed are zero."""
@@ -36,13 +36,8 @@ _CLASSIFIERS = {
 
 
 @dataclass(frozen=True)
-class Dosiomic:
+class Dosiomic(Form):
     """Its weights are the reduction, a matrix with an offset row, and then each classifier's."""
-
-    name: str
-    label: str
-    settings: Settings
-    clinical: bool
 
     @property
     def variants(self) -> dict[str, str]:

@@ -83,9 +83,9 @@ def member(name: str, settings: Settings) -> Member:
         case "dose":
             return _network(name, "ResNet on the dose alone", settings, clinical=False)
         case "clinical":
-            return Logistic(name, "Clinical alone", settings, 0, clinical=True)
+            return Logistic(name, "Clinical alone", settings, clinical=True, dose_terms=0)
         case "dvh":
-            return Logistic(name, "Mean dose and V20", settings, 2, clinical=False)
+            return Logistic(name, "Mean dose and V20", settings, clinical=False, dose_terms=2)
         case "dosiomic":
             return Dosiomic(name, "Dosiomic", settings, clinical=False)
         case _:

@@ -20,7 +20,8 @@ from rtfed.nets.objective import Objective
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.tasks.pneumonitis.features import Features
-from rtfed.tasks.pneumonitis.settings import Network, Settings
+from rtfed.tasks.pneumonitis.form import Form
+from rtfed.tasks.pneumonitis.settings import Network
 from rtfed.tasks.pneumonitis.tables import Logistic
 
 _DOSE_UNIT_GY, _CLINICAL_UNIT_SD = 5.0, 4.0
@@ -30,16 +31,7 @@ _MAP_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Hybrid:
-    name: str
-    label: str
-    settings: Settings
-    clinical: bool
-
-    @property
-    def variants(self) -> dict[str, str]:
-        return {self.name: self.label}
-
+class Hybrid(Form):
     @property
     def size(self) -> int:
         return self._objective.public + self._objective.size
@@ -87,7 +79,7 @@ class Hybrid:
         return _objective(self.settings.network, len(self.settings.inputs) if self.clinical else 0)
 
     def _problem(self, share: float = 1.0) -> Problem[Features]:
-        return Logistic(self.name, self.label, self.settings, 0, self.clinical).problem(share)
+        return Logistic(self.name, self.label, self.settings, self.clinical, dose_terms=0).problem(share)
 
     def _training(self, share: float = 1.0) -> Training[Features]:
         return Training(

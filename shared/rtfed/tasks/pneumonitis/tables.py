@@ -14,6 +14,7 @@ from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.tasks.pneumonitis.features import REGIONAL, Features, box_of, regional_terms
+from rtfed.tasks.pneumonitis.form import Form
 from rtfed.tasks.pneumonitis.settings import Settings
 
 _LOGISTIC = Learner(kind="logistic", steps=18)
@@ -29,17 +30,9 @@ class _ForPredicting(Problem[Features]):
 
 
 @dataclass(frozen=True)
-class Logistic:
-    name: str
-    label: str
-    settings: Settings
+class Logistic(Form):
     dose_terms: int
     """How many of the regional terms it takes, from the first."""
-    clinical: bool
-
-    @property
-    def variants(self) -> dict[str, str]:
-        return {self.name: self.label}
 
     @property
     def size(self) -> int:
@@ -74,7 +67,7 @@ class Logistic:
 
 class Regional(Logistic):
     def __init__(self, settings: Settings) -> None:
-        super().__init__("regional", "Regional dose and clinical", settings, REGIONAL, clinical=True)
+        super().__init__("regional", "Regional dose and clinical", settings, clinical=True, dose_terms=REGIONAL)
 
     def usual_clinical(self, weights: FloatArray) -> FloatArray:
         return linear.slopes(_LOGISTIC, weights, self.problem().inputs)[1][:-REGIONAL]
