@@ -10,7 +10,8 @@ pytestmark = pytest.mark.skipif(not radiomics.installed(), reason=radiomics.INST
 
 IBSI_TAGS = {
     ("shape above 5 Gy", "morph_{}"): "MeshVolume volume VoxelVolume vol_approx SurfaceArea area_mesh"
-    " SurfaceVolumeRatio av Sphericity sphericity Maximum3DDiameter diam",
+    " SurfaceVolumeRatio av Sphericity sphericity Maximum3DDiameter diam"
+    " Elongation pca_elongation Flatness pca_flatness",
     ("firstorder", "stat_{}"): "Mean mean Variance var Skewness skew Median median Minimum min 10Percentile p10"
     " 90Percentile p90 Maximum max InterquartileRange iqr Range range MeanAbsoluteDeviation mad"
     " RobustMeanAbsoluteDeviation rmad Energy energy RootMeanSquared rms",
@@ -56,7 +57,7 @@ def test_features_agree_with_the_ibsi_reference_values(dicom_data):
             expected = pytest.approx(float(row["reference value"]), abs=float(row["tolerance"]) + 1e-9)
             assert float(f"{value:.3g}") == expected, name
             compared += 1
-    assert compared == 90
+    assert compared == 92
 
 
 def test_each_shape_is_that_of_the_organ_above_its_dose_and_an_empty_one_is_zero():
