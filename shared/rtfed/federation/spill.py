@@ -26,6 +26,7 @@ class Spill:
         self._folder = folder
         self._room = IN_MEMORY_BYTES
         self._file: IO[bytes] | None = None
+        self._latest: tuple[int, NDArray[Any]] | None = None
 
     def keep(self, features: F) -> F:
         """The features, or their like whose large arrays are read-only and mapped from disk while they are in use."""
@@ -44,6 +45,15 @@ class Spill:
         vars(spilled).update({name: value for name, value in values.items() if name not in large})
         vars(spilled)["_on_disk"] = {name: self._write(array) for name, array in large.items()}
         return spilled
+
+    def mapped(self, place: "_OnDisk") -> NDArray[Any]:
+        """The latest array stays mapped: a release looks at it several times, and each new map faults in every page."""
+        latest = self._latest
+        if latest is None or latest[0] != place.offset:
+            length = math.prod(place.shape) * place.dtype.itemsize
+            view = mmap.mmap(place.descriptor, length, access=mmap.ACCESS_READ, offset=place.offset)
+            latest = self._latest = place.offset, np.frombuffer(view, place.dtype)
+        return latest[1].reshape(place.shape)
 
     def _write(self, array: NDArray[Any]) -> "_OnDisk":
         if self._file is None:
@@ -65,11 +75,6 @@ class _OnDisk:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def mapped(self) -> NDArray[Any]:
-        length = math.prod(self.shape) * self.dtype.itemsize
-        view = mmap.mmap(self.descriptor, length, access=mmap.ACCESS_READ, offset=self.offset)
-        return np.frombuffer(view, self.dtype).reshape(self.shape)
-
 
 @cache
 def _spilled_kind(kind: type) -> type:
@@ -77,6 +82,6 @@ def _spilled_kind(kind: type) -> type:
         place: _OnDisk | None = vars(features).get("_on_disk", {}).get(name)
         if place is None:
             raise AttributeError(f"{kind.__name__} has no attribute {name!r}")
-        return place.mapped()
+        return place.owner.mapped(place)
 
     return type(kind.__name__, (kind,), {"__getattr__": missing})
