@@ -62,7 +62,7 @@ class Shape:
 
         def squared_gaps(axis: int, wanted: IntArray) -> FloatArray:
             gaps = np.arange(self.box[axis].start, self.box[axis].stop)[:, None] - wanted
-            return np.square(gaps * self.grid.spacing_mm[axis], dtype=np.float32)
+            return np.asarray(np.square(gaps * self.grid.spacing_mm[axis]), np.float32)
 
         # The squared distance is a minimum along x, then along y, then along z.
         blocked = np.where(self.mask[self.box], np.float32(0), np.float32(np.inf)).T

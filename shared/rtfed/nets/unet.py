@@ -30,14 +30,17 @@ class UNet(nn.Module):
         """From (channel, z, y, x) of any size to (z, y, x). Untrained, it gives zero. It takes no priorities."""
         size = slab.shape[1:]
         padding = [side for length in reversed(size) for side in (0, -length % 2 ** (_LEVELS - 1))]
-        skips = [self.first(functional.pad(slab, padding)[None].contiguous(memory_format=torch.channels_last_3d))]
+        padded = functional.pad(slab, padding)
+        # The result is the mean over the slab and its mirror image. On a CPU, torch is quicker with two than with one.
+        pair = torch.stack([padded, padded.flip(-1)]).contiguous(memory_format=torch.channels_last_3d)
+        skips = [self.first(pair)]
         for down in self.down:
             skips.append(down(skips[-1]))
         volume = skips.pop()
         for narrow, up in zip(self.narrow, self.up, strict=True):
             volume = up(skips.pop() + functional.interpolate(narrow(volume), scale_factor=2))
-        output: Tensor = self.last(volume)
-        return _OUTPUT_SCALE * output[0, 0, : size[0], : size[1], : size[2]]
+        outputs: Tensor = self.last(volume)[:, 0]
+        return _OUTPUT_SCALE * (outputs[0] + outputs[1].flip(-1))[: size[0], : size[1], : size[2]] / 2
 
 
 def _convolution(before: int, after: int, stride: int = 1) -> nn.Module:
