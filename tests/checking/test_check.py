@@ -74,10 +74,10 @@ def test_a_study_loses_only_those_who_lack_what_it_needs_until_the_mapping_settl
         return [name for name, patient in checked(export, "--study", study).items() if patient["usable"]]
 
     assert "rivals" in usable(["SpinalCord"])
-    assert usable(["Parotid_L"]) == ["fine", "swapped"]
+    assert usable(["Parotid_L"]) == ["fine"]  # "swapped" has only a part of its prescribed dose.
     mapping = export / "structures.toml"
     mapping.write_text(re.sub(r'# ("Parotid_L"|"L parotid AJ") =', r"\1 =", mapping.read_text()))
-    assert usable(["Parotid_L"]) == ["fine", "rivals", "swapped", "unknown"]
+    assert usable(["Parotid_L"]) == ["fine", "rivals", "unknown"]
 
 
 def test_starters_change_nothing_are_renewed_and_never_replace_an_edit(export, checked):
