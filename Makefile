@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: body install demo test lint
+.PHONY: benchmarks body install demo test lint
 
 install: $(INSTALLED)
 
@@ -16,6 +16,9 @@ demo: install
 
 body: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m rtfed.nets.pretraining
+
+benchmarks: install
+	bash simulations/benchmarks/all.sh $(ONLY)
 
 lint: install
 	$(BIN)/ruff check .

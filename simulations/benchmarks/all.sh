@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Measures every figure of docs/benchmarks.md, with a log for each in out/benchmarks. Names select some: all.sh kbp-cost
+set -uo pipefail
+cd "$(dirname "$0")/../.."
+data="${RTFED_TEST_DATA:?must name the public data sets}"
+out=out/benchmarks scripts=simulations/benchmarks kbp=out/benchmarks/OPENKBP
+wanted=" $* " failed=0
+export PATH="$PWD/.venv/bin:$PATH" OMP_NUM_THREADS=1
+mkdir -p $out
+
+run() {
+    name=$1
+    shift
+    [[ "$wanted" == "  " || "$wanted" == *" $name "* ]] || return 0
+    echo "== $name: $*"
+    { time "$@"; } 2>&1 | tee "$out/$name.log" || failed=1
+}
+
+test -d $kbp || python "$data/openkbp/unpack.py" $kbp
+for set in nelms eclipse-breast; do tar -xf "$data/dicom/$set.tar.xz" -C $out; done
+
+run kbp-accuracy python $scripts/kbp_accuracy.py $kbp $out/arms.svg
+run kbp-cost python $scripts/kbp_cost.py $kbp
+run kbp-models rtfed simulate kbp --data $kbp/train-pats --test-data $kbp/validation-pats --out $out/kbp
+run planning python $scripts/planning_advice.py $kbp/validation-pats $kbp/train-pats $out/kbp/models/{pooled,private}.rtfed
+run predict-cost python $scripts/predict_cost.py $out/kbp/model.rtfed $kbp/train-pats/pt_50
+run dose python $scripts/dose_accuracy.py $kbp $out/dose
+for study in plan-review simulations/studies/plan-review-forecast.toml; do
+    run "$(basename $study .toml)" rtfed simulate $study --data $kbp/train-pats --folds 5 --repeats 3 --out $out/review
+done
+for part in "glioma 10" "head-neck 6" "radcure 1" "gbm 1" "learners 1" "coverage 200"; do
+    run "outcomes-${part% *}" python $scripts/outcomes.py "$data" $part
+done
+run pneumonitis rtfed simulate pneumonitis --sweep 4 --out $out/pneumonitis
+run pneumonitis-shuffled python $scripts/pneumonitis_accuracy.py
+run pneumonitis-openkbp python $scripts/pneumonitis_accuracy.py $kbp
+run pneumonitis-full-size python $scripts/pneumonitis_full_size.py
+run adaptation rtfed simulate adaptation --out $out/adaptation
+for part in "policies 5" "selection 10" "gan 3"; do
+    run "adaptation-${part% *}" python $scripts/adaptation_value.py $part
+done
+run dvh-accuracy python $scripts/dvh_accuracy.py $out/nelms $out/eclipse-breast
+run dvh-speed python $scripts/dvh_speed.py $out/eclipse-breast
+run dvh-scaling python $scripts/dvh_scaling.py
+run names pytest -qs tests/schema/test_names.py
+run tables python $scripts/tables.py "$data"/outcomes/{radcure/*.xlsx,head-neck-4-centres/*.xlsx,tcga-glioma/cohort.csv}
+run training-speed python $scripts/training_speed.py
+run network-round python $scripts/network_round.py
+for case in kills outage sites; do run network-$case python $scripts/network_faults.py $kbp/train-pats $case; done
+run network-tasks python $scripts/network_tasks.py
+run scale python $scripts/scale.py
+for task in kbp dose plan-review describe outcome survival pneumonitis adaptation; do
+    run audit-$task rtfed audit $task
+done
+exit $failed
