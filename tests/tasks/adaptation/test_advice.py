@@ -58,6 +58,13 @@ def test_missing_markers_widen_the_bands_and_are_named(lungs):
     assert "tgfb1" in empty.notes[-1]
 
 
+def test_a_model_whose_patients_are_lost_in_the_noise_gives_no_dose(lungs):
+    cases = [(patient, TASK.features(patient, lungs.settings, labelled=False)) for patient in lungs.patients[:5]]
+    blind = replace(lungs.model, received=0 * lungs.model.received)
+    assert any(advise(lungs.model, lungs.settings, *case).choice is not None for case in cases)
+    assert all(advise(blind, lungs.settings, *case).choice is None for case in cases)
+
+
 def test_the_doses_marked_as_received_are_those_of_the_training_patients(lungs):
     given_gy = {round(float(course.dose_gy[2]), 1) for course in lungs.training if np.isfinite(course.dose_gy[2])}
     assert set((np.flatnonzero(lungs.model.received) + 10) / 10) == given_gy

@@ -53,7 +53,10 @@ def advise(model: Model, settings: Settings, patient: Patient, course: Course) -
     totals_gy = FRACTIONS * (course.dose_gy[:2].sum() + ACTIONS_GY)
     curves = np.column_stack([ACTIONS_GY, totals_gy, bands, outlook.geud_gy, outlook.reward * outlook.allowed])
     notes = []
-    if not outlook.in_range.any():
+    if not model.received.any():
+        choice = dqn = -1
+        notes.append("No dose qualifies: the model's training patients were too few to show through its noise.")
+    elif not outlook.in_range.any():
         notes.append("No dose qualifies: none keeps the total within {:g} to {:g} Gy.".format(*settings.total_gy))
     elif choice < 0:
         lowest = outlook.in_range.argmax()
