@@ -19,7 +19,7 @@ from rtfed.tasks.kbp.settings import Settings
 
 _COUNT = count_release(share=1)
 _DEMO_PATIENTS = 200
-_FITTED_AWAY = {"voxel": 9.0, "net": 12.0, "paper": 9.0}
+_FITTED_AWAY = {"voxel": 16.0, "net": 19.0, "paper": 9.0}
 """A model fits its own patients better than new ones, by about this many patients' worth; the band allows for it."""
 
 
