@@ -90,3 +90,9 @@ def test_the_command_exits_1_when_the_bound_passes_the_promise(rtfed, monkeypatc
     result = rtfed("audit", "kbp")
     assert result.status == 1
     assert "leaks more" in result.err
+
+
+def test_an_audit_of_survival_finds_no_breach_and_scores_both_models(rtfed):
+    result = rtfed("audit", "survival", "--trials", 30, "--patients", 100)
+    assert result.status == 0, result.err
+    assert result.out.count("(95%: ") == 2

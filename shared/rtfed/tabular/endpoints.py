@@ -182,7 +182,8 @@ class EndpointTask(Task[S, Row, Model]):
         """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
         scores = {}
         for index, method in enumerate(self.methods(settings)):
-            total = held_out.sum(method.scoring(noisy=False), model.scored_weights[index, : method.weight_count])
+            release = replace(method.scoring(noisy=False), parts=HELD_OUT)
+            total = held_out.sum(release, model.scored_weights[index, : method.weight_count])
             if main := method.main_score(total, with_error=False):
                 scores[self.metric(settings).name + suffix(settings, index)] = main[0]
         return scores
