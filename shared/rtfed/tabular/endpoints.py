@@ -232,7 +232,7 @@ def _score_totals(
     totals = held_out.sum_by_site(release, weights) if release.by_site else {"": held_out.sum(release, weights)}
     if settings.noisy and not any(total.noise_sd for total in totals.values()):
         # A private model on patients who are at hand, in a simulation or at their own site: no need for coarse bins.
-        return held_out.sum_by_site(method.scoring(noisy=False), weights)
+        return held_out.sum_by_site(replace(method.scoring(noisy=False), parts=HELD_OUT), weights)
     return totals
 
 
