@@ -19,12 +19,12 @@ run() {
 test -d $kbp || python "$data/openkbp/unpack.py" $kbp
 for set in nelms eclipse-breast; do tar -xf "$data/dicom/$set.tar.xz" -C $out; done
 
-run kbp-accuracy python $scripts/kbp_accuracy.py $kbp $out/arms.svg
+run kbp-accuracy python $scripts/kbp_accuracy.py $kbp docs/arms.svg
 run kbp-cost python $scripts/kbp_cost.py $kbp
 run kbp-models rtfed simulate kbp --data $kbp/train-pats --test-data $kbp/validation-pats --out $out/kbp
 run planning python $scripts/planning_advice.py $kbp/validation-pats $kbp/train-pats $out/kbp/models/{pooled,private}.rtfed
 run predict-cost python $scripts/predict_cost.py $out/kbp/model.rtfed $kbp/train-pats/pt_50
-run dose python $scripts/dose_accuracy.py $kbp $out/dose
+run dose python $scripts/dose_accuracy.py $kbp $out/dose arms skewed sizes unet=250
 for study in plan-review simulations/studies/plan-review-forecast.toml; do
     run "$(basename $study .toml)" rtfed simulate $study --data $kbp/train-pats --folds 5 --repeats 3 --out $out/review
 done
@@ -50,6 +50,6 @@ for case in kills outage sites; do run network-$case python $scripts/network_fau
 run network-tasks python $scripts/network_tasks.py
 run scale python $scripts/scale.py
 for task in kbp dose plan-review describe outcome survival pneumonitis adaptation; do
-    run audit-$task rtfed audit $task
+    run audit-$task rtfed audit $task --trials 100 --patients 100
 done
 exit $failed
