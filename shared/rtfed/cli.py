@@ -32,7 +32,6 @@ def build_app() -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,  # They would print local variables, and with them patient data.
-        rich_markup_mode=None,
     )
     for point in entry_points(group="rtfed.commands"):
         command = point.load()

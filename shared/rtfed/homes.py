@@ -21,7 +21,7 @@ def home_group(help_text: str) -> typer.Typer:
     def remember(context: typer.Context, home: HomeOption = None) -> None:
         context.obj = home
 
-    return typer.Typer(callback=remember, help=help_text, no_args_is_help=True, rich_markup_mode=None)
+    return typer.Typer(callback=remember, help=help_text, no_args_is_help=True)
 
 
 def home_folder(given: Path | None, context: typer.Context | None = None) -> Path:

@@ -14,7 +14,7 @@ from rtfed_client.commands.decisions import open_home
 if TYPE_CHECKING:
     from rtfed_client.home import Route
 
-app = typer.Typer(rich_markup_mode=None)
+app = typer.Typer()
 
 _Proxy = Annotated[
     str | None,
