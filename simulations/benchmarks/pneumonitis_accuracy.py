@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.extraction import Case, extract
 from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.thorax import thorax_records
@@ -24,7 +25,6 @@ from rtfed.scores.delong import placements
 from rtfed.tasks.pneumonitis.demo import with_simulated_columns
 from rtfed.tasks.pneumonitis.model import predictors
 from rtfed_sim.arms import fit_arms
-from rtfed_sim.options import ALL_ARMS
 from rtfed_sim.splitting import Site
 
 SEED, SITES = 0, 4

@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 
 from rtfed.errors import InputError
+from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.starting import with_start
 from rtfed.federation.studies import changed, load_study
 from rtfed.readers.tables.layout import ID_HEADERS, header_key
 from rtfed.report.folder import claim
 from rtfed.schema.study import Study
-from rtfed_sim.options import ALL_ARMS, Options, Runtime, Split
+from rtfed_sim.options import Options, Runtime, Split
 from rtfed_sim.output import write_outcome
 from rtfed_sim.simulation import Outcome, run_simulation
 

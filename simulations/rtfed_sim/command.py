@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from rtfed.errors import InputError
-from rtfed_sim.options import ALL_ARMS, Options, Runtime, Split
+from rtfed.federation.arms import ALL_ARMS
+from rtfed_sim.options import Options, Runtime, Split
 
 
 def simulate(

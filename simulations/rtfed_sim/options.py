@@ -5,8 +5,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from rtfed.errors import InputError
+from rtfed.federation.arms import ALL_ARMS
 
-ALL_ARMS = ("alone", "pooled", "federated", "private", "adapted")
 MOST_SITES = 256
 MOST_REPEATS = 1000
 

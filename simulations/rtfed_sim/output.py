@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.model_file import ModelFile
 from rtfed.federation.resampling import mean_scores
 from rtfed.federation.task import Scores
@@ -11,7 +12,6 @@ from rtfed.report.arms import titled
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE
 from rtfed.schema.card import Card, Privacy
 from rtfed_sim.arms import OWN_ARMS
-from rtfed_sim.options import ALL_ARMS
 from rtfed_sim.page import simulation_page
 from rtfed_sim.simulation import Outcome
 

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.grid import Volume
+from rtfed.schema.names import unsided
 from rtfed.schema.patient import Patient, Record, Unusable
 
 GREATEST_CHANGE = 0.25
@@ -22,8 +23,7 @@ def styled(record: Record, style: int) -> Record:
 
 def organ_change(style: int, organ: str) -> float:
     """The fraction by which a style changes an organ's dose, the same on both sides."""
-    unsided = organ.removesuffix("_L").removesuffix("_R")
-    return float(np.random.default_rng([style, zlib.crc32(unsided.encode())]).uniform(-1, 1)) * GREATEST_CHANGE
+    return float(np.random.default_rng([style, zlib.crc32(unsided(organ).encode())]).uniform(-1, 1)) * GREATEST_CHANGE
 
 
 def _restyle(record: Record, style: int) -> Patient:

@@ -7,14 +7,13 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
+from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
 from rtfed.report.page import Block, Page
 from rtfed.report.sheets import Frame
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
-
-ARMS = ("alone", "pooled", "federated", "private", "adapted")
 
 S = TypeVar("S", bound=Document)
 """Settings."""
@@ -89,7 +88,7 @@ class Task(ABC, Generic[S, F, M]):
     """The commented default study."""
     features_type: type[F]
     model_type: type[M]
-    arms: tuple[str, ...] = ARMS
+    arms: tuple[str, ...] = ALL_ARMS
     """Those that apply to it."""
     describes = False
     """Whether it fits nothing to hold patients out from, so that a simulation scores it on everyone."""

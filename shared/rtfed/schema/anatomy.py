@@ -9,6 +9,7 @@ from rtfed.dosimetry.beams import LARGEST_REACH_MM
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.dosimetry.planning import Scene
 from rtfed.schema.documents import Document
+from rtfed.schema.names import unsided
 from rtfed.schema.patient import Imaging, Unusable
 from rtfed.schema.study import Name
 from rtfed.schema.suitability import suitable_targets
@@ -40,8 +41,8 @@ class Anatomy(Document):
     @property
     def groups(self) -> list[int]:
         """For each organ, the number of its group. Left and right share one."""
-        unsided = [organ.removesuffix("_L").removesuffix("_R") for organ in self.organs]
-        return [list(dict.fromkeys(unsided)).index(organ) for organ in unsided]
+        stems = [unsided(organ) for organ in self.organs]
+        return [list(dict.fromkeys(stems)).index(organ) for organ in stems]
 
     def scene_of(self, imaging: Imaging) -> Scene:
         """Raises `Unusable` if the study is not about this patient."""

@@ -171,6 +171,11 @@ def standard_name(name: str) -> str | None:
     return None
 
 
+def unsided(standard_name: str) -> str:
+    """What an organ's left and right have in common: "Parotid" for "Parotid_L"."""
+    return standard_name.removesuffix("_L").removesuffix("_R")
+
+
 def other_version_of(name: str) -> str | None:
     """The organ of which this may be a second contour ("L parotid old", "Rectum2"). That is no match, only a doubt."""
     stem = _OTHER_VERSION.sub("", name[:MAX_NAME_LENGTH])

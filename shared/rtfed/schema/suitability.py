@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from rtfed.arrays import FloatArray
+from rtfed.schema.names import unsided
 from rtfed.schema.organs import BODY_SITES
 from rtfed.schema.patient import Imaging, Structure, Unusable
 
@@ -64,7 +65,7 @@ def _check_body_site(imaging: Imaging, organs: Sequence[str]) -> None:
 
 
 def _site_of(standard_name: str | None) -> str | None:
-    return BODY_SITES.get((standard_name or "").removesuffix("_L").removesuffix("_R"))
+    return BODY_SITES.get(unsided(standard_name or ""))
 
 
 def _points_mm(imaging: Imaging, structures: Sequence[Structure]) -> FloatArray:
