@@ -37,14 +37,14 @@ UNVERSIONED = {"README.md", "patients.csv", "authority.pem", "ca.pem", "certific
 VERSIONED = sorted(
     file.relative_to(FIXTURES).as_posix()
     for file in FIXTURES.rglob("*")
-    if file.is_file() and file.name not in UNVERSIONED
+    if file.is_file() and file.name not in UNVERSIONED and FIXTURES / "models" not in file.parents
 )
 
 
 @pytest.fixture
 def kept(tmp_path):
     """A copy, since opening a home may write to it."""
-    return shutil.copytree(FIXTURES, tmp_path / "kept")
+    return shutil.copytree(FIXTURES, tmp_path / "kept", ignore=shutil.ignore_patterns("models"))
 
 
 @pytest.fixture
