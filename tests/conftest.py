@@ -1,14 +1,25 @@
+import json
 import os
+import secrets
 import subprocess
 import sys
 import tarfile
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 from rtfed.cli import main
+from rtfed.privacy.masking import total_of
+from rtfed.privacy.plan import fixed_point_step
+from rtfed.schema.invitation import Coordinator, Invitation
+from rtfed.schema.messages import Offer, Packet, Request, Terms
+from rtfed_client.home import SiteHome
+from rtfed_client.offers import Offered
+from rtfed_client.site import Site
 
 settings.register_profile("rtfed", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("rtfed")
@@ -69,3 +80,63 @@ def rtfed(capsys):
         return Finished(exit_.value.code, *capsys.readouterr())
 
     return run
+
+
+class Hospital:
+    """A real site with no network: packets are handed to it directly, and its admin uses the real commands."""
+
+    def __init__(self, folder, rtfed):
+        self.home, self.rtfed = SiteHome.open(folder), rtfed
+        self.site = Site(self.home)
+
+    def command(self, *arguments):
+        return self.rtfed("client", *arguments, "--home", self.home.folder)
+
+    def listed(self, name):
+        return json.loads(self.command(name, "--json").out)
+
+    def offer(self, study, peers=()):
+        terms = Terms(study=study, roster=(self.home.membership.member, *peers), nonce=secrets.token_hex(32))
+        self.standing(terms)
+        return terms
+
+    def standing(self, terms):
+        return self.site.handle(Packet(Offer(terms=terms))).header
+
+    def approved(self, study, *options):
+        terms = self.offer(study)
+        done = self.command("approve", terms.id, "--yes", *options)
+        assert done.status == 0, done.err
+        return terms
+
+    def ask(self, terms, release, number=1, parameters=()):
+        request = Request(study=terms.id, round=number, release=release)
+        return self.site.handle(Packet(request, np.array(parameters, "<f8").tobytes()))
+
+    def read(self, terms, release, reply):
+        """The numbers in the reply of a study that has no other site, and so no masks."""
+        assert reply.header.kind == "reply", reply.header
+        planned = Offered(self.home, terms.id).plan().allowances[release].release
+        return total_of([np.frombuffer(reply.payload, "<u8")], fixed_point_step(planned, private=terms.study.private))
+
+
+@pytest.fixture
+def new_hospital(tmp_path, rtfed):
+    """`new_hospital(name, policy)` makes a site in the test's folder, or opens the one that is there.
+
+    By default its replies are not held back. With `policy=None` it has the policy that `join` writes.
+    """
+
+    def new(name="home", policy="reply_step_seconds = 0\n"):
+        home = SiteHome(tmp_path / name)
+        if not home.has_joined:
+            coordinator = Coordinator(host="127.0.0.1", port=1, key="0" * 64, authorities="")
+            home.begin_joining(
+                Invitation(site="a", coordinator=coordinator, secret="1" * 64, expires=datetime.now(UTC))
+            )
+            home.finish_joining()
+            if policy is not None:
+                home.policy_file.write_text(policy)
+        return Hospital(home.folder, rtfed)
+
+    return new

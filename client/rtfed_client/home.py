@@ -11,7 +11,7 @@ from pydantic import Field
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.files import private_folder, write_whole
-from rtfed.homes import only_process
+from rtfed.homes import in_turn, only_process
 from rtfed.schema.documents import Document, read_toml, validated
 from rtfed.schema.invitation import Coordinator, Invitation
 from rtfed.schema.keys import Keys
@@ -130,7 +130,7 @@ class SiteHome:
 
     def deciding(self) -> AbstractContextManager[None]:
         """Held while a study is opened or closed, which both the admin and the running client can do."""
-        return only_process(self.folder / "decisions.lock", "", patience_seconds=-1)
+        return in_turn(self.folder / "decisions.lock", "another `rtfed client` process")
 
     def check_current(self) -> None:
         if self.old_copy_file.exists():

@@ -70,7 +70,7 @@ def serve(home: SiteHome) -> None:
                         while True:
                             if not node.answer_next(app):
                                 time.sleep(_FIRST_PAUSE_SECONDS)
-                            home.check_current()
+                            site.tend()
                             pause = _FIRST_PAUSE_SECONDS
             except Unreachable as fault:
                 if fault.cause in _FINAL_CAUSES:

@@ -65,6 +65,10 @@ class Site:
             if offered := find_offered(self._home, study):
                 offered.end("stopped")
 
+    def tend(self) -> None:
+        """Called between messages, and every few seconds while there are none."""
+        self._home.check_current()
+
     def handle(self, packet: Packet[Any]) -> Packet[Any]:
         """An answer, a refusal and a fault all leave on the same schedule."""
         began, step = time.monotonic(), Policy().reply_step_seconds

@@ -16,7 +16,7 @@ from rtfed.federation.protocol import Federation
 from rtfed.federation.starting import Start, can_start, with_start
 from rtfed.federation.studies import plan_of
 from rtfed.files import write_whole
-from rtfed.homes import only_process
+from rtfed.homes import in_turn, only_process
 from rtfed.listing import SHORT_ID
 from rtfed.report.folder import MODEL_FILE, claim
 from rtfed.schema.documents import validated
@@ -46,7 +46,7 @@ _PROGRESS_SECONDS = 10.0
 def open_study(home: ServerHome, study: Study, out: Path) -> Journal:
     """The journal to go on with. Running the same command again never starts a second study."""
     out = out.resolve()
-    with only_process(home.folder / "studies.lock", "", patience_seconds=-1):
+    with in_turn(home.folder / "studies.lock", "another `rtfed study run`"):
         resumable = None
         for journal in each_journal(home.studies_folder):
             same, stage = journal.terms.study == study, journal.stage
@@ -195,7 +195,7 @@ class _Watch:
 def stop_study(home: ServerHome, journal: Journal) -> None:
     """Sites that are not reached now learn of it when they next connect."""
     journal.enter("stopped")
-    with only_process(journal.lock_file, "", patience_seconds=-1), closing(Door(home)) as door:
+    with in_turn(journal.lock_file, "`rtfed study run`"), closing(Door(home)) as door:
         wire = Packet(Notice(kind="stop", study=journal.terms.id)).signed(home.keys)
         to = {secrets.token_hex(32): member.signing for member in journal.terms.roster}
         with contextlib.suppress(ServerDown):

@@ -1,10 +1,11 @@
-"""Where a party keeps its state."""
+"""Where a party keeps its state, and how its processes take turns."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -15,6 +16,13 @@ HomeOption = Annotated[
     typer.Option("--home", metavar="DIR", help="The state folder. By default RTFED_HOME, else the user's data folder."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 20.0
+
+
+class Busy(RtfedError):
+    """Another process holds a lock."""
 
 
 def home_group(help_text: str) -> typer.Typer:
@@ -34,7 +42,7 @@ def home_folder(given: Path | None, context: typer.Context | None = None) -> Pat
 
 @contextmanager
 def only_process(lock_file: Path, otherwise: str, *, patience_seconds: float = 0.0) -> Iterator[None]:
-    """The system lifts the lock when the process ends, in whatever way. A negative patience has no end."""
+    """The system lifts the lock when the process ends, in whatever way."""
     import filelock
 
     lock_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -42,16 +50,43 @@ def only_process(lock_file: Path, otherwise: str, *, patience_seconds: float = 0
     try:
         lock.acquire(timeout=patience_seconds)
     except filelock.Timeout:
-        raise RtfedError(otherwise) from None
+        raise Busy(otherwise) from None
     try:
         yield
     finally:
         lock.release()
 
 
+@contextmanager
+def in_turn(lock_file: Path, holder: str) -> Iterator[None]:
+    """For a lock that others hold briefly. `holder` says who that would be, such as "another `rtfed study` command"."""
+    with ExitStack() as held:
+        patiently(lambda: held.enter_context(only_process(lock_file, str(lock_file), patience_seconds=1)), holder)
+        yield
+
+
+def patiently(attempt: Callable[[], T], holder: str) -> T:
+    """Repeats an attempt that waits a moment and then raises `Busy` with the locked file. It is never silent."""
+    from rtfed.console import say
+
+    end, told = time.monotonic() + PATIENCE_SECONDS, False
+    while True:
+        try:
+            return attempt()
+        except Busy as locked:
+            if time.monotonic() > end:
+                raise Busy(
+                    f"{locked} is still locked by {holder}, after {PATIENCE_SECONDS:g} s. If that process is"
+                    " suspended (Ctrl-Z), resume or end it. Then try again."
+                ) from None
+            if not told:
+                say(f"Waiting for {holder}, which has locked {locked}.")
+            told = True
+
+
 def is_held(lock_file: Path) -> bool:
     try:
         with only_process(lock_file, ""):
             return False
-    except RtfedError:
+    except Busy:
         return True
