@@ -92,8 +92,8 @@ class Receipt(Document):
     study: Digest
     round: int
     cohort: Name
-    id_headers: tuple[str, ...] | None
-    """Those of the study's table; None if it reads no columns."""
+    id_headers: tuple[str, ...] | None = None
+    """Only in receipts that rtfed 0.1 signed, which coordinators still hold."""
     cost: float | None
     """Of the whole plan to one patient; None without noise."""
 
