@@ -1,5 +1,7 @@
 """The cohorts that a site's admin has added. A study names a cohort, never a path."""
 
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -7,7 +9,9 @@ from pydantic import Field
 
 from rtfed.errors import InputError
 from rtfed.files import private_folder
-from rtfed.readers.cohort import find_patients
+from rtfed.readers.cohort import find_files, find_patients, find_table
+from rtfed.readers.tables.files import text_of
+from rtfed.readers.tables.layout import header_key
 from rtfed.schema.cohort_settings import CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document, validated
@@ -27,6 +31,36 @@ class AddedCohort(Document):
 
     def records(self, columns: TableSchema) -> list[Record]:
         return find_patients(self.path, columns=columns, settings=self.settings())
+
+    @property
+    def cap(self) -> int:
+        """The most patients that the admin has declared. It is never derived from the cohort's size."""
+        return 200 if self.path.is_dir() else 2000
+
+    def patient_ids(self) -> list[str]:
+        """Everyone with files or a row, as spelt, whatever any study reads."""
+        table = find_table(self.path, self.settings(), TableSchema())
+        files = [record.id for record in find_files(self.path, self.settings())]
+        return list(dict.fromkeys([*files, *(table.ids if table else ())]))
+
+    def cells(self, headers: Sequence[str]) -> dict[str, list[str]]:
+        """By patient ID as the table spells it, the texts under those of these headers that the table has."""
+        table = find_table(self.path, self.settings(), TableSchema())
+        keys = set(map(header_key, headers))
+        found: dict[str, list[str]] = {}
+        for part in table.parts if table else ():
+            indices = [index for index, header in enumerate(part.headers) if header_key(header) in keys]
+            for row in part.rows:
+                texts = (unicodedata.normalize("NFC", text_of(row.cell(i))).strip("\u200b\ufeff") for i in indices)
+                found.setdefault(row.id, []).extend(filter(None, texts))
+        return found
+
+    def reading(self) -> str:
+        """How the table is read, for the admin."""
+        table = find_table(self.path, self.settings(), TableSchema())
+        if table is None:
+            return "There is no clinical table."
+        return f'The patient ID is the column "{table.parts[0].headers[table.parts[0].id_index]}" of {table.path.name}.'
 
 
 class _Cohorts(Document):
