@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.files import safe_name
+from rtfed.files import safe_name, write_whole
 
 METRICS_FILE = "metrics.json"
 MODEL_FILE = "model.rtfed"
@@ -19,6 +19,12 @@ def claim(out: Path, *, replace_simulation: bool = False) -> None:
     holds_results = (out / METRICS_FILE).exists() or (replace_simulation and (out / MODEL_FILE).exists())
     if holds_results and not (replace_simulation and _is_simulation(out)):
         raise InputError(f"{out} holds the results of a study, which this would overwrite. Choose another --out.")
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Writes a file that a user asked for."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, content)
 
 
 def patient_folder(out: Path, patient_id: str) -> Path:
