@@ -1,6 +1,6 @@
 """From a study file to its installed task, its settings and its plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -8,8 +8,8 @@ from typing import Any
 
 from rtfed.errors import InputError
 from rtfed.federation.task import AnyTask
-from rtfed.privacy.plan import Plan, make_plan
-from rtfed.privacy.release import HELD_OUT
+from rtfed.privacy.plan import Plan, make_plan, planned
+from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.documents import read_toml, validated
 from rtfed.schema.study import Study
 
@@ -47,7 +47,7 @@ def load_study(source: str | Path) -> Study:
         raise InputError(f"{source} is neither a study file nor a task. The tasks are: {', '.join(task_names())}.")
     study = validated(Study, read_toml(path), str(path))
     try:
-        plan_of(study)
+        releases_of(study)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return study
@@ -68,14 +68,19 @@ def settings_of(study: Study) -> Any:
     return validated(type(defaults), content, "[settings]")
 
 
-def plan_of(study: Study, *, delta: float = DEFAULT_DELTA) -> Plan:
+def releases_of(study: Study) -> Sequence[Release[Any]]:
+    """The releases as the study's plan has them, if they are within the hard limits. It does no accounting."""
     releases = load_task(study.task).releases(settings_of(study))
     if study.evaluate_only:
         releases = [release for release in releases if release.parts == HELD_OUT]
         if not releases:
             raise InputError(f'The task "{study.task}" has no scores, so evaluate_only does not apply to it.')
+    return planned(releases, shared_noise=study.private and study.honest_sites > 1)
+
+
+def plan_of(study: Study, *, delta: float = DEFAULT_DELTA) -> Plan:
     epsilon = study.epsilon if study.private else None
-    return make_plan(releases, epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
+    return make_plan(releases_of(study), epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,16 +7,14 @@ from typing import Any
 
 from scipy.special import ndtr, ndtri
 
-from rtfed.errors import InputError
 from rtfed.privacy.accounting import gaussian_mu
-from rtfed.privacy.release import EVERYONE, TRAINING, Part, Release
+from rtfed.privacy.limits import check_releases
+from rtfed.privacy.release import EVERYONE, Part, Release
 from rtfed.privacy.sampled import Steps, cost_of, credited, epsilon_of, unsampled_mu
 from rtfed.privacy.training import Training
 
 MAX_PATIENTS = 2**20
 """Over all sites. With the bound on one contribution, it keeps a total inside 64 bits."""
-MAX_NUMBERS = 2**26
-MAX_CALLS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,11 +93,17 @@ def fixed_point_step(release: Release[Any], *, private: bool) -> float:
     return release.clip / 2**20 if private else release.steps * release.exact_bound * MAX_PATIENTS / 2**62
 
 
+def planned(releases: Sequence[Release[Any]], *, shared_noise: bool) -> Sequence[Release[Any]]:
+    """The releases as a plan has them, if they are within the hard limits. It does no accounting, so it is quick."""
+    if shared_noise:
+        releases = [release.stepwise() if isinstance(release, Training) else release for release in releases]
+    check_releases(releases)
+    return releases
+
+
 def make_plan(releases: Sequence[Release[Any]], *, epsilon: float | None, delta: float, honest_sites: int = 1) -> Plan:
     """Spends the whole of `epsilon` in each part; None plans exact sums."""
-    if epsilon is not None and honest_sites > 1:
-        releases = [release.stepwise() if isinstance(release, Training) else release for release in releases]
-    _check(releases)
+    releases = planned(releases, shared_noise=epsilon is not None and honest_sites > 1)
     if epsilon is None:
         exact = {one.name: Allowance(release=one, bound=one.exact_bound, noise_sd=0.0, mu=math.inf) for one in releases}
         return Plan(exact, delta)
@@ -127,19 +131,3 @@ def _fraction(release: Release[Any], releases: Sequence[Release[Any]]) -> float:
         return release.share / whole
     (part,) = release.parts
     return (1 - common / whole) * release.share / own[part]
-
-
-def _check(releases: Sequence[Release[Any]]) -> None:
-    if len({release.name for release in releases}) < len(releases):
-        raise ValueError("two releases have the same name")
-    for release in releases:
-        amounts = (release.clip, release.exact_bound, release.share, release.calls, release.size, len(release.parts))
-        if not all(0 < amount < math.inf for amount in amounts):
-            raise ValueError(f'release "{release.name}" needs a positive clip, bound, share, size and number of calls')
-        if isinstance(release, Training) and (release.parts != TRAINING or release.by_site):
-            raise ValueError(f'training "{release.name}" must be masked, and use the training patients only')
-        if max(release.size, release.parameters) > MAX_NUMBERS or release.calls * release.steps > MAX_CALLS:
-            raise InputError(
-                f'The release "{release.name}" is past the limits of {MAX_NUMBERS:,} numbers and {MAX_CALLS:,} calls.'
-                " Make the study's model smaller."
-            )

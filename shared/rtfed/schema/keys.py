@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -37,6 +37,16 @@ class Keys:
     @property
     def public_exchange(self) -> str:
         return self.exchange.public_key().public_bytes_raw().hex()
+
+
+def is_sound_exchange_key(public_hex: str) -> bool:
+    """False for a point of small order, however it is encoded: the secret shared with it is known to everyone."""
+    try:
+        # Every private key is a multiple of the cofactor, so exactly those points give zero, which is refused.
+        X25519PrivateKey.generate().exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(public_hex)))
+    except ValueError:
+        return False
+    return True
 
 
 def fingerprint(digest: str) -> str:
