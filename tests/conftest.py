@@ -15,11 +15,14 @@ from hypothesis import settings
 from rtfed.cli import main
 from rtfed.privacy.masking import total_of
 from rtfed.privacy.plan import fixed_point_step
-from rtfed.schema.invitation import Coordinator, Invitation
+from rtfed.schema.invitation import Coordinator, Invitation, certificates_in
 from rtfed.schema.messages import Offer, Packet, Request, Terms
-from rtfed_client.home import SiteHome
+from rtfed_client.home import Route, SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.site import Site
+from rtfed_server.certificates import new_authority
+
+AUTHORITY = certificates_in(new_authority("127.0.0.1"), "")
 
 settings.register_profile("rtfed", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("rtfed")
@@ -130,11 +133,12 @@ def new_hospital(tmp_path, rtfed):
     def new(name="home", policy="reply_step_seconds = 0\n"):
         home = SiteHome(tmp_path / name)
         if not home.has_joined:
-            coordinator = Coordinator(host="127.0.0.1", port=1, key="0" * 64, authorities="")
+            coordinator = Coordinator(host="127.0.0.1", port=1, key="0" * 64, authorities=AUTHORITY)
             home.begin_joining(
                 Invitation(site="a", coordinator=coordinator, secret="1" * 64, expires=datetime.now(UTC))
             )
             home.finish_joining()
+            home.save_route(Route(proxy=""))
             if policy is not None:
                 home.policy_file.write_text(policy)
         return Hospital(home.folder, rtfed)

@@ -42,7 +42,7 @@ def ledger_rows(home: SiteHome) -> list[dict[str, object]]:
 
 def budget_lines(home: SiteHome) -> list[str]:
     spent, budget = home.ledger.spent(), home.ledger.budget(home.policy)
-    lines = [f"\nPatients in the ledger: {len(spent)}. Excluded: {len(home.ledger.excluded())}."]
+    lines = [f"\nPatients in the ledger: {len(spent)}. Excluded: {len(home.ledger.excluded_patients())}."]
     if spent and budget > 0:
         lines.append(
             f"The most that a patient has spent is {max(spent.values()) / budget:.0%} of the lifetime budget"

@@ -1,19 +1,26 @@
-"""Opens a study: fixes its patients, and charges them its whole cost."""
+"""Opens a study: fixes its patients and its timetable, and charges its whole cost.
 
-from collections.abc import Sequence
+Whether that succeeds shows at the coordinator, so it never turns on what any patient's row or files hold.
+"""
+
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from rtfed.console import printable
-from rtfed.errors import InputError
-from rtfed.federation.extraction import Case, LeftOut, extract
-from rtfed.federation.prediction import none_usable
+from rtfed.console import printable, say
+from rtfed.errors import InputError, RtfedError
+from rtfed.federation.cache import default_cache
+from rtfed.federation.extraction import LeftOut, extract
 from rtfed.federation.studies import load_task, settings_of
+from rtfed.schema.stored import write_stored
 from rtfed_client.cohorts import added_cohort
+from rtfed_client.erasure import bar_from_caches
 from rtfed_client.home import SiteHome
-from rtfed_client.ledger import SameData
 from rtfed_client.offers import Offered
 from rtfed_client.patients import Participant
-from rtfed_client.snapshot import erase, write_snapshot
+from rtfed_client.recognition import recognise
+from rtfed_client.snapshot import write_snapshot
+from rtfed_client.timetable import Timetable, check_needs, least_needs, timetable_of
+from rtfed_client.trial import measure
 
 _MOST_NAMED = 5
 
@@ -24,67 +31,90 @@ class Candidates:
 
     able: dict[str, Participant]
     over_budget: list[str]
+    same_data: list[str]
     excluded: list[str]
     unusable: list[LeftOut]
+    cohort: frozenset[str]
+    """The keys of all who are not excluded."""
 
 
 def check_approvable(home: SiteHome, offered: Offered) -> None:
     home.check_current()
+    if home.restored_file.exists():
+        raise RtfedError(
+            "This home was restored, and has not yet heard from the coordinator what it spent after the backup."
+            " Start `rtfed client`, and approve once it has connected."
+        )
     if (state := offered.state) != "pending":
         raise InputError(f"This study is {state} already.")
     if obstacle := offered.obstacle():
         raise InputError(f"{obstacle} The policy is in {home.policy_file}." if "allow" in obstacle else obstacle)
 
 
+def draw_up_timetable(home: SiteHome, offered: Offered) -> Timetable:
+    """Reads no patient. Raises `InputError` if the study asks more of the machine than the policy allows."""
+    study, policy = offered.terms.study, home.policy
+    cap = added_cohort(home.folder, study.cohort_name).cap
+    check_needs(*least_needs(study, policy), policy)
+    say("Timing the study on generated patients")
+    timetable = timetable_of(study, measure(study, 1e9 * policy.most_memory_gb), cap, policy)
+    check_needs(timetable.total_seconds, timetable.memory_bytes, policy)
+    return timetable
+
+
 def read_candidates(home: SiteHome, offered: Offered) -> Candidates:
-    study = offered.terms.study
-    records = added_cohort(home.folder, study.cohort_name).records(study.table)
-    barred = home.ledger.excluded()
-    excluded = [record.id for record in records if home.pseudonyms.key(record.id) in barred]
-    wanted = [record for record in records if home.pseudonyms.key(record.id) not in barred]
-    extraction = extract(load_task(study.task), settings_of(study), wanted, home.folder / "cache")
-    if not extraction.cases:
-        raise InputError(none_usable(extraction.left_out) if extraction.left_out else "Every patient is excluded.")
-    return sort_candidates(home, offered, extraction.cases, excluded, extraction.left_out)
+    study, ledger, pseudonyms = offered.terms.study, home.ledger, home.pseudonyms
+    cohort = added_cohort(home.folder, study.cohort_name)
+    records = cohort.records(study.table)
+    if len(records) > cohort.cap:
+        raise InputError(
+            f'The cohort "{study.cohort_name}" has grown past its cap of {cohort.cap:,} patients, by which replies are'
+            f" timed. Declare a higher one: rtfed client add {study.cohort_name} PATH --most-patients N"
+        )
+    recognise(home, [record.id for record in records], cohort)
+    keys, barred = {record.id: pseudonyms.patient(record.id) for record in records}, ledger.excluded()
+    excluded = [patient_id for patient_id, key in keys.items() if key in barred]
+    ledger.enter_cache(default_cache())
+    for fault in bar_from_caches(home, excluded):
+        say(printable(fault))
+    wanted = [record for record in records if keys[record.id] not in barred]
+    extraction = extract(load_task(study.task), settings_of(study), wanted)
+    participants = pseudonyms.split(extraction.cases, study.held_out_share, ledger.former_draws())
+    twice = ledger.same_data(participants)
+    over = ledger.over_budget(offered.plan(), participants, home.policy) - twice
+    by_id = {case.id: one for case, one in zip(extraction.cases, participants, strict=True)}
+    return Candidates(
+        able={patient_id: one for patient_id, one in by_id.items() if one.key not in over and one.key not in twice},
+        over_budget=[patient_id for patient_id, one in by_id.items() if one.key in over],
+        same_data=[patient_id for patient_id, one in by_id.items() if one.key in twice],
+        excluded=excluded,
+        unusable=extraction.left_out,
+        cohort=frozenset(keys.values()) - barred,
+    )
 
 
-def sort_candidates(
-    home: SiteHome, offered: Offered, cases: Sequence[Case], excluded: list[str], unusable: list[LeftOut]
-) -> Candidates:
-    participants = home.pseudonyms.split(cases, offered.terms.study.held_out_share)
-    over = home.ledger.over_budget(offered.plan(), participants, home.policy)
-    by_id = {case.id: one for case, one in zip(cases, participants, strict=True)}
-    able = {patient_id: one for patient_id, one in by_id.items() if one.key not in over}
-    return Candidates(able, [patient_id for patient_id in by_id if patient_id not in able], excluded, unusable)
+def approve(
+    home: SiteHome,
+    offered: Offered,
+    patients: dict[str, Participant],
+    timetable: Timetable | None = None,
+    cohort: Collection[str] = (),
+) -> None:
+    """The features are on disk before the ledger opens the study, so an open study always has them.
 
-
-def approve(home: SiteHome, offered: Offered, patients: dict[str, Participant]) -> None:
-    """The features are on disk before the ledger opens the study, so an open study always has them."""
+    Whoever has been excluded since `patients` were read is neither copied nor charged.
+    """
     plan, participants = offered.plan(), list(patients.values())
-    with home.deciding():
+    with offered.deciding():
         check_approvable(home, offered)
         try:
-            write_snapshot(offered.features_file, participants)
-            home.ledger.reserve(offered.terms, plan, participants, home.policy)
-        except SameData as same:
-            twice = [patient_id for patient_id, one in patients.items() if one.key in same.patients]
-            raise InputError(
-                f"{same} They are: {named(twice)}. A second ID would get a second budget, so give them their first"
-                " IDs back, or leave them out with: rtfed client exclude PATIENT"
-            ) from None
+            if timetable:
+                write_stored(offered.timetable_file, timetable)
+            write_snapshot(offered.features_file, participants, home.ledger.excluded)
+            home.ledger.reserve(offered.terms, plan, participants, home.policy, cohort)
         finally:
             if offered.state != "approved":
                 offered.features_file.unlink(missing_ok=True)
-
-
-def exclude(home: SiteHome, patient_id: str) -> int:
-    """Returns the number of studies that the patient has been in."""
-    key = home.pseudonyms.key(patient_id)
-    with home.deciding():
-        home.ledger.exclude(key)
-        for file in home.studies_folder.glob("*/features.sqlite"):
-            erase(file, key)
-    return home.ledger.studies_of(key)
 
 
 def named(patient_ids: Sequence[str]) -> str:

@@ -7,17 +7,16 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from rtfed.errors import InputError, Refusal
+from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.privacy.plan import Plan
 from rtfed.privacy.release import Part
-from rtfed.readers.cohort import find_files, find_table
-from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document
 from rtfed.schema.messages import Packet, Receipt, Terms, open_packet
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed_client.cohorts import added_cohort
+from rtfed_client.erasure import sweep
 from rtfed_client.home import SiteHome
-from rtfed_client.offers import all_offered
+from rtfed_client.recognition import recognise
 
 
 class _OldCopy(Document):
@@ -25,12 +24,17 @@ class _OldCopy(Document):
     receipts: tuple[Receipt, ...]
 
 
+class _Restored(Document):
+    """Marks a home whose open studies are closed, and which has yet to see the coordinator's receipts."""
+
+    format: Literal[1] = 1
+
+
 def receipt_for(home: SiteHome, terms: Terms, plan: Plan) -> Receipt:
     """Before the first round."""
     study = terms.study
     cost = max(plan.cost(part, order=home.ledger.order) for part in Part) if study.private else None
-    id_headers = study.table.id_headers if study.table.columns else None
-    return Receipt(study=terms.id, round=0, cohort=study.cohort_name, id_headers=id_headers, cost=cost)
+    return Receipt(study=terms.id, round=0, cohort=study.cohort_name, cost=cost)
 
 
 def signed(home: SiteHome, receipt: Receipt) -> str:
@@ -62,30 +66,42 @@ def kept_receipts(home: SiteHome) -> Sequence[Receipt]:
     return read_stored(_OldCopy, home.old_copy_file).receipts if home.old_copy_file.exists() else ()
 
 
-def mend(home: SiteHome, receipts: Iterable[Receipt]) -> tuple[int, int]:
-    """Returns how many studies were closed, and how many charged again. Each is charged in full."""
-    later = _later(home, receipts)
+def close_open_studies(home: SiteHome) -> int:
+    """The first half of `restored`, which needs no coordinator. Nothing is refunded. Returns how many there were."""
+    write_stored(home.restored_file, _Restored())
+    opened = [entry.id for entry in home.ledger.studies() if entry.open]
+    for study in opened:  # The ledger first, which may hold studies whose folders the backup lacks.
+        home.ledger.settle(study, None)
+    sweep(home)
+    home.ledger.note("", "restored", f"{len(opened)} studies closed")
+    return len(opened)
+
+
+def charge_again(home: SiteHome, receipts: Iterable[Receipt]) -> int:
+    """Charges in full each study that went on after the backup, and returns how many there were."""
+    later = _later(home, [*kept_receipts(home), *receipts])
     patients = [set() if home.ledger.study(one.study) else _everyone_in(home, one) for one in later]
-    opened = [offered for offered in all_offered(home) if offered.state == "approved"]
-    for offered in opened:
-        offered.end("stopped", refund=False)
-    for entry in home.ledger.studies():  # The ledger may hold studies whose folders the backup lacks.
-        home.ledger.settle(entry.id, None)
     for receipt, keys in zip(later, patients, strict=True):
         home.ledger.enter_again(receipt, keys)
-    home.ledger.note("", "restored", f"{len(opened)} studies closed, {len(later)} charged again")
     home.old_copy_file.unlink(missing_ok=True)
-    return len(opened), len({one.study for one in later})
+    return len({one.study for one in later})
+
+
+def catch_up(home: SiteHome, receipts: Sequence[Receipt]) -> None:
+    """With the receipts of a connection: ends a restore that was waiting for them, or stops an old copy."""
+    if home.restored_file.exists():
+        with contextlib.suppress(RtfedError, OSError):  # A service may not see the cohorts. Then the admin must.
+            if any(entry.open for entry in home.ledger.studies()):  # `restored` was cut off.
+                close_open_studies(home)
+            charge_again(home, receipts)
+    stop_if_behind(home, receipts)
+    home.restored_file.unlink(missing_ok=True)
 
 
 def _everyone_in(home: SiteHome, receipt: Receipt) -> set[str]:
     """Who took part is lost with the ledger, so it is all who are in the cohort now, usable or not."""
     cohort = added_cohort(home.folder, receipt.cohort)
-    settings = cohort.settings()
-    ids = [record.id for record in find_files(cohort.path, settings)]
-    if receipt.id_headers is not None or not ids:
-        table = find_table(cohort.path, settings, TableSchema(id_headers=receipt.id_headers or ()))
-        ids += table.ids if table else []
-    if not ids:
+    if not (ids := cohort.patient_ids()):
         raise InputError(f'The cohort "{receipt.cohort}" has no patients at {cohort.path}. Put them back first.')
-    return set(map(home.pseudonyms.key, ids))
+    recognise(home, ids, cohort)
+    return set(map(home.pseudonyms.patient, ids))

@@ -1,17 +1,25 @@
 """Checks all that a site needs in order to take part."""
 
+import os
+import shutil
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from tempfile import TemporaryFile
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.homes import is_held
+from rtfed.listing import SHORT_ID
 from rtfed.schema.keys import fingerprint
 from rtfed_client import backups
 from rtfed_client.cohorts import AddedCohort, added_cohorts
 from rtfed_client.connection import Connection
 from rtfed_client.home import SiteHome
 from rtfed_client.node import Node
+from rtfed_client.timetable import size
+
+LEAST_FREE_BYTES = 200e6
+_PROBE_BYTES = 1 << 20
 
 
 def examine(home: SiteHome) -> list[dict[str, object]]:
@@ -39,8 +47,33 @@ def examine(home: SiteHome) -> list[dict[str, object]]:
         return "It is running." if is_held(home.lock_file) else "It is not running. Start it with: rtfed client"
 
     checks = {"keys": keys, "connection": connection, "ledger": ledger, "policy": policy, "client": client}
+    checks |= {"disk": partial(_disk, home), "rounds": partial(_rounds, home)}
     cohorts = {f"cohort {name}": partial(_cohort, cohort) for name, cohort in added_cohorts(home.folder).items()}
     return [_run(name, check) for name, check in (checks | cohorts).items()]
+
+
+def _disk(home: SiteHome) -> str:
+    """It also writes, since a quota or a read-only disk does not show in the free space."""
+    if (free := shutil.disk_usage(home.folder).free) < LEAST_FREE_BYTES:
+        raise RtfedError(f"Only {size(free)} are free at {home.folder}. With a full disk nothing is sent. Make room.")
+    try:
+        with TemporaryFile(dir=home.folder) as probe:
+            probe.write(bytes(_PROBE_BYTES))
+            probe.flush()
+            os.fsync(probe.fileno())
+    except OSError as error:
+        raise RtfedError(f"{home.folder} cannot be written: {error.strerror}. Until it can, nothing is sent.") from None
+    return f"{size(free)} are free."
+
+
+def _rounds(home: SiteHome) -> str:
+    latest = [home.ledger.latest(entry.id) for entry in home.ledger.studies() if entry.open]
+    if stuck := next((entry for entry in latest if entry.event == "fault"), None):
+        raise RtfedError(
+            f"Study {stuck.study[:SHORT_ID]} has been held up by a fault since {stuck.time} ({stuck.detail})."
+            " The output of `rtfed client` says more."
+        )
+    return "No study is held up by a fault."
 
 
 def _cohort(cohort: AddedCohort) -> str:

@@ -1,11 +1,12 @@
 """The gate: the one place by which anything derived from patients leaves a site.
 
-A request is checked against the approved plan. Each patient's contribution is clipped, noise is added to the sum,
-and the result is stored and logged in one transaction. Only then is it masked and handed out.
+A request is checked against the approved plan. Each patient's contribution is clipped, and noise is added to the sum.
+At the reply's fixed time the result is stored and logged in one transaction. Only then is it masked and handed out.
 A round of training clips and adds noise in each of its steps (`rtfed.privacy.training`), and leaves the same way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ from rtfed_client.ledger import Ledger, Stored
 from rtfed_client.patients import Participant
 
 LARGEST_PARAMETER = 1e12
+
+Hold = Callable[[str], AbstractContextManager[object]]
+"""For a release's name, a block that ends at that release's time, however soon the work inside it is done."""
 
 
 class Gate:
@@ -46,12 +50,12 @@ class Gate:
         self._masker = Masker(keys.exchange, [bytes.fromhex(member.exchange) for member in terms.roster], terms.id)
         self._noise = noise or Keystream()
 
-    def answer(self, packet: Packet[Request]) -> Packet[Reply]:
+    def answer(self, packet: Packet[Request], hold: Hold = nullcontext) -> Packet[Reply]:
         try:
             allowance = self._allowance(packet.header)
             words = self._stored(packet)
             if words is None:
-                words = self._release(packet, allowance)
+                words = self._release(packet, allowance, hold)
         except Refusal as refusal:
             self._ledger.note(self._terms.id, "refused", f"round {packet.header.round}: {refusal}")
             raise
@@ -74,28 +78,28 @@ class Gate:
         self._ledger.note(self._terms.id, "repeated", f"round {packet.header.round}: the stored reply")
         return np.frombuffer(stored.words, dtype="<u8")
 
-    def _release(self, packet: Packet[Request], allowance: Allowance) -> Words:
+    def _release(self, packet: Packet[Request], allowance: Allowance, hold: Hold) -> Words:
         request, release = packet.header, allowance.release
         self._ledger.check_turn(request, release.calls)
-        noisy = self._noisy(allowance, _parameters(release, packet.payload))
+        parameters = _parameters(release, packet.payload)
+        with hold(release.name):
+            excluded = self._ledger.excluded()
+            patients = [p.features for p in self._participants if p.part in release.parts and p.key not in excluded]
+            noisy = noisy_sum(allowance, patients, parameters, self._noise)
         words = to_words(noisy, fixed_point_step(release, private=self._terms.study.private))
         detail = (
             f"round {request.round}: {release.name}, {release.size} numbers, clip {allowance.bound:g},"
             f" noise {allowance.noise_sd:.4g}, request {packet.digest[:16]}"
         )
-        self._ledger.store(request, release.calls, Stored(packet.digest, words.tobytes()), detail)
+        self._ledger.store(request, release.calls, Stored(packet.digest, words.tobytes()), detail, without=excluded)
         return words
 
-    def _noisy(self, allowance: Allowance, parameters: FloatArray) -> FloatArray:
-        release, bound, noise_sd = allowance.release, allowance.bound, allowance.noise_sd
-        patients = self._patients(release)
-        if isinstance(release, Training):
-            return noisy_round(release, patients, parameters, bound=bound, noise_sd=noise_sd, secret=self._noise)
-        return self._noise.add_noise(clipped_sum(release, patients, parameters, bound=bound), noise_sd)
 
-    def _patients(self, release: Release[Any]) -> list[Any]:
-        excluded = self._ledger.excluded()
-        return [one.features for one in self._participants if one.part in release.parts and one.key not in excluded]
+def noisy_sum(allowance: Allowance, patients: Sequence[Any], parameters: FloatArray, noise: Keystream) -> FloatArray:
+    release, bound, noise_sd = allowance.release, allowance.bound, allowance.noise_sd
+    if isinstance(release, Training):
+        return noisy_round(release, patients, parameters, bound=bound, noise_sd=noise_sd, secret=noise)
+    return noise.add_noise(clipped_sum(release, patients, parameters, bound=bound), noise_sd)
 
 
 def _parameters(release: Release[Any], payload: bytes) -> FloatArray:

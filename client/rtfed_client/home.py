@@ -69,6 +69,7 @@ class SiteHome:
         self.lock_file = folder / "client.lock"
         self.studies_folder = folder / "studies"
         self.old_copy_file = folder / "old-copy.json"
+        self.restored_file = folder / "restored.json"
         self._identity_file = folder / "site.json"
         self._route_file = folder / "route.json"
         self._trusted_file = folder / "trusted.json"
@@ -128,9 +129,8 @@ class SiteHome:
         running = f"`rtfed client` is running on {self.folder} already. Stop it first."
         return only_process(self.lock_file, running, patience_seconds=1)
 
-    def deciding(self) -> AbstractContextManager[None]:
-        """Held while a study is opened or closed, which both the admin and the running client can do."""
-        return in_turn(self.folder / "decisions.lock", "another `rtfed client` process")
+    def pinning(self) -> AbstractContextManager[None]:
+        return in_turn(self.folder / "decisions.lock", "another `rtfed client trust`")
 
     def check_current(self) -> None:
         if self.old_copy_file.exists():

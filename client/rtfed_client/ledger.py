@@ -2,10 +2,10 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
@@ -14,15 +14,10 @@ from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.plan import Plan
 from rtfed.privacy.release import Part
 from rtfed.schema.messages import Receipt, Request, Terms, digest_of
-from rtfed_client.patients import Participant
+from rtfed.sqlite import Connection
+from rtfed_client.ledger_file import LedgerError, new_database, opened_database
+from rtfed_client.patients import Alias, Participant
 from rtfed_client.policy import Policy
-
-LEDGER_FORMAT = 1
-RENYI_ORDER = 2.5
-
-
-class LedgerError(RtfedError):
-    """The ledger cannot be read or written, so nothing may leave."""
 
 
 class OverBudget(InputError):
@@ -70,67 +65,79 @@ class Charge:
 
 
 class Ledger:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: Connection) -> None:
         self._database = database
-        database.isolation_level = None
-        database.execute("PRAGMA synchronous = EXTRA")
-        database.execute("PRAGMA foreign_keys = ON")
         (self.order,) = database.execute("SELECT renyi_order FROM ledger").fetchone()
 
     @classmethod
     def create(cls, path: Path | None) -> Self:
-        """Without a path, a throwaway ledger, which SQLite moves to a nameless file when it grows."""
-        if path is not None:
-            path.touch(mode=0o600, exist_ok=False)
-        database = sqlite3.connect(path or "", timeout=60)
-        tables = files("rtfed_client").joinpath("ledger.sql").read_text(encoding="utf-8")
-        stamp = f"INSERT INTO ledger VALUES ({RENYI_ORDER}); PRAGMA user_version = {LEDGER_FORMAT};"
-        database.executescript(f"BEGIN; {tables} {stamp} COMMIT;")
-        return cls(database)
+        """Without a path, a throwaway ledger."""
+        return cls(new_database(path))
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Never makes a new ledger, which would give every patient a fresh budget."""
-        try:
-            database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=60)
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > LEDGER_FORMAT:
-                raise LedgerError(f"{path} was written by a later rtfed (ledger format {version}). Upgrade rtfed.")
-            if database.execute("PRAGMA integrity_check").fetchone() != ("ok",):
-                raise sqlite3.DatabaseError("integrity check failed")
-            return cls(database)
-        except sqlite3.Error as error:
-            raise LedgerError(f"{path} is missing or damaged ({error}). Restore it from a backup.") from None
+        return cls(opened_database(path))
 
     def close(self) -> None:
         self._database.close()
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """Holds the write lock from the first read, so that two processes cannot both pass a check."""
+    def _transaction(self) -> Iterator[Connection]:
         try:
-            with self._database:
-                self._database.execute("BEGIN IMMEDIATE")
+            with self._database.writing():
                 yield self._database
         except sqlite3.Error as error:
             raise LedgerError(f"The ledger cannot be written ({error}), so nothing is sent.") from None
+
+    def _keys(self, query: str, *values: str) -> set[str]:
+        return {key for (key,) in self._database.execute(query, values)}
 
     def budget(self, policy: Policy) -> float:
         return renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=self.order)
 
     def spent(self) -> dict[str, float]:
         """By patient, the Rényi cost of the studies with noise."""
-        query = "SELECT patient, total(cost) FROM participants JOIN costs USING (study, part) GROUP BY patient"
+        query = "SELECT patient, total(cost) FROM charges JOIN costs USING (study, part) GROUP BY patient"
         return dict(self._database.execute(query))
 
     def without_guarantee(self) -> set[str]:
-        query = "SELECT patient FROM participants JOIN costs USING (study, part) WHERE cost IS NULL"
-        return {patient for (patient,) in self._database.execute(query)}
+        return self._keys("SELECT patient FROM charges JOIN costs USING (study, part) WHERE cost IS NULL")
 
     def over_budget(self, plan: Plan, participants: Sequence[Participant], policy: Policy) -> frozenset[str]:
-        costs = {part: _finite(plan.cost(part, order=self.order)) or 0 for part in Part}
-        spent, budget = self.spent(), self.budget(policy)
+        costs, spent, budget = self._costs(plan), self.spent(), self.budget(policy)
         return frozenset(one.key for one in participants if costs[one.part] > max(budget - spent.get(one.key, 0), 0))
+
+    def may_be_over_budget(self, plan: Plan, cohort: Collection[str], policy: Policy) -> bool:
+        """Whether any of these patients would be, had they taken part in every study of a cohort that they were in.
+
+        So the answer does not turn on who met an earlier study's rules, by which a coordinator could single one out.
+        """
+        query = (
+            "SELECT patient, total(most) FROM (SELECT patient, study FROM charges UNION ALL SELECT * FROM passed_over)"
+            " JOIN (SELECT study, max(cost) AS most FROM costs GROUP BY study) USING (study) GROUP BY patient"
+        )
+        at_most = dict(self._database.execute(query))
+        left = self.budget(policy) - max((at_most.get(patient, 0) for patient in cohort), default=0)
+        return bool(max(self._costs(plan).values()) > max(left, 0))
+
+    def _costs(self, plan: Plan) -> dict[Part, float]:
+        return {part: _finite(plan.cost(part, order=self.order)) or 0 for part in Part}
+
+    def former_keys(self) -> set[str]:
+        """Those of format 1, which hashed an ID as it was spelt."""
+        return self._keys("SELECT key FROM former_keys")
+
+    def former_studies(self) -> set[str]:
+        return self._keys("SELECT study FROM participants WHERE patient IN former_keys")
+
+    def enter_aliases(self, aliases: Iterable[Alias]) -> None:
+        """From now on a patient bears what their former keys have spent, and is excluded if one of them is."""
+        with self._transaction() as database:
+            database.executemany("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", aliases)
+
+    def former_draws(self) -> dict[str, float]:
+        """By patient, from the first of their former keys to be recognised."""
+        return dict(self._database.execute("SELECT patient, draw FROM aliases ORDER BY rowid DESC"))
 
     def studies(self) -> list[StudyEntry]:
         return self._studies("ORDER BY rowid")
@@ -149,37 +156,55 @@ class Ledger:
         )
         return Charge(*self._database.execute(query, (study_id,)).fetchone())
 
-    def studies_of(self, patient: str) -> int:
-        return int(
-            self._database.execute("SELECT count(*) FROM participants WHERE patient = ?", (patient,)).fetchone()[0]
-        )
+    def studies_of(self, patient: str) -> set[str]:
+        return self._keys("SELECT study FROM charges WHERE patient = ?", patient)
 
-    def reserve(self, terms: Terms, plan: Plan, participants: Sequence[Participant], policy: Policy) -> None:
-        """Opens a study and charges its whole cost, to all its patients or to none."""
+    def held_out(self, study_id: str) -> set[str]:
+        return self._keys("SELECT patient FROM participants WHERE study = ? AND part = ?", study_id, Part.HELD_OUT)
+
+    def reserve(
+        self, terms: Terms, plan: Plan, participants: Sequence[Participant], policy: Policy, cohort: Iterable[str] = ()
+    ) -> None:
+        """Opens a study and charges its whole cost, to all its patients who are not excluded or to none.
+
+        `cohort` has the keys of everyone who was looked at.
+        """
         policy.check(terms.study)
         if len({one.key for one in participants}) < len(participants):
             raise InputError("A patient ID is in the cohort twice.")
         costs = {part: _finite(plan.cost(part, order=self.order)) for part in Part}
+        epsilons = _finite(plan.epsilon()), _finite(plan.epsilon_if_peers_collude())
         with self._transaction() as database:
-            if database.execute("SELECT 1 FROM studies WHERE id = ?", (terms.id,)).fetchone():
+            if self.study(terms.id):
                 raise InputError("This study has been approved before.")
+            excluded = self.excluded()
+            participants = [one for one in participants if one.key not in excluded]
             if over := self.over_budget(plan, participants, policy):
                 raise OverBudget(over)
-            self._enter_marks(participants)
-            epsilons = _finite(plan.epsilon()), _finite(plan.epsilon_if_peers_collude())
+            if twice := self.same_data(participants):
+                raise SameData(twice)
+            marks = [(mark, one.key) for one in participants for mark in one.marks]
+            database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
             study = terms.id, terms.study.cohort_name, digest_of(plan.outline()), *epsilons
             database.execute("INSERT INTO studies VALUES (?, ?, 1, ?, ?, ?, 0)", study)
             database.executemany("INSERT INTO costs VALUES (?, ?, ?)", [(terms.id, *cost) for cost in costs.items()])
             rows = [(one.key, terms.id, one.part) for one in participants]
             database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
+            others = set(cohort) - {one.key for one in participants}
+            database.executemany("INSERT INTO passed_over VALUES (?, ?)", [(key, terms.id) for key in others])
             self._append(terms.id, "approved", f"epsilon {plan.epsilon():.3g}, delta {plan.delta:g}")
 
-    def _enter_marks(self, participants: Sequence[Participant]) -> None:
-        marks = [(mark, one.key) for one in participants for mark in one.marks]
-        self._database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
-        owners = dict(self._database.execute("SELECT mark, patient FROM marks"))
-        if twice := {patient for mark, patient in marks if owners[mark] != patient}:
-            raise SameData(frozenset(twice))
+    def same_data(self, participants: Sequence[Participant]) -> frozenset[str]:
+        """Those with a dose or DICOM object that is on record under another ID, or is new and comes under several."""
+        query = "SELECT mark, coalesce(a.patient, m.patient) FROM marks m LEFT JOIN aliases a ON former = m.patient"
+        on_record, claims = defaultdict(set), Counter(mark for one in participants for mark in one.marks)
+        for mark, patient in self._database.execute(query):
+            on_record[mark].add(patient)
+
+        def is_shared(mark: str, patient: str) -> bool:
+            return patient not in on_record[mark] if mark in on_record else claims[mark] > 1
+
+        return frozenset(one.key for one in participants if any(is_shared(mark, one.key) for mark in one.marks))
 
     def charged(self, study_id: str, plan: Plan) -> dict[str, Part]:
         """The patients who have paid for this study under this plan, with their parts."""
@@ -209,14 +234,16 @@ class Ledger:
         row = self._database.execute("SELECT request, words FROM replies WHERE study = ?", (study_id,)).fetchone()
         return None if row is None else Stored(*row)
 
-    def store(self, request: Request, most_calls: int, reply: Stored, detail: str) -> None:
-        """Counts the call, keeps its value and logs it, all at once."""
+    def store(self, request: Request, most_calls: int, reply: Stored, detail: str, *, without: set[str]) -> None:
+        """Counts the call, keeps its value and logs it, all at once. `without` are those whom the value leaves out."""
         with self._transaction() as database:
             self.check_turn(request, most_calls)
+            if not self.excluded() <= without:
+                raise RtfedError("A patient was excluded meanwhile, so the sum is worked out again.")
             database.execute("UPDATE studies SET round = ? WHERE id = ?", (request.round, request.study))
             database.execute("REPLACE INTO replies VALUES (?, ?, ?)", (request.study, reply.request, reply.words))
-            count = "INSERT INTO calls VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET made = made + 1"
-            database.execute(count, (request.study, request.release))
+            made = self.calls(request.study).get(request.release, 0) + 1
+            database.execute("REPLACE INTO calls VALUES (?, ?, ?)", (request.study, request.release, made))
             self._append(request.study, "released", detail)
 
     def settle(self, study_id: str, plan: Plan | None) -> None:
@@ -241,8 +268,8 @@ class Ledger:
         with self._transaction() as database:
             if self.study(study) is None:
                 database.execute("INSERT INTO studies VALUES (?, ?, 0, '', NULL, NULL, 0)", (study, receipt.cohort))
-                earlier = "SELECT patient FROM participants JOIN studies ON id = study WHERE cohort = ?"
-                everyone = {*patients, *(key for (key,) in database.execute(earlier, (receipt.cohort,)))}
+                earlier = "SELECT patient FROM charges JOIN studies ON id = study WHERE cohort = ?"
+                everyone = {*patients, *self._keys(earlier, receipt.cohort)}
                 rows = [(key, study, Part.TRAINING) for key in everyone]
                 database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
             database.executemany("REPLACE INTO costs VALUES (?, ?, ?)", [(study, part, receipt.cost) for part in Part])
@@ -254,8 +281,22 @@ class Ledger:
             database.execute("INSERT OR IGNORE INTO excluded VALUES (?)", (patient,))
             self._append("", "excluded", "one patient, from all later releases")
 
+    def excluded_patients(self) -> set[str]:
+        return self._keys("SELECT patient FROM excluded_patients")
+
     def excluded(self) -> set[str]:
-        return {patient for (patient,) in self._database.execute("SELECT patient FROM excluded")}
+        """Every key of the excluded patients, former ones too."""
+        return self._keys(
+            "SELECT patient FROM excluded_patients"
+            " UNION SELECT former FROM aliases WHERE patient IN (SELECT patient FROM excluded_patients)"
+        )
+
+    def enter_cache(self, folder: Path) -> None:
+        with self._transaction() as database:
+            database.execute("INSERT OR IGNORE INTO caches VALUES (?)", (str(folder),))
+
+    def caches(self) -> set[Path]:
+        return set(map(Path, self._keys("SELECT folder FROM caches")))
 
     def note(self, study_id: str, event: str, detail: str) -> None:
         with self._transaction():
@@ -266,6 +307,10 @@ class Ledger:
 
     def log(self) -> list[LogEntry]:
         return [LogEntry(*row) for row in self._database.execute("SELECT * FROM log ORDER BY id")]
+
+    def latest(self, study_id: str) -> LogEntry:
+        query = "SELECT * FROM log WHERE study = ? ORDER BY id DESC LIMIT 1"
+        return LogEntry(*self._database.execute(query, (study_id,)).fetchone())
 
 
 def _finite(amount: float) -> float | None:

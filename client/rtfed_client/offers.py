@@ -1,7 +1,8 @@
 """The studies that a site has been offered, each with a folder in its home."""
 
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,9 +11,11 @@ from pydantic import AwareDatetime
 from rtfed.errors import Refusal, RtfedError
 from rtfed.federation.studies import plan_of, task_names
 from rtfed.files import private_folder
+from rtfed.homes import in_turn
 from rtfed.listing import one_study
 from rtfed.privacy.plan import Plan
 from rtfed.schema.documents import Document
+from rtfed.schema.keys import is_sound_exchange_key
 from rtfed.schema.messages import Terms
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed_client.home import SiteHome
@@ -36,6 +39,8 @@ class Offered:
         self._home = home
         self.folder = home.studies_folder / study_id
         self.features_file = self.folder / "features.sqlite"
+        self.lock_file = self.folder / "decision.lock"
+        self.timetable_file = self.folder / "timetable.json"
         self.start_file = self.folder / "start.rtfed"
         self.model_file = self.folder / "model.rtfed"
         self.results_folder = self.folder / "results"
@@ -63,14 +68,22 @@ class Offered:
             return "approved"
         return self._stored.ending or ("stopped" if entry else "pending")
 
+    def deciding(self) -> AbstractContextManager[None]:
+        """Held while the study is opened or closed, which both the admin and the running client can do."""
+        return in_turn(self.lock_file, "another `rtfed client` process")
+
     def plan(self) -> Plan:
         return plan_of(self.terms.study, delta=self._home.policy.delta)
+
+    @cached_property
+    def _roster_fault(self) -> str:
+        return roster_fault(self._home, self.terms)
 
     def obstacle(self) -> str:
         """Why this site takes no part as things stand, if so. It never depends on patients."""
         terms, study = self.terms, self.terms.study
-        if self._home.membership.member not in terms.roster:
-            return "The roster does not hold this site's own keys."
+        if self._roster_fault:
+            return self._roster_fault
         if study.task not in _installed_tasks():
             return f'The task "{study.task}" is not installed at this site.'
         try:
@@ -83,16 +96,16 @@ class Offered:
             return "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
         return ""
 
-    def end(self, ending: Ending, *, refund: bool = True) -> None:
+    def end(self, ending: Ending) -> None:
         """Does nothing to a study that has ended."""
-        with self._home.deciding():
+        with self.deciding():
             state = self.state
             if state not in ("pending", "approved"):
                 return
             write_stored(self.folder / _FILE, self._stored.model_copy(update={"ending": ending}))
             self._home.ledger.note(self.terms.id, ending, "")
             if state == "approved":
-                self._home.ledger.settle(self.terms.id, self._plan_if_any() if refund else None)
+                self._home.ledger.settle(self.terms.id, self._plan_if_any())
             if ending != "finished":
                 self.features_file.unlink(missing_ok=True)
 
@@ -101,6 +114,14 @@ class Offered:
             return self.plan()
         except RtfedError:  # The task is gone, or has changed.
             return None
+
+
+def roster_fault(home: SiteHome, terms: Terms) -> str:
+    if home.membership.member not in terms.roster:
+        return "The roster does not hold this site's own keys."
+    if weak := [member.name for member in terms.roster if not is_sound_exchange_key(member.exchange)]:
+        return f"The key of {weak[0]} is of small order, so it would mask nothing."
+    return ""
 
 
 def offer_files(home: SiteHome) -> list[Path]:

@@ -1,13 +1,14 @@
 """How a site knows its patients without keeping their IDs."""
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rtfed.federation.extraction import Case
 from rtfed.privacy.release import Part
 from rtfed.schema.keys import Keys
+from rtfed.schema.patient_ids import canonical_id
 
 
 @dataclass(frozen=True)
@@ -19,21 +20,43 @@ class Participant:
     marks: frozenset[str] = frozenset()
 
 
+class Alias(NamedTuple):
+    """Ties a key of a ledger of format 1 to its patient."""
+
+    former: str
+    patient: str
+    draw: float
+
+
 class Pseudonyms:
     def __init__(self, keys: Keys) -> None:
         self._ledger_key = keys.derive("ledger")
+        self._patient_key = keys.derive("patient")
         self._split_key = keys.derive("split")
 
     def key(self, text: str) -> str:
+        """Of a mark; and in a ledger of format 1, of an ID as it was spelt."""
         return hmac.digest(self._ledger_key, text.encode(), "sha256").hex()
 
-    def part(self, patient_id: str, held_out: float) -> Part:
-        """Depends on no other patient, and is the same in every study with this share."""
-        draw = int.from_bytes(hmac.digest(self._split_key, patient_id.encode(), "sha256")[:6]) / 2**48
-        return Part.HELD_OUT if draw < held_out else Part.TRAINING
+    def patient(self, patient_id: str) -> str:
+        """The same for every spelling of the ID."""
+        return hmac.digest(self._patient_key, canonical_id(patient_id).encode(), "sha256").hex()
+
+    def draw(self, text: str) -> float:
+        """From 0 to 1. It depends on no other patient, and is the same in every study."""
+        return int.from_bytes(hmac.digest(self._split_key, text.encode(), "sha256")[:6]) / 2**48
+
+    def part(self, text: str, held_out: float) -> Part:
+        return _part(self.draw(text), held_out)
 
     def participant(self, case: Case, part: Part) -> Participant:
-        return Participant(self.key(case.id), part, case.features, frozenset(map(self.key, case.traits.marks)))
+        return Participant(self.patient(case.id), part, case.features, frozenset(map(self.key, case.traits.marks)))
 
-    def split(self, cases: Iterable[Case], held_out: float) -> list[Participant]:
-        return [self.participant(case, self.part(case.id, held_out)) for case in cases]
+    def split(self, cases: Iterable[Case], held_out: float, former_draws: Mapping[str, float]) -> list[Participant]:
+        """A patient who has had a draw under a former key keeps it."""
+        draws = ((case, former_draws.get(self.patient(case.id), self.draw(canonical_id(case.id)))) for case in cases)
+        return [self.participant(case, _part(draw, held_out)) for case, draw in draws]
+
+
+def _part(draw: float, held_out: float) -> Part:
+    return Part.HELD_OUT if draw < held_out else Part.TRAINING

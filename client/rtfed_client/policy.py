@@ -21,7 +21,12 @@ class Policy(Document):
     """Whether a study may set `honest_sites` above 1."""
     allow_no_noise: bool = False
     reply_step_seconds: float = Field(0.5, ge=0, le=3600)
-    """An answer leaves this long after its request, or twice as long, or four times, and so on."""
+    """Every reply's time is a multiple of this. With 0 no reply is held back, and its time tells of the patients."""
+    reply_margin: float = Field(3.0, ge=1, le=1000)
+    """A reply's time allows for a full cohort, each of whom takes this many times as long as a generated patient."""
+    most_hours: float = Field(48.0, gt=0)
+    """That the replies of one study may take together."""
+    most_memory_gb: float = Field(8.0, gt=0)
 
     def check(self, study: Study) -> None:
         if not study.private and not self.allow_no_noise:

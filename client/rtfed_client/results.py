@@ -14,15 +14,16 @@ from rtfed.federation.model_file import ModelFile, load_model
 from rtfed.federation.resampling import Bootstrap, Scored, estimate, mean_draws
 from rtfed.federation.studies import changed, load_task, settings_of
 from rtfed.federation.task import Fitted, Metric, Results
-from rtfed.files import private_folder, write_whole
+from rtfed.files import private_folder
 from rtfed.privacy.release import Part
 from rtfed.report.arms import Estimate, comparison
-from rtfed.report.folder import METRICS_FILE, MODEL_FILE
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
 from rtfed.schema.card import Privacy
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.snapshot import read_snapshot
+from rtfed_client.withdrawal import withdraw_report
 
 NOT_PRIVATE = "Not private: it comes from this site's own patients, with no noise. Keep it inside the hospital."
 _FEW_PATIENTS = 20
@@ -31,22 +32,61 @@ _NO_TRAITS = Traits(marks=frozenset(), target_cc=None)
 
 def site_results(home: SiteHome, offered: Offered) -> Path:
     """The folder of the results. Once they are made, the study's copy of the features is deleted."""
-    if (state := offered.state) != "finished":
+    state, out = offered.state, offered.results_folder
+    if state != "finished" and not offered.model_file.exists():
         raise InputError(f"This study is {state}, so it has no results.")
-    if offered.features_file.exists():
-        _write(home, offered, private_folder(offered.results_folder))
-        offered.features_file.unlink()
-    return offered.results_folder
+    private_folder(out)
+    if state == "finished" and offered.features_file.exists():
+        excluded = None
+        while excluded != (excluded := home.ledger.excluded()):  # An exclusion that comes meanwhile holds too.
+            _write(home, offered, out, excluded)
+        offered.features_file.unlink(missing_ok=True)
+    withdraw_report(home, offered)
+    if not (out / "report.html").exists():
+        _write_without_patients(home, offered, out)
+    return out
 
 
-def _write(home: SiteHome, offered: Offered, out: Path) -> None:
+def copy_results(folder: Path, out: Path) -> None:
+    own, theirs = folder / METRICS_FILE, out / METRICS_FILE
+    if not (own.exists() and theirs.exists() and own.read_bytes() == theirs.read_bytes()):
+        claim(out)
+    for file in sorted(folder.rglob("[!.]*")):
+        if file.is_file():
+            write_output(out / file.relative_to(folder), file.read_bytes())
+
+
+def _write_without_patients(home: SiteHome, offered: Offered, out: Path) -> None:
+    study = offered.terms.study
+    blocks: list[Block]
+    if (out / METRICS_FILE).exists():
+        metrics = json.loads((out / METRICS_FILE).read_bytes())
+        estimates = {arm: Estimate(value, *metrics["intervals"][arm]) for arm, value in metrics["arms"].items()}
+        blocks = [Notice(NOT_PRIVATE), Text("The full report is gone. It is deleted when a patient in it is excluded.")]
+        if estimates:
+            blocks += comparison(load_task(study.task).metric(settings_of(study)), estimates)
+    else:
+        _shared_model(offered).save(out / MODEL_FILE)
+        blocks = [
+            Text(f"The shared model is {MODEL_FILE}. This site had closed the study, and kept no patients for it.")
+        ]
+    Page(f"{study.title or study.task}, at {home.membership.name}", blocks).write(out)
+
+
+def _shared_model(offered: Offered) -> ModelFile:
+    """This site's patients are in it, whatever the coordinator has put on its card."""
+    file = load_model(offered.model_file)
+    return ModelFile(file.card.model_copy(update={"generated": False}), file.model)
+
+
+def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> None:
     study, name = offered.terms.study, home.membership.name
-    task, excluded = load_task(study.task), home.ledger.excluded()
+    task = load_task(study.task)
     patients = [one for one in read_snapshot(offered.features_file, task.features_type) if one.key not in excluded]
     parts = {part: [one.features for one in patients if one.part == part] for part in Part}
     describes = task.describes
     scored_on = [Case(one.key, one.features, _NO_TRAITS) for one in patients if describes or one.part == Part.HELD_OUT]
-    shared = load_model(offered.start_file if study.evaluate_only else offered.model_file)
+    shared = load_model(offered.start_file) if study.evaluate_only else _shared_model(offered)
     if not study.evaluate_only:
         shared.save(out / MODEL_FILE)
     models = _arms(offered, shared, parts, name)
@@ -73,7 +113,7 @@ def _write(home: SiteHome, offered: Offered, out: Path) -> None:
         "simulation": False,
         "private": False,
     }
-    write_whole(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
+    write_output(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
     counts = f"{len(parts[Part.TRAINING])} training and {len(parts[Part.HELD_OUT])} held-out patients"
     blocks: list[Block] = [
         Notice(NOT_PRIVATE),
@@ -100,7 +140,7 @@ def _arms(
     study = offered.terms.study
     task, exact = load_task(study.task), settings_of(changed(study, privacy="none"))
     start = load_model(offered.start_file).model if study.start_from else None
-    can_train = not study.evaluate_only and (parts[Part.TRAINING] or task.describes)
+    can_train = not study.evaluate_only and (any(parts.values()) if task.describes else parts[Part.TRAINING])
     own = {"alone", "adapted"} & set(task.arms) if can_train else set()
     models = {}
     if "alone" in own:

@@ -15,11 +15,14 @@ from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import epsilon_in_words, plan_table
 from rtfed.schema.columns import Column
 from rtfed.schema.keys import fingerprint
+from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Study
+from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
-from rtfed_client.ledger import RENYI_ORDER
-from rtfed_client.offers import Offered, all_offered
+from rtfed_client.ledger_file import RENYI_ORDER
+from rtfed_client.offers import Offered, find_offered
 from rtfed_client.policy import Policy
+from rtfed_client.timetable import Timetable, check_needs, duration, least_needs, size
 
 _UNSTATED = "Not stated."
 _STABLE_IDS = (
@@ -49,8 +52,13 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
     if obstacle := offered.obstacle():
         opening.append(Notice(f"It cannot be approved as things stand. {obstacle}"))
     policy, sites = home.policy, [*_roster(home, offered)]
+    here: list[Block] = []
+    if cohort := added_cohorts(home.folder).get(terms.study.cohort_name):
+        here.append(Text(f"This site alone says who a patient is. {cohort.reading()}"))
+    is_timed = offered.state != "pending" and offered.timetable_file.exists()
+    timetable = read_stored(Timetable, offered.timetable_file) if is_timed else None
     try:
-        return _page(terms.study, policy, opening, sites)
+        return _page(terms.study, policy, opening, sites, here, timetable)
     except InputError as error:  # It may quote the coordinator's text.
         raise InputError(f"This site cannot run the study, so reject it. {printable(str(error))}") from None
 
@@ -70,13 +78,20 @@ def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
             " every other site's admin, by a way that the coordinator has no hand in, and run: rtfed client trust"
             " FINGERPRINT"
         )
-    approved = {entry.id for entry in home.ledger.studies()}
-    known = {one.name: one for past in all_offered(home) if past.terms.id in approved for one in past.terms.roster}
+    approved = filter(None, (find_offered(home, entry.id) for entry in home.ledger.studies()))
+    known = {one.name: one for past in approved for one in past.terms.roster}
     if changed := [one.name for one in terms.roster if known.get(one.name, one) != one]:
         yield Notice(f"These sites have other keys than in the last study approved here: {', '.join(changed)}.")
 
 
-def _page(study: Study, policy: Policy, opening: Sequence[Block], sites: Sequence[Block]) -> Page:
+def _page(
+    study: Study,
+    policy: Policy,
+    opening: Sequence[Block],
+    sites: Sequence[Block],
+    here: Sequence[Block] = (),
+    timetable: Timetable | None = None,
+) -> Page:
     plan = plan_of(study, delta=policy.delta)
     asker: list[list[Cell]] = [
         ["Purpose", study.purpose or _UNSTATED],
@@ -90,10 +105,13 @@ def _page(study: Study, policy: Policy, opening: Sequence[Block], sites: Sequenc
         Table("request", ["", "In the coordinator's words"], asker),
         Heading("What is read"),
         *_reading(study),
+        *here,
         Heading("What leaves the site"),
         *_leaving(study, plan),
         Heading("What it costs"),
         *_cost(study, plan, policy),
+        Heading("Time and memory"),
+        *_needs(study, plan, policy, timetable),
         Heading("The sites"),
         *sites,
     ]
@@ -139,8 +157,28 @@ def _leaving(study: Study, plan: Plan) -> Iterator[Block]:
     if unmasked := [name for name, item in plan.allowances.items() if item.release.by_site]:
         yield Notice(f"The coordinator sees this site's own sum, under the site's name, for: {', '.join(unmasked)}.")
     yield Text(
-        "The coordinator also learns whether the site approves, when it is connected, and roughly how fast it is."
+        "The coordinator also learns whether and when the site approves, and when it is connected. From the replies'"
+        " fixed times it can tell how fast the machine is, and the cap declared for the cohort."
     )
+
+
+def _needs(study: Study, plan: Plan, policy: Policy, timetable: Timetable | None) -> Iterator[Block]:
+    rounds = sum(item.release.calls for item in plan.allowances.values())
+    seconds, memory_bytes = least_needs(study, policy)
+    if timetable:
+        yield Text(f"It has up to {rounds:,} rounds. {timetable.in_words}")
+    else:
+        yield Text(
+            f"It has up to {rounds:,} rounds, which take {duration(seconds)} and {size(memory_bytes)} of memory before"
+            " any patient is counted. `approve` measures the rest on generated patients, and shows it before it asks."
+            f" This site's policy allows {policy.most_hours:g} hours and {policy.most_memory_gb:g} GB."
+        )
+        try:
+            check_needs(seconds, memory_bytes, policy)
+        except InputError as error:
+            yield Notice(f"It cannot be approved as things stand. {error}")
+    if not policy.reply_step_seconds:
+        yield Notice("This site's policy sends replies at once (reply_step_seconds), so their time tells of patients.")
 
 
 def _cost(study: Study, plan: Plan, policy: Policy) -> Iterator[Block]:

@@ -2,9 +2,9 @@
 
 import contextlib
 import hashlib
-import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from rtfed.console import printable, say
@@ -12,20 +12,28 @@ from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.federation.model_file import model_from_bytes
 from rtfed.federation.studies import load_task, settings_of
 from rtfed.files import write_whole
+from rtfed.homes import Busy
 from rtfed.listing import SHORT_ID
 from rtfed.schema.messages import Declined, Notice, Offer, Packet, Receipt, Received, Request, Standing, Terms, Welcome
+from rtfed.schema.stored import read_stored, write_stored
 from rtfed_client import backups
+from rtfed_client.approval import draw_up_timetable
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.gate import Gate
+from rtfed_client.holding import Pacer, held
 from rtfed_client.home import SiteHome
-from rtfed_client.offers import Offered, State, find_offered, offer_files
+from rtfed_client.offers import Offered, State, find_offered, offer_files, roster_fault
 from rtfed_client.policy import Policy
 from rtfed_client.snapshot import read_snapshot
+from rtfed_client.timetable import Timetable
+from rtfed_client.trial import warm_up
 
 OFFERS_A_DAY = 50
 MAX_TERMS_BYTES = 1 << 20
 FAULT = "The site has a fault, which its admin can see."
 """All that the coordinator learns of an error, since an error's text could depend on patients."""
+_LOADING = "\0"
+"""Stands beside the releases' names for reading a study's patients."""
 _STANDINGS: dict[State, Literal["pending", "approved", "rejected", "closed"]] = {
     "pending": "pending",
     "approved": "approved",
@@ -35,57 +43,67 @@ _STANDINGS: dict[State, Literal["pending", "approved", "rejected", "closed"]] = 
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Loaded:
     offered: Offered
     gate: Gate
     receipt: Receipt
-    """Of the latest reply."""
-
-
-def held_for(seconds: float, step: float) -> float:
-    """The first of step, twice the step, four times the step, and so on, that is no less than `seconds`."""
-    return step * 2.0 ** math.ceil(math.log2(max(seconds / step, 1))) if step else seconds
+    """Before the first round."""
 
 
 class Site:
     def __init__(self, home: SiteHome) -> None:
         self._home = home
         self._loaded: dict[str, _Loaded] = {}
+        self._pacers: dict[str, Pacer] = {}
+        self._receipts: dict[str, Receipt] = {}
+        """The latest of each study that this process has answered."""
+        self._excluded: set[str] = set()
         self._last_fault = ""
 
     def welcomed(self, welcome: Welcome) -> None:
         receipts = backups.own_receipts(self._home, welcome.receipts)
-        backups.stop_if_behind(self._home, receipts)
+        backups.catch_up(self._home, [*receipts, *self._receipts.values()])
         if len(receipts) < len(welcome.receipts):
             self._report(
                 "This site's name has been in studies from another home. What they cost is not in this ledger."
             )
         for study in welcome.stopped:
             if offered := find_offered(self._home, study):
-                offered.end("stopped")
+                try:
+                    offered.end("stopped")
+                except Busy as busy:  # The coordinator says so again at the next connection.
+                    self._report(str(busy))
 
     def tend(self) -> None:
         """Called between messages, and every few seconds while there are none."""
         self._home.check_current()
+        with contextlib.suppress(Busy):
+            self._let_go()
+
+    def _let_go(self) -> None:
+        """Drops from memory the patients of the studies that have ended, and after an exclusion those of all."""
+        before, self._excluded = self._excluded, self._home.ledger.excluded()
+        keeps = before == self._excluded
+        self._loaded = {study: one for study, one in self._loaded.items() if keeps and one.offered.state == "approved"}
 
     def handle(self, packet: Packet[Any]) -> Packet[Any]:
-        """An answer, a refusal and a fault all leave on the same schedule."""
+        """All that looks at patients is held to its time, whether it ends in a sum or in a fault."""
         began, step = time.monotonic(), Policy().reply_step_seconds
         try:
             step = self._home.policy.reply_step_seconds
-            answer = self._answer(packet)
+            answer = self._answer(packet, step)
             self._last_fault = ""
         except Refusal as refusal:
             answer = Packet(Declined(request=packet.digest, reason=str(refusal)))
             self._report(f"Refused a request. {refusal}")
         except Exception as error:
             answer = Packet(Declined(request=packet.digest, reason=FAULT, for_now=True))
-            with contextlib.suppress(RtfedError):
-                self._home.ledger.note(getattr(packet.header, "study", ""), "fault", "nothing was sent")
-            self._report(f"Nothing was sent. {error if isinstance(error, RtfedError | OSError) else repr(error)}")
-        taken = time.monotonic() - began
-        time.sleep(max(held_for(taken, step) - taken, 0))
+            if self._report(f"Nothing was sent. {error if isinstance(error, RtfedError | OSError) else repr(error)}"):
+                with contextlib.suppress(RtfedError):
+                    study = getattr(packet.header, "study", "")
+                    self._home.ledger.note(study, "fault", f"{type(error).__name__}; nothing was sent")
+        time.sleep(max(began + step - time.monotonic(), 0))
         return answer
 
     def rejected(self, refusal: Refusal) -> None:
@@ -95,39 +113,42 @@ class Site:
             self._home.ledger.note("", "refused", str(refusal))
         time.sleep(Policy().reply_step_seconds)
 
-    def _report(self, fault: str) -> None:
-        if fault != self._last_fault:
+    def _report(self, fault: str) -> bool:
+        """Whether it is news."""
+        is_news, self._last_fault = fault != self._last_fault, fault
+        if is_news:
             with contextlib.suppress(OSError):  # The disk that is full may be the log's too.
                 say(printable(fault))
-        self._last_fault = fault
+        return is_news
 
-    def _answer(self, packet: Packet[Any]) -> Packet[Any]:
-        backups.stop_if_behind(self._home, [one.receipt for one in self._loaded.values()])
-        self._loaded = {study: one for study, one in self._loaded.items() if one.offered.state == "approved"}
+    def _answer(self, packet: Packet[Any], step: float) -> Packet[Any]:
+        backups.stop_if_behind(self._home, self._receipts.values())
         header = packet.header
         try:
             if isinstance(header, Offer):
                 return Packet(self._standing(header.terms, packet.digest))
             if isinstance(header, Notice):
-                self._take_notice(header, packet.payload)
+                with held(step):
+                    self._take_notice(header, packet.payload)
+                    self._let_go()
                 return Packet(Received(request=packet.digest))
             if not isinstance(header, Request):
                 raise Refusal("A site does not take this kind of message.")
-            loaded = self._load(header.study)
+            self._let_go()
+            loaded = self._load(header.study, step)
         except Refusal as refusal:
             self._home.ledger.note(getattr(header, "study", ""), "refused", f"{header.kind}: {refusal}")
             raise
-        reply = loaded.gate.answer(packet)
-        loaded.receipt = loaded.receipt.model_copy(update={"round": header.round})
-        receipt = backups.signed(self._home, loaded.receipt)
-        return Packet(reply.header.model_copy(update={"receipt": receipt}), reply.payload)
+        reply = loaded.gate.answer(packet, partial(self._pacer(loaded.offered, step).hold, step=step))
+        receipt = self._receipts[header.study] = loaded.receipt.model_copy(update={"round": header.round})
+        return Packet(reply.header.model_copy(update={"receipt": backups.signed(self._home, receipt)}), reply.payload)
 
     def _standing(self, terms: Terms, digest: str) -> Standing:
         """Only stores the offer. None of the task's code runs until the admin looks at it."""
         offered = find_offered(self._home, terms.id)
         if offered is None:
-            if self._home.membership.member not in terms.roster:
-                raise Refusal("The roster does not hold this site's own keys.")
+            if fault := roster_fault(self._home, terms):
+                raise Refusal(fault)
             recent = sum(file.stat().st_mtime > time.time() - 86_400 for file in offer_files(self._home))
             if recent >= OFFERS_A_DAY or len(terms.model_dump_json()) > MAX_TERMS_BYTES:
                 raise Refusal(f"A site takes {OFFERS_A_DAY} offers a day, of up to {MAX_TERMS_BYTES >> 20} MB each.")
@@ -146,18 +167,41 @@ class Site:
             raise Refusal("This study is not approved here, or has ended.")
         return offered
 
-    def _load(self, study: str) -> _Loaded:
+    def _load(self, study: str, step: float) -> _Loaded:
         """The policy and the pinned rosters are read again for every request."""
         home, offered = self._home, self._open(study)
         if obstacle := offered.obstacle():
             raise Refusal(obstacle)
         if study not in self._loaded:
             terms, plan = offered.terms, offered.plan()
-            participants = read_snapshot(offered.features_file, load_task(terms.study.task).features_type)
-            gate = Gate(terms, plan, participants, ledger=home.ledger, keys=home.membership.keys)
+            features_type = load_task(terms.study.task).features_type
+            with self._pacer(offered, step).hold(_LOADING, step=step):
+                participants = read_snapshot(offered.features_file, features_type)
+                gate = Gate(terms, plan, participants, ledger=home.ledger, keys=home.membership.keys)
             self._loaded[study] = _Loaded(offered, gate, backups.receipt_for(home, terms, plan))
             say(f"Study {study[:SHORT_ID]} is running.")
         return self._loaded[study]
+
+    def _pacer(self, offered: Offered, step: float) -> Pacer:
+        study = offered.terms.id
+        if not step:
+            return Pacer({}, lambda _: None)
+        if study not in self._pacers:
+            if not offered.timetable_file.exists():  # A home of format 1 has none for the studies that were open.
+                write_stored(offered.timetable_file, draw_up_timetable(self._home, offered))
+            timetable = read_stored(Timetable, offered.timetable_file)
+            warm_up(offered.terms.study)
+            seconds = timetable.reply_seconds | {_LOADING: timetable.load_seconds}
+            self._pacers[study] = Pacer(seconds, partial(self._missed, study))
+        return self._pacers[study]
+
+    def _missed(self, study: str, work: str) -> None:
+        what = "reading the patients" if work == _LOADING else f'the release "{work}"'
+        self._home.ledger.note(study, "late", what)
+        self._report(
+            f"Study {study[:SHORT_ID]}: {what} missed its time, which the coordinator can see. Later ones get twice as"
+            " long. For new studies, raise reply_margin in the policy."
+        )
 
     def _take_notice(self, notice: Notice, model: bytes) -> None:
         known = find_offered(self._home, notice.study)
@@ -171,8 +215,8 @@ class Site:
                 raise Refusal("This is not the model that the study names.")
             write_whole(offered.start_file, model, mode=0o600)
             self._home.ledger.note(notice.study, "received", "the model to start from")
-        elif known and known.state == "approved":  # A site that has left the study needs no model.
-            if not known.terms.study.evaluate_only:
+        elif known and self._home.ledger.study(notice.study):  # Whoever has paid gets the model, even after leaving.
+            if not known.terms.study.evaluate_only and not known.model_file.exists():
                 _check_made_by(known.terms, model)
                 write_whole(known.model_file, model, mode=0o600)
             known.end("finished")

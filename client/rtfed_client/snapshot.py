@@ -1,7 +1,11 @@
-"""A study's patients as they were at approval: their features, under keyed hashes of their IDs."""
+"""A study's patients as they were at approval: their features, under keyed hashes of their IDs.
 
+The file is only ever replaced whole. So no reader stands in the way of an erasure, and no crash leaves half of it.
+"""
+
+import secrets
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -9,15 +13,20 @@ from rtfed.errors import RtfedError
 from rtfed.federation.spill import Spill
 from rtfed.privacy.release import Part
 from rtfed.schema import tensors
+from rtfed.sqlite import Connection
 from rtfed_client.patients import Participant
 
 SNAPSHOT_FORMAT = 1
+_ROWS = "SELECT key, part, features FROM patients ORDER BY rowid"
+
+Excluded = Callable[[], set[str]]
+_Row = tuple[str, str, bytes]
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+def _opened(path: Path) -> Iterator[Connection]:
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=60)) as database, database:
+        with closing(Connection(path)) as database:
             if database.execute("PRAGMA user_version").fetchone()[0] > SNAPSHOT_FORMAT:
                 raise RtfedError(f"{path} was written by a later rtfed. Upgrade rtfed.")
             yield database
@@ -25,27 +34,57 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
         raise RtfedError(f"{path} cannot be used: {error}.") from None
 
 
-def write_snapshot(path: Path, participants: Sequence[Participant]) -> None:
-    path.unlink(missing_ok=True)
-    path.touch(mode=0o600)
-    with _opened(path) as database:
-        database.execute(f"PRAGMA user_version = {SNAPSHOT_FORMAT}")
-        database.execute("CREATE TABLE patients (key TEXT NOT NULL, part TEXT NOT NULL, features BLOB NOT NULL)")
-        rows = ((one.key, one.part, tensors.to_bytes(one.features, "")) for one in participants)
-        database.executemany("INSERT INTO patients VALUES (?, ?, ?)", rows)
+def write_snapshot(path: Path, participants: Sequence[Participant], excluded: Excluded) -> None:
+    _replace(path, lambda: ((p.key, p.part, tensors.to_bytes(p.features, "")) for p in participants), excluded)
 
 
 def read_snapshot(path: Path, features_type: type) -> list[Participant]:
     with _opened(path) as database:
-        rows = database.execute("SELECT key, part, features FROM patients ORDER BY rowid")
         spill = Spill(path.parent)
         return [
             Participant(key, Part(part), spill.keep(tensors.from_bytes(features_type, kept)))
-            for key, part, kept in rows
+            for key, part, kept in database.execute(_ROWS)
         ]
 
 
-def erase(path: Path, key: str) -> None:
+def erase_excluded(path: Path, excluded: Excluded) -> None:
+    def rows() -> Iterator[_Row]:
+        with _opened(path) as database:
+            yield from database.execute(_ROWS)
+
     with _opened(path) as database:
-        database.execute("PRAGMA secure_delete = ON")
-        database.execute("DELETE FROM patients WHERE key = ?", (key,))
+        present = {key for (key,) in database.execute("SELECT key FROM patients")}
+    if present & excluded():
+        _replace(path, rows, excluded)
+
+
+def delete_drafts(path: Path) -> None:
+    """A process that is still writing one starts again, and so sees the latest exclusions."""
+    for draft in path.parent.glob(f"{path.name}.*"):
+        draft.unlink(missing_ok=True)
+
+
+def _replace(path: Path, rows: Callable[[], Iterable[_Row]], excluded: Excluded) -> None:
+    while True:
+        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
+        # The draft exists before the exclusions are read, so that a later exclusion finds it.
+        draft.touch(mode=0o600)
+        try:
+            barred = excluded()
+            _fill(draft, (row for row in rows() if row[0] not in barred))
+            draft.replace(path)
+            return
+        except (FileNotFoundError, RtfedError):
+            if draft.exists():
+                raise
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _fill(draft: Path, rows: Iterable[_Row]) -> None:
+    with _opened(draft) as database:
+        database.execute("PRAGMA journal_mode = MEMORY")
+        with database.writing():
+            database.execute(f"PRAGMA user_version = {SNAPSHOT_FORMAT}")
+            database.execute("CREATE TABLE patients (key TEXT NOT NULL, part TEXT NOT NULL, features BLOB NOT NULL)")
+            database.executemany("INSERT INTO patients VALUES (?, ?, ?)", rows)

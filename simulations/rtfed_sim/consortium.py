@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from rtfed.federation.extraction import Case
@@ -70,5 +71,10 @@ def run_consortium(
 
 
 def _participants(cases: SiteCases, keys: Keys) -> list[Participant]:
+    """Each ID is a patient as it is spelt, which is how a researcher's data has them."""
     pseudonyms = Pseudonyms(keys)
-    return [pseudonyms.participant(case, part) for part in Part for case in cases.get(part, ())]
+    return [
+        replace(pseudonyms.participant(case, part), key=pseudonyms.key(case.id))
+        for part in Part
+        for case in cases.get(part, ())
+    ]

@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from rtfed_client.approval import approve, exclude, read_candidates
+from rtfed_client.approval import approve, read_candidates
 from rtfed_client.cohorts import AddedCohort, save_cohorts
+from rtfed_client.erasure import exclude
 from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
 from rtfed_server.journal import Journal, each_journal, study_ids

@@ -82,20 +82,20 @@ def _changed(route: "Route", proxy: str | None, ca_bundle: Path | None) -> "Rout
     return route
 
 
-for _command in (cohorts.add, cohorts.cohorts):
-    app.command()(_command)
+app.command()(cohorts.add)
+app.command()(cohorts.cohorts)
 for _command in (decisions.studies, decisions.review, decisions.approve, decisions.reject, decisions.results):
     app.command()(_command)
 
 
 @app.command()
 def exclude(context: typer.Context, patient: str, home: HomeOption = None) -> None:
-    """Leave a patient out of all later releases, also in studies that are running. It cannot be undone."""
-    from rtfed_client import approval
+    """Leave a patient out of all later releases, and erase this site's copies of them. It cannot be undone."""
+    from rtfed_client import erasure
 
-    studies = approval.exclude(open_home(context, home), patient.strip())
-    known = f"has been in {studies} studies" if studies else "has been in no study here, so check its exact spelling"
-    print(f"Excluded from all later releases. This ID {known}.")
+    studies = erasure.exclude(open_home(context, home), patient.strip())
+    known = f"has been in {studies} studies" if studies else "has been in no study here, so check that it is right"
+    print(f"Excluded from all later releases, and erased from the studies' copies and the cache. This ID {known}.")
 
 
 @app.command()
@@ -111,7 +111,7 @@ def trust(
         raise InputError("A roster's fingerprint has 40 hexadecimal digits. It is shown by: rtfed client review ID")
     from rtfed_client.offers import all_offered
 
-    with opened.deciding():
+    with opened.pinning():
         if remove and digits not in opened.trusted:
             raise InputError("That roster is not pinned.")
         opened.ledger.note("", "unpinned" if remove else "pinned", f"roster {digits}")
@@ -145,7 +145,7 @@ def log(context: typer.Context, json: JsonOption = False, home: HomeOption = Non
 
 @app.command()
 def doctor(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
-    """Check the connection, the ledger, the policy and the cohorts, and name what is wrong."""
+    """Check the connection, the ledger, the policy, the disk and the cohorts, and name what is wrong."""
     opened = open_home(context, home)
     from rtfed.console import printable
     from rtfed.listing import print_listing
@@ -165,14 +165,19 @@ def restored(context: typer.Context, home: HomeOption = None) -> None:
     from contextlib import closing
 
     from rtfed_client import backups
-    from rtfed_client.connection import Connection
+    from rtfed_client.connection import Connection, Unreachable
 
     opened = open_home(context, home)
     with opened.as_only_client():
-        receipts = backups.kept_receipts(opened)
-        if not receipts:
+        print(f"Open studies closed: {backups.close_open_studies(opened)}.", flush=True)
+        try:
             with closing(Connection(opened.membership, opened.route)) as connection:
                 receipts = backups.own_receipts(opened, connection.hello().receipts)
-        closed, charged = backups.mend(opened, receipts)
-    print(f"Open studies closed: {closed}. Later studies charged in full: {charged}.")
+        except Unreachable as fault:
+            charged = backups.charge_again(opened, ())
+            print(f"{fault} The client charges what is missing when it connects. Until then nothing can be approved.")
+        else:
+            charged = backups.charge_again(opened, receipts)
+            opened.restored_file.unlink()
+    print(f"Later studies charged in full: {charged}.")
     print("Exclude again every patient who was excluded after the backup was made. Then start: rtfed client")

@@ -1,6 +1,7 @@
 """The commands of `rtfed client` that are about one study."""
 
 import sys
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,9 +18,13 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="Its first letters, from:
 
 
 def open_home(context: typer.Context, home: Path | None) -> "SiteHome":
+    """Also clears away the patients' copies that a process left behind when it was killed."""
+    from rtfed_client.erasure import sweep
     from rtfed_client.home import SiteHome
 
-    return SiteHome.open(home_folder(home, context))
+    opened = SiteHome.open(home_folder(home, context))
+    sweep(opened)
+    return opened
 
 
 def studies(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
@@ -78,18 +83,27 @@ def approve(
     offered = offered_as(opened, study)
     approval.check_approvable(opened, offered)
     print(as_text(review_of_offer(opened, offered)), flush=True)
+    timetable = approval.draw_up_timetable(opened, offered)
+    print("", "On this machine", textwrap.indent(textwrap.fill(timetable.in_words, 108), "  "), sep="\n", flush=True)
     candidates = approval.read_candidates(opened, offered)
     print("", "This site's patients (for your eyes only)", *_counts(candidates), sep="\n")
-    if not candidates.able:
-        raise InputError("No patient has enough of their lifetime budget left. Decline with: rtfed client reject ID")
-    features = [one.features for one in candidates.able.values()]
-    for notice in load_task(offered.terms.study.task).notices(features, settings_of(offered.terms.study)):
-        print(f"! {printable(notice)}")
+    if features := [one.features for one in candidates.able.values()]:
+        for notice in load_task(offered.terms.study.task).notices(features, settings_of(offered.terms.study)):
+            print(f"! {printable(notice)}")
+    else:
+        print(
+            "! Nobody takes part, so this site would send noise alone. To decline would tell the coordinator as much."
+        )
+    if yes and not leave_out and opened.ledger.may_be_over_budget(offered.plan(), candidates.cohort, opened.policy):
+        raise InputError(
+            "With this study, those of this cohort add up to more than a patient's lifetime budget. Approve it with"
+            " --leave-out, which goes on without those who cannot afford it, or reject it."
+        )
     if candidates.over_budget and not leave_out and (yes or not _asks("Leave out those who cannot afford it?")):
         raise InputError("Some patients cannot afford this study. Approve it with --leave-out, or reject it.")
     if not yes and not _asks("Are the patient IDs stable, and do you approve this study?"):
         raise RtfedError("Not approved.")
-    approval.approve(opened, offered, candidates.able)
+    approval.approve(opened, offered, candidates.able, timetable, candidates.cohort)
     print("Approved. The study runs while `rtfed client` does.")
 
 
@@ -100,7 +114,11 @@ def _counts(candidates: "Candidates") -> list[str]:
 
     held_out = sum(one.part == Part.HELD_OUT for one in candidates.able.values())
     lines = [f"  Taking part: {len(candidates.able)}, of whom {held_out} are held out."]
-    for label, ids in (("Excluded", candidates.excluded), ("Without enough budget left", candidates.over_budget)):
+    for label, ids in (
+        ("Excluded", candidates.excluded),
+        ("Without enough budget left", candidates.over_budget),
+        ("Left out, since their dose or DICOM objects are also under another ID", candidates.same_data),
+    ):
         lines += [f"  {label}: {len(ids)} ({named(ids)})."] if ids else []
     if unusable := candidates.unusable:
         first = printable(f"{unusable[0].id}: {unusable[0].reason}")
@@ -135,20 +153,17 @@ def results(
 ) -> None:
     """Compare the shared model with this site's own, on its held-out patients."""
     import json
-    import shutil
 
-    from rtfed.report.folder import METRICS_FILE, claim
+    from rtfed.report.folder import METRICS_FILE
     from rtfed_client.offers import offered_as
-    from rtfed_client.results import site_results
+    from rtfed_client.results import copy_results, site_results
 
     opened = open_home(context, home)
     folder = site_results(opened, offered_as(opened, study))
-    text = (folder / METRICS_FILE).read_bytes()
     if out is not None and out.resolve() != folder.resolve():
-        if not ((out / METRICS_FILE).exists() and (out / METRICS_FILE).read_bytes() == text):
-            claim(out)
-        folder = shutil.copytree(folder, out, dirs_exist_ok=True)
-    metrics = json.loads(text)
+        copy_results(folder, out)
+        folder = out
+    metrics = json.loads((folder / METRICS_FILE).read_bytes()) if (folder / METRICS_FILE).exists() else {"arms": {}}
     for arm, value in metrics["arms"].items():
         low, high = metrics["intervals"][arm]
         print(f"{arm:<10} {metrics['metric']} {value:.3g}  ({low:.3g} to {high:.3g})")

@@ -1,9 +1,6 @@
 """From records to a task's features, on all cores and through a cache."""
 
-import contextlib
 import hashlib
-import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,20 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-import platformdirs
 
 import rtfed
 from rtfed.console import progress
+from rtfed.federation.cache import FeatureCache, default_cache
 from rtfed.federation.spill import Spill
 from rtfed.federation.task import AnyTask
-from rtfed.files import private_folder, write_whole
-from rtfed.schema import tensors
+from rtfed.privacy.faults import is_machine_fault
 from rtfed.schema.documents import Document
 from rtfed.schema.messages import digest_of
 from rtfed.schema.patient import Patient, Record, Unusable
 
-CACHE_DAYS = 30
-"""An entry that has not been used for this long is deleted."""
 _FEWEST_FOR_WORKERS = 12
 
 
@@ -55,33 +49,29 @@ class Extraction:
     left_out: list[LeftOut]
 
 
-def default_cache() -> Path:
-    return Path(os.environ.get("RTFED_CACHE") or platformdirs.user_cache_path("rtfed")) / "features"
-
-
 def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folder: Path | None = None) -> Extraction:
     """The labelled features of every usable patient, in the records' order, and why the others are not."""
-    folder = private_folder(cache_folder or default_cache())
-    _forget_old(folder)
+    kept = FeatureCache(cache_folder or default_cache())
+    kept.tidy()
     recipe = (task.name, task.feature_settings(settings).model_dump(mode="json"), _code_digest(task.study_file.parent))
-    entries = [folder / digest_of((recipe, record.stamp)) if record.stamp else None for record in records]
-    spill = Spill(folder)
+    entries = [kept.entry(record.id, digest_of((recipe, record.stamp))) if record.stamp else None for record in records]
+    spill = Spill(kept.folder)
 
-    def kept(case: Case | LeftOut | None) -> Case | LeftOut | None:
+    def spilled(case: Case | LeftOut | None) -> Case | LeftOut | None:
         return replace(case, features=spill.keep(case.features)) if isinstance(case, Case) else case
 
-    found = [kept(_cached(task, *pair)) for pair in zip(records, entries, strict=True)]
+    found = [spilled(_cached(task, record, kept, entry)) for record, entry in zip(records, entries, strict=True)]
     missing = [index for index, case in enumerate(found) if case is None]
     if missing:
         slow = sum(entries[index] is not None for index in missing)
         workers = joblib.Parallel(n_jobs=-1 if slow >= _FEWEST_FOR_WORKERS else 1, return_as="generator")
-        computed = workers(joblib.delayed(_compute)(task, settings, records[i], entries[i]) for i in missing)
+        computed = workers(joblib.delayed(_compute)(task, settings, records[i], kept, entries[i]) for i in missing)
         for index, case in zip(missing, progress(computed, "Reading patients", len(missing)), strict=True):
-            found[index] = kept(case)
+            found[index] = spilled(case)
     return Extraction([c for c in found if isinstance(c, Case)], [c for c in found if isinstance(c, LeftOut)])
 
 
-def _compute(task: AnyTask, settings: Any, record: Record, entry: Path | None) -> Case | LeftOut:
+def _compute(task: AnyTask, settings: Any, record: Record, kept: FeatureCache, entry: Path | None) -> Case | LeftOut:
     try:
         patient = record.load()
         case = Case(record.id, task.features(patient, settings, labelled=True), _traits(patient))
@@ -89,8 +79,12 @@ def _compute(task: AnyTask, settings: Any, record: Record, entry: Path | None) -
         return LeftOut(record.id, str(error))
     except OSError as error:
         return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
+    except Exception as error:  # However odd one patient is, the others go on.
+        if is_machine_fault(error):
+            raise
+        return LeftOut(record.id, f"their features could not be computed ({error!r:.200}).")
     if entry is not None:
-        write_whole(entry, tensors.to_bytes(case.features, case.traits.model_dump_json()), mode=0o600)
+        kept.store(entry, case.features, case.traits.model_dump_json().encode())
     return case
 
 
@@ -102,24 +96,11 @@ def _traits(patient: Patient) -> Traits:
     return Traits(marks=marks, target_cc=target_cc)
 
 
-def _cached(task: AnyTask, record: Record, entry: Path | None) -> Case | None:
-    if entry is None:
+def _cached(task: AnyTask, record: Record, kept: FeatureCache, entry: Path | None) -> Case | None:
+    if entry is None or (found := kept.load(entry, task.features_type)) is None:
         return None
-    try:
-        content = entry.read_bytes()
-        os.utime(entry)
-        traits = Traits.model_validate_json(tensors.read_note(content))
-        return Case(record.id, tensors.from_bytes(task.features_type, content), traits)
-    except (FileNotFoundError, ValueError):
-        return None
-
-
-def _forget_old(folder: Path) -> None:
-    oldest = time.time() - CACHE_DAYS * 86400
-    for entry in folder.iterdir():
-        with contextlib.suppress(FileNotFoundError):  # Another process may be here too.
-            if entry.stat().st_mtime < oldest:
-                entry.unlink()
+    features, traits = found
+    return Case(record.id, features, Traits.model_validate_json(traits))
 
 
 @cache

@@ -1,0 +1,96 @@
+"""Takes a patient out of all that a site keeps, and clears away what a process that was killed has left."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from rtfed.console import printable, say
+from rtfed.errors import InputError, RtfedError
+from rtfed.federation.cache import FeatureCache, default_cache, empty_cache
+from rtfed.homes import Busy, only_process
+from rtfed_client.cohorts import added_cohorts
+from rtfed_client.home import SiteHome
+from rtfed_client.offers import Offered, offer_files
+from rtfed_client.recognition import recognise
+from rtfed_client.snapshot import delete_drafts, erase_excluded
+from rtfed_client.withdrawal import withdraw_report
+
+
+def exclude(home: SiteHome, patient_id: str) -> int:
+    """Returns the number of studies that the patient has been in. It waits for no study's lock."""
+    if not patient_id.strip():
+        raise InputError("The patient's ID is empty.")
+    key = home.pseudonyms.patient(patient_id)
+    # The caches first: they need the ID, while any later command can finish the rest from the ledger.
+    faults = bar_from_caches(home, [patient_id])
+    recognise(home, [patient_id])
+    home.ledger.exclude(key)
+    _recognise_cohorts(home)
+    if faults := [*faults, *sweep(home, drafts=True)]:
+        raise RtfedError(
+            f"The patient is excluded from all later releases, but not yet erased everywhere. {' '.join(faults)}"
+            " Mend that, and run this command again."
+        )
+    return len(home.ledger.studies_of(key))
+
+
+def _recognise_cohorts(home: SiteHome) -> None:
+    """An old ledger may know the patient by a spelling that only their cohort shows."""
+    for name, cohort in added_cohorts(home.folder).items() if home.ledger.former_keys() else ():
+        try:
+            recognise(home, cohort.patient_ids(), cohort)
+        except (InputError, OSError) as error:
+            say(printable(f'The cohort "{name}" was not searched for other spellings of the ID: {error}'))
+
+
+def bar_from_caches(home: SiteHome, patient_ids: Sequence[str]) -> list[str]:
+    """Returns what could not be done."""
+    faults: list[str] = []
+    for folder in {default_cache(), *filter(lambda folder: folder.exists(), home.ledger.caches())}:
+        with _collected(faults):
+            FeatureCache(folder).bar(patient_ids)
+    return faults
+
+
+def sweep(home: SiteHome, *, drafts: bool = False) -> list[str]:
+    """Returns what could not be done. With `drafts`, it also deletes those that a live process is writing."""
+    faults: list[str] = []
+    with _collected(faults):
+        empty_cache(home.folder / "cache")  # A home of format 1 has a cache of its own, which knows no patients.
+    for folder in (file.parent for file in offer_files(home)):
+        with _collected(faults):
+            if any(folder.glob("features.sqlite*")) or (folder / "results").exists():
+                _sweep_study(home, Offered(home, folder.name), drafts=drafts)
+    return faults
+
+
+def _sweep_study(home: SiteHome, offered: Offered, *, drafts: bool) -> None:
+    features = offered.features_file
+    if drafts:
+        delete_drafts(features)
+    with contextlib.suppress(Busy), only_process(offered.lock_file, ""):
+        delete_drafts(features)
+        if offered.state == "pending":  # Nobody is approving it, so an approval was cut off.
+            _delete(offered)
+    try:
+        if features.exists() and offered.state not in ("rejected", "stopped"):
+            erase_excluded(features, home.ledger.excluded)
+    except RtfedError:
+        if features.exists():  # Else the study has ended meanwhile.
+            raise
+    if offered.state in ("rejected", "stopped"):
+        _delete(offered)
+    withdraw_report(home, offered)
+
+
+def _delete(offered: Offered) -> None:
+    for file in offered.folder.glob(f"{offered.features_file.name}*"):
+        file.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _collected(faults: list[str]) -> Iterator[None]:
+    """One place that cannot be cleaned does not keep the others from it."""
+    try:
+        yield
+    except (RtfedError, OSError) as error:
+        faults.append(str(error))
