@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, and names that are safe as paths."""
 
+import errno
 import hashlib
 import os
 import re
@@ -19,6 +20,21 @@ def write_whole(path: Path, content: bytes, *, mode: int = 0o666) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Until its folder is on the disk, a power cut can undo a file's new name. Windows has no way to ask for this."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Nor have some network drives.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def private_folder(path: Path) -> Path:
