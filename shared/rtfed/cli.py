@@ -6,12 +6,43 @@ so it imports anything heavy inside its functions.
 
 import io
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from typing import Annotated, Any
 
+import click
 import typer
 
 from rtfed.errors import InputError, RtfedError
+from rtfed.terminal import plain_output, printable, printable_lines
+
+
+class _Root(typer.core.TyperGroup):
+    """Click's messages quote arguments as they are, and a shell's `*` makes arguments of the names of files."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _plain_mistakes():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _plain_mistakes():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _plain_mistakes() -> Iterator[None]:
+    try:
+        yield
+    except click.ClickException as error:
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):
+            error.message = printable(error.message)  # type: ignore[misc]
+        raise
+
+
+def _print_traceback(_: object, error: BaseException, __: object) -> None:
+    print(printable_lines("".join(traceback.format_exception(error))), end="", file=sys.stderr)
 
 
 def _print_version(wanted: bool) -> None:
@@ -28,6 +59,7 @@ def _root(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=_Root,
         callback=_root,
         no_args_is_help=True,
         add_completion=False,
@@ -45,13 +77,15 @@ def build_app() -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Redirected on Windows, it lacks most of Unicode.
+    sys.excepthook = _print_traceback
     try:
-        build_app()(arguments, prog_name="rtfed")
+        with plain_output():
+            typer.main.get_command(build_app())(arguments, prog_name="rtfed")
     except RtfedError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(f"Error: {place}{error.strerror or error}.", file=sys.stderr)
+        print(printable(f"Error: {place}{error.strerror or error}."), file=sys.stderr)
         wrong_path = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
         sys.exit(InputError.exit_status if isinstance(error, wrong_path) else RtfedError.exit_status)

@@ -6,18 +6,18 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from rtfed.terminal import printable
+
+__all__ = ["printable", "progress", "say"]
+
 T = TypeVar("T")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(text: str) -> None:
-    _console.print(text)
-
-
-def printable(text: str) -> str:
-    """On one line and without control characters, so that text from a file cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+    """Always one line, so the text may quote a file or another party."""
+    _console.print(printable(text))
 
 
 def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
@@ -27,5 +27,5 @@ def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
         yield from items
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=_console) as bar:
-        yield from bar.track(items, total=total, description=description)
+    with Progress(*columns, console=_console, redirect_stdout=False, redirect_stderr=False) as bar:
+        yield from bar.track(items, total=total, description=printable(description))

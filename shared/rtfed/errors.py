@@ -1,10 +1,16 @@
 """The errors that a user sees as one message, without a traceback."""
 
+from rtfed.terminal import printable
+
 
 class RtfedError(Exception):
     """Something failed. The message says where, what, and what to do."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        """One line of plain text, whatever file or party it quotes and wherever it is shown."""
+        return printable(super().__str__())
 
 
 class InputError(RtfedError):
