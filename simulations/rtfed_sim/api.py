@@ -12,10 +12,9 @@ from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.starting import with_start
 from rtfed.federation.studies import changed, load_study
 from rtfed.readers.tables.layout import ID_HEADERS, header_key
-from rtfed.report.folder import claim
 from rtfed.schema.study import Study
 from rtfed_sim.options import Options, Runtime, Split
-from rtfed_sim.output import write_outcome
+from rtfed_sim.output import claim_for_simulation, write_outcome
 from rtfed_sim.simulation import Outcome, run_simulation
 
 Patients = str | Path | pd.DataFrame | None
@@ -44,7 +43,7 @@ def simulate(
     if epsilon is not None:
         loaded = changed(loaded, epsilon=epsilon)
     if out is not None:
-        claim(Path(out), replace_simulation=True)
+        claim_for_simulation(Path(out), arms)
     with tempfile.TemporaryDirectory() as scratch:
         chosen = Options(
             data=_path(data, Path(scratch, "data.csv"), loaded),

@@ -36,8 +36,7 @@ def simulate(
     """Run a study on one machine, and compare what joining is worth."""
     from rtfed.federation.starting import with_start
     from rtfed.federation.studies import changed, load_study
-    from rtfed.report.folder import claim
-    from rtfed_sim.output import summary, write_outcome
+    from rtfed_sim.output import claim_for_simulation, summary, write_outcome
     from rtfed_sim.rehearsal import simulate_evaluation
     from rtfed_sim.simulation import run_simulation
 
@@ -63,7 +62,7 @@ def simulate(
         seed=seed,
         runtime=runtime,
     )
-    claim(out, replace_simulation=True)
+    claim_for_simulation(out, options.arms)
     if start and loaded.evaluate_only:
         print(simulate_evaluation(loaded, options, start, out))
         return

@@ -1,15 +1,17 @@
 """What a simulation writes: metrics, model files and the report."""
 
 import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.model_file import ModelFile
 from rtfed.federation.resampling import mean_scores
 from rtfed.federation.task import Scores
-from rtfed.files import write_whole
 from rtfed.report.arms import titled
-from rtfed.report.folder import METRICS_FILE, MODEL_FILE
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim
+from rtfed.report.written import replace_files, require_plain_folder
 from rtfed.schema.card import Card, Privacy
 from rtfed_sim.arms import OWN_ARMS
 from rtfed_sim.page import simulation_page
@@ -18,19 +20,29 @@ from rtfed_sim.simulation import Outcome
 NOT_PRIVATE = "Not private: it comes from a simulation, in which a seed fixes the noise and no ledger is charged."
 
 
+def claim_for_simulation(out: Path, arms: Sequence[str]) -> None:
+    """Before the work: refuses a folder in which `write_outcome` would meet a user's file."""
+    require_plain_folder(out / "models")
+    files = MODEL_FILE, *_models_in(out, arms), "tables/arms.csv", "tables/sites.csv", "tables/scores.csv"
+    claim(out, replace_simulation=True, files=files)
+
+
 def write_outcome(outcome: Outcome, out: Path) -> Path:
     """Replaces an earlier simulation's files, and returns the report's path."""
-    page = simulation_page(outcome)
-    out.mkdir(parents=True, exist_ok=True)
-    if (out / METRICS_FILE).exists():
-        for earlier in (out / MODEL_FILE, *(file for arm in ALL_ARMS for file in out.glob(f"models/{arm}*.rtfed"))):
-            earlier.unlink(missing_ok=True)
-    write_whole(out / METRICS_FILE, json.dumps(metrics(outcome), indent=2).encode())
+    files = {METRICS_FILE: json.dumps(metrics(outcome), indent=2).encode()}
     for name, file in model_files(outcome).items():
-        file.save(out / "models" / f"{name}.rtfed")
+        files[f"models/{name}.rtfed"] = file.to_bytes()
         if name == "private":
-            file.save(out / MODEL_FILE)
-    return page.write(out)
+            files[MODEL_FILE] = files["models/private.rtfed"]
+    earlier = (MODEL_FILE, *_models_in(out, ALL_ARMS)) if (out / METRICS_FILE).exists() else ()
+    replace_files(out, files | simulation_page(outcome).files(), stale=earlier)
+    return out / PAGE_FILE
+
+
+def _models_in(out: Path, arms: Sequence[str]) -> list[str]:
+    """The files with names that a simulation gives to these arms' models."""
+    found = (file for file in out.glob("models/*.rtfed") if re.sub(r"-\d+$", "", file.stem) in arms)
+    return [f"models/{file.name}" for file in found]
 
 
 def metrics(outcome: Outcome) -> dict[str, object]:

@@ -194,7 +194,7 @@ def test_every_patient_gets_a_folder_of_their_own_on_any_system(predict, tmp_pat
     for number, patient_id in enumerate(ids):
         export(tmp_path / "in" / str(number), patient_id=patient_id, keep=["RS"])
     assert predict(tmp_path / "in").status == 0
-    entries = [entry.name.casefold() for entry in (tmp_path / "out").iterdir()]
+    entries = [entry.name.casefold() for entry in (tmp_path / "out").glob("[!.]*")]
     assert len(set(entries)) == len(entries) == len(ids) + len(["report.html", "tables"])
     pages = [page.read_text() for page in (tmp_path / "out").glob("*/report.html")]
     assert all(sum(f"<h1>Patient {patient_id}:" in page for page in pages) == 1 for patient_id in ids)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from joblib import Parallel, cpu_count, delayed
 
-from rtfed.console import progress, say
+from rtfed.console import printable, progress, say
 from rtfed.dosimetry.contours import ContourRegion
 from rtfed.errors import InputError
 from rtfed.readers.cohort import find_files, natural_order
 from rtfed.readers.dicom import DoubtfulDose
 from rtfed.report.files import Cell, write_csv
+from rtfed.report.folder import claim_table
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.patient import Imaging, Record, Structure, Unusable
 
@@ -36,10 +37,8 @@ class Measured:
 
 
 def run(path: Path, csv: Path | None, as_json: bool, settings_folder: Path | None) -> None:
-    if csv is not None and csv.is_dir():
-        raise InputError(f"{csv} is a folder. Give --csv the name of a file.")
-    if csv is not None and csv.exists() and not _is_replaceable(csv):
-        raise InputError(f"{csv} exists and is not a table of rtfed dvh. Give --csv another name, or remove it.")
+    if csv is not None:
+        claim_table(csv, b"patient_id,structure,standard_name")
     records = find_files(path, read_settings(path, settings_folder))
     if not records:
         raise InputError(f"{path}: no patients found. Expected DICOM-RT, or folders in OpenKBP's layout.")
@@ -52,19 +51,12 @@ def run(path: Path, csv: Path | None, as_json: bool, settings_folder: Path | Non
             print("\n".join(_lines(patient)), end="\n\n")
     for patient in patients:
         for note in patient.notes if patient.fault is None else (f"left out: {patient.fault}",):
-            say(_printable(f"{patient.id}: {note}"))
+            say(f"{patient.id}: {note}")
     if not measured:
         raise InputError(f"{path}: no patient could be read.")
     if csv is not None:
         write_csv(csv, ("patient_id", *COLUMNS), ((patient.id, *row) for patient in measured for row in patient.rows))
         say(f"Wrote {len(measured)} of {len(patients)} patients to {csv}.")
-
-
-def _is_replaceable(csv: Path) -> bool:
-    """A slip of the hand must not overwrite the clinical table."""
-    with csv.open("rb") as file:
-        start = file.read(64)
-    return not start or b"patient_id,structure,standard_name" in start
 
 
 def measure_all(records: list[Record]) -> Iterator[Measured]:
@@ -113,13 +105,8 @@ def _lines(patient: Measured) -> Iterable[str]:
     table = [["structure", "standard name", *_HEADINGS]]
     for name, standard_name, *numbers in patient.rows:
         shown = ["-" if number is None else f"{number:.2f}" for number in numbers]
-        table.append([_printable(str(name)), str(standard_name or "-"), *shown])
+        table.append([printable(str(name)), printable(str(standard_name or "-")), *shown])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    yield f"{_printable(patient.id)} (doses in Gy)"
+    yield f"{printable(patient.id)} (doses in Gy)"
     for row in table:
         yield "  ".join(cell.ljust(widths[i]) if i < 2 else cell.rjust(widths[i]) for i, cell in enumerate(row))
-
-
-def _printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -7,18 +7,22 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rtfed.console import printable, progress, say
+from rtfed.console import progress, say
 from rtfed.errors import InputError
 from rtfed.federation.extraction import LeftOut, extract
 from rtfed.federation.model_file import ModelFile
-from rtfed.federation.task import PredictionJob
-from rtfed.report.folder import claim
+from rtfed.federation.task import AnyTask, PredictionJob
+from rtfed.readers import openkbp
+from rtfed.report.folder import PAGE_FILE, claim, patient_folders, require_free
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
+from rtfed.report.written import Written, require_plain_folder
 from rtfed.schema.card import Card
 from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
 
 _MOST_NAMED = 30
+_DOSE_FILES = {"dose.csv", "dose.dcm"}
+_TABLES = ("tables/left-out.csv", "tables/doses-not-used.csv", "tables/patients.csv")
 
 
 def predict_all(
@@ -56,16 +60,47 @@ def predict_all(
     first = next(patients, None)
     if first is None:
         raise InputError(none_usable(left_out))
-    claim(out)
+    _claim(task, records, out)
     frame = partial(_page, file.card)
     reference = _Lent(file, cohort) if cohort else ()
     blocks = [*task.predict(PredictionJob(file.model, settings, chain([first], patients), out, reference, frame))]
     for one in undosed:
-        say(printable(f"The dose of {one.id} was not used: {one.reason}"))
+        say(f"The dose of {one.id} was not used: {one.reason}")
     for one in left_out:
-        say(printable(f"Left out {one.id}: {one.reason}"))
+        say(f"Left out {one.id}: {one.reason}")
     blocks += _listed("Doses not used", "doses-not-used", undosed) + _listed("Patients left out", "left-out", left_out)
     return frame("Prediction", blocks).write(out)
+
+
+def _claim(task: AnyTask, records: Sequence[Record], out: Path) -> None:
+    """Refuses now what the last patient's files would be refused for."""
+    if task.patient_files:
+        for folder in patient_folders(out, (record.id for record in records)):
+            require_plain_folder(folder)
+            if _DOSE_FILES.intersection(task.patient_files) and _holds_a_patient(folder):
+                raise InputError(
+                    f"{folder} holds files that no prediction wrote, perhaps the patient's. Choose another --out."
+                )
+            require_free(folder, (PAGE_FILE, *task.patient_files))
+    claim(out, files=(*task.prediction_files, *_TABLES))
+
+
+def _holds_a_patient(folder: Path) -> bool:
+    """A predicted dose among a patient's own files would later be taken for their plan's.
+
+    Beside an earlier prediction a user may keep notes, but nothing that rtfed would read.
+    """
+    from rtfed.readers.dicom.files import is_dicom  # pydicom is slow to import.
+
+    written = Written(folder)
+    others = [
+        file
+        for file in folder.rglob("[!.]*")
+        if file.is_file() and file.suffix not in (".csv", ".html")
+        if not written.is_ours(file.relative_to(folder).as_posix())
+    ]
+    readable = any(file.suffix.lower() in (".dcm", ".zip") or is_dicom(str(file)) for file in others)
+    return openkbp.is_patient(folder) or readable or bool(others and not written.digests)
 
 
 def none_usable(left_out: Sequence[LeftOut]) -> str:
@@ -99,7 +134,7 @@ class _Lent(Sequence[tuple[str, Any]]):
     def _cases(self) -> list[tuple[str, Any]]:
         extraction = extract(self._file.task, self._file.settings, self._find())
         if not extraction.cases:
-            say(printable(f"The cohort gives no similar cases. {none_usable(extraction.left_out)}"))
+            say(f"The cohort gives no similar cases. {none_usable(extraction.left_out)}")
         return [(case.id, case.features) for case in extraction.cases]
 
     def __len__(self) -> int:

@@ -94,6 +94,10 @@ class Task(ABC, Generic[S, F, M]):
     """Whether it fits nothing to hold patients out from, so that a simulation scores it on everyone."""
     starts_from_a_model = False
     """Whether `fit` uses `federation.start`."""
+    prediction_files: tuple[str, ...] = ("predictions.csv",)
+    """What `predict` writes beside the page, so that a user's file of such a name is found before any work."""
+    patient_files: tuple[str, ...] = ()
+    """Likewise in each patient's folder, if patients get one."""
     demo_settings: Mapping[str, object] = MappingProxyType({})
     """Settings that apply when a simulation generates the patients."""
     for_scores: Mapping[str, object] = MappingProxyType({})

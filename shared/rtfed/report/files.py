@@ -5,16 +5,19 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rtfed.files import write_whole
+from rtfed.report.folder import write_output
 
 Cell = str | float | None
 
 
 def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    write_output(path, as_csv(headers, rows))
+
+
+def as_csv(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (headers, *rows))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, text.getvalue().encode())
+    return text.getvalue().encode()
 
 
 def _inert(cell: Cell) -> Cell:

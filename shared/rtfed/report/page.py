@@ -8,8 +8,10 @@ from pathlib import Path
 
 import jinja2
 
-from rtfed.files import safe_name, write_whole
-from rtfed.report.files import Cell, write_csv
+from rtfed.files import safe_name
+from rtfed.report.files import Cell, as_csv
+from rtfed.report.folder import PAGE_FILE
+from rtfed.report.written import replace_files
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,14 @@ class Page:
         pages.filters.update(cell=_shown, base64=lambda content: base64.b64encode(content).decode())
         return pages.get_template("page.html.jinja").render(page=self)
 
-    def write(self, folder: Path, name: str = "report.html") -> Path:
-        folder.mkdir(parents=True, exist_ok=True)
-        for block in self.blocks:
-            if isinstance(block, Table):
-                write_csv(folder / "tables" / f"{safe_name(block.name)}.csv", block.headers, block.rows)
-        write_whole(folder / name, self.html().encode())
+    def files(self, name: str = PAGE_FILE) -> dict[str, bytes]:
+        """The tables and then the page, by their paths in its folder."""
+        tables = [block for block in self.blocks if isinstance(block, Table)]
+        files = {f"tables/{safe_name(table.name)}.csv": as_csv(table.headers, table.rows) for table in tables}
+        return files | {name: self.html().encode()}
+
+    def write(self, folder: Path, name: str = PAGE_FILE) -> Path:
+        replace_files(folder, self.files(name))
         return folder / name
 
 

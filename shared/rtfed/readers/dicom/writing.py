@@ -16,6 +16,7 @@ from pydicom.uid import (
 from pydicom.valuerep import format_number_as_ds
 
 from rtfed.dosimetry.grid import Volume
+from rtfed.errors import InputError
 from rtfed.files import write_whole
 from rtfed.schema.patient import DicomOrigin
 
@@ -23,9 +24,15 @@ _ALWAYS_PRESENT = (
     *("PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
     *("ReferringPhysicianName", "OperatorsName", "SeriesNumber", "PositionReferenceIndicator"),
 )
+_MADE_BY_RTFED = b"\x08\x00\x70\x00\x06\x00\x00\x00rtfed "
+"""The element Manufacturer (0008,0070), as `to_bytes` encodes it."""
 
 
 def write_dose(path: Path, dose: Volume, patient_id: str, origin: DicomOrigin, *, comment: str) -> None:
+    save(dose_object(dose, patient_id, origin, comment=comment), path)
+
+
+def dose_object(dose: Volume, patient_id: str, origin: DicomOrigin, *, comment: str) -> Dataset:
     """An RTDOSE of a whole course, in the patient's study and frame of reference.
 
     `comment`, of up to 64 characters, is what a planning system shows of it, so it says where the dose is from. The
@@ -50,7 +57,7 @@ def write_dose(path: Path, dose: Volume, patient_id: str, origin: DicomOrigin, *
     dataset.ReferencedRTPlanSequence = [reference(RTPlanStorage, next(iter(origin.plan_uids), generate_uid(None)))]
     dataset.ReferencedStructureSetSequence = [reference(RTStructureSetStorage, origin.structure_set_uid)]
     dataset.PixelData = np.rint(dose.values / np.float64(dataset.DoseGridScaling)).astype("<u4").tobytes()
-    save(dataset, path)
+    return dataset
 
 
 def new_object(sop_class: UID, modality: str, uid: str, patient_id: str, origin: DicomOrigin) -> Dataset:
@@ -82,10 +89,17 @@ def decimal(value: float) -> str:
     return format_number_as_ds(round(float(value), 8))
 
 
-def save(dataset: Dataset, path: Path) -> None:
+def to_bytes(dataset: Dataset) -> bytes:
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian  # The one that every system reads.
     content = io.BytesIO()
     dataset.save_as(content, enforce_file_format=True)
+    return content.getvalue()
+
+
+def save(dataset: Dataset, path: Path) -> None:
+    """Into an export, which gets no record of what rtfed wrote. So it replaces only an object that rtfed made."""
+    if path.is_symlink() or (path.exists() and _MADE_BY_RTFED not in path.read_bytes()):
+        raise InputError(f"{path} is not rtfed's own, and this would overwrite it. Write somewhere else.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, content.getvalue())
+    write_whole(path, to_bytes(dataset))

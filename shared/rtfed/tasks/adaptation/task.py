@@ -24,6 +24,8 @@ class Adaptation(Task[Settings, Course, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Course
     model_type = Model
+    prediction_files = ("predictions.csv", "curves.csv")
+    patient_files = ("tables/doses.csv",)
     demo_settings: Mapping[str, str] = MappingProxyType({"score_by": "truth"})
     features = staticmethod(features_of)
     fit = staticmethod(model.fit)

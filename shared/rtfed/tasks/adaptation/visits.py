@@ -13,7 +13,8 @@ from rtfed.dosimetry import radiomics
 from rtfed.dosimetry.dvh import Dvh
 from rtfed.errors import InputError
 from rtfed.readers.cohort import find_files, find_patients, natural_order
-from rtfed.report.files import write_csv
+from rtfed.report.files import as_csv, write_csv
+from rtfed.report.folder import claim_table
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.patient import Imaging, Record, Structure, Unusable, Value
@@ -109,18 +110,20 @@ def write_table(
     path: Path, csv: Path, *, tumour_name: str, table: Path | None, schema: TableSchema, settings_folder: Path | None
 ) -> None:
     """`path` holds the folders `week-0` to `week-6`. Of `table`, the schema's other columns are carried over."""
-    if csv.exists():
-        raise InputError(f"{csv} exists. Give --csv another name, or remove it.")
     if schema.rows_by != WEEK:
         raise InputError("--study must be an adaptation study.")
     if not (path / "week-0").is_dir():
         raise InputError(f"{path} has no folder week-0. Expected week-0, week-2 and week-4, each a DICOM export.")
-    settings = read_settings(path, settings_folder)
     others = {
         name: column.model_copy(update={"optional": name != WEEK})
         for name, column in schema.columns.items()
         if name not in DERIVED and not column.sources
     }
+    headers = ["patient_id", *(others if table else [WEEK]), *DERIVED]
+    if table and csv.exists() and csv.samefile(table):
+        raise InputError(f"{csv} is the table to read, which this would overwrite. Give --csv another name.")
+    claim_table(csv, as_csv(headers, []))
+    settings = read_settings(path, settings_folder)
     lenient = schema.model_copy(update={"columns": others, "eligible": (), "in_order": ()})
     listed = {record.id: record for record in find_patients(table, columns=lenient, settings=settings)} if table else {}
     visits: dict[str, dict[int, Record]] = defaultdict(dict)
@@ -128,7 +131,7 @@ def write_table(
         for record in find_files(folder, settings) if (folder := path / f"week-{week}").is_dir() else ():
             visits[record.id][week] = record
 
-    headers, lines = [*(others if table else [WEEK]), *DERIVED], []
+    lines = []
     everyone = sorted(visits.keys() | listed.keys(), key=natural_order)
     for patient_id in progress(everyone, "Measuring visits", len(everyone)):
         try:
@@ -140,10 +143,10 @@ def write_table(
         except Unusable as error:
             say(printable(f"Left out {patient_id}: {error}"))
             continue
-        lines += [[patient_id, *(_cell({**rows[w], WEEK: w}.get(name)) for name in headers)] for w in sorted(rows)]
+        lines += [[patient_id, *(_cell({**rows[w], WEEK: w}.get(name)) for name in headers[1:])] for w in sorted(rows)]
     if not lines:
         raise InputError(f"{path}: no patient could be read.")
-    write_csv(csv, ["patient_id", *headers], lines)
+    write_csv(csv, headers, lines)
     say(f"Wrote {len({line[0] for line in lines})} of {len(everyone)} patients to {csv}.")
 
 

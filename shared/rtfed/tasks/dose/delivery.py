@@ -5,13 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from rtfed.dosimetry.grid import Volume
-from rtfed.errors import InputError
 from rtfed.federation.task import PredictionJob
-from rtfed.files import write_whole
 from rtfed.readers import openkbp
-from rtfed.readers.dicom.writing import write_dose
+from rtfed.readers.dicom.writing import dose_object, to_bytes
 from rtfed.report.files import Cell, write_csv
-from rtfed.report.folder import patient_folder
+from rtfed.report.folder import patient_folder, write_output
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Patient
@@ -24,7 +22,6 @@ from rtfed.tasks.dose.settings import Settings
 Job = PredictionJob[Settings, Features, Model]
 
 COMMENT = "Predicted by rtfed: not a plan, not for treatment"
-_TABLE = "predicted-dose"
 _MOST_OUTSIDE_PERCENT = 5.0
 
 
@@ -35,7 +32,7 @@ def deliver(job: Job) -> list[Block]:
 
 def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
     imaging, settings = patient.require_imaging(), job.settings
-    folder = _own_folder(job.out, patient.id)
+    folder = patient_folder(job.out, patient.id)
     dose, _ = predict(job.model, features, settings)
     volume = Volume(imaging.grid, settings.reference_gy * features.volume(dose))
     organs = {name: imaging.organ(name) for name in settings.organs}
@@ -52,9 +49,7 @@ def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
         rows.append([structure.name, structure.prescription_gy, dvh.mean_gy, planned_mean_gy, *points_gy])
 
     headers = ["Structure", "Prescription (Gy)", "Mean (Gy)", "planned", "D95% (Gy)", "D1% (Gy)", "D0.1cc (Gy)"]
-    table = Table(_TABLE, headers, rows, decimals=1)
-    # First, since it marks the folder as a prediction's even if the rest is never written.
-    write_csv(_mark(folder), table.headers, table.rows)
+    table = Table("predicted-dose", headers, rows, decimals=1)
     file = _write(patient, volume, folder)
     points: list[list[Cell]] = [
         [structure.name, int(percent), round(float(gy), 3), None, None]
@@ -75,25 +70,12 @@ def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
     return Sheet(patient.id, folder, blocks, [error_gy])
 
 
-def _mark(folder: Path) -> Path:
-    return folder / "tables" / f"{_TABLE}.csv"
-
-
-def _own_folder(out: Path, patient_id: str) -> Path:
-    """A predicted dose among a patient's own files would replace their plan's, or later be taken for it."""
-    folder = patient_folder(out, patient_id)
-    others = [file for file in folder.rglob("*") if file.is_file() and file.suffix not in (".csv", ".html")]
-    if openkbp.is_patient(folder) or (not _mark(folder).exists() and (others or (folder / "dose.csv").exists())):
-        raise InputError(f"{folder} holds files that no prediction wrote, perhaps the patient's. Choose another --out.")
-    return folder
-
-
 def _write(patient: Patient, dose: Volume, folder: Path) -> Path:
     if origin := patient.require_imaging().origin:
-        write_dose(folder / "dose.dcm", dose, patient.id, origin, comment=COMMENT)
+        write_output(folder / "dose.dcm", to_bytes(dose_object(dose, patient.id, origin, comment=COMMENT)))
         return folder / "dose.dcm"
     in_file_order = dose.values.ravel()[openkbp.file_to_grid_index(np.arange(dose.values.size))].round(3)
     (index,) = np.nonzero(in_file_order)
     lines = (f"{place},{gy:.3f}\n" for place, gy in zip(index.tolist(), in_file_order[index].tolist(), strict=True))
-    write_whole(folder / "dose.csv", (",data\n" + "".join(lines)).encode())
+    write_output(folder / "dose.csv", (",data\n" + "".join(lines)).encode())
     return folder / "dose.csv"

@@ -21,6 +21,8 @@ class Dose(Task[Settings, Features, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
+    prediction_files = ()
+    patient_files = ("dose.csv", "dose.dcm", "dvh.csv", "tables/predicted-dose.csv")
     starts_from_a_model = True
     features = staticmethod(features_of)
     fit = staticmethod(model.fit)

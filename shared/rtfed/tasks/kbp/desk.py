@@ -10,7 +10,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.task import PredictionJob
 from rtfed.report.dvh import COLOURS, Curve, dvh_chart
 from rtfed.report.files import Cell, write_csv
-from rtfed.report.folder import patient_folder
+from rtfed.report.folder import patient_folder, remove_output
 from rtfed.report.page import Block, Heading, Notice, Plot, Stepper, Table, Text
 from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Imaging, Patient
@@ -98,7 +98,7 @@ def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
     curves_gy = np.array([planned_gy, prediction.dose_gy, prediction.low_gy, prediction.high_gy], float)
     means_gy, hottest_gy = curves_gy.mean(axis=2), curves_gy[:, :, _HOT]
     if imaging.dose is None:
-        file.unlink(missing_ok=True)
+        remove_output(file)
         expected = [[name, *means_gy[1:, row], *hottest_gy[1:, row]] for row, name in case.names.items()]
         headers = ["Structure", "Mean (Gy)", "band from", "to", f"D{advice.NEAR_MAXIMUM}% (Gy)", "band from", "to"]
         why = Notice(f"There is no plan check: {imaging.dose_fault}") if imaging.dose_fault else Text(_NO_DOSE)

@@ -28,6 +28,8 @@ class Kbp(Task[Settings, Features, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
+    prediction_files = ()
+    patient_files = ("dvh.csv", "plan-check.csv", "objectives.csv", "trade-offs.csv", "trade-off-objectives.csv")
     starts_from_a_model = True
     features = staticmethod(features_of)
     score = staticmethod(scoring.score)

@@ -25,6 +25,7 @@ class PlanReview(Task[Settings, Features, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
+    patient_files = ("tables/objectives.csv", "tables/reasons.csv", "tables/similar.csv")
     features = staticmethod(features_of)
     releases = staticmethod(model.releases)
     fit = staticmethod(model.fit)

@@ -23,6 +23,7 @@ class Pneumonitis(Task[Settings, Features, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
+    patient_files = ("tables/factors.csv",)
     feature_settings = staticmethod(recipe)
     features = staticmethod(features_of)
     fit = staticmethod(model.fit)
