@@ -1,7 +1,12 @@
-"""Model files: safetensors with a JSON card. Opening one runs no code."""
+"""Model files: safetensors with a JSON card. Opening one runs no code.
+
+The card's first key, `checksum`, is the SHA-256 of the whole file with zeros in place of its own 64 digits. So it
+covers the card, and the arrays with their names, types and shapes.
+"""
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +14,13 @@ from typing import Any
 from rtfed.errors import InputError
 from rtfed.federation.studies import load_task
 from rtfed.federation.task import AnyTask
-from rtfed.files import write_whole
+from rtfed.report.folder import write_output
 from rtfed.schema import tensors
 from rtfed.schema.card import MODEL_FORMAT, Card
 from rtfed.schema.documents import validated
 
 MAX_MODEL_BYTES = 1 << 30
+_NO_CHECKSUM = "0" * 64
 
 
 @dataclass(frozen=True)
@@ -31,12 +37,18 @@ class ModelFile:
         return validated(type(self.task.defaults(private=False)), self.card.settings, "The model's settings")
 
     def to_bytes(self) -> bytes:
-        card = self.card.model_copy(update={"weights_sha256": _weights_sha256(self.model)})
-        return tensors.to_bytes(self.model, card.model_dump_json())
+        card = self.card.model_copy(update={"format": MODEL_FORMAT, "weights_sha256": _weights_sha256(self.model)})
+        keys = card.model_dump_json().removeprefix("{")
+        blank = tensors.to_bytes(self.model, f'{{"checksum":"{_NO_CHECKSUM}",{keys}')
+        return blank.replace(_NO_CHECKSUM.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
 
     def save(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, self.to_bytes())
+        """Replaces only a file that rtfed wrote there, or a copy of this same model."""
+        same_model = b""
+        with suppress(InputError):
+            if path.is_file() and load_model(path).card.weights_sha256 == _weights_sha256(self.model):
+                same_model = path.read_bytes()
+        write_output(path, self.to_bytes(), instead_of=same_model)
 
 
 def load_model(path: Path) -> ModelFile:
@@ -49,14 +61,24 @@ def model_from_bytes(content: bytes, where: str) -> ModelFile:
     try:
         note = json.loads(tensors.read_note(content))
         if note["format"] > MODEL_FORMAT:
-            raise InputError(f"{where} was written by a later rtfed (model format {note['format']}). Upgrade rtfed.")
+            raise InputError(
+                f"{where} was written by a later rtfed (model format {note['format']}), or is damaged. Upgrade rtfed."
+            )
+        # Damage that makes the format read 1 leaves the checksum there, so it is checked all the same.
+        if (note["format"] != 1 or "checksum" in note) and not _is_whole(content, note.pop("checksum")):
+            raise InputError(f"{where} is damaged: it does not match its checksum. Copy it again.")
         card = validated(Card, note, where)
         model = tensors.from_bytes(load_task(card.task).model_type, content)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{where} is not an rtfed model file, or it is damaged.") from None
     if _weights_sha256(model) != card.weights_sha256:
         raise InputError(f"{where} is damaged: its weights do not match its card. Copy it again.")
     return ModelFile(card, model)
+
+
+def _is_whole(content: bytes, checksum: object) -> bool:
+    blank = content.replace(str(checksum).encode(), _NO_CHECKSUM.encode(), 1)
+    return hashlib.sha256(blank).hexdigest() == checksum
 
 
 def _weights_sha256(model: Any) -> str:

@@ -1,13 +1,13 @@
 """The card of a model file: what the model is, where it comes from, and whether it is private."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import JsonValue
 
 from rtfed.schema.documents import Document
 from rtfed.schema.study import Digest, Name, Prose, Study
 
-MODEL_FORMAT = 1
+MODEL_FORMAT: Final = 2
 
 
 class Privacy(Document):
@@ -28,7 +28,8 @@ class Origin(Document):
 
 
 class Card(Document):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = MODEL_FORMAT
+    """Of the file that it was read from. Format 1 has no checksum over the card."""
     task: Name
     arm: Name
     study: Study
@@ -43,4 +44,4 @@ class Card(Document):
     """Whether it, and any model it started from, has seen generated patients only."""
     started_from: Origin | None = None
     weights_sha256: Digest | None = None
-    """Filled in when the file is written."""
+    """Filled in when the file is written. It is the same for all files with these weights, whatever their cards."""
