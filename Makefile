@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LOWEST ?= .venv-lowest
+PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: benchmarks body install demo test lint
+.PHONY: benchmarks body install demo test test-lowest lint
 
 install: $(INSTALLED)
 
@@ -27,4 +30,11 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(ONE_THREAD) $(BIN)/pytest $(PYTEST_OPTIONS)
+
+# Each dependency at exactly its floor, so a floor that another package rules out fails here too. Flower brings uv.
+test-lowest: install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra radiomics pyproject.toml >$(LOWEST)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/floors.txt --editable ".[test,radiomics]"
+	$(ONE_THREAD) $(LOWEST)/bin/pytest $(PYTEST_OPTIONS)
