@@ -1,83 +1,165 @@
-"""The cohorts that a site's admin has added. A study names a cohort, never a path."""
+"""The cohorts that a site's admin has added. A study names a cohort, never a path, and has no say in how it is read."""
 
-import unicodedata
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from rtfed.console import printable
 from rtfed.errors import InputError
 from rtfed.files import private_folder
-from rtfed.readers.cohort import find_files, find_patients, find_table
-from rtfed.readers.tables.files import text_of
-from rtfed.readers.tables.layout import header_key
+from rtfed.homes import in_turn
+from rtfed.readers.cohort import find_files, join, openkbp_folders, table_for
+from rtfed.readers.tables.choosing import is_table, layout_of, open_table
+from rtfed.readers.tables.headers import header_key, id_text
+from rtfed.readers.tables.layout import Table
+from rtfed.readers.tables.telling import how_read
 from rtfed.schema.cohort_settings import CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document, validated
 from rtfed.schema.patient import Record
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Name
+from rtfed.schema.table_layout import TableLayout
 
+CAP_WITH_FILES = 200
+CAP_OF_A_TABLE = 2000
 _FILE = "cohorts.json"
+
+Layout = Literal["DICOM", "OpenKBP", "table only"]
 
 
 class AddedCohort(Document):
     path: Path
     settings_folder: Path | None = None
-
-    def settings(self) -> CohortSettings:
-        return read_settings(self.path, self.settings_folder)
-
-    def records(self, columns: TableSchema) -> list[Record]:
-        return find_patients(self.path, columns=columns, settings=self.settings())
+    most_patients: int | None = Field(None, ge=1)
+    """The cap, if the admin has declared one."""
+    layout: Layout | None = None
+    """None until the cohort holds something. It sets the default cap; patients of either layout are always read."""
+    table: TableLayout | None = None
+    """None until there is a table that can be read."""
 
     @property
     def cap(self) -> int:
-        """The most patients that the admin has declared. It is never derived from the cohort's size."""
-        return 200 if self.path.is_dir() else 2000
+        """The most patients that replies are timed for. It is never derived from the cohort's size."""
+        return self.most_patients or (CAP_OF_A_TABLE if self._is_table_alone else CAP_WITH_FILES)
+
+    def settings(self) -> CohortSettings:
+        return replace(read_settings(self.path, self.settings_folder), at_site=True, table_layout=self.table)
+
+    def records(self, columns: TableSchema) -> list[Record]:
+        """One for each canonical ID, usable or not. No patient's row or files decide whether this succeeds.
+
+        A table beside the files is not opened for a study that has no columns.
+        """
+        settings, alone = self.settings(), self._is_table_alone
+        files = find_files(self.path, settings)
+        table = table_for(self.path, settings, columns, alone=alone) if columns.columns or alone else None
+        return join(self.path, files, table, columns, settings).records
 
     def patient_ids(self) -> list[str]:
-        """Everyone with files or a row, as spelt, whatever any study reads."""
-        table = find_table(self.path, self.settings(), TableSchema())
-        files = [record.id for record in find_files(self.path, self.settings())]
-        return list(dict.fromkeys([*files, *(table.ids if table else ())]))
+        """Everyone with files or a row, in each spelling, whatever any study reads."""
+        files = find_files(self.path, replace(self.settings(), at_site=False), _unsaid)
+        table = self._open_table()
+        return list(dict.fromkeys([*(record.id for record in files), *(table.ids if table else ())]))
 
     def cells(self, headers: Sequence[str]) -> dict[str, list[str]]:
         """By patient ID as the table spells it, the texts under those of these headers that the table has."""
-        table = find_table(self.path, self.settings(), TableSchema())
-        keys = set(map(header_key, headers))
+        table, keys = self._open_table(), set(map(header_key, headers))
         found: dict[str, list[str]] = {}
         for part in table.parts if table else ():
             indices = [index for index, header in enumerate(part.headers) if header_key(header) in keys]
             for row in part.rows:
-                texts = (unicodedata.normalize("NFC", text_of(row.cell(i))).strip("\u200b\ufeff") for i in indices)
-                found.setdefault(row.id, []).extend(filter(None, texts))
+                found.setdefault(row.id, []).extend(filter(None, (id_text(row.cell(index)) for index in indices)))
         return found
 
     def reading(self) -> str:
-        """How the table is read, for the admin."""
-        table = find_table(self.path, self.settings(), TableSchema())
-        if table is None:
-            return "There is no clinical table."
-        return f'The patient ID is the column "{table.parts[0].headers[table.parts[0].id_index]}" of {table.path.name}.'
+        """Who counts as a patient and how the table is read, for the admin."""
+        settings = self.settings()
+        if (layout := self.settled().table) and layout.settings == settings.table.on_layout:
+            return printable(how_read(layout, settings.table))
+        try:
+            open_table(self.path, settings)
+        except (InputError, OSError) as error:
+            return printable(f"The clinical table cannot be read yet. {error}")
+        return "There is no clinical table. The patients' files give their IDs."
+
+    def settled(self) -> "AddedCohort":
+        """With what can be settled by now. What is settled stays, until the site's own settings say otherwise."""
+        settings, table = self.settings(), self.table
+        if not self.path.exists():
+            return self
+        if table is None or table.settings != settings.table.on_layout:
+            with contextlib.suppress(InputError, OSError):  # A study that needs the table meets the same error.
+                table = layout_of(found, settings) if (found := open_table(self.path, settings)) else None
+        return self.model_copy(update={"layout": self.layout or self._layout(settings), "table": table})
+
+    @property
+    def _is_table_alone(self) -> bool:
+        return (self.layout or self._layout(self.settings())) == "table only"
+
+    def _layout(self, settings: CohortSettings) -> Layout | None:
+        if is_table(self.path):
+            return "table only"
+        files = find_files(self.path, settings, _unsaid) if self.path.exists() else []
+        if not files:
+            tables = [self.path / settings.table.file] if settings.table.file else self.path.glob("[!.~]*")
+            return "table only" if any(map(is_table, tables)) else None
+        return "OpenKBP" if 2 * len(openkbp_folders(self.path)) > len(files) else "DICOM"
+
+    def _open_table(self) -> Table | None:
+        """Beside files, a table that could never be read has given no study a patient."""
+        try:
+            return open_table(self.path, self.settings())
+        except InputError:
+            if self.table or self._is_table_alone:
+                raise
+            return None
+
+
+def _unsaid(note: str) -> None:
+    """For a look at the files that is not the one that a study takes."""
 
 
 class _Cohorts(Document):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    """Format 1 had only the paths."""
     cohorts: dict[Name, AddedCohort] = Field(default_factory=dict)
 
 
 def added_cohorts(home: Path) -> dict[str, AddedCohort]:
+    """As they are stored. No patient's file is opened."""
     return read_stored(_Cohorts, home / _FILE).cohorts if (home / _FILE).exists() else {}
 
 
 def added_cohort(home: Path, name: str) -> AddedCohort:
+    """For use: what was still open, such as a table that came later, is settled and stored now."""
+    stored = stored_cohort(home, name)
+    if (settled := stored.settled()) != stored:
+        with changing_cohorts(home) as cohorts:
+            if cohorts.get(name) == stored:
+                cohorts[name] = settled
+    return settled
+
+
+def stored_cohort(home: Path, name: str) -> AddedCohort:
     cohorts = added_cohorts(home)
     if name not in cohorts:
         known = f" This site has: {', '.join(cohorts)}." if cohorts else ""
         raise InputError(f'There is no cohort "{name}" here.{known} Add it with: rtfed client add {name} PATH')
     return cohorts[name]
+
+
+@contextlib.contextmanager
+def changing_cohorts(home: Path) -> Iterator[dict[str, AddedCohort]]:
+    """Stores the dictionary at the end, with no other process's change lost."""
+    with in_turn(private_folder(home) / "cohorts.lock", "another `rtfed` command"):
+        cohorts = added_cohorts(home)
+        yield cohorts
+        save_cohorts(home, cohorts)
 
 
 def save_cohorts(home: Path, cohorts: dict[str, AddedCohort]) -> None:

@@ -11,7 +11,9 @@ from rtfed.federation.model_file import load_model
 from rtfed.federation.starting import can_start, file_sha256
 from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.readers.tables.draft import draft_schema, draft_toml
-from rtfed.readers.tables.layout import header_key, read_table
+from rtfed.readers.tables.files import illegible
+from rtfed.readers.tables.headers import header_key
+from rtfed.readers.tables.layout import Table, read_table
 from rtfed.schema.columns import Column
 from rtfed.schema.documents import as_toml, validated
 from rtfed.schema.study import Study
@@ -44,6 +46,7 @@ def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str
     if not hasattr(settings_of(default), "table"):
         raise InputError(f'The task "{default.task}" reads no clinical table, so --from does not apply.')
     table = read_table(path)
+    _check_legible(table)
     columns, text = draft_schema(table).columns, start + draft_toml(table)
     if outcomes:
         text = _marked(text, {(name := _named(given, columns)): columns[name] for given in outcomes}, "")
@@ -53,6 +56,16 @@ def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str
     if fault := _fault(text):
         say(printable(f"The draft needs an edit before it can run. {fault}"))
     return text
+
+
+def _check_legible(table: Table) -> None:
+    """A draft that passed over such cells would lack their levels."""
+    if not table.ids:
+        raise InputError(f"{table.path}: there is a header, but no patient below it.")
+    for part in table.parts:
+        for row in part.rows:
+            if cause := next(filter(None, map(illegible, row.cells)), None):
+                raise InputError(f"{part.place}, row {row.number}: a cell {cause}")
 
 
 def _fault(text: str) -> str:

@@ -75,21 +75,40 @@ def test_a_study_loses_only_those_who_lack_what_it_needs_until_the_mapping_settl
 
     assert "rivals" in usable(["SpinalCord"])
     assert usable(["Parotid_L"]) == ["fine"]  # "swapped" has only a part of its prescribed dose.
-    mapping = export / "structures.toml"
-    mapping.write_text(re.sub(r'# ("Parotid_L"|"L parotid AJ") =', r"\1 =", mapping.read_text()))
+    starter = (tmp_path / "rtfed-check" / "structures.toml").read_text()
+    (export / "structures.toml").write_text(re.sub(r'# ("Parotid_L"|"L parotid AJ") =', r"\1 =", starter))
     assert usable(["Parotid_L"]) == ["fine", "rivals", "unknown"]
 
 
-def test_starters_change_nothing_are_renewed_and_never_replace_an_edit(export, checked):
+def test_starters_change_nothing_are_renewed_and_never_replace_an_edit(export, checked, tmp_path):
     first = checked(export)
-    mapping, settings = export / "structures.toml", export / "cohort.toml"
+    mapping, settings = tmp_path / "rtfed-check" / "structures.toml", tmp_path / "rtfed-check" / "cohort.toml"
     assert "Cord PRV" not in mapping.read_text()
-    assert checked(export) == first
+    assert checked(export, "--settings", mapping.parent) == first
     settings.write_text(edited := settings.read_text() + "# mine\n")
     write(export, "later", 69, Speicheldr=3)
     checked(export)
     assert '"Speicheldr"' in mapping.read_text()
     assert settings.read_text() == edited
+
+
+def test_check_writes_nothing_into_the_export(export, rtfed):
+    (export / "other").mkdir()
+    (export / "other" / "t.csv").write_text("Fall,age\n1,50\n")
+    before = sorted(export.rglob("*"))
+    assert (rtfed("check", export).status, rtfed("check", export / "other" / "t.csv").status) == (0, 2)
+    assert sorted(export.rglob("*")) == before
+
+
+def test_check_reads_as_a_site_does_and_says_so_if_the_study_names_another_id_column(tmp_path, rtfed):
+    (table := tmp_path / "t.csv").write_text("patient_id,course,age\n007,a,50\n7,b,51\n8,c,52\n")
+    columns = 'columns.age = { type = "number", range = [0, 120] }'
+    (study := tmp_path / "s.toml").write_text(
+        f'task = "describe"\nsettings.organs = []\n[table]\nid_headers = ["course"]\n{columns}'
+    )
+    finished = rtfed("check", table, "--study", study, "--json", "--out", tmp_path / "out")
+    assert {one["id"]: one["usable"] for one in json.loads(finished.out)} == {"007": False, "8": True}
+    assert 'id_headers name the column "course"' in finished.err
 
 
 def test_a_named_settings_folder_leaves_the_export_untouched(export, checked, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,10 @@ from rtfed.errors import InputError
 from rtfed.federation.extraction import extract
 from rtfed.federation.studies import load_task, settings_of
 from rtfed.readers import cohort
-from rtfed.readers.tables.clinical import read_clinical
+from rtfed.readers.tables.choosing import layout_of
 from rtfed.readers.tables.draft import draft_schema
 from rtfed.readers.tables.layout import Table
+from rtfed.readers.tables.telling import how_read
 from rtfed.schema import names
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings
 from rtfed.schema.columns import TableSchema
@@ -67,6 +68,8 @@ class Findings:
     without_files: list[str]
     without_row: list[str]
     notes: list[str]
+    reading: str
+    """How the table is read; empty if there is none."""
 
     @property
     def left_out(self) -> list[Verdict]:
@@ -74,22 +77,23 @@ class Findings:
 
 
 def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findings:
-    columns = study.table if study else TableSchema()
+    """Reads the cohort as a site would."""
+    columns, settings = study.table if study else TableSchema(), replace(settings, at_site=True)
     notes: list[str] = []
     files = cohort.find_files(path, settings, notes.append)
     try:
-        table = cohort.find_table(path, settings, columns)
+        table = cohort.table_for(path, settings, columns, alone=not files, note=notes.append)
     except InputError as error:
         if columns.columns or not files:
             raise
         table = None
         notes.append(f"No clinical table was read. {error}")
+    cohort.require_patients(path, files, table)
     joined = cohort.join(path, files, table, columns, settings)
     rows = joined.clinical
     if table:
-        notes += table.notes
         if study is None:
-            columns, rows = _drafted(table, settings, notes)
+            columns, rows = _drafted(table, files, joined, settings, notes)
         elif columns.columns:
             known = {name.casefold() for name in columns.columns}
             if unused := [name for name in settings.columns if name.casefold() not in known]:
@@ -97,6 +101,9 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
 
     surveys = survey_all(files)
     reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults}
+    if study and not columns.columns:  # Such a study does not open the table.
+        for record in files:
+            reasons.pop(record.id, None)
     reasons |= _unusable_for(study, joined.records, notes) if study else {s.id: s.fault for s in surveys if s.fault}
     measures = _measures(surveys, rows, columns)
     remarks: dict[str, list[str]] = defaultdict(list)
@@ -113,20 +120,28 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
         for r in joined.records
     ]
     uses = _name_uses(surveys, settings)
-    return Findings(path, study, verdicts, uses, columns, measures, joined.without_files, joined.without_row, notes)
+    reading = how_read(layout_of(table, settings), settings.table) if table else ""
+    unpaired = joined.without_files, joined.without_row
+    return Findings(path, study, verdicts, uses, columns, measures, *unpaired, notes, reading)
 
 
-def _drafted(table: Table, settings: CohortSettings, notes: list[str]) -> tuple[TableSchema, Mapping[str, Clinical]]:
+def _drafted(
+    table: Table, files: Sequence[Record], joined: cohort.Cohort, settings: CohortSettings, notes: list[str]
+) -> tuple[TableSchema, Mapping[str, Clinical]]:
     """Without a study no column is needed, so a value that does not fit its column is a remark and no more."""
     draft = draft_schema(table)
     lenient = {"if_missing": "keep", "if_invalid": "missing"}
     columns = TableSchema(columns={name: column.model_copy(update=lenient) for name, column in draft.columns.items()})
-    as_written = CohortSettings(table=settings.table)  # A site's codes and units refer to a study's columns.
+    as_written = CohortSettings(table=settings.table, at_site=True)  # A site's codes and units are for a study.
     try:
-        return columns, read_clinical(table, columns, as_written)
+        rows = cohort.join(table.path, files, table, columns, as_written).clinical
     except InputError as error:
         notes.append(f"A study that uses this column would stop. {error}")
-        return TableSchema(), read_clinical(table, TableSchema(), as_written)
+        return TableSchema(), joined.clinical
+    return columns, {
+        id_: row if joined.clinical[id_].faults else replace(row, faults=(), remarks=(*row.faults, *row.remarks))
+        for id_, row in rows.items()
+    }
 
 
 def _unusable_for(study: Study, records: Sequence[Record], notes: list[str]) -> dict[str, str]:

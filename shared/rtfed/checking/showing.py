@@ -11,9 +11,11 @@ from rtfed.checking.findings import Findings, NameUse
 from rtfed.console import printable
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
+from rtfed.report.written import replace_files
 from rtfed.schema import names
 
 MOST_LINES = 20
+_PAGE = "check.html"
 _TABLES = ("left-out", "worth-a-look", "unpaired", "structure-names", "columns", "measures")
 
 
@@ -35,6 +37,8 @@ def as_json(findings: Findings) -> str:
 
 def as_lines(findings: Findings) -> Iterator[str]:
     yield _headline(findings)
+    if findings.reading:
+        yield printable(findings.reading)
     unmatched = [use.name for use in findings.names if use.unmatched]
     for heading, lines in (
         ("Left out", [f"{verdict.id}: {verdict.reason}" for verdict in findings.left_out]),
@@ -52,16 +56,16 @@ def as_lines(findings: Findings) -> Iterator[str]:
 
 def write_page(findings: Findings, folder: Path) -> Path:
     """As check.html, so that it replaces no study's report. A table that is now empty does not stay from before."""
-    for name in _TABLES:
-        (folder / "tables" / f"check-{name}.csv").unlink(missing_ok=True)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return _page(findings).write(folder, "check.html")
+    replace_files(folder, _page(findings).files(_PAGE), stale=[f"tables/check-{name}.csv" for name in _TABLES])
+    return folder / _PAGE
 
 
 def _page(findings: Findings) -> Page:
     blocks: list[Block] = [
         Notice("This page names patients and is not private. Keep it at the site."),
         Text(f"{findings.path.resolve()}\n{_headline(findings)}"),
+        *([Text(findings.reading)] if findings.reading else []),
         *map(Notice, findings.notes),
     ]
 

@@ -41,6 +41,9 @@ version = 1
 # file = "clinical.xlsx"        # if the folder holds several tables
 # sheets = ["2019", "2020"]     # by default, every visible sheet with the ID column
 # id = "Hospital number"        # the header of the ID column
+# header_row = 3                # by default, the first row that names the ID column
+# units_row = true              # whether the row below the header holds units
+# separator = ";"               # of a CSV file; by default, the one that parts the header
 # encoding = "cp1252"           # of a CSV file that is not UTF-8
 # date_order = "day-first"      # or "month-first": how to read 03/04/2020
 # decimal = ","                 # or ".": how to read 1,234 and 1.234
@@ -87,15 +90,16 @@ def settings_text(columns: TableSchema) -> str:
 
 def write_starter(path: Path, text: str) -> bool:
     """Writes the file unless a person has made or edited it, and says whether it did."""
-    if path.is_symlink():
+    if path.is_symlink() or (path.exists() and not is_unedited(path)):
         return False
-    if path.exists():
-        with path.open("rb") as file:
-            seal, _, body = file.read(MAX_DOCUMENT_BYTES + 1).partition(b"\n")
-        if seal != _seal(body):
-            return False
     write_whole(path, _seal(text.encode()) + b"\n" + text.encode())
     return True
+
+
+def is_unedited(path: Path) -> bool:
+    with path.open("rb") as file:
+        seal, _, body = file.read(MAX_DOCUMENT_BYTES + 1).partition(b"\n")
+    return seal == _seal(body)
 
 
 def _seal(body: bytes) -> bytes:

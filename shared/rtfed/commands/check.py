@@ -15,15 +15,17 @@ def check(
         Path | None,
         typer.Option(metavar="DIR", help="The folder of cohort.toml and structures.toml, if not beside the data."),
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the page goes.")] = Path("rtfed-check"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the page and the starter settings go.")] = Path(
+        "rtfed-check"
+    ),
     json: Annotated[bool, typer.Option("--json", help="Print every patient as JSON.")] = False,
 ) -> None:
-    """Show who is usable, who is not and why. Nothing leaves this computer."""
+    """Show who is usable at a site, who is not and why. Nothing leaves this computer."""
     from rtfed.checking import showing, starters
     from rtfed.checking.findings import examine
     from rtfed.errors import InputError
     from rtfed.federation.studies import load_study
-    from rtfed.readers.cohort import openkbp_folders
+    from rtfed.readers.cohort import may_hold_dicom, openkbp_folders
     from rtfed.schema.cohort_settings import MAPPING_FILE, SETTINGS_FILE, read_settings, settings_folder
     from rtfed.schema.columns import TableSchema
 
@@ -32,15 +34,21 @@ def check(
     if settings is not None and path.exists() and not settings.exists():
         settings.mkdir(parents=True)
     own = read_settings(path, settings)
-    fixed_names = bool(openkbp_folders(path))  # Such a cohort has no plans to choose and no names to map.
+    folders = openkbp_folders(path)
+    fixed_names = bool(folders) and not may_hold_dicom(path, folders)  # There are no plans to choose or names to map.
 
     def offer(name: str, text: str) -> None:
-        file = (settings or settings_folder(path)) / name
+        """The export is the user's: only a folder that they have named is written to."""
+        file, beside = (settings or out) / name, settings_folder(path) / name
+        if settings is None and beside.exists() and not starters.is_unedited(beside):
+            return
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             if starters.write_starter(file, text):
-                say(f"A starter for your settings: {file}")
+                use = "" if settings else f" (to use it, copy it to {beside}, or give --settings {out})"
+                say(printable(f"A starter for your settings: {file}{use}"))
         except OSError as error:
-            say(f"{file} could not be written ({error.strerror}). Name another folder with --settings.")
+            say(printable(f"{file} could not be written ({error.strerror}). Name another folder with --settings."))
 
     try:
         findings = examine(path, chosen, own)

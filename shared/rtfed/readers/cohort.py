@@ -1,23 +1,26 @@
 """Finds the patients under a path, and joins their files to their rows in the clinical table."""
 
+import contextlib
+import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from rtfed.console import say
+from rtfed.console import printable, say
 from rtfed.errors import InputError
 from rtfed.readers import openkbp
+from rtfed.readers.tables.choosing import NoTable, is_table, open_table
 from rtfed.readers.tables.clinical import column_texts, read_clinical
-from rtfed.readers.tables.files import TEXT_SUFFIXES, UNREAD_SUFFIXES, WORKBOOK_SUFFIXES
-from rtfed.readers.tables.layout import Table, read_table
+from rtfed.readers.tables.headers import header_key
+from rtfed.readers.tables.layout import Table
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical, Completion
 from rtfed.schema.patient import Patient, Record, Unusable
-
-_TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *UNREAD_SUFFIXES)
+from rtfed.schema.patient_ids import canonical_id
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,14 @@ class Cohort:
     records: list[Record]
     """Everyone who has files or a row, in natural order of ID."""
     clinical: Mapping[str, Clinical]
-    """By ID, for those with a row."""
+    """By the records' IDs, for those with a row."""
     without_files: list[str]
     without_row: list[str]
     """Both are empty unless the cohort has files and a table."""
+
+
+def _tell(note: str) -> None:
+    say(printable(note))
 
 
 def find_patients(
@@ -41,9 +48,8 @@ def find_patients(
     """
     columns, settings = columns or TableSchema(), settings or read_settings(path)
     files = find_files(path, settings)
-    table = find_table(path, settings, columns) if columns.columns or not files else None
-    for note in table.notes if table else ():
-        say(note)
+    table = table_for(path, settings, columns, alone=not files) if columns.columns or not files else None
+    require_patients(path, files, table)
     return join(path, files, table, columns, settings).records
 
 
@@ -58,62 +64,100 @@ def find_centres(
     return column_texts(table, settings.column(header).header or header)
 
 
-def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None] = say) -> list[Record]:
-    """The patients in OpenKBP's layout or else in DICOM, without their clinical columns."""
+def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None] = _tell) -> list[Record]:
+    """The patients in OpenKBP's layout and those in DICOM, without their clinical columns. Neither hides the other."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give one patient's folder, a folder of patients, or a table.")
-    if _is_table(path):
+    if is_table(path):
         return []
-    if folders := openkbp_folders(path):
-        return [
-            Record(folder.resolve().name, partial(openkbp.read_patient, folder), stamp_of(folder.glob("*.csv")))
-            for folder in folders
-        ]
-    from rtfed.readers.dicom import find_records  # pydicom and numba are slow to import.
+    folders = openkbp_folders(path)
+    found = [
+        Record(folder.resolve().name, partial(openkbp.read_patient, folder), stamp_of(folder.glob("*.csv")))
+        for folder in folders
+    ]
+    if may_hold_dicom(path, folders):
+        from rtfed.readers.dicom import find_records  # pydicom and numba are slow to import.
 
-    return find_records(path, settings, note)
+        found += find_records(path, settings, note)
+    by_patient: dict[str, list[Record]] = defaultdict(list)
+    for record in found:
+        by_patient[_identity(record.id, settings)].append(record)
+    return [records[0] if len(records) == 1 else _several_sets(records) for records in by_patient.values()]
 
 
 def openkbp_folders(path: Path) -> list[Path]:
-    return [path] if openkbp.is_patient(path) else [*filter(openkbp.is_patient, path.glob("*"))]
+    return [*filter(openkbp.is_patient, (path, *sorted(path.glob("*"))))]
+
+
+def may_hold_dicom(path: Path, openkbp_patients: Sequence[Path]) -> bool:
+    """False if there is nothing but tables, settings and folders of CSV files in OpenKBP's layout."""
+    folders = {path, *openkbp_patients}
+    entries = (entry for folder in folders for entry in folder.glob("*") if entry not in folders)
+    return path.is_file() or not all(is_table(entry) or entry.suffix == ".toml" for entry in entries)
 
 
 def find_table(path: Path, settings: CohortSettings, columns: TableSchema) -> Table | None:
-    """The path itself; the file that the settings name; or the folder's only table, or the one called "clinical"."""
-    if _is_table(path):
-        found = [path]
-    elif settings.table.file:
-        found = [(path if path.is_dir() else path.parent) / settings.table.file]
-        if not found[0].is_file():
-            raise InputError(f"{found[0]} does not exist. Correct file under [table] in {SETTINGS_FILE}.")
-    else:
-        beside = [] if openkbp.is_patient(path) else sorted(filter(_is_table, path.glob("[!.~]*")))
-        found = [file for file in beside if file.suffix.lower() != ".txt"]
-        found = [file for file in found if file.stem.lower() == "clinical"] or found
-    if len(found) > 1:
-        raise InputError(
-            f"{path} holds several tables ({', '.join(file.name for file in found[:6])}). "
-            f'Name the clinical one under [table] in {SETTINGS_FILE}: file = "...".'
-        )
-    return read_table(found[0], settings.table, columns.id_headers, several=bool(columns.rows_by)) if found else None
+    """The cohort's clinical table. At a site, the study's `columns` have no say in it."""
+    if not settings.at_site:
+        return open_table(path, settings, columns.id_headers)
+    try:
+        table = open_table(path, settings)
+    except InputError as error:
+        if columns.id_headers and "no column of patient IDs" in str(error):
+            listed = " or ".join(f'"{header}"' for header in columns.id_headers[:5])
+            raise type(error)(f"{error} A study's id_headers, here {listed}, do not count at a site.") from None
+        raise
+    if table:
+        table.notes.extend(_other_id_column(table, columns.id_headers))
+    return table
+
+
+def table_for(
+    path: Path, settings: CohortSettings, columns: TableSchema, *, alone: bool, note: Callable[[str], None] = _tell
+) -> Table | None:
+    """As `find_table`, with its notes told. A stray file stops nothing that can go on without a table.
+
+    `alone` says that the cohort has no files.
+    """
+    try:
+        table = find_table(path, settings, columns)
+    except NoTable as error:
+        if alone or _needed(columns):
+            raise
+        note(f"No clinical table was read. {error}")
+        return None
+    for text in table.notes if table else ():
+        note(text)
+    return table
+
+
+def require_patients(path: Path, files: Sequence[Record], table: Table | None) -> None:
+    """For a person who has named the path. A site never asks this, since its last patient would decide the answer."""
+    if not files and table is None:
+        raise InputError(f"{path}: no patients found. Expected DICOM-RT, folders in OpenKBP's layout, or a table.")
+    if not files and table and not table.ids:
+        raise InputError(f"{table.path}: there is a header, but no patient below it.")
 
 
 def join(
     path: Path, files: Sequence[Record], table: Table | None, columns: TableSchema, settings: CohortSettings
 ) -> Cohort:
-    if not files and table is None:
-        raise InputError(f"{path}: no patients found. Expected DICOM-RT, folders in OpenKBP's layout, or a table.")
-    needed = [name for name, column in columns.columns.items() if not (column.optional or column.sources)]
+    """One record for each patient, under the ID of their files or else of their first row."""
+    needed = _needed(columns)
     if table is None and needed:
         raise InputError(
             f"{path}: the study needs a clinical table, with {', '.join(needed[:6])}. "
             f"Put it in this folder, or name it under [table] in {SETTINGS_FILE}."
         )
-    rows = read_clinical(table, columns, settings) if table else {}
     by_id = {record.id: record for record in files}
+    spellings = {_identity(patient_id, settings): patient_id for patient_id in by_id}
+    rows = {
+        spellings.get(_identity(patient_id, settings), patient_id): row
+        for patient_id, row in (read_clinical(table, columns, settings) if table else {}).items()
+    }
     without_files = sorted(rows.keys() - by_id.keys(), key=natural_order) if files else []
     without_row = sorted(by_id.keys() - rows.keys(), key=natural_order) if table else []
-    near = {_loosely(patient_id): patient_id for patient_id in without_files}
+    near = {canonical_id(patient_id): patient_id for patient_id in without_files}
     no_row = Completion(columns)({})
 
     def record(patient_id: str) -> Record:
@@ -121,7 +165,7 @@ def join(
         if own and not columns.columns:
             return own
         if patient_id not in rows and needed:
-            like = near.get(_loosely(patient_id))
+            like = near.get(canonical_id(patient_id))
             hint = f' It has "{like}"; IDs must agree in their zeros and letter case too.' if like else ""
             row = Clinical({}, (f"the clinical table has no row with this ID.{hint}",))
         # A row alone gets no stamp: it is read already, so caching its features would only cost time.
@@ -138,16 +182,39 @@ def natural_order(patient_id: str) -> tuple[str, str]:
 
 def stamp_of(files: Iterable[Path]) -> str:
     """Changes when any of the files is added, removed, moved or written."""
-    found = [(file.resolve(), file.stat()) for file in sorted(files)]
-    return repr([(str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in found])
+    states = []
+    for file in sorted(files):
+        with contextlib.suppress(OSError):  # A file that cannot be reached is its patient's fault, when they are read.
+            status = file.stat()
+            states.append((os.path.realpath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return repr(states)
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in _TABLE_SUFFIXES and path.is_file()
+def _identity(patient_id: str, settings: CohortSettings) -> str:
+    return canonical_id(patient_id) if settings.at_site else patient_id
 
 
-def _loosely(patient_id: str) -> str:
-    return re.sub(r"(?<!\d)0+|\.0$|[\W_]", "", patient_id.casefold())
+def _needed(columns: TableSchema) -> list[str]:
+    return [name for name, column in columns.columns.items() if not (column.optional or column.sources)]
+
+
+def _several_sets(records: Sequence[Record]) -> Record:
+    spellings = sorted(record.id for record in records)
+    listed = " and ".join(f'"{spelling}"' for spelling in spellings[:5])
+    fault = f"there are {len(records)} sets of files for this patient, under {listed}. Keep one, under one ID."
+    return Record(spellings[0], partial(_load, spellings[0], None, Clinical({}, (fault,))))
+
+
+def _other_id_column(table: Table, id_headers: Sequence[str]) -> list[str]:
+    for part in table.parts:
+        keys, own = set(map(header_key, part.headers)), part.headers[part.id_index]
+        wanted = next((header for header in id_headers if header_key(header) in keys), own)
+        if header_key(wanted) != header_key(own):
+            return [
+                f'The study\'s id_headers name the column "{wanted}", but a site alone says who a patient is, and '
+                f'{part.place} is read by "{own}". Only id under [table] in {SETTINGS_FILE} changes that.'
+            ]
+    return []
 
 
 def _load(patient_id: str, files: Record | None, row: Clinical) -> Patient:

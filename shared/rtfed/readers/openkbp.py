@@ -1,6 +1,7 @@
 """The OpenKBP layout: a folder for each patient, with a sparse CSV file for each mask and for the dose."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,12 @@ ORGANS = {
     "Mandible": "Bone_Mandible",
 }
 TARGETS_GY = {"PTV56": 56.0, "PTV63": 63.0, "PTV70": 70.0}
+FILES = frozenset({SPACING_FILE, BODY_FILE, *(f"{name}.csv" for name in ("ct", "dose", *ORGANS, *TARGETS_GY))})
 
 
 def is_patient(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in (SPACING_FILE, BODY_FILE, "PTV70.csv"))
+    """False too for a folder that cannot be entered, where `Path.is_file` would raise."""
+    return any(os.path.isfile(folder / name) for name in (SPACING_FILE, BODY_FILE, "PTV70.csv"))  # noqa: PTH113
 
 
 def read_patient(folder: Path) -> Patient:

@@ -14,9 +14,11 @@ from rtfed.errors import InputError
 from rtfed.schema import names
 from rtfed.schema.columns import Label
 from rtfed.schema.documents import Document, read_toml, validated
+from rtfed.schema.table_layout import TableLayout
 
 SETTINGS_FILE = "cohort.toml"
 MAPPING_FILE = "structures.toml"
+_ON_LAYOUT = {"file", "sheets", "id", "header_row", "units_row", "separator"}
 _KEYWORDS = ("ignore", "body", "target")
 
 
@@ -174,6 +176,12 @@ class TableSettings(Document):
     """The sheets to read. By default, every visible sheet that has the ID column."""
     id: str | None = None
     """The header of the column of patient IDs."""
+    header_row: Annotated[int, Field(ge=1, le=1000, strict=True)] | None = None
+    """By default, the first row that names the ID column."""
+    units_row: bool | None = None
+    """Whether the row below the header holds units. By default it does if it has no numbers and no patient's ID."""
+    separator: Literal[",", ";", "\t", "|"] | None = None
+    """Of a CSV or TSV file. By default, the one that parts the header."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
     """Of a CSV or TSV file."""
     date_order: Literal["day-first", "month-first"] | None = None
@@ -182,6 +190,11 @@ class TableSettings(Document):
     """How to read 1,234 and 1.234."""
     missing: tuple[Label, ...] = ()
     """Further ways in which the table says that a value is missing."""
+
+    @property
+    def on_layout(self) -> dict[str, Any]:
+        """Those that are set, of the settings that say where the patients' rows are."""
+        return self.model_dump(include=_ON_LAYOUT, exclude_none=True)
 
 
 class ColumnSettings(Document):
@@ -222,6 +235,11 @@ class CohortSettings:
     structures: StructureMapping = field(default_factory=StructureMapping)
     dose_optional: bool = False
     """For a prediction: where the plan or the dose cannot be used, the structures are read alone."""
+    at_site: bool = False
+    """Read as for a real study: the study has no say in who is a patient, respellings of an ID are one patient, and no
+    patient's files bear on another's."""
+    table_layout: TableLayout | None = None
+    """What `rtfed client add` has settled."""
 
     def column(self, name: str) -> ColumnSettings:
         alike = (own for key, own in self.columns.items() if key.casefold() == name.casefold())

@@ -162,7 +162,7 @@ class Rule(Document):
 
 class TableSchema(Document):
     id_headers: tuple[Label, ...] = ()
-    """Accepted for the column of patient IDs, before the usual ones."""
+    """For the ID column in `simulate` and `predict`, before the usual headers. A site ignores them."""
     missing: tuple[Label, ...] = ()
     """Further ways of saying, in any column, that a value is missing."""
     columns: dict[Label, Column] = Field(default_factory=dict, max_length=MAX_COLUMNS)

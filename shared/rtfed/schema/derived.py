@@ -18,6 +18,8 @@ class Invalid:
     """In place of a value that cannot be used."""
 
     reason: str
+    for_the_site: bool = False
+    """The value may well be sound, and only the site can make it legible. So no study takes it as missing."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Completion:
                 continue
             value = self._derived(name, column, values) if column.sources else row.get(name)
             if isinstance(value, Invalid):
-                if column.if_invalid == "missing":
+                if column.if_invalid == "missing" and not value.for_the_site:
                     remarks.append(f"{value.reason} It is taken as missing.")
                 else:
                     faults[name] = value.reason

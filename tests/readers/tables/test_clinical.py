@@ -82,6 +82,8 @@ FORMS = {
     "unit in the header": CLEAN.replace("dose", "Dose (cGy)").replace("40.05", "4005"),
     "unit in the cell": CLEAN.replace("40.05", "4005 cGy"),
     "row of units": CLEAN.replace("dead\n", "dead\n,years,,cGy,,\n").replace("40.05", "4005"),
+    "headings over the header": "Patient,,,Treatment,,Outcome\n" + CLEAN,
+    "line breaks in cells": CLEAN.replace("dose", '"dose\n(Gy)"').replace("\n0", ',"a, b\n\nc, d"\n0')[:-1] + ",\n",
     "header again": CLEAN.replace("008", HEADER + "008"),
 }
 
@@ -107,26 +109,39 @@ def test_a_site_maps_its_own_headers_codes_units_and_dates(read):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("2021-11-02", "03/04/2020", 'row 3: start is "03/04/2020".*date_order'),
-        ("40.05", '"6,000"', 'row 2: dose is "6,000", which could be 6 or 6000.*decimal'),
-        ("008", "007", 'row 3: the ID "007" is also in row 2'),
         ("dose", "doses", 'no column "dose". Is it "doses"?.*absent = true'),
         ("dead", "age", "columns 2 .* and 6"),
         ("dose", "dose (kg)", "cannot be converted"),
         ("patient_id", "who", "no column of patient IDs"),
-        ("female", '"female', "quotation mark"),
         (CLEAN, HEADER, "no patient below"),
         (CLEAN, "", "is empty"),
     ],
 )
-def test_an_ambiguous_table_is_refused_with_the_cause(read, old, new, message):
+def test_a_table_whose_header_does_not_fit_is_refused_with_the_cause(read, old, new, message):
     with pytest.raises(InputError, match=message):
         read(CLEAN.replace(old, new))
 
 
 def test_text_in_another_encoding_is_refused_with_the_remedy(read):
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        read(CLEAN.replace("female", "féminin"), encoding="cp1252")
+    found = read(CLEAN.replace("female", "féminin"), encoding="cp1252")
+    assert "CSV UTF-8" in found["007"]
+    assert found["008"] == RIGHT["008"]
+    for text, encoding in ((CLEAN, "utf-16"), (CLEAN.replace("dead", "décédé"), "cp1252")):
+        with pytest.raises(InputError, match="CSV UTF-8"):
+            read(text, encoding=encoding)
+
+
+def test_a_cell_that_only_the_site_can_settle_is_never_taken_as_missing(read):
+    lenient = TableSchema(columns={"start": {"type": "date", "if_missing": "keep", "if_invalid": "missing"}})
+    found = read("id,start\n1,03/04/2020\n2,soon\n", columns=lenient)
+    assert "date_order" in found["1"]
+    assert found["2"] == {"start": None}
+
+
+def test_a_site_can_name_the_header_row_the_units_row_and_the_separator(read):
+    text = "id,export\n" + CLEAN.replace("dead\n", "dead\ncode,years,,cGy,,\n").replace("40.05", "4005")
+    assert "units_row = true" in read(text, "table.header_row = 2")["code"]
+    assert read(text, 'table = { header_row = 2, units_row = true, separator = "," }') == RIGHT
 
 
 @pytest.mark.parametrize(
@@ -143,6 +158,11 @@ def test_text_in_another_encoding_is_refused_with_the_remedy(read):
         ("2020-03-14", "14.03.20", "four digits"),
         ("2020-03-14", "2020-02-30", "expected a date"),
         ("61", "", "age is missing"),
+        ("2020-03-14", "03/04/2020", 'start is "03/04/2020", which could have the day or the month first. Set date_'),
+        ("40.05", '"6,000"', 'dose is "6,000", which could be 6 or 6000. Set decimal'),
+        ("female", '"female', "quotation mark"),
+        ("female", "fem\0ale", "sex has a byte that is no text"),
+        pytest.param("female", "f" * (2 << 20), "the line is longer than the limit", id="long"),
     ],
 )
 def test_one_bad_row_costs_only_that_patient_and_says_where(read, old, new, message):
@@ -204,18 +224,22 @@ def test_a_cell_shown_as_a_percentage_is_that_percentage(tmp_path):
     assert loaded(path, columns) == {"1": {"v20": 35.5}}
 
 
-@pytest.mark.parametrize(
-    ("second", "message"),
-    [
-        ([["Pat", "age", "sex"], [2, 1, "F"]], 'sheet "B": no column of patient IDs'),
-        ([["id", "age", "sex"], [1, 1, "F"]], 'also in sheet "A", row 2'),
-        ([["id", "age", "sex"], [2, "=1+1", "F"]], "B2 has no stored result"),
-    ],
-)
-def test_a_workbook_never_loses_a_centre_or_a_value_silently(tmp_path, second, message):
-    workbook(path := tmp_path / "clinical.xlsx", A=[["id", "age", "sex"], [1, 1, "F"]], B=second)
-    with pytest.raises(InputError, match=message):
+def test_a_workbook_never_loses_a_centre_silently(tmp_path):
+    first = [["id", "age", "sex"], [1, 1, "F"]]
+    workbook(path := tmp_path / "clinical.xlsx", A=first, B=[["Pat", "age", "sex"], [2, 1, "F"]])
+    with pytest.raises(InputError, match='sheet "B": no column of patient IDs'):
         read_table(path)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [([1, 3], 'also in sheet "A", row 2'), ([3, "=1+1"], "age is a formula that has no stored result")],
+)
+def test_a_repeated_id_or_an_uncalculated_formula_costs_only_its_patient(tmp_path, row, message):
+    workbook(path := tmp_path / "clinical.xlsx", A=[["id", "age"], [1, 1], [2, None]], B=[["id", "age"], row])
+    found = loaded(path, TableSchema(columns={"age": {"type": "number", "range": (0, 9), "if_missing": "keep"}}))
+    assert message in found[str(row[0])]
+    assert found["2"] == {"age": None}
 
 
 def test_a_draft_has_round_bounds_leaves_out_names_and_reads_its_own_table(read, tmp_path):

@@ -43,8 +43,8 @@ def test_a_fault_in_one_row_costs_that_patient_alone(tmp_path, row, cause):
 
 
 def test_two_spellings_of_an_id_cannot_split_a_patient_in_two(tmp_path):
-    with pytest.raises(InputError, match='"A1" is also written "a1"'):
-        find_patients(table(tmp_path, "a1,0,3,X", "A1,2,7,X"), columns=SCHEMA)
+    (record,) = find_patients(table(tmp_path, "a1,0,3,X", "A1,2,7,X"), columns=SCHEMA)
+    assert [row["week"] for row in record.load().rows] == [0, 2]
 
 
 @pytest.mark.parametrize("name", ["visit", "mtv"])

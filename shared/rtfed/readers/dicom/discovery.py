@@ -16,6 +16,7 @@ from rtfed.readers.dicom import files
 from rtfed.readers.dicom.patients import PatientFiles, read_for_prediction, read_patient
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Record, Unusable
+from rtfed.schema.patient_ids import canonical_id
 
 MANY_FILES = 5000
 """From here on, starting a process on each core pays."""
@@ -70,7 +71,12 @@ def find_records(path: Path, settings: CohortSettings, note: Callable[[str], Non
             folders[folder].add(file.patient_id)
     owners = _owners(folders, root) if damaged else {}
     for file in damaged:
-        affected = next((owners[folder] for folder in _around(Path(file.path).parent, root) if folder in owners), set())
+        around = [folder for folder in _around(Path(file.path).parent, root) if folder in owners]
+        if settings.at_site:  # Who else has files nearby must not matter, so only a folder's name tells whose it is.
+            named = ({one for one in owners[f] if canonical_id(one) == canonical_id(f.name)} for f in around)
+            affected = next(filter(None, named), set())
+        else:
+            affected = owners[around[0]] if around else set()
         if len(affected) == 1:
             patient = patients[next(iter(affected))]
             patient.files.faults.append((file.kind, file.fault))

@@ -3,46 +3,82 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
 from rtfed.errors import InputError
 from rtfed.readers.tables import cells
-from rtfed.readers.tables.files import Cell, quoted, text_of
-from rtfed.readers.tables.layout import Part, Row, Table, header_key
+from rtfed.readers.tables.files import Cell, illegible, quoted, text_of
+from rtfed.readers.tables.headers import header_key
+from rtfed.readers.tables.layout import Part, Table
+from rtfed.readers.tables.rows import Row
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings, ColumnSettings
 from rtfed.schema.columns import SHEET, Column, TableSchema, code_key
 from rtfed.schema.derived import Clinical, Completion, Invalid
 from rtfed.schema.patient import Value
+from rtfed.schema.patient_ids import canonical_id
 
 _BRACKETS = re.compile(r"(.*?)[(\[]([^()\[\]]+)[)\]]$")
-_DECIMAL_COMMA = re.compile(r"[\d. ]+,(\d\d?|\d{4,})")
+
+
+@dataclass(frozen=True)
+class _Read:
+    part: Part
+    row: Row
+    place: str
+    clinical: Clinical
 
 
 def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -> dict[str, Clinical]:
-    """By patient ID. A fault in one row costs that patient; an ambiguous spelling or a lost column stops the table."""
+    """By patient ID, as their first row spells it. Whatever a row holds, it costs at most its own patient.
+
+    Only the header can stop the table, by lacking a column or giving it a unit that does not fit.
+    """
     complete = Completion(schema)
-    found: dict[str, list[tuple[str, Clinical]]] = defaultdict(list)
+    same_patient = canonical_id if settings.at_site else str.casefold
+    found: dict[str, list[_Read]] = defaultdict(list)
     for part in table.parts:
         readers = _readers(part, schema, settings)
         for row in part.rows:
             place = f"{part.place}, row {row.number}"
-            try:
-                read = Clinical({}, (row.fault,)) if row.fault else complete({r.name: r.read(row) for r in readers})
-            except cells.Ambiguous as error:
-                raise InputError(f"{place}: {error}") from None
+            read = Clinical({}, (row.fault,)) if row.fault else complete({r.name: r.read(row) for r in readers})
             placed = replace(
                 read,
                 faults=(f"{place}: {' '.join(read.faults)}",) if read.faults else (),
                 remarks=tuple(f"{place}: {remark}" for remark in read.remarks),
             )
-            found[row.id].append((place, placed))
-    return {
-        patient_id: _together(rows, schema.rows_by, schema.columns[schema.rows_by]) if schema.rows_by else rows[0][1]
-        for patient_id, rows in found.items()
-    }
+            found[same_patient(row.id)].append(_Read(part, row, place, placed))
+    return dict(_one_patient(rows, schema) for rows in found.values())
+
+
+def _one_patient(rows: Sequence[_Read], schema: TableSchema) -> tuple[str, Clinical]:
+    """In a broken row another patient's value can slip into the ID column, so it never unseats a whole one.
+
+    Among a patient's several rows, though, a broken one that begins with their ID is theirs.
+    """
+    own = [one for one in rows if not one.row.broken or (schema.rows_by and one.part.id_index == 0)] or rows[:1]
+    first, kept = own[0], {one.place for one in own}
+    if schema.rows_by:
+        read = _together([(one.place, one.clinical) for one in own], schema.rows_by, schema.columns[schema.rows_by])
+    elif len(own) > 1 and not first.row.fault:
+        read = Clinical({}, (_repeated(first, own[1]),))
+    else:
+        read = first.clinical
+    passed_over = [f"{one.clinical.faults[0]} That row was not read." for one in rows if one.place not in kept]
+    return first.row.id, replace(read, remarks=(*read.remarks, *passed_over))
+
+
+def _repeated(first: _Read, second: _Read) -> str:
+    spelt = "" if first.row.id == second.row.id else f", as {quoted(first.row.id)}"
+    where, advice = "", ""
+    if first.part is not second.part:
+        where, advice = f'sheet "{first.part.sheet}", ', ", or choose the sheets under [table] in cohort.toml"
+    return (
+        f"{second.place}: the ID {quoted(second.row.id)} is also in {where}row {first.row.number}{spelt}. "
+        f"Keep one row for each patient{advice}. Only a study with rows_by reads several."
+    )
 
 
 def _together(rows: Sequence[tuple[str, Clinical]], name: str, column: Column) -> Clinical:
@@ -152,10 +188,6 @@ class ColumnReader:
         self._unit = column.unit
         if column.type == "number" and index is not None:
             self._unit = self._table_unit(own, index)
-            # Between commas a point is a decimal point, unless this very column shows decimal commas.
-            self._point_is_decimal = part.separator == "," and not any(
-                _DECIMAL_COMMA.fullmatch(text_of(row.cell(index))) for row in part.rows
-            )
         # Later entries win: a level beats the usual marks for a missing value, and the site's word beats the study's.
         self._meanings: dict[str, Value] = dict.fromkeys(cells.MISSING)
         self._meanings |= _usual_words(column) if column.choices else dict.fromkeys(cells.MISSING_QUANTITY)
@@ -167,18 +199,21 @@ class ColumnReader:
     def read(self, row: Row) -> Value | Invalid:
         cell = self._part.sheet or "" if self._index is None else row.cell(self._index)
         if cell not in self._known:
-            try:
-                self._known[cell] = self._value(cell)
-            except ValueError as hint:
-                reason = f"{self.name} is {quoted(cell)}; expected {self._column.expected}. {hint}"
-                self._known[cell] = Invalid(reason.strip())
-            except cells.Ambiguous as error:
-                raise cells.Ambiguous(f"{self.name} is {quoted(cell)}, {error}") from None
+            self._known[cell] = self._judged(cell)
         return self._known[cell]
 
+    def _judged(self, cell: Cell) -> Value | Invalid:
+        if cause := illegible(cell):
+            return Invalid(f"{self.name} {cause}", for_the_site=True)
+        try:
+            return self._value(cell)
+        except ValueError as hint:
+            return Invalid(f"{self.name} is {quoted(cell)}; expected {self._column.expected}. {hint}".strip())
+        except cells.Ambiguous as error:
+            return Invalid(f"{self.name} is {quoted(cell)}, {error}", for_the_site=True)
+
     def _table_unit(self, own: ColumnSettings, index: int) -> str:
-        below = self._part.units.get(index, "")
-        stated = split_unit(self._part.headers[index])[1] or (below if units.is_unit(below) else None)
+        stated = split_unit(self._part.headers[index])[1] or self._part.units.get(index)
         unit = own.unit or (stated if self._column.unit else None) or self._column.unit
         if not units.convertible(unit, self._column.unit):
             raise InputError(
@@ -192,7 +227,7 @@ class ColumnReader:
         for code, meaning in codes.items():
             try:
                 value = self._column.value_of(meaning) if self._column.choices else self._quantity(meaning, ".")
-            except ValueError:
+            except (ValueError, cells.Ambiguous):
                 raise InputError(
                     f'The codes of {self.name} turn "{code}" into "{meaning}"; expected {self._column.expected}.'
                 ) from None
@@ -214,8 +249,8 @@ class ColumnReader:
         column = self._column
         if column.type == "date":
             return cells.date_in(cell, self._date_order)
-        if decimal is None and self._point_is_decimal and "," not in text_of(cell):
-            decimal = "."
+        if decimal is None and self._part.separator == "," and "," not in text_of(cell):
+            decimal = "."  # Between commas, a point is a decimal point.
         try:
             number, unit = cells.number_in(cell, decimal, lambda x: column.allows(self._converted(x, None)))
             value = self._converted(number, unit)

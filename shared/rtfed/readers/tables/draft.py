@@ -9,8 +9,9 @@ from typing import Any
 
 from rtfed.readers.tables import cells
 from rtfed.readers.tables.clinical import split_unit
-from rtfed.readers.tables.files import Cell, text_of
-from rtfed.readers.tables.layout import ID_HEADERS, Table, header_key
+from rtfed.readers.tables.files import Cell, illegible, text_of
+from rtfed.readers.tables.headers import ID_HEADERS, header_key
+from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
 from rtfed.schema.columns import MAX_COLUMNS, SHEET, TableSchema, code_key
 from rtfed.schema.documents import as_toml, validated
@@ -71,7 +72,7 @@ def _name(header: str) -> str:
 
 def _column(header: str, values: Sequence[Cell]) -> dict[str, Any] | None:
     keys = {value: code_key(text_of(value)) for value in set(values)}
-    present = [value for value in values if keys[value] not in cells.MISSING]
+    present = [value for value in values if keys[value] not in cells.MISSING and not illegible(value)]
     column: dict[str, Any] = {"if_missing": "keep"} if len(present) < len(values) else {}
     if not present:
         return None

@@ -1,35 +1,19 @@
-"""Finds the header and the patients' rows among a table's titles, footnotes and totals."""
+"""Lays a table out: its sheets, their headers and ID columns, and their units."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.readers.tables.files import HEADER_WITHIN_ROWS, Cell, Line, Sheet, quoted, read_sheets, text_of
-from rtfed.schema import units
+from rtfed.readers.tables import files
+from rtfed.readers.tables.files import filled, quoted, text_of
+from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, Header, HeaderSearch, Sheet, header_key
+from rtfed.readers.tables.rows import Row, is_units_row, patient_rows, units_in
+from rtfed.readers.tables.text import SEPARATORS, read_text
 from rtfed.schema.cohort_settings import TableSettings
+from rtfed.schema.table_layout import ADD_AGAIN, SheetLayout, TableLayout
 
-ID_HEADERS = (
-    *("patient_id", "barcode", "patient #", "patient no", "patient nr", "patient number", "id_patient", "pat_id"),
-    *("patienten_id", "mrn", "ipp", "id", "patient"),
-)
-"""The first of these that a table has is its ID column."""
-_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|median|average|mittelwert|moyenne)\W*")
-
-
-@dataclass(frozen=True)
-class Row:
-    number: int
-    id: str
-    cells: Sequence[Cell]
-    fault: str | None = None
-    """Set if the cells cannot be trusted to lie under their headers."""
-
-    def cell(self, index: int) -> Cell:
-        return self.cells[index] if index < len(self.cells) else ""
+__all__ = ["ID_HEADERS", "Part", "Table", "header_key", "read_settled", "read_table"]
 
 
 @dataclass(frozen=True)
@@ -39,11 +23,23 @@ class Part:
     place: str
     sheet: str | None
     separator: str | None
+    header_row: int
     headers: list[str]
     id_index: int
-    units: dict[int, str] = field(default_factory=dict)
+    units: dict[int, str]
     """By column, from a row of units below the header."""
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Row]
+
+    @property
+    def layout(self) -> SheetLayout:
+        units = {header: self.units[index] for index, header in enumerate(self.headers) if index in self.units}
+        return SheetLayout(
+            name=self.sheet,
+            header_row=self.header_row,
+            columns=filled(self.headers),
+            id=self.headers[self.id_index],
+            units=units,
+        )
 
 
 @dataclass(frozen=True)
@@ -58,33 +54,18 @@ class Table:
         return [row.id for part in self.parts for row in part.rows]
 
 
-@lru_cache(maxsize=1 << 14)
-def header_key(header: str) -> str:
-    """Equal for two headers that differ only in letter case, accents, spaces and punctuation."""
-    letters = unicodedata.normalize("NFKD", header).casefold()
-    return "".join(re.findall(r"[^\W_]|[%#+<>]|(?<=\d)\.(?=\d)", letters))
-
-
-def read_table(
-    path: Path, settings: TableSettings | None = None, id_headers: Sequence[str] = (), *, several: bool = False
-) -> Table:
-    """With `several`, a patient may have more than one row."""
+def read_table(path: Path, settings: TableSettings | None = None, id_headers: Sequence[str] = ()) -> Table:
+    """Works the layout out from the settings and the headers. `id_headers` come before the usual ones."""
     settings = settings or TableSettings()
-    id_keys = [header_key(header) for header in ([settings.id] if settings.id else (*id_headers, *ID_HEADERS))]
-
-    def header_width(cells: Sequence[Cell]) -> int:
-        keys = [header_key(cell) for cell in cells if cell and isinstance(cell, str)]
-        return len(keys) if not set(id_keys).isdisjoint(keys) else 0
-
-    sheets = _chosen(path, read_sheets(path, settings.encoding, header_width), settings.sheets)
+    search = HeaderSearch([settings.id] if settings.id else (*id_headers, *ID_HEADERS), settings.header_row)
+    sheets = _chosen(path, _read_sheets(path, settings, search), settings.sheets)
     notes: list[str] = []
     parts, others = [], []
     for sheet in sheets:
-        widths = [header_width(cells) for _, cells in sheet.lines[:HEADER_WITHIN_ROWS]]
         if sheet.hidden and settings.sheets is None:
             notes.append(f"{_place(path, sheet)} is hidden, and was not read.")
-        elif any(widths):
-            parts.append(_part(_place(path, sheet), sheet, widths.index(max(widths)), id_keys, notes))
+        elif sheet.header:
+            parts.append(_part(path, sheet, sheet.header, _units_row(sheet, sheet.header, settings), notes))
         else:
             others.append(sheet)
     if not parts:
@@ -94,11 +75,47 @@ def read_table(
             raise InputError(_no_id_column(_place(path, sheet), [sheet], settings))
         if sheet.lines:
             notes.append(f"{_place(path, sheet)} has no column of patient IDs, and was not read.")
-    table = Table(path, [part for part in parts if not _is_glossary(part, parts)], notes)
-    if not table.ids:
-        raise InputError(f"{path}: there is a header, but no patient below it.")
-    _refuse_repeats(table, several=several)
-    return table
+    return Table(path, [part for part in parts if not _is_glossary(part, parts)] or parts, notes)
+
+
+def read_settled(path: Path, settings: TableSettings, layout: TableLayout) -> Table:
+    """Reads only the sheets, ID columns and units of `layout`. It fails for a changed header, and never for a row."""
+    searches = {own.name: HeaderSearch([own.id], settings.header_row, own.columns) for own in layout.sheets}
+    unsettled = HeaderSearch([own.id for own in layout.sheets], settings.header_row)
+    sheets = {sheet.name: sheet for sheet in _read_sheets(path, settings, unsettled, searches, layout.separator)}
+    notes: list[str] = []
+    parts = []
+    for own in layout.sheets:
+        if (sheet := sheets.pop(own.name, None)) is None:
+            raise InputError(f"{path}: the sheet {quoted(own.name or '')} is gone. {ADD_AGAIN}")
+        if sheet.header is None:
+            raise InputError(f"{_place(path, sheet)}: the ID column {quoted(own.id)} is gone. {ADD_AGAIN}")
+        parts.append(_part(path, sheet, sheet.header, _settled_units_row(path, sheet, sheet.header, own), notes))
+    for sheet in sheets.values():
+        if sheet.header and not sheet.hidden and settings.sheets is None and _looks_like(sheet, parts[0]):
+            notes.append(f"{_place(path, sheet)} is new, and was not read. To read it, add the cohort again.")
+    return Table(path, parts, notes)
+
+
+def _read_sheets(
+    path: Path,
+    settings: TableSettings,
+    search: HeaderSearch,
+    by_sheet: dict[str | None, HeaderSearch] | None = None,
+    separator: str | None = None,
+) -> list[Sheet]:
+    searches = by_sheet or {}
+    if path.suffix.lower() in files.UNREAD_SUFFIXES:
+        raise InputError(f"{path}: rtfed does not read {path.suffix} files. Save it as .xlsx or as CSV.")
+    if path.stat().st_size > files.MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {files.MAX_FILE_BYTES >> 20} MB for a table.")
+    if path.suffix.lower() in files.WORKBOOK_SUFFIXES:
+        from rtfed.readers.tables.workbook import read_workbook  # openpyxl takes a fifth of a second to import.
+
+        return read_workbook(path, lambda name: searches.get(name, search))
+    # A spreadsheet saves with the separator of its own language, so the settled one is only the first choice.
+    separators = settings.separator or sorted(SEPARATORS, key=lambda other: other != separator)
+    return [read_text(path, settings.encoding, separators, searches.get(None, search))]
 
 
 def _place(path: Path, sheet: Sheet) -> str:
@@ -113,99 +130,56 @@ def _chosen(path: Path, sheets: list[Sheet], wanted: Sequence[str] | None) -> li
         if name.casefold().strip() not in by_name:
             listed = ", ".join(f'"{sheet.name}"' for sheet in sheets if sheet.name) or "none"
             raise InputError(f'{path}: cohort.toml names the sheet "{name}", but the sheets are: {listed}.')
-    return [by_name[name.casefold().strip()] for name in wanted]
+    return [by_name[name] for name in dict.fromkeys(name.casefold().strip() for name in wanted)]
 
 
 def _is_glossary(part: Part, parts: Sequence[Part]) -> bool:
-    """A data dictionary has a row for "patient_id" too, and below it the other headers instead of IDs."""
-    keys = {header_key(header) for other in parts if other is not part for header in other.headers}
+    """A data dictionary has a row for "patient_id" too, but the other headers lie below it and not beside it."""
+    keys = {header_key(header) for other in parts if other is not part for header in other.headers} - {""}
+    if len(keys.intersection(map(header_key, part.headers))) > 1:
+        return False
     return 2 * sum(header_key(row.id) in keys for row in part.rows) > len(part.rows)
 
 
 def _looks_like(sheet: Sheet, part: Part) -> bool:
     keys = set(map(header_key, part.headers)) - {""}
-    return any(
-        len(keys) < 2 * len(keys.intersection(header_key(text_of(cell)) for cell in cells)) > 2
-        for _, cells in sheet.lines[:HEADER_WITHIN_ROWS]
-    )
-
-
-def _filled(cells: Sequence[Cell]) -> int:
-    return len(cells) - list(cells).count("")
+    top = [sheet.header.texts] if sheet.header else [cells for _, cells in sheet.lines[:HEADER_WITHIN_ROWS]]
+    return any(len(keys) < 2 * len(keys.intersection(header_key(text_of(x)) for x in cells)) > 2 for cells in top)
 
 
 def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) -> str:
     top = [cells for sheet in sheets for _, cells in sheet.lines[:5]]
     if not top:
         return f"{place} is empty."
-    seen = ", ".join(quoted(cell) for cell in max(top, key=_filled)[:8])
+    seen = ", ".join(quoted(cell) for cell in max(top, key=filled)[:8])
     wanted = f'"{settings.id}"' if settings.id else '"patient_id" or "barcode"'
+    row = f" in row {settings.header_row}" if settings.header_row else ""
     return (
-        f"{place}: no column of patient IDs; expected the header {wanted}, but found {seen}. "
+        f"{place}: no column of patient IDs; expected the header {wanted}{row}, but found {seen}. "
         'Name it under [table] in cohort.toml: id = "...".'
     )
 
 
-def _part(place: str, sheet: Sheet, header_at: int, id_keys: Sequence[str], notes: list[str]) -> Part:
-    headers = [" ".join(text_of(cell).split()) for cell in sheet.lines[header_at][1]]
-    keys = [header_key(header) for header in headers]
-    id_index = next(keys.index(key) for key in id_keys if key in keys)
-    part = Part(place, sheet.name, sheet.separator, headers, id_index)
-    lines = sheet.lines[header_at + 1 :]
-    width = max(index for index, header in enumerate(headers) if header) + 1
-    if lines and _is_units_row(lines[0], id_index):
-        part.units.update({i: cell for i, cell in enumerate(lines.pop(0)[1]) if isinstance(cell, str) and cell})
-    while lines and width > 1 and _is_footnote(lines[-1][1], id_index, width):
-        number, cells = lines.pop()
-        if _filled(cells) > 1 or len(" ".join(map(text_of, cells)).split()) < 4:
-            notes.append(f"{place}, row {number} was taken for a footnote.")
-    for number, cells in lines:
-        patient_id = text_of(cells[id_index]) if id_index < len(cells) else ""
-        patient_id = unicodedata.normalize("NFC", patient_id).strip("\u200b\ufeff")
-        if header_key(patient_id) == keys[id_index]:
-            continue  # The header again, as on each page of a printout.
-        if not header_key(patient_id) or _SUMMARY.fullmatch(patient_id):
-            notes.append(f"{place}, row {number} has no patient ID, and was not read.")
-            continue
-        fault = None
-        if sheet.separator and not width <= len(cells) <= len(headers):
-            fault = f"the row has {len(cells)} cells, but the header has {len(headers)}. Look for a stray separator."
-        elif re.fullmatch(r"(?i)\d[.,]\d+e\+\d+", patient_id):
-            fault = "a spreadsheet has rounded this ID. Enter the IDs again, in a column formatted as text."
-        part.rows.append(Row(number, patient_id, cells, fault))
-    return part
+def _units_row(sheet: Sheet, header: Header, settings: TableSettings) -> files.Line | None:
+    if not sheet.lines or settings.units_row is False:
+        return None
+    return sheet.lines[0] if settings.units_row or is_units_row(sheet.lines[0][1], header) else None
 
 
-def _is_units_row(line: Line, id_index: int) -> bool:
-    texts = [text_of(cell) for cell in line[1]]
-    no_id = id_index >= len(texts) or not header_key(texts[id_index]) or texts[id_index][0] in "(["
-    no_numbers = not any(re.match(r"-?\d", text) for text in texts)
-    # One letter is as likely a sex or a yes as a unit.
-    return no_numbers and (no_id or any(len(text) > 1 and units.is_unit(text) for text in texts))
+def _settled_units_row(path: Path, sheet: Sheet, header: Header, layout: SheetLayout) -> files.Line | None:
+    """The row that still says what was settled, wherever sorting has put it."""
+    settled = {header_key(name): unit for name, unit in layout.units.items()}
+    wanted = {index: settled[key] for index, key in enumerate(map(header_key, header.texts)) if key and key in settled}
+    if not wanted:
+        return None
+    alike = [line for line in sheet.lines if all(line[1][i : i + 1] == [unit] for i, unit in wanted.items())]
+    if not alike:
+        raise InputError(f"{_place(path, sheet)}: the row of units below the header has changed. {ADD_AGAIN}")
+    return next((line for line in alike if is_units_row(line[1], header)), alike[0])
 
 
-def _is_footnote(cells: Sequence[Cell], id_index: int, width: int) -> bool:
-    """A lone text that is no ID, or a sentence that its own commas have parted."""
-    first = text_of(cells[0])
-    if _filled(cells) == 1:
-        return id_index >= len(cells) or cells[id_index] == "" or " " in first or not first[:1].isalnum()
-    return len(cells) != width and first.count(" ") >= 2 and not any(isinstance(cell, float) for cell in cells)
-
-
-def _refuse_repeats(table: Table, *, several: bool) -> None:
-    seen: dict[str, tuple[Part, Row]] = {}
-    for part in table.parts:
-        for row in part.rows:
-            first_part, first = seen.setdefault(row.id.casefold(), (part, row))
-            if several and first.id != row.id:
-                raise InputError(
-                    f"{part.place}, row {row.number}: the ID {quoted(row.id)} is also written {quoted(first.id)}. "
-                    "Spell it alike in all of the patient's rows."
-                )
-            if not several and first is not row:
-                where = "" if first_part is part else f'sheet "{first_part.sheet}", '
-                advice = "" if first_part is part else ", or choose the sheets under [table] in cohort.toml"
-                raise InputError(
-                    f"{part.place}, row {row.number}: the ID {quoted(row.id)} is also in {where}row {first.number}. "
-                    f"Keep one row for each patient{advice}. Only a study with rows_by reads several."
-                )
+def _part(path: Path, sheet: Sheet, header: Header, units_row: files.Line | None, notes: list[str]) -> Part:
+    place = _place(path, sheet)
+    rows = patient_rows(place, sheet, header, units_row[0] if units_row else None, notes)
+    units = units_in(units_row[1]) if units_row else {}
+    return Part(place, sheet.name, sheet.separator, header.row, header.texts, header.id_index, units, rows)

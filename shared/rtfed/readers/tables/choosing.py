@@ -1,0 +1,74 @@
+"""Which file of a cohort is its clinical table, and how it is opened."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rtfed.errors import InputError
+from rtfed.readers import openkbp
+from rtfed.readers.tables.files import TEXT_SUFFIXES, UNREAD_SUFFIXES, WORKBOOK_SUFFIXES
+from rtfed.readers.tables.layout import Table, read_settled, read_table
+from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, settings_folder
+from rtfed.schema.table_layout import ADD_AGAIN, TableLayout
+
+_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *UNREAD_SUFFIXES)
+
+
+class NoTable(InputError):
+    """Files beside the patients are named like tables, but none can be read as one."""
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and os.path.isfile(path)  # noqa: PTH113 - False if it cannot be reached
+
+
+def open_table(path: Path, settings: CohortSettings, id_headers: Sequence[str] = ()) -> Table | None:
+    """The path itself; the file that the settings name, or that was settled; or else the folder's own table."""
+    said, layout = settings.table, settings.table_layout
+    named = said.file or (layout.file if layout and "file" not in layout.settings else None)
+    file = path if is_table(path) else settings_folder(path) / named if named else None
+    if file is not None and not file.is_file():
+        remedy = f"Correct file under [table] in {SETTINGS_FILE}." if said.file else ADD_AGAIN
+        raise InputError(f"{file} does not exist. {remedy}")
+    if file and layout and layout.settings == said.on_layout:
+        return read_settled(file, said, layout)
+    if layout:  # An edit of another setting does not move the ID column.
+        id_headers = [sheet.id for sheet in layout.sheets]
+    return read_table(file, said, id_headers) if file else _own_table(path, settings, id_headers)
+
+
+def layout_of(table: Table, settings: CohortSettings) -> TableLayout:
+    return TableLayout(
+        file=settings.table.file or table.path.name,
+        separator=table.parts[0].separator,
+        sheets=tuple(part.layout for part in table.parts),
+        settings=settings.table.on_layout,
+    )
+
+
+def _own_table(folder: Path, settings: CohortSettings, id_headers: Sequence[str]) -> Table | None:
+    """The one called "clinical", or else the only one that has a column of patient IDs."""
+    beside = [file for file in sorted(folder.glob("[!.~]*")) if is_table(file) and file.suffix.lower() != ".txt"]
+    if openkbp.is_patient(folder):
+        beside = [file for file in beside if file.name not in openkbp.FILES]
+    found = [file for file in beside if file.stem.lower() == "clinical"]
+    if len(found) == 1:
+        return read_table(found[0], settings.table, id_headers)
+    if not found:
+        tables, faults = [], []
+        for file in beside:
+            try:
+                tables.append(read_table(file, settings.table, id_headers))
+            except (InputError, OSError) as fault:
+                faults.append(str(fault))
+        if faults and not tables:
+            raise NoTable(faults[0])
+        if len(tables) < 2:
+            for table in tables:
+                table.notes.extend(f"Not taken for the clinical table: {fault}" for fault in faults[:3])
+            return tables[0] if tables else None
+        found = [table.path for table in tables]
+    raise InputError(
+        f"{folder} holds several tables ({', '.join(file.name for file in found[:6])}). "
+        f'Name the clinical one under [table] in {SETTINGS_FILE}: file = "...".'
+    )

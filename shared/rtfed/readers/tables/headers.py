@@ -1,0 +1,102 @@
+"""Finds a table's header. The search runs from the top and ends there, so that no patient's row has a say in it."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from rtfed.readers.tables.files import Cell, Line, filled, text_of
+
+HEADER_WITHIN_ROWS = 50
+ID_HEADERS = (
+    *("patient_id", "barcode", "patient #", "patient no", "patient nr", "patient number", "id_patient", "pat_id"),
+    *("patienten_id", "mrn", "ipp", "id", "patient"),
+)
+"""The first of these that a table has is its ID column."""
+
+
+@lru_cache(maxsize=1 << 14)
+def header_key(header: str) -> str:
+    """Equal for two headers that differ only in letter case, accents, spaces and punctuation."""
+    letters = unicodedata.normalize("NFKD", header).casefold()
+    return "".join(re.findall(r"[^\W_]|[%#+<>]|(?<=\d)\.(?=\d)", letters))
+
+
+@dataclass(frozen=True)
+class Header:
+    row: int
+    texts: list[str]
+    id_index: int
+
+    @cached_property
+    def width(self) -> int:
+        """Up to the last column that has a name."""
+        return max(index for index, text in enumerate(self.texts) if text) + 1
+
+    def aligns(self, cells: Sequence[Cell]) -> bool:
+        """Whether a line of text has as many cells as this header, with or without its final separators."""
+        return self.width <= len(cells) <= len(self.texts)
+
+    def id_in(self, cells: Sequence[Cell]) -> str:
+        return id_text(cells[self.id_index]) if self.id_index < len(cells) else ""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str | None
+    """None in a text file."""
+    header: Header | None
+    lines: list[Line]
+    """Those below the header; without one, the first ones."""
+    separator: str | None = None
+    hidden: bool = False
+    faults: Mapping[int, str] = field(default_factory=dict)
+    """By row number: why its cells cannot be trusted to lie under their headers."""
+
+
+@dataclass(frozen=True)
+class HeaderSearch:
+    id_headers: Sequence[str]
+    """In order of preference."""
+    row: int | None = None
+    """The site's word."""
+    columns: int | None = None
+    """How many named columns the header had when the table was settled."""
+
+    def id_index(self, cells: Sequence[Cell]) -> int | None:
+        keys = [header_key(cell) if isinstance(cell, str) else "" for cell in cells]
+        return next((keys.index(key) for key in map(header_key, self.id_headers) if key and key in keys), None)
+
+    def find(self, lines: Sequence[Line]) -> Header | None:
+        """The first row that names the ID column, unless by its own form it is a title over a fuller header."""
+        top = lines[:HEADER_WITHIN_ROWS] if self.row is None else [line for line in lines if line[0] == self.row]
+        found = None
+        for at, (number, cells) in enumerate(top):
+            if (id_index := self.id_index(cells)) is None:
+                continue
+            if has_number(cells) and (found or any(filled(above) >= filled(cells) for _, above in top[:at])):
+                continue  # A patient's row, with a word such as "patient" in it.
+            if found and filled(cells) <= filled(found.texts):
+                break
+            found = Header(number, [" ".join(text_of(cell).split()) for cell in cells], id_index)
+            stands_apart = at + 1 < len(top) and top[at + 1][0] > number + 1
+            if filled(cells) == self.columns or not _may_be_title(found, stands_apart=stands_apart):
+                break
+        return found
+
+
+def id_text(cell: Cell) -> str:
+    return unicodedata.normalize("NFC", text_of(cell)).strip("\u200b\ufeff")
+
+
+def has_number(cells: Sequence[Cell]) -> bool:
+    return any(re.fullmatch(r"-?\d[\d.,/: -]*", text_of(cell)) for cell in cells)
+
+
+def _may_be_title(header: Header, *, stands_apart: bool) -> bool:
+    """A lone word, a label with its value ("Patient ID: all"), or headings that each span several columns."""
+    count = filled(header.texts)
+    if count == 1 or (count == 2 and (stands_apart or header.texts[header.id_index].endswith(":"))):
+        return True
+    return header.texts[header.id_index + 1 : header.id_index + 2] == [""] and 3 * count <= 2 * header.width

@@ -1,0 +1,114 @@
+"""The cells of a CSV or TSV file. A broken line costs that line, and the next is read as if it were not there."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from rtfed.errors import InputError
+from rtfed.readers.tables.files import ENCODING_REMEDY, MAX_COLUMNS, Budget, Line, filled, is_undecoded, too_large
+from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, Header, HeaderSearch, Sheet
+
+MAX_LINE_LENGTH = 1 << 17
+SEPARATORS = ",;\t|"
+_BLANK = f'{SEPARATORS}" \r\n'
+
+
+def read_text(path: Path, encoding: str, separators: Sequence[str], search: HeaderSearch) -> Sheet:
+    """Of `separators`, the one that parts the header into the most columns counts; of equals, the first."""
+    budget = Budget(path)
+    not_text = InputError(f"{path}: not a table in {encoding.removesuffix('-sig').upper()} text. {ENCODING_REMEDY}")
+    try:
+        lines = list(_lines(path, encoding, budget))
+    except UnicodeError:
+        raise not_text from None
+
+    def best_reading(start: int) -> tuple[list[str], str]:
+        readings = [(_Parser(lines, separator).cells(start), separator) for separator in separators]
+        return max(readings, key=lambda one: (search.id_index(one[0]) is not None, filled(one[0])))
+
+    starts = (start for start, line in enumerate(lines) if line.strip(_BLANK))
+    readings = {start + 1: best_reading(start) for start in islice(starts, max(HEADER_WITHIN_ROWS, search.row or 0))}
+    top: list[Line] = [(number, cells) for number, (cells, _) in readings.items()]
+    header = search.find(top)
+    if any(map(is_undecoded, header.texts if header else lines[:5])):
+        raise not_text
+    if header is None:
+        return Sheet(None, None, top)
+    if len(header.texts) > MAX_COLUMNS or _is_cut(lines[header.row - 1]):
+        raise too_large(path)
+    separator = readings[header.row][1]
+    for line in lines:
+        budget.spend(cells=line.count(separator))
+    return _Parser(lines, separator).sheet(header)
+
+
+def _lines(path: Path, encoding: str, budget: Budget) -> Iterator[str]:
+    """Of a line that is too long, only the start. Bytes that are no text become U+FFFD."""
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        while line := file.readline(MAX_LINE_LENGTH):
+            rest = line
+            while _is_cut(rest):
+                rest = file.readline(MAX_LINE_LENGTH)
+            budget.spend(rows=bool(line.strip(_BLANK)), cells=1)
+            yield line
+
+
+def _is_cut(line: str) -> bool:
+    return len(line) == MAX_LINE_LENGTH and not line.endswith(("\n", "\r"))
+
+
+class _Parser:
+    def __init__(self, lines: Sequence[str], separator: str) -> None:
+        self._lines, self._separator = lines, separator
+
+    def cells(self, start: int) -> list[str]:
+        return (self._record(start) or self._unquoted(start))[0]
+
+    def sheet(self, header: Header) -> Sheet:
+        found: list[Line] = []
+        faults: dict[int, str] = {}
+        number, start = header.row, (self._record(header.row - 1) or self._unquoted(header.row - 1))[1]
+        while start < len(self._lines):
+            number += 1
+            record = self._record(start)
+            if record and self._swallows_rows(start, *record, header):
+                record = None
+            cells, end = record or self._unquoted(start)
+            if _is_cut(self._lines[start]):
+                faults[number] = f"the line is longer than the limit of {MAX_LINE_LENGTH:,} characters."
+            elif record is None:
+                faults[number] = "a quotation mark is not closed, or text follows it."
+            elif not header.aligns(cells):
+                faults[number] = (
+                    f"the row has {len(cells)} cells, but the header has {len(header.texts)}. "
+                    "Look for a stray separator."
+                )
+            if any(cells):
+                found.append((number, cells[: len(header.texts) + 1]))
+            start = end
+        return Sheet(None, header, found, self._separator, faults=faults)
+
+    def _record(self, start: int) -> tuple[list[str], int] | None:
+        """The cells of the record that begins on a line, and the line after it; None if its quotes do not pair up."""
+        following = map(self._lines.__getitem__, range(start, len(self._lines)))
+        reader = csv.reader(following, delimiter=self._separator, skipinitialspace=True, strict=True)
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except csv.Error:
+            return None
+        end = start + reader.line_num
+        return None if any(map(_is_cut, self._lines[start:end])) else (cells, end)
+
+    def _unquoted(self, start: int) -> tuple[list[str], int]:
+        return [cell.strip(' \t\r\n"') for cell in self._lines[start].split(self._separator)], start + 1
+
+    def _swallows_rows(self, start: int, cells: Sequence[str], end: int, header: Header) -> bool:
+        """Tells a cell with line breaks from a stray quotation mark that a later patient's happens to close."""
+
+        def begins_row(line: int) -> bool:
+            record = self._record(line)
+            return record is not None and header.aligns(record[0]) and len(header.id_in(record[0]).split()) in (1, 2)
+
+        later = range(start + 1, end)
+        return any(map(begins_row, later[-1:] if header.aligns(cells) else later))
