@@ -1,12 +1,14 @@
 """The site as a Flower node. In this file alone the client uses Flower's internals.
 
-A stock SuperNode fetches and runs the app bundle that a run names. This one makes four Fleet calls, none of which
+A stock SuperNode fetches and runs the app bundle that a run names. This one makes three Fleet calls, none of which
 can carry code, and hands every message to the installed ClientApp.
+
+It sends no heartbeats. One that was due during a computation would leave late by as much as the computation holds the
+processor, which depends on the patients. So nothing at all leaves between a message and its reply.
 """
 
 import contextlib
 import logging
-import threading
 from collections.abc import Iterator
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -15,7 +17,6 @@ from flwr.clientapp import ClientApp
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import node_pb2
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
-from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
@@ -23,8 +24,6 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from rtfed.schema.envelope import is_query
 from rtfed.schema.keys import Keys
 from rtfed_client.connection import Connection, Unreachable
-
-_HEARTBEAT_SECONDS = 10
 
 
 def _node_key(keys: Keys) -> ec.EllipticCurvePrivateKey:
@@ -55,9 +54,7 @@ class Node:
         self._fleet = _Fleet(connection)
         key = public_node_key(connection.membership.keys)
         with self._explained():
-            active = self._fleet.ActivateNode(
-                ActivateNodeRequest(public_key=key, heartbeat_interval=_HEARTBEAT_SECONDS)
-            )
+            active = self._fleet.ActivateNode(ActivateNodeRequest(public_key=key))
         self._node = node_pb2.Node(node_id=active.node_id)
 
     def answer_next(self, app: ClientApp) -> bool:
@@ -73,23 +70,6 @@ class Node:
         with self._explained():
             self._fleet.PushMessages(PushMessagesRequest(node=self._node, messages_list=[message_to_proto(reply)]))
         return True
-
-    @contextlib.contextmanager
-    def beating(self) -> Iterator[None]:
-        """Tells the link that the site is alive, at the same pace whether it computes or not."""
-        done = threading.Event()
-        request = SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_HEARTBEAT_SECONDS)
-
-        def beat() -> None:
-            while not done.wait(_HEARTBEAT_SECONDS):
-                with contextlib.suppress(Exception):  # The main thread meets the same fault, and names it.
-                    self._fleet.SendNodeHeartbeat(request)
-
-        threading.Thread(target=beat, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -66,12 +66,11 @@ def serve(home: SiteHome) -> None:
                     if told != "":
                         say(f"Connected to {membership.coordinator.address} as {membership.name}, {connection.way}.")
                     told = ""
-                    with node.beating():
-                        while True:
-                            if not node.answer_next(app):
-                                time.sleep(_FIRST_PAUSE_SECONDS)
-                            site.tend()
-                            pause = _FIRST_PAUSE_SECONDS
+                    while True:
+                        if not node.answer_next(app):
+                            time.sleep(_FIRST_PAUSE_SECONDS)
+                        site.tend()
+                        pause = _FIRST_PAUSE_SECONDS
             except Unreachable as fault:
                 if fault.cause in _FINAL_CAUSES:
                     raise

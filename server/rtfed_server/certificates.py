@@ -18,17 +18,38 @@ from rtfed.schema.invitation import Coordinator, certificates_in
 AUTHORITY_DAYS = 20 * 365
 CERTIFICATE_DAYS = 397
 _HANDSHAKE_TURNS = 4
+_SERVER = "rtfed coordinator"
+_NOWHERE = "invalid"
+"""The top-level domain that RFC 2606 keeps unused."""
+_WINDOWS_ACCOUNT = x509.ObjectIdentifier("1.3.6.1.4.1.311.20.2.3")
+_EXAMPLE_ARC = x509.ObjectIdentifier("2.999")
 
 
-def new_authority(host: str) -> bytes:
-    """Its certificate and key, as PEM. It can vouch for this host alone, so a proxy may safely trust it."""
-    key = ec.generate_private_key(ec.SECP256R1())
+def new_authority(host: str, *, subdomains: bool = True) -> bytes:
+    """Its certificate and key, as PEM. It can vouch for TLS servers at this host alone, so a proxy may trust it."""
+    return _authority(ec.generate_private_key(ec.SECP256R1()), host, subdomains)
+
+
+def is_narrow(authority: bytes) -> bool:
+    """Whether it is for TLS servers only. One that rtfed 0.1 made is not."""
+    extensions = x509.load_pem_x509_certificate(authority).extensions
+    return any(isinstance(extension.value, x509.ExtendedKeyUsage) for extension in extensions)
+
+
+def narrowed(authority: bytes, host: str) -> bytes:
+    """With the same name and key, so that what it issues is also valid for those who have pinned the old one."""
+    return _authority(_key_of(authority), host, subdomains=False)
+
+
+def _authority(key: ec.EllipticCurvePrivateKey, host: str, subdomains: bool) -> bytes:
     name = _name(f"rtfed authority for {host}")
+    below = None if subdomains or _address(host) else [x509.DNSName(f".{host}")]
     usage = dict.fromkeys(("content_commitment", "key_encipherment", "data_encipherment", "key_agreement"), False)
     certificate = (
         _draft(name, name, key, AUTHORITY_DAYS)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(x509.NameConstraints(_only(host), None), critical=True)
+        .add_extension(x509.NameConstraints(_only(host), below), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(
             x509.KeyUsage(True, key_cert_sign=True, crl_sign=True, encipher_only=False, decipher_only=False, **usage),
             critical=True,
@@ -39,11 +60,10 @@ def new_authority(host: str) -> bytes:
 
 def issue(authority: bytes, host: str) -> bytes:
     """A server's certificate and key, as PEM."""
-    signer, key = load_pem_private_key(authority, None), ec.generate_private_key(ec.SECP256R1())
-    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    signer, key = _key_of(authority), ec.generate_private_key(ec.SECP256R1())
     address = _address(host)
     certificate = (
-        _draft(_name("rtfed coordinator"), x509.load_pem_x509_certificate(authority).subject, key, CERTIFICATE_DAYS)
+        _draft(_name(_SERVER), x509.load_pem_x509_certificate(authority).subject, key, CERTIFICATE_DAYS)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
@@ -105,7 +125,21 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def _only(host: str) -> list[x509.GeneralName]:
     """A kind of name that is not listed would be unconstrained, so each kind gets an entry."""
     address = _address(host)
-    return [x509.DNSName("invalid" if address else host), x509.IPAddress(ipaddress.ip_network(address or "0.0.0.0"))]
+    return [
+        x509.DNSName(_NOWHERE if address else host),
+        x509.IPAddress(ipaddress.ip_network(address or "0.0.0.0")),
+        x509.RFC822Name(_NOWHERE),
+        x509.UniformResourceIdentifier(_NOWHERE),
+        x509.DirectoryName(_name(_SERVER)),
+        x509.OtherName(_WINDOWS_ACCOUNT, b"\x0c\x08@invalid"),  # A UTF8String of 8 bytes, in DER.
+        x509.RegisteredID(_EXAMPLE_ARC),
+    ]
+
+
+def _key_of(authority: bytes) -> ec.EllipticCurvePrivateKey:
+    key = load_pem_private_key(authority, None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
 
 
 def _name(text: str) -> x509.Name:

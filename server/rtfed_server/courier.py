@@ -1,22 +1,19 @@
 """Carries one signed packet to every site over a Flower grid, and brings back their checked answers."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from rtfed.arrays import Words
 from rtfed.console import printable
-from rtfed.errors import Refusal, RtfedError
+from rtfed.errors import Refusal
 from rtfed.schema.envelope import unwrap, wrap
 from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Declined, Member, Packet, Reply, open_packet
-from rtfed_server.rounds import ALL_SITES, Sum, Sums
+from rtfed.schema.messages import Declined, Member, Packet, open_packet
+from rtfed_server.rounds import Sums, added
 
 _LONGEST_PAUSE_SECONDS = 5.0
 _TICK_SECONDS = 0.05
@@ -29,6 +26,12 @@ class NotYet(Exception):
     """The site is to be asked again. The message says why."""
 
 
+class SiteDeclined(Refusal):
+    def __init__(self, site: str, reason: str) -> None:
+        super().__init__(f"{site} declined. {printable(reason)}")
+        self.site = site
+
+
 class Courier:
     def __init__(self, grid: Grid, keys: Keys, nodes: Mapping[int, Member], watch: Watch | None = None) -> None:
         self._grid = grid
@@ -37,22 +40,12 @@ class Courier:
         self._watch = watch or (lambda waiting: None)
 
     def sums(self, packet: Packet[Any], size: int, *, by_site: bool) -> Sums:
-        """Adds the replies as they come, modulo 2^64, so that only one is in memory at a time."""
-        words: dict[str, Words] = {}
-        noise: dict[str, list[float]] = {}
-        receipts = {}
-        for site, reply in self.answers(packet):
-            if not isinstance(reply.header, Reply) or len(reply.payload) != 8 * size:
-                raise RtfedError(f"{site} did not send the {size} numbers that it was asked for.")
-            name = site if by_site else ALL_SITES
-            if name not in words:
-                words[name], noise[name] = np.zeros(size, dtype="<u8"), []
-            words[name] += np.frombuffer(reply.payload, dtype="<u8")
-            noise[name].append(reply.header.noise_sd)
-            receipts[site] = reply.header.receipt
-        # In an order that does not depend on who answered first.
-        names = [member.name for member in self._nodes.values()] if by_site else [ALL_SITES]
-        return Sums({name: Sum(words[name], math.hypot(*sorted(noise[name]))) for name in names}, receipts)
+        return added(self.answers(packet), [site.name for site in self._nodes.values()], size, by_site=by_site)
+
+    def to(self, site: str) -> "Courier":
+        """A courier to that site alone."""
+        nodes = {node: member for node, member in self._nodes.items() if member.name == site}
+        return Courier(self._grid, self._keys, nodes, self._watch)
 
     def tell(self, packet: Packet[Any]) -> None:
         for _ in self.answers(packet):
@@ -105,5 +98,5 @@ def _checked(reply: Message, site: Member, asked: Packet[Any]) -> Packet[Any]:
     if isinstance(answer.header, Declined):
         if answer.header.for_now:
             raise NotYet(answer.header.reason)
-        raise Refusal(f"{site.name} declined. {printable(answer.header.reason)}")
+        raise SiteDeclined(site.name, answer.header.reason)
     return answer

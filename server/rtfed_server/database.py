@@ -7,32 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from rtfed.errors import RtfedError
-
-FORMAT = 1
+from rtfed.sqlite import Connection
 
 
 class Database:
-    def __init__(self, path: Path, tables: str | None = None) -> None:
-        """With `tables`, makes the file if it is not there."""
+    def __init__(self, path: Path, latest: int, tables: str | None = None) -> None:
+        """`latest` is the format that this version writes. With `tables`, makes the file if it is not there."""
         self._path = path
+        if tables:
+            path.touch(0o600)
         with self._explained():
-            mode = "rwc" if tables else "rw"
-            self._sql = sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True, timeout=60, isolation_level=None)
-            (version,) = self._sql.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
+            self._sql = Connection(path)
+            if (version := self.format) > latest:
                 raise RtfedError(f"{path} was written by a later rtfed (format {version}). Upgrade rtfed.")
-            if tables and not version:
-                path.chmod(0o600)
-                self._sql.executescript(f"BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;")
             self._sql.execute("PRAGMA synchronous = EXTRA")
+            if tables and not version:
+                self._sql.executescript(f"BEGIN; {tables} PRAGMA user_version = {latest}; COMMIT;")
+
+    @property
+    def format(self) -> int:
+        return int(self.rows("PRAGMA user_version")[0][0])
 
     def close(self) -> None:
         self._sql.close()
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        with self._explained(), self._sql:
-            self._sql.execute("BEGIN IMMEDIATE")
+        with self._explained(), self._sql.writing():
             yield self._sql
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:

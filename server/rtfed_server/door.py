@@ -5,6 +5,7 @@ A body is one line of JSON, and then bytes.
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import httpx
@@ -13,9 +14,21 @@ from rtfed.homes import is_held
 from rtfed.schema.stored import read_stored
 from rtfed_server.home import LocalDoor, ServerHome
 
+_PATIENCE_SECONDS = 5.0
+_SLOWEST_BYTES_PER_SECOND = 2e6
+
 
 class ServerDown(Exception):
-    pass
+    """It is not running, or does not answer, as when it is suspended."""
+
+
+@dataclass(frozen=True)
+class Presence:
+    """Of the sites, by their signing keys."""
+
+    online: set[str]
+    busy_since: dict[str, float]
+    """Those that have been silent for a while with a message in hand, and when they took it."""
 
 
 def framed(head: object, rest: bytes = b"") -> bytes:
@@ -28,9 +41,11 @@ def unframed(body: bytes) -> tuple[Any, bytes]:
 
 
 class Door:
-    def __init__(self, home: ServerHome) -> None:
+    def __init__(self, home: ServerHome, largest_bytes: int = 0) -> None:
+        """The larger the packets that are to pass, the longer the server may take."""
         self._home = home
-        self._http = httpx.Client(trust_env=False, timeout=120, verify=home.coordinator.tls())
+        timeout = _PATIENCE_SECONDS + largest_bytes / _SLOWEST_BYTES_PER_SECOND
+        self._http = httpx.Client(trust_env=False, timeout=timeout, verify=home.coordinator.tls())
         self.is_down = False
 
     def close(self) -> None:
@@ -44,12 +59,13 @@ class Door:
         """The messages that the server does not hold, and the replies that come within a moment."""
         return self._call("collect", {"study": study, "ids": message_ids})
 
-    def online(self) -> set[str] | None:
-        """The signing keys of the connected sites; None if the server is not running."""
+    def presence(self) -> Presence | None:
+        """None if the server does not answer."""
         try:
-            return set(self._call("online", {})[0])
+            told, _ = self._call("online", {})
         except ServerDown:
             return None
+        return Presence(set(told["online"]), told["busy_since"])
 
     def _call(self, name: str, head: object, rest: bytes = b"") -> tuple[Any, bytes]:
         self.is_down = True

@@ -23,7 +23,8 @@ class GridFederation:
         self.start = start
         self._terms = terms
         self._rounds = rounds
-        self._round = 0
+        self.round = 0
+        """The latest that it has asked for."""
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
         sums = list(self._ask(release, parameters).values())
@@ -38,8 +39,8 @@ class GridFederation:
         return run_training(self, training, start, patients, public, self._terms)
 
     def _ask(self, release: Release[Any], parameters: ArrayLike) -> dict[str, Sum]:
-        self._round += 1
-        request = Request(study=self._terms.id, round=self._round, release=release.name)
+        self.round += 1
+        request = Request(study=self._terms.id, round=self.round, release=release.name)
         packet = Packet(request, as_parameters(release, parameters).tobytes())
         return self._rounds.sums(packet, release.size, by_site=release.by_site).by_site
 

@@ -14,6 +14,7 @@ from rtfed.schema.keys import Keys
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest
 from rtfed_server import certificates
+from rtfed_server.revocations import Revocations
 from rtfed_server.roster import Roster
 
 _RENEW_AHEAD = timedelta(days=60)
@@ -40,6 +41,7 @@ class ServerHome:
         self.door_file = folder / "door.json"
         self.lock_file = folder / "server.lock"
         self.studies_folder = folder / "journals"
+        self.ca_file = folder / "ca.pem"
         self._authority_file = folder / "authority.pem"
         self._identity_file = folder / "server.json"
 
@@ -64,7 +66,7 @@ class ServerHome:
                 f'--host is "{host}"; expected the name or IP address by which sites reach this machine,'
                 " without https:// or a port."
             ) from None
-        authority = certificates.new_authority(coordinator.host)
+        authority = certificates.new_authority(coordinator.host, subdomains=False)
         ours = certificates_in(authority, "")
         theirs = certificates_in(ca.read_bytes(), ca) if ca else ""
         trust = {"authorities": ours + theirs, "public_certificate": bool(own and not ca)}
@@ -72,9 +74,10 @@ class ServerHome:
         private_folder(folder)
         home._install(own or certificates.issue(authority, coordinator.host), coordinator)
         write_whole(home._authority_file, authority, mode=0o600)
-        write_whole(folder / "ca.pem", ours.encode())
+        write_whole(home.ca_file, ours.encode())
         Roster(folder / "roster.sqlite", new=True).close()
         write_stored(home._identity_file, _Identity(coordinator=coordinator, secret=keys.secret.hex()))
+        home.revocations.reconcile()
         return home
 
     @cached_property
@@ -93,6 +96,15 @@ class ServerHome:
     def roster(self) -> Roster:
         return Roster(self.folder / "roster.sqlite")
 
+    @cached_property
+    def revocations(self) -> Revocations:
+        return Revocations(self.folder, self.coordinator.key, self.roster)
+
+    def revoke(self, site: str) -> None:
+        if not (keys := self.roster.keys_of(site)):
+            raise InputError(f'There is no site "{site}". See: rtfed server sites')
+        self.revocations.add(keys)
+
     def invite(self, site: str, days: float, out: Path) -> Invitation:
         secret, expires = secrets.token_bytes(32), datetime.now(UTC) + timedelta(days=days)
         try:
@@ -102,7 +114,10 @@ class ServerHome:
             raise InputError("A site's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
         if out.exists() or not out.parent.is_dir():
             raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
+        earlier = self.roster.keys_of(site)
         self.roster.invite(site, Keys(secret).public_signing, expires.timestamp())
+        if earlier:
+            self.revocations.add(earlier)
         write_stored(out, invitation)
         return invitation
 
@@ -118,6 +133,20 @@ class ServerHome:
     def renew(self, own: bytes | None = None) -> None:
         new = own or certificates.issue(self._authority_file.read_bytes(), self.coordinator.host)
         self._install(new, self.coordinator)
+
+    def narrow_authority(self) -> bool:
+        """Limits an authority that rtfed 0.1 made to TLS servers. Returns whether there was one."""
+        old = self._authority_file.read_bytes()
+        if certificates.is_narrow(old):
+            return False
+        new = certificates.narrowed(old, self.coordinator.host)
+        authorities = self.coordinator.authorities.replace(certificates_in(old, ""), certificates_in(new, ""))
+        coordinator = self.coordinator.model_copy(update={"authorities": authorities})
+        self._identity = self._identity.model_copy(update={"coordinator": coordinator})
+        write_stored(self._identity_file, self._identity)
+        write_whole(self.ca_file, certificates_in(new, "").encode())
+        write_whole(self._authority_file, new, mode=0o600)
+        return True
 
     def _install(self, certificate: bytes, coordinator: Coordinator) -> None:
         draft = self.certificate_file.with_suffix(".draft")

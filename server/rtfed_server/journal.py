@@ -1,44 +1,41 @@
-"""A study's journal. Each request is entered before it is sent, and each total before it is used.
-
-A study is resumed by running its `fit` from the start: the journal answers until it reaches the round that was cut off.
-"""
+"""A study's journal. Each request is entered before it is sent, and each total before it is used."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
-from rtfed.errors import RtfedError
-from rtfed.files import private_folder
-from rtfed.schema.messages import Packet, Request, Terms
+from rtfed.files import private_folder, write_whole
+from rtfed.homes import only_process
+from rtfed.listing import SHORT_ID
+from rtfed.schema.messages import Packet, Reply, Request, Terms, receipt_in
+from rtfed.schema.stored import write_stored
 from rtfed_server.database import Database
+from rtfed_server.replay import Diverged, Replay
 from rtfed_server.rounds import Rounds, Sum, Sums
+from rtfed_server.study_folder import Manifest, StudyFolder
+from rtfed_server.witness import witness_of
 
-Stage = Literal["approval", "training", "delivery", "finished", "stopped"]
-
+_FORMAT = 2
 _FILE = "journal.sqlite"
-_TABLES = """
+_OUTS = "CREATE TABLE outs (out TEXT PRIMARY KEY)"
+_TABLES = f"""
 CREATE TABLE study (
-    terms TEXT NOT NULL,
     out TEXT NOT NULL,
     stage TEXT NOT NULL,
     most_rounds INTEGER NOT NULL,
     created TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ', 'now'))
 );
-CREATE TABLE sites (
-    name TEXT PRIMARY KEY,
-    standing TEXT NOT NULL DEFAULT 'not reached',
-    awaited INTEGER NOT NULL DEFAULT 1,
-    note TEXT NOT NULL DEFAULT '',
-    receipt TEXT NOT NULL DEFAULT ''
+CREATE TABLE sites (name TEXT PRIMARY KEY, awaited INTEGER NOT NULL DEFAULT 1, note TEXT NOT NULL DEFAULT '');
+CREATE TABLE requests (
+    round INTEGER PRIMARY KEY, digest TEXT NOT NULL, release TEXT NOT NULL, witness BLOB, choices BLOB
 );
-CREATE TABLE requests (round INTEGER PRIMARY KEY, digest TEXT NOT NULL, release TEXT NOT NULL);
 CREATE TABLE totals (round INTEGER NOT NULL, site TEXT NOT NULL, noise_sd REAL NOT NULL, words BLOB NOT NULL);
 CREATE INDEX totals_by_round ON totals (round);
+{_OUTS};
 """
 
 
@@ -51,34 +48,104 @@ class SiteEntry:
     receipt: str
 
 
+@dataclass(frozen=True)
+class Asked:
+    """A request as the journal has it. Of one that was entered in format 1, it has no witness and no choices."""
+
+    digest: str
+    release: str
+    witness: bytes | None
+    choices: bytes | None
+    """What `fit` settled since the request before."""
+
+
 class Journal(Database):
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / _FILE)
+        super().__init__(folder / _FILE, _FORMAT)
         self.folder = folder
-        self.lock_file = folder / "run.lock"
-        self.start_file = folder / "start.rtfed"
+        self.files = StudyFolder(folder)
+        self.lock_file = self.files.lock_file
+        self._parameters_file = folder / "parameters"
+        self._held = ExitStack()
+        self._is_run = False
+        if self.format == 1:
+            self._upgrade()
 
     @classmethod
-    def create(cls, studies: Path, terms: Terms, out: Path, most_rounds: int) -> Self:
+    def create(cls, studies: Path, manifest: Manifest, out: Path, most_rounds: int) -> Self:
         """The journal appears whole or not at all."""
+        terms = manifest.terms
         draft = private_folder(private_folder(studies) / f".{terms.id}")
-        with closing(Database(draft / _FILE, _TABLES)) as database, database.writing() as sql:
-            study = terms.model_dump_json(), str(out), most_rounds
-            sql.execute("INSERT INTO study (terms, out, most_rounds, stage) VALUES (?, ?, ?, 'approval')", study)
+        write_stored(StudyFolder(draft).manifest_file, manifest)
+        with closing(Database(draft / _FILE, _FORMAT, _TABLES)) as database, database.writing() as sql:
+            sql.execute(
+                "INSERT INTO study (out, most_rounds, stage) VALUES (?, ?, 'approval')", (str(out), most_rounds)
+            )
+            sql.execute("INSERT INTO outs VALUES (?)", (str(out),))
             sql.executemany("INSERT INTO sites (name) VALUES (?)", [(member.name,) for member in terms.roster])
         return cls(draft.rename(studies / terms.id))
 
-    @cached_property
+    def _upgrade(self) -> None:
+        """Format 1 kept here what is now in plain files. The server reads those once the manifest is there."""
+        with self.writing() as sql:
+            if self.format > 1:
+                return
+            if not self.files.manifest_file.exists():
+                stage = self._field("stage")
+                for name, standing, receipt in self.rows("SELECT name, standing, receipt FROM sites"):
+                    shown = receipt_in(Reply(request="0" * 64, noise_sd=0, receipt=receipt))
+                    self.files.note(name, standing=standing, receipt=receipt, round=shown.round if shown else 0)
+                    self.files.note(name, delivery="done" if stage == "finished" else "due")
+                if stage == "stopped":
+                    self.files.end()
+                ((largest,),) = self.rows("SELECT coalesce(max(length(words)), 0) FROM totals")
+                terms = Terms.model_validate_json(self._field("terms"))
+                write_stored(self.files.manifest_file, Manifest(terms=terms, reply_bytes=largest))
+            sql.execute("ALTER TABLE requests ADD COLUMN witness BLOB")
+            sql.execute("ALTER TABLE requests ADD COLUMN choices BLOB")
+            sql.execute(_OUTS)
+            sql.execute("INSERT INTO outs SELECT out FROM study")
+            sql.execute(f"PRAGMA user_version = {_FORMAT}")
+
+    def close(self) -> None:
+        self._held.close()
+        super().close()
+
+    @contextmanager
+    def sole_run(self) -> Iterator[None]:
+        """Refuses if another process runs the study."""
+        if self._is_run:
+            yield
+            return
+        running = f"Study {self.files.id[:SHORT_ID]} is being run by another process. See: rtfed study status"
+        with only_process(self.lock_file, running, patience_seconds=2):
+            self._is_run = True
+            try:
+                yield
+            finally:
+                self._is_run = False
+
+    def stay_sole_run(self) -> None:
+        """Until it is closed."""
+        self._held.enter_context(self.sole_run())
+
+    @property
     def terms(self) -> Terms:
-        return Terms.model_validate_json(self._field("terms"))
+        return self.files.terms
 
     @property
     def out(self) -> Path:
         return Path(self._field("out"))
 
     @property
+    def outs(self) -> set[Path]:
+        """Every folder that it has been run with."""
+        return {Path(out) for (out,) in self.rows("SELECT out FROM outs")}
+
+    @property
     def stage(self) -> str:
-        return self._field("stage")
+        """One of "approval" and "training", or the `Ending` of its folder."""
+        return self.files.ending or self._field("stage")
 
     @property
     def created(self) -> str:
@@ -97,66 +164,94 @@ class Journal(Database):
         return str(self.rows(f"SELECT {name} FROM study")[0][0])
 
     def sites(self) -> list[SiteEntry]:
-        rows = self.rows("SELECT * FROM sites ORDER BY name")
-        return [SiteEntry(name, standing, bool(awaited), *rest) for name, standing, awaited, *rest in rows]
+        entries, ending, number = [], self.files.ending, self.round
+        is_open = bool(
+            self.rows("SELECT 1 FROM requests WHERE round = ? AND round NOT IN (SELECT round FROM totals)", number)
+        )
+        for name, awaited, note in self.rows("SELECT name, awaited, note FROM sites ORDER BY name"):
+            record = self.files.record(name)
+            if ending:
+                awaited, note = self.files.is_made and record.delivery == "due", record.note
+            elif is_open and record.round == number:
+                awaited, note = False, ""
+            entries.append(SiteEntry(name, record.standing, bool(awaited), note, record.receipt))
+        return entries
 
     def move_to(self, out: Path) -> None:
         with self.writing() as sql:
             sql.execute("UPDATE study SET out = ?", (str(out),))
+            sql.execute("INSERT OR IGNORE INTO outs VALUES (?)", (str(out),))
 
-    def enter(self, stage: Stage) -> None:
-        """A study that has ended stays so."""
+    def begin_training(self) -> None:
         with self.writing() as sql:
-            if sql.execute("UPDATE study SET stage = ? WHERE stage NOT IN ('finished', 'stopped')", (stage,)).rowcount:
-                sql.execute("UPDATE sites SET awaited = ?, note = ''", (stage not in ("finished", "stopped"),))
-
-    def note_standing(self, site: str, standing: str) -> None:
-        with self.writing() as sql:
-            sql.execute("UPDATE sites SET standing = ?1 WHERE name = ?2 AND standing != ?1", (standing, site))
+            sql.execute("UPDATE study SET stage = 'training'")
 
     def note_waiting(self, waiting: Mapping[str, str]) -> None:
         with self.writing() as sql:
             sql.execute("UPDATE sites SET awaited = 0, note = ''")
-            sql.executemany("UPDATE sites SET awaited = 1, note = ?2 WHERE name = ?1", waiting.items())
-
-    def recall(self, packet: Packet[Request]) -> Sums | None:
-        number = packet.header.round
-        if self.rows("SELECT 1 FROM requests WHERE round = ? AND digest != ?", number, packet.digest):
-            raise RtfedError(
-                f"Round {number} does not replay as it first ran. Resume with the versions of rtfed and its libraries,"
-                " and on the kind of processor, that the study began with."
+            sql.executemany(
+                "UPDATE sites SET awaited = 1, note = ? WHERE name = ?", [(why, site) for site, why in waiting.items()]
             )
+
+    def asked(self, number: int) -> Asked | None:
+        rows = self.rows("SELECT digest, release, witness, choices FROM requests WHERE round = ?", number)
+        return Asked(*rows[0]) if rows else None
+
+    def totals(self, number: int) -> Sums | None:
         rows = self.rows("SELECT site, noise_sd, words FROM totals WHERE round = ? ORDER BY rowid", number)
         return Sums({site: Sum(np.frombuffer(words, "<u8"), sd) for site, sd, words in rows}) if rows else None
 
-    def begin(self, packet: Packet[Request]) -> None:
+    def latest_parameters(self) -> bytes:
+        """In full, as they were sent. Of earlier rounds there is only a witness."""
+        return self._parameters_file.read_bytes() if self._parameters_file.exists() else b""
+
+    def begin(self, packet: Packet[Request], choices: bytes) -> None:
+        write_whole(self._parameters_file, packet.payload, mode=0o600)
+        request = packet.header.round, packet.digest, packet.header.release, witness_of(packet.payload), choices
         with self.writing() as sql:
-            request = packet.header.round, packet.digest, packet.header.release
-            sql.execute("INSERT OR IGNORE INTO requests VALUES (?, ?, ?)", request)
+            sql.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", request)
             sql.execute("UPDATE sites SET awaited = 1, note = ''")
 
     def complete(self, number: int, sums: Sums) -> None:
         with self.writing() as sql:
             totals = [(number, site, one.noise_sd, one.words.tobytes()) for site, one in sums.by_site.items()]
             sql.executemany("INSERT INTO totals VALUES (?, ?, ?, ?)", totals)
-            sql.executemany("UPDATE sites SET receipt = ?2, awaited = 0 WHERE name = ?1", sums.receipts.items())
+            sql.execute("UPDATE sites SET awaited = 0, note = ''")
 
 
-@dataclass(frozen=True)
-class Journaled:
-    journal: Journal
-    live: Rounds
+class Journaled(Replay):
+    """The journal's totals, and after them the sites'."""
+
+    def __init__(self, journal: Journal, live: Rounds) -> None:
+        super().__init__(journal)
+        self._live = live
 
     def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
-        if (sums := self.journal.recall(packet)) is None:
-            self.journal.begin(packet)
-            sums = self.live.sums(packet, size, by_site=by_site)
-            self.journal.complete(packet.header.round, sums)
+        number, (asked, choices) = packet.header.round, self.recall(packet)
+        if sums := self.journal.totals(number):
+            return sums
+        if asked and asked.digest != packet.digest:
+            # Some sites may have answered, and their masks are bound to the very bytes that they were sent.
+            packet = Packet(packet.header, self.journal.latest_parameters())
+            if packet.digest != asked.digest:
+                raise Diverged(number, "it is still open, and the journal does not hold the request as it was sent")
+        elif asked is None or asked.witness is None:
+            self.journal.begin(packet, choices)
+        sums = self._live.sums(packet, size, by_site=by_site)
+        self.journal.complete(number, sums)
         return sums
 
 
 def study_ids(studies: Path) -> list[str]:
     return sorted(file.parent.name for file in studies.glob(f"[!.]*/{_FILE}"))
+
+
+def study_folder(studies: Path, study: str) -> StudyFolder:
+    """Opens the journal only if it has yet to be upgraded."""
+    folder = StudyFolder(studies / study)
+    if not folder.manifest_file.exists():
+        Journal(folder.path).close()
+    return folder
 
 
 def each_journal(studies: Path) -> Iterator[Journal]:

@@ -1,4 +1,4 @@
-"""What the server answers: enrolment and four Fleet calls in public, and the coordinator's own commands on loopback."""
+"""What the server answers: enrolment and three Fleet calls in public, and the coordinator's commands on loopback."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from rtfed.console import say
 from rtfed.errors import Refusal, RtfedError
 from rtfed.schema.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Cause, TurnedAway, release_line
-from rtfed.schema.messages import Enrolment, Hello, Packet, Received, Welcome, open_packet
+from rtfed.schema.messages import Enrolment, Hello, Packet, Received, open_packet
+from rtfed_server.clerk import Clerk
 from rtfed_server.door import framed, unframed
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import each_journal
 from rtfed_server.limits import FIRST_REQUEST_SECONDS, Rate
-from rtfed_server.link.superlink import FLEET_PATHS, PULL, PUSH, SuperLink, TurnAway, authenticate
+from rtfed_server.link.superlink import FLEET_PATHS, PULL, PUSH, SuperLink, TurnAway, authenticate, pushed_wire
 from rtfed_server.roster import Site
 
 SMALL_BODY_BYTES = 16 << 10
@@ -36,7 +36,7 @@ def as_app(respond: Callable[[Request], Awaitable[Response]]) -> ASGIApp:
             response = await respond(Request(scope, receive))
         except (ClientDisconnect, TimeoutError):
             response = Response(status_code=408, headers={"connection": "close"})
-        except RtfedError as error:
+        except (RtfedError, OSError) as error:
             say(f"Error: {error}")
             response = Response(status_code=503, headers={"connection": "close"})
         await response(scope, receive, send)
@@ -50,6 +50,7 @@ class Ports:
         self.closing = False
         self._home = home
         self._link = SuperLink()
+        self._clerk = Clerk(home, self._link)
         self._version = release_line()
         self._by_address = Rate(per_second=5, burst=60)
         self._by_site = Rate(per_second=200, burst=1000)
@@ -87,28 +88,30 @@ class Ports:
         if path == PULL:
             self._link.check_pull(site, body)
             await self._await_work(request, site)
+        if path == PUSH:
+            self._clerk.hear(site, pushed_wire(body))
+            self._announce("")
         if self._home.roster.by_node_key(site.node_key) != site:
             raise TurnAway("revoked")
-        answer = self._link.call(path, site, body)
-        if path == PUSH:
-            self._announce("")
-        return answer
+        return self._link.call(path, site, body)
 
     async def _upload(self, request: Request, site: Site) -> bytes:
-        """No larger than the reply that is awaited, and one at a time: a new one ends the one before."""
+        """No larger than a reply in one of the site's studies, and one at a time: a new one ends the one before."""
         key = site.member.signing
         if (earlier := self._uploads.get(key)) and not earlier.expired():
             earlier.reschedule(0)
         async with asyncio.timeout(_UPLOAD_SECONDS) as mine:
             self._uploads[key] = mine
             try:
-                return await _body(request, SMALL_BODY_BYTES + self._link.largest_reply(site))
+                largest = max(self._link.largest_reply(site), self._clerk.largest_reply(site))
+                return await _body(request, SMALL_BODY_BYTES + largest)
             finally:
                 if self._uploads.get(key) is mine:
                     del self._uploads[key]
 
     async def _await_work(self, request: Request, site: Site) -> None:
         end = time.monotonic() + _LONG_POLL_SECONDS
+        self._clerk.attend(site)
         while not (self._link.has_work(site) or self.closing or time.monotonic() > end):
             await self._glance(site.member.signing)
             if await request.is_disconnected():
@@ -116,6 +119,7 @@ class Ports:
                 raise ClientDisconnect
             if self._home.roster.by_node_key(site.node_key) != site:
                 return
+            self._clerk.attend(site)
 
     async def _glance(self, who: str) -> None:
         with contextlib.suppress(TimeoutError):
@@ -156,13 +160,7 @@ class Ports:
         if site.revoked:
             raise TurnAway("revoked")
         say(f"{site.member.name} has connected.")
-        receipts, stopped = [], []
-        for journal in each_journal(self._home.studies_folder):
-            for entry in journal.sites():
-                if entry.name == site.member.name:
-                    receipts += [entry.receipt] if entry.receipt else []
-                    stopped += [journal.folder.name] if journal.stage == "stopped" else []
-        return Packet(Welcome(request=packet.digest, receipts=tuple(receipts), stopped=tuple(stopped)))
+        return Packet(self._clerk.welcome(site, packet.digest))
 
     async def local(self, request: Request) -> Response:
         if not secrets.compare_digest(request.headers.get("authorization", "").encode(), self.token.encode()):
@@ -173,10 +171,15 @@ class Ports:
         sites = {site.member.signing: site for site in self._home.roster.sites() if not site.revoked}
         if request.scope["path"] == "/post":
             to = {message_id: sites[key] for message_id, key in head["to"].items() if key in sites}
-            self._link.post(head["study"], wire, to, head["reply_bytes"])
+            self._clerk.post(head["study"], wire, to, head["reply_bytes"])
             for key in head["to"].values():
                 self._announce(key)
-        return Response(framed([key for key, site in sites.items() if self._link.is_online(site)]))
+            return Response(framed(None))
+        online = [key for key, site in sites.items() if self._link.is_online(site)]
+        busy = {
+            key: since for key, site in sites.items() if key not in online and (since := self._link.busy_since(site))
+        }
+        return Response(framed({"online": online, "busy_since": busy}))
 
     async def _collect(self, study: str, message_ids: list[str]) -> bytes:
         held = [message_id for message_id in message_ids if self._link.holds(message_id)]

@@ -13,11 +13,10 @@ from rtfed.federation.protocol import Federation
 from rtfed.federation.starting import Start
 from rtfed.federation.studies import load_task, plan_of, settings_of
 from rtfed.federation.task import Fitted, Results, Scores
-from rtfed.files import write_whole
 from rtfed.privacy.release import HELD_OUT
 from rtfed.report.arms import titled
 from rtfed.report.files import Cell
-from rtfed.report.folder import METRICS_FILE, MODEL_FILE
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import epsilon_in_words, plan_table
 from rtfed.schema.card import Card, Privacy
@@ -28,10 +27,12 @@ from rtfed.schema.study import Study
 class Made:
     model: Any
     scores: Scores
+    cut_short: bool = False
+    """Whether the study was stopped after its training, and so has no scores."""
 
 
 def fit_only(study: Study, federation: Federation) -> Any:
-    """On one thread, so that a replay asks for the same bytes on a machine with other cores."""
+    """On one thread, so that the model does not depend on the number of cores."""
     task, settings = load_task(study.task), settings_of(study)
     plan_of(study)  # Loads the libraries whose threads are to be limited.
     with threadpool_limits(1):
@@ -44,7 +45,10 @@ def _is_scored(study: Study) -> bool:
 
 
 def fit_and_score(study: Study, federation: Federation) -> Made:
-    model = fit_only(study, federation)
+    return scored(study, fit_only(study, federation), federation)
+
+
+def scored(study: Study, model: Any, federation: Federation) -> Made:
     if not _is_scored(study):
         return Made(model, {})
     with threadpool_limits(1):
@@ -99,8 +103,7 @@ def write_results(
         "simulation": bool(simulation),
         "private": privacy_of(study, start).private and not simulation,
     }
-    out.mkdir(parents=True, exist_ok=True)
-    write_whole(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
+    write_output(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
     status = Notice(simulation or privacy_of(study, start).statement)
     title = ("Evaluation: " if study.evaluate_only else "") + (study.title or study.task)
     return Page(title, [status, *_blocks(study, sites, made, start)]).write(out)
@@ -121,6 +124,8 @@ def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None)
         origin = start.origin
         role = "The model under evaluation" if study.evaluate_only else "The starting model"
         blocks.append(Text(f"{role} (SHA-256 {origin.sha256}) is from {', '.join(origin.sites)}. {origin.statement}"))
+    if made.cut_short:
+        blocks.append(Text("The study was stopped after its training was complete, so the model has no scores."))
     if made.scores:
         rows: list[list[Cell]] = [
             [name, score.value, score.noise_sd or None] for name, score in made.scores.items() if "/" not in name

@@ -1,13 +1,16 @@
 """The sites that are invited, enrolled or revoked."""
 
 import time
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError, Refusal
+from rtfed.schema.keys import is_sound_exchange_key
 from rtfed.schema.messages import Enrolment, Member
 from rtfed_server.database import Database
 
+_FORMAT = 1
 _TABLES = """
 CREATE TABLE invitations (site TEXT PRIMARY KEY COLLATE NOCASE, key TEXT NOT NULL UNIQUE, expires REAL NOT NULL);
 CREATE TABLE sites (
@@ -33,7 +36,7 @@ class Roster(Database):
     """Read afresh for every request, so that a revocation holds at once."""
 
     def __init__(self, path: Path, *, new: bool = False) -> None:
-        super().__init__(path, _TABLES if new else None)
+        super().__init__(path, _FORMAT, _TABLES if new else None)
 
     def invite(self, name: str, key: str, expires: float) -> None:
         """Voids the site's earlier invitation."""
@@ -49,6 +52,8 @@ class Roster(Database):
     def enrol(self, invitation: str, enrolment: Enrolment) -> None:
         """Uses up the invitation. A site that never got the answer may repeat itself."""
         member, node_key = enrolment.member, bytes.fromhex(enrolment.node_key)
+        if not is_sound_exchange_key(member.exchange):
+            raise Refusal("The exchange key is of small order, so masks made with it would hide nothing.")
         if Site(member, node_key, False) in self._sites("invitation = ?", invitation):
             return
         with self.writing() as sql:
@@ -63,11 +68,21 @@ class Roster(Database):
     def knows_invitation(self, key: str) -> bool:
         return bool(self.rows("SELECT 1 FROM invitations WHERE key = ?", key) or self._sites("invitation = ?", key))
 
-    def revoke(self, name: str) -> None:
-        with self.writing() as sql:
-            invited = sql.execute("DELETE FROM invitations WHERE site = ?", (name,)).rowcount
-            if not sql.execute("UPDATE sites SET revoked = 1 WHERE name = ?", (name,)).rowcount and not invited:
-                raise InputError(f'There is no site "{name}". See: rtfed server sites')
+    def keys_of(self, name: str) -> set[str]:
+        """The signing keys that a site of this name has had, and the keys of its invitations."""
+        rows = self.rows("SELECT signing, invitation FROM sites WHERE name = ?", name)
+        return {key for row in (*rows, *self.rows("SELECT key FROM invitations WHERE site = ?", name)) for key in row}
+
+    def revoked_keys(self) -> set[str]:
+        return {key for row in self.rows("SELECT signing, invitation FROM sites WHERE revoked") for key in row}
+
+    def shut_out(self, keys: Set[str]) -> None:
+        """Revokes the sites, and voids the invitations, that have any of these keys."""
+        valid = "SELECT signing, invitation FROM sites WHERE NOT revoked UNION ALL SELECT key, key FROM invitations"
+        if found := [(key,) for row in self.rows(valid) for key in row if key in keys]:
+            with self.writing() as sql:
+                sql.executemany("DELETE FROM invitations WHERE key = ?", found)
+                sql.executemany("UPDATE sites SET revoked = 1 WHERE ? IN (signing, invitation)", found)
 
     def sites(self) -> list[Site]:
         """Also the revoked ones, by name and then from oldest to newest."""

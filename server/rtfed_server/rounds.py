@@ -1,10 +1,15 @@
 """What comes back from one round."""
 
-from dataclasses import dataclass, field
-from typing import Protocol
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
 
 from rtfed.arrays import Words
-from rtfed.schema.messages import Packet, Request
+from rtfed.errors import RtfedError
+from rtfed.schema.messages import Packet, Reply, Request
 
 ALL_SITES = "*"
 """Stands for the sites together. No site can have this name."""
@@ -20,7 +25,20 @@ class Sum:
 class Sums:
     by_site: dict[str, Sum]
     """For a masked release, one sum under `ALL_SITES`."""
-    receipts: dict[str, str] = field(default_factory=dict)
+
+
+def added(answers: Iterable[tuple[str, Packet[Any]]], sites: Sequence[str], size: int, *, by_site: bool) -> Sums:
+    """Adds each site's reply as it comes, modulo 2^64, so that only one is in memory at a time."""
+    # In an order that does not depend on who answered first.
+    words = {name: np.zeros(size, dtype="<u8") for name in (sites if by_site else [ALL_SITES])}
+    noise: dict[str, list[float]] = {name: [] for name in words}
+    for site, reply in answers:
+        if not isinstance(reply.header, Reply) or len(reply.payload) != 8 * size:
+            raise RtfedError(f"{site} did not send the {size} numbers that it was asked for.")
+        name = site if by_site else ALL_SITES
+        words[name] += np.frombuffer(reply.payload, dtype="<u8")
+        noise[name].append(reply.header.noise_sd)
+    return Sums({name: Sum(words[name], math.hypot(*sorted(noise[name]))) for name in words})
 
 
 class Rounds(Protocol):

@@ -34,6 +34,17 @@ class _Listener(uvicorn.Server):
 def serve(home: ServerHome, bind: str | None, port: int | None) -> None:
     running = f"A server is running on {home.folder} already."
     with only_process(home.lock_file, running, patience_seconds=2):
+        if not home.revocations.reconcile():
+            raise RtfedError(
+                f"{home.folder} is a copy, and this machine has no record of whom its coordinator has revoked since it"
+                " was made. Look at `rtfed server sites`, revoke again each site that was revoked, and then run:"
+                " rtfed server restored"
+            )
+        if home.narrow_authority():
+            say(
+                "The certificate authority is now limited to TLS servers. The sites need do nothing, but whoever has"
+                f" installed the old {home.ca_file.name} in a proxy or a system should replace it with {home.ca_file}."
+            )
         home.door_file.unlink(missing_ok=True)
         public = _listen(bind or _default_bind(home.coordinator.host), port or home.coordinator.port)
         with public, _listen("127.0.0.1", 0) as local:
@@ -92,7 +103,15 @@ async def _run(home: ServerHome, public: socket.socket, local: socket.socket) ->
     write_stored(home.door_file, LocalDoor(port=local.getsockname()[1], token=ports.token))
     say(f"Listening for sites at https://{home.coordinator.address}")
     serving = [listener.serve([sock]) for sock, listener in listeners.items()]
-    await asyncio.gather(_keep_certificate(home, tls, ports), *serving)
+    await asyncio.gather(_keep_certificate(home, tls, ports), _keep_revocations(home, ports), *serving)
+
+
+async def _keep_revocations(home: ServerHome, ports: Ports) -> None:
+    """Takes up what a command has revoked in another copy of the home, or could not record itself."""
+    while not ports.closing:
+        await asyncio.sleep(0.5)
+        with contextlib.suppress(RtfedError, OSError):  # The sites' calls meet the same fault, and name it.
+            home.revocations.reconcile()
 
 
 async def _keep_certificate(home: ServerHome, tls: ssl.SSLContext, ports: Ports) -> None:

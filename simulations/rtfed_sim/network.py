@@ -78,8 +78,7 @@ def _ended_by_failure(parties: Parties, journal: Journal) -> Iterator[None]:
     def watch() -> None:
         while not done.wait(1):
             if parties.failure():
-                with closing(Journal(journal.folder)) as own:
-                    own.enter("stopped")
+                journal.files.end()
                 return
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,6 +1,7 @@
 """A coordinator and its sites as real processes, with TLS, on this machine's loopback address."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -49,6 +50,7 @@ class Parties:
             self.kill(name)
         for site in self.sites.values():
             site.ledger.close()
+        shutil.rmtree(self.server.revocations.record, ignore_errors=True)
         self.server.roster.close()
 
     def start(self, name: str, *arguments: object) -> subprocess.Popen[bytes]:
@@ -90,9 +92,9 @@ class Parties:
     def online(self) -> set[str] | None:
         """The names of the connected sites; None while the server is not up."""
         with closing(Door(self.server)) as door:
-            keys = door.online()
+            presence = door.presence()
         members = [site.membership.member for site in self.sites.values()]
-        return None if keys is None else {member.name for member in members if member.signing in keys}
+        return {member.name for member in members if member.signing in presence.online} if presence else None
 
     def enrol(self, names: Sequence[str], policy: Policy) -> None:
         """Starts the server if need be, but no client."""

@@ -189,7 +189,7 @@ def test_a_site_stops_reading_an_answer_that_is_too_large(site, cause, monkeypat
 
 
 def test_a_caller_with_no_key_or_an_unknown_one_gets_nothing(caller, site):
-    for call in ("activate-node", "pull-messages", "push-messages", "send-node-heartbeat"):
+    for call in ("activate-node", "pull-messages", "push-messages"):
         assert caller.post(f"/v1/fleet/{call}").status_code == 401
     unknown = site.membership.model_copy(update={"secret": "00" * 32})
     with closing(Connection(unknown, site.route)) as way:

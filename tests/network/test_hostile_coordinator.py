@@ -203,7 +203,7 @@ def test_a_link_that_offers_a_bundle_of_code_or_a_redirect_is_never_taken_up_on_
         parties.wait_until(lambda: paths.count("hello") > 3 and not kinds)
         link.shutdown()
     parties.start("server")
-    assert set(paths) <= {"hello", "activate-node", "send-node-heartbeat", "pull-messages", "push-messages"}
+    assert set(paths) <= {"hello", "activate-node", "pull-messages", "push-messages"}
     (reply,) = replies
     assert isinstance(open_packet(unwrap(message_from_proto(reply)), hostile.roster[0].signing).header, Declined)
     assert not (tmp_path / "ran").exists()

@@ -1,15 +1,18 @@
 """The coordinator's home, journal and study files, with no network."""
 
 import json
+import sqlite3
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-from rtfed.errors import InputError, RtfedError
+from rtfed import homes
+from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.federation.model_file import load_model
 from rtfed.federation.starting import file_sha256, with_start
 from rtfed.federation.studies import changed, load_study, load_task, plan_of, task_names
+from rtfed.homes import only_process
 from rtfed.privacy.release import HELD_OUT
 from rtfed.schema.invitation import certificates_in
 from rtfed.schema.keys import Keys
@@ -23,16 +26,6 @@ from rtfed_server.rounds import ALL_SITES, Sum, Sums
 from rtfed_server.running import open_study
 
 SMALL = 'task = "kbp"\n{top}\n[settings]\norgans = ["SpinalCord"]\nsteps = 2\n'
-
-
-@pytest.fixture
-def home(tmp_path):
-    made = ServerHome.create(tmp_path / "home", "hub.test", 443)
-    for name in ("a", "b"):
-        keys, invitation = Keys(), Keys(bytes.fromhex(made.invite(name, 1, tmp_path / name).secret))
-        member = Member(name=name, signing=keys.public_signing, exchange=keys.public_exchange)
-        made.roster.enrol(invitation.public_signing, Enrolment(member=member, node_key=keys.public_signing))
-    return made
 
 
 @pytest.fixture
@@ -133,6 +126,54 @@ def test_the_journal_replays_totals_and_refuses_a_request_that_has_changed(home,
             ask(again, 2, b"other")
     assert live.asked == 2
     assert (journal.folder / "journal.sqlite").stat().st_size < 100_000
+
+
+def test_a_change_of_one_among_many_parameters_is_not_taken_for_rounding(home, tmp_path):
+    class Live:
+        def sums(self, packet, size, *, by_site):
+            return Sums({ALL_SITES: Sum(np.array([7], "<u8"), 0.0)})
+
+    def ask(parameters, live):
+        packet = Packet(Request(study=journal.terms.id, round=1, release="count"), parameters.tobytes())
+        return Journaled(journal, live).sums(packet, 1, by_site=False).by_site[ALL_SITES].words.tolist()
+
+    weights = np.append(np.random.default_rng(0).normal(size=300_000), 1e9)
+    with closing(open_study(home, load_study("kbp"), tmp_path / "out")) as journal:
+        assert ask(weights, Live()) == ask(weights.astype(np.float32).astype(np.float64), None) == [7]
+        for altered in (weights + 0.01 * (np.arange(len(weights)) == 1234), -weights, np.roll(weights, 256)):
+            with pytest.raises(RtfedError, match="more than rounding"):
+                ask(altered, None)
+
+
+def test_a_second_run_that_is_refused_changes_nothing(home, rtfed, tmp_path):
+    with closing(open_study(home, load_study("outcome"), tmp_path / "first")) as journal:
+        with only_process(journal.lock_file, ""):
+            second = rtfed("study", "run", "outcome", "--out", tmp_path / "second", "--home", home.folder)
+        assert (second.status, "another process" in second.err) == (1, True)
+        assert journal.out == tmp_path / "first"
+    assert not (tmp_path / "second").exists()
+
+
+def test_a_stop_takes_effect_and_says_why_it_waits_while_a_suspended_process_holds_every_lock(
+    home, rtfed, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(homes, "PATIENCE_SECONDS", 1.5, raising=False)
+    with closing(open_study(home, load_study("outcome"), tmp_path / "out")) as journal:
+        with closing(sqlite3.connect(journal.folder / "journal.sqlite")) as other, only_process(journal.lock_file, ""):
+            other.execute("BEGIN EXCLUSIVE")
+            stop = rtfed("study", "stop", "--home", home.folder)
+            assert (stop.status, "Waiting for" in stop.out + stop.err) == (0, True)
+            status = rtfed("study", "status", "--home", home.folder)
+            assert (status.status, "suspended" in status.err) == (1, True)
+        assert journal.stage == "stopped"
+
+
+@pytest.mark.parametrize("exchange", ["00" * 32, "01" + "00" * 31, "ec" + "ff" * 30 + "7f"])
+def test_an_exchange_key_of_small_order_is_refused_at_enrolment(home, tmp_path, exchange):
+    invitation = Keys(bytes.fromhex(home.invite("c", 1, tmp_path / "c").secret)).public_signing
+    member = Member(name="c", signing=Keys().public_signing, exchange=exchange)
+    with pytest.raises(Refusal, match="small order"):
+        home.roster.enrol(invitation, Enrolment(member=member, node_key="00"))
 
 
 @pytest.mark.parametrize("task", task_names())

@@ -67,7 +67,16 @@ def test_a_message_reaches_a_node_that_was_away_or_killed_and_leaves_nothing_beh
         Node(connection).answer_next(lambda *_: 1 / 0)
     node = Node(connection)
     assert link.is_online(site)
-    assert [node.answer_next(echo), node.answer_next(echo)] == [True, False]
+
+    def after_a_long_silence(message, context):
+        (known,) = link._state.nodes.values()
+        known.online_until = 1
+        assert not link.is_online(site)
+        assert link.busy_since(site)
+        return echo(message, context)
+
+    assert [node.answer_next(after_a_long_silence), node.answer_next(echo)] == [True, False]
+    assert (link.is_online(site), link.busy_since(site)) == (True, None)
     (reply,) = PullMessagesResponse.FromString(link.collect("study", [replaced, message_id])).messages_list
     assert unwrap(message_from_proto(reply)) == b"cba"
     assert (link._state.num_message_ins(), link._state.num_message_res(), len(link._state.object_store)) == (0, 0, 0)

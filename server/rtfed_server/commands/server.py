@@ -23,6 +23,12 @@ def open_home(context: typer.Context, home: Path | None) -> "ServerHome":
     return ServerHome.open(home_folder(home, context))
 
 
+def _reconciled(context: typer.Context, home: Path | None) -> "ServerHome":
+    opened = open_home(context, home)
+    opened.revocations.reconcile()
+    return opened
+
+
 def _own(certificate: Path | None, key: Path | None) -> bytes | None:
     from rtfed_server.certificates import institutions
 
@@ -72,7 +78,7 @@ def invite(
     home: HomeOption = None,
 ) -> None:
     """Write a site's invitation, which works once."""
-    invitation = open_home(context, home).invite(site, days, out)
+    invitation = _reconciled(context, home).invite(site, days, out)
     print(f"{out} lets {site} join once, until {invitation.expires:%Y-%m-%d %H:%M} UTC: rtfed client join {out.name}")
     print(f"This coordinator's fingerprint: {_fingerprint(invitation.coordinator.key)}")
 
@@ -84,14 +90,24 @@ def sites(context: typer.Context, json: JsonOption = False, home: HomeOption = N
     from rtfed_server.status import site_rows
 
     empty = "No sites yet. Invite one with: rtfed server invite SITE --out FILE"
-    print_listing(site_rows(open_home(context, home)), as_json=json, empty=empty)
+    print_listing(site_rows(_reconciled(context, home)), as_json=json, empty=empty)
 
 
 @app.command()
 def revoke(context: typer.Context, site: str, home: HomeOption = None) -> None:
     """Shut a site out at once, and void its invitation."""
-    open_home(context, home).roster.revoke(site)
+    _reconciled(context, home).revoke(site)
     print(f"{site} is revoked. A study that includes it cannot go on; end it with: rtfed study stop")
+
+
+@app.command()
+def restored(context: typer.Context, home: HomeOption = None) -> None:
+    """After a restore on another machine, confirm that no site which was revoked is still listed as enrolled."""
+    opened = open_home(context, home)
+    opened.revocations.reconcile(vouched=True)
+    admitted = [site.member.name for site in opened.roster.sites() if not site.revoked]
+    print(f"These sites may connect: {', '.join([*admitted, *opened.roster.invitations()]) or 'none'}.")
+    print("Next: rtfed server start")
 
 
 @app.command()

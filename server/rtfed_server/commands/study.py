@@ -12,7 +12,7 @@ from rtfed_server.commands.server import open_home
 
 if TYPE_CHECKING:
     from rtfed_server.home import ServerHome
-    from rtfed_server.journal import Journal
+    from rtfed_server.study_folder import StudyFolder
 
 app = home_group("Write, rehearse and run a study across sites.")
 
@@ -50,7 +50,7 @@ def run(
     from rtfed_server.running import open_study, run_study
 
     loaded, start = with_start(load_study(study), model)
-    with closing(open_study(opened, loaded, out)) as journal:
+    with closing(open_study(opened, loaded, out, to_run=True)) as journal:
         print(f"Report: {run_study(opened, journal, start)}")
 
 
@@ -69,16 +69,51 @@ def status(context: typer.Context, json: JsonOption = False, home: HomeOption = 
 
 @app.command()
 def stop(context: typer.Context, study: _Id = None, home: HomeOption = None) -> None:
-    """End a study for good. The sites get back the budget that it has not used."""
+    """End a study for good. The sites get back the budget that it has not used, and its model if it has one."""
     opened = open_home(context, home)
+    from rtfed.homes import is_held
     from rtfed.listing import SHORT_ID
+
+    folder = _chosen(opened, study)
+    if folder.ending == "finished":
+        raise InputError("That study has finished.")
+    folder.ask_to_stop()  # At once: what follows takes seconds to load.
+    from rtfed_server.journal import Journal
+    from rtfed_server.making import write_made
     from rtfed_server.running import stop_study
 
-    with closing(_chosen(opened, study)) as journal:
-        if journal.stage == "finished":
-            raise InputError("That study has finished.")
-        stop_study(opened, journal)
-        print(f"Study {journal.terms.id[:SHORT_ID]} is stopped.")
+    stop_study(opened, folder)
+    print(f"Study {folder.id[:SHORT_ID]} is stopped.")
+    if folder.is_made:
+        print("Its training was complete, so the server hands each site the results, whenever it connects.")
+        print(f"To write them again: rtfed study results {folder.id[:SHORT_ID]} --out DIR")
+        if not is_held(folder.lock_file):
+            with closing(Journal(folder.path)) as journal:
+                print(f"Report: {write_made(folder, journal.out)[1]}")
+
+
+@app.command()
+def results(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")],
+    study: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Its first letters, if there are several.")
+    ] = None,
+    home: HomeOption = None,
+) -> None:
+    """Write a study's results again. The sites are asked nothing."""
+    opened = open_home(context, home)
+    from rtfed_server.making import write_made
+    from rtfed_server.opening import claim_for
+    from rtfed_server.stopping import salvage
+
+    folder = _chosen(opened, study, only_open=False)
+    if folder.ending:
+        salvage(folder)
+    if not folder.is_made:
+        raise InputError("That study has no results. See: rtfed study status")
+    claim_for(folder, out)
+    print(f"Report: {write_made(folder, out)[1]}")
 
 
 @app.command()
@@ -91,20 +126,25 @@ def checkpoint(
     """Write the model as far as a study has come, for a new study to start from."""
     opened = open_home(context, home)
     from rtfed.federation.starting import file_sha256
-    from rtfed_server.running import write_checkpoint
+    from rtfed_server.journal import Journal
+    from rtfed_server.stopping import write_checkpoint
 
-    with closing(_chosen(opened, study)) as journal:
+    with closing(Journal(_chosen(opened, study).path)) as journal:
         write_checkpoint(journal, out)
     print(f'To start from {out}, a study needs: start_from = "{file_sha256(out)}"')
 
 
-def _chosen(home: "ServerHome", start: str | None) -> "Journal":
+def _chosen(home: "ServerHome", start: str | None, *, only_open: bool = True) -> "StudyFolder":
     from rtfed.listing import one_study
-    from rtfed_server.journal import Journal, each_journal, study_ids
+    from rtfed_server.journal import study_folder, study_ids
 
+    studies, ids = home.studies_folder, study_ids(home.studies_folder)
     if start is not None:
-        return Journal(home.studies_folder / one_study(start, study_ids(home.studies_folder), "rtfed study status"))
-    found = [one.folder for one in each_journal(home.studies_folder) if one.stage not in ("finished", "stopped")]
+        return study_folder(studies, one_study(start, ids, "rtfed study status"))
+    found = [study_folder(studies, one) for one in ids]
+    if only_open:
+        found = [one for one in found if one.ending not in ("finished", "stopped")]
     if len(found) != 1:
-        raise InputError(f"{len(found) or 'No'} studies are open. Name one by its ID; see: rtfed study status")
-    return Journal(found[0])
+        which = "are open" if only_open else "are known here"
+        raise InputError(f"{len(found) or 'No'} studies {which}. Name one by its ID; see: rtfed study status")
+    return found[0]

@@ -1,7 +1,8 @@
-"""The SuperLink's state and the four Fleet calls that a site needs, in memory.
+"""The SuperLink's state and the three Fleet calls that a site needs, in memory.
 
 There is no Control API, no Runtime API and no app bundle. Whatever a restart loses here, the journal sends again.
-A packet travels inside its message, so a round takes a site two requests.
+A packet travels inside its message, so a round takes a site two requests. There are no heartbeats: a site's open call
+for work shows that it is there, and one that holds a message is silent until it replies.
 """
 
 import logging
@@ -23,7 +24,7 @@ from flwr.common.constant import (
     Status,
 )
 from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto import fleet_pb2, heartbeat_pb2
+from flwr.proto import fleet_pb2
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.constant import (
@@ -40,14 +41,16 @@ from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.servicer.fleet import fleet_handlers
 from google.protobuf.message import DecodeError
 
-from rtfed.schema.envelope import wrap
+from rtfed.errors import Refusal
+from rtfed.schema.envelope import unwrap, wrap
 from rtfed.schema.invitation import Cause
 from rtfed_server.roster import Roster, Site
 
-ACTIVATE, HEARTBEAT, PULL, PUSH = FLEET_PATHS = tuple(
-    f"/v1/fleet/{call}" for call in ("activate-node", "send-node-heartbeat", "pull-messages", "push-messages")
+ACTIVATE, PULL, PUSH = FLEET_PATHS = tuple(
+    f"/v1/fleet/{call}" for call in ("activate-node", "pull-messages", "push-messages")
 )
 _HEARTBEAT_SECONDS = 10
+"""Flower counts a node as offline twice this long after its last call."""
 _FOREVER_SECONDS = 1e9
 _BATCH_BYTES = 64 << 20
 
@@ -61,6 +64,7 @@ class TurnAway(Exception):
 class _Parcel:
     message: Message
     reply_bytes: int
+    digest: str
 
 
 def authenticate(headers: Mapping[str, str], roster: Roster) -> Site:
@@ -80,8 +84,17 @@ def authenticate(headers: Mapping[str, str], roster: Roster) -> Site:
     return site
 
 
+def pushed_wire(body: bytes) -> bytes:
+    """The packet in a push, if it holds one."""
+    try:
+        (reply,) = fleet_pb2.PushMessagesRequest.FromString(body).messages_list
+        return unwrap(message_from_proto(reply))
+    except (DecodeError, Refusal, ValueError, TypeError, KeyError):
+        return b""
+
+
 class SuperLink:
-    """For one thread. It holds at most one message for each study and site."""
+    """For one thread. It holds at most one message for each site and topic, such as a study's ID."""
 
     def __init__(self) -> None:
         logging.getLogger("flwr").setLevel(logging.CRITICAL)
@@ -90,6 +103,7 @@ class SuperLink:
         for task in state.task_store.values():
             task.status.status = Status.RUNNING  # With no task token, nothing can time the run out.
         self._parcels: dict[int, dict[str, _Parcel]] = {}
+        self._took: dict[int, float] = {}
 
     def _node(self, site: Site) -> int:
         node = self._state.get_node_id_by_public_key(site.node_key)
@@ -102,21 +116,41 @@ class SuperLink:
     def is_online(self, site: Site) -> bool:
         return bool(self._state.get_node_info(node_ids=[self._node(site)], statuses=[NodeStatus.ONLINE]))
 
+    def busy_since(self, site: Site) -> float | None:
+        """When it took the message that it has yet to answer, if it has not called since."""
+        return self._took.get(self._node(site))
+
     def hung_up(self, site: Site) -> None:
+        self._took.pop(self._node(site), None)
         self._state.deactivate_node(self._node(site))
 
-    def post(self, study: str, wire: bytes, to: Mapping[str, Site], reply_bytes: int) -> None:
-        """`to` is by message ID. The message replaces the study's earlier one."""
+    def post(self, topic: str, wire: bytes, to: Mapping[str, Site], reply_bytes: int, digest: str = "") -> None:
+        """`to` is by message ID, and `digest` is the packet's. The message replaces the topic's earlier one."""
         content = wrap(wire)
         for message_id, site in to.items():
             node = self._node(site)
-            self._drop(node, study)
+            self._drop(node, topic)
             metadata = Metadata(
                 self._run, message_id, SUPERLINK_NODE_ID, node, "", "", time.time(), _FOREVER_SECONDS, MessageType.QUERY
             )
-            self._parcels[node][study] = parcel = _Parcel(make_message(metadata, content), reply_bytes)
+            self._parcels[node][topic] = parcel = _Parcel(make_message(metadata, content), reply_bytes, digest)
             self._state.store_message_ins(parcel.message)
             self._state.object_store.preregister(self._run, ObjectTree(object_id=message_id))
+
+    def withdraw(self, topic: str, site: Site) -> None:
+        self._drop(self._node(site), topic)
+
+    def awaited(self, site: Site) -> dict[str, str]:
+        """By topic, the digest of each packet that the site has yet to answer."""
+        return {topic: parcel.digest for topic, parcel in self._unanswered(site).items()}
+
+    def answer(self, topic: str, site: Site, wire: bytes) -> None:
+        """Takes a site's packet as its reply, although it may have come in answer to an earlier copy of the message."""
+        node = self._node(site)
+        asked = self._parcels[node][topic].message.metadata.message_id
+        named = self._run, f"reply to {asked}", node, SUPERLINK_NODE_ID, asked, ""
+        metadata = Metadata(*named, time.time(), _FOREVER_SECONDS / 2, MessageType.QUERY)
+        self._state.store_message_res(make_message(metadata, wrap(wire)))
 
     def holds(self, message_id: str) -> bool:
         return message_id in self._state.message_ins_store
@@ -124,35 +158,35 @@ class SuperLink:
     def is_answered(self, message_id: str) -> bool:
         return message_id in self._state.message_ins_id_to_message_res_id
 
-    def collect(self, study: str, message_ids: Iterable[str]) -> bytes:
+    def collect(self, topic: str, message_ids: Iterable[str]) -> bytes:
         """Hands over replies, and forgets them."""
         batch = fleet_pb2.PullMessagesResponse()
         for message_id in filter(self.is_answered, message_ids):
             reply = self._state.message_res_store[self._state.message_ins_id_to_message_res_id[message_id]]
             batch.messages_list.append(message_to_proto(reply))
-            self._drop(reply.metadata.src_node_id, study)
+            self._drop(reply.metadata.src_node_id, topic)
             if batch.ByteSize() > _BATCH_BYTES:
                 break
         return batch.SerializeToString()
 
-    def _drop(self, node: int, study: str) -> None:
-        if parcel := self._parcels[node].pop(study, None):
+    def _drop(self, node: int, topic: str) -> None:
+        if parcel := self._parcels[node].pop(topic, None):
             self._state.delete_messages({parcel.message.metadata.message_id})
             self._state.object_store.delete(parcel.message.metadata.message_id)
 
-    def _unanswered(self, site: Site) -> list[_Parcel]:
-        parcels = self._parcels[self._node(site)].values()
-        return [parcel for parcel in parcels if not self.is_answered(parcel.message.metadata.message_id)]
+    def _unanswered(self, site: Site) -> dict[str, _Parcel]:
+        parcels = self._parcels[self._node(site)].items()
+        return {topic: one for topic, one in parcels if not self.is_answered(one.message.metadata.message_id)}
 
     def has_work(self, site: Site) -> bool:
         return bool(self._unanswered(site))
 
     def largest_reply(self, site: Site) -> int:
-        return max((parcel.reply_bytes for parcel in self._unanswered(site)), default=0)
+        return max((parcel.reply_bytes for parcel in self._unanswered(site).values()), default=0)
 
     def call(self, path: str, site: Site, body: bytes) -> bytes:
         """One of the Fleet calls, from a site that has been authenticated."""
-        calls = {ACTIVATE: self._activate, HEARTBEAT: self._heartbeat, PULL: self._pull, PUSH: self._push}
+        calls = {ACTIVATE: self._activate, PULL: self._pull, PUSH: self._push}
         try:
             return calls[path](site, body)
         except (DecodeError, FlowerError, ValueError, TypeError, KeyError):
@@ -167,6 +201,7 @@ class SuperLink:
     def _check_node(self, site: Site, claimed: int) -> None:
         if claimed != self._node(site):
             raise TurnAway("inactive")
+        self._took.pop(claimed, None)
         self._state.acknowledge_node_heartbeat(claimed, _HEARTBEAT_SECONDS)
 
     def _activate(self, site: Site, body: bytes) -> bytes:
@@ -174,13 +209,10 @@ class SuperLink:
         request = fleet_pb2.ActivateNodeRequest(public_key=site.node_key, heartbeat_interval=_HEARTBEAT_SECONDS)
         return fleet_handlers.activate_node(request, self._state).SerializeToString()
 
-    def _heartbeat(self, site: Site, body: bytes) -> bytes:
-        self._check_node(site, heartbeat_pb2.SendNodeHeartbeatRequest.FromString(body).node.node_id)
-        return heartbeat_pb2.SendNodeHeartbeatResponse(success=True).SerializeToString()
-
     def _pull(self, site: Site, body: bytes) -> bytes:
         self.check_pull(site, body)
-        for parcel in self._unanswered(site):
+        for parcel in self._unanswered(site).values():
+            self._took[self._node(site)] = time.time()
             parcel.message.metadata.delivered_at = ""  # A site does one thing at a time, so it has lost these.
         request = fleet_pb2.PullMessagesRequest.FromString(body)
         return fleet_handlers.pull_messages(request, self._state, self._state.object_store).SerializeToString()
@@ -194,5 +226,6 @@ class SuperLink:
         # The link names and dates the reply itself, so that no site can shadow another's or have its own expire.
         reply.metadata.message_id = f"reply to {reply.metadata.reply_to_message_id}"
         reply.metadata.created_at, reply.metadata.ttl = time.time(), _FOREVER_SECONDS / 2
-        self._state.store_message_res(message_from_proto(reply))
+        if not self.is_answered(reply.metadata.reply_to_message_id):
+            self._state.store_message_res(message_from_proto(reply))
         return fleet_pb2.PushMessagesResponse().SerializeToString()

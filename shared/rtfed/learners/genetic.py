@@ -14,6 +14,7 @@ from pydantic import Field
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.learners import scaling
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Release
@@ -62,7 +63,7 @@ def find(search: Search, learner: Learner, problem: Problem[Any], federation: Fe
             earlier = np.concatenate([public, [refit], weights.ravel()])
             moments = federation.sum(moments_release, earlier).value.reshape(size, _TERMS, -1)
             inverse = np.linalg.inv(moments[..., :-1] + ridge)
-            weights = (inverse @ moments[..., -1:])[..., 0]
+            weights = settled((inverse @ moments[..., -1:])[..., 0])
         total = federation.sum(errors_release, np.concatenate([earlier, weights.ravel(), inverse.ravel()]))
         absolute, squared = total.value.reshape(2, size) / scale.patients
         return scale.patients * np.log(squared + 1e-9) + 2 * kept.sum(axis=1), absolute * scale.label_spread
@@ -82,7 +83,8 @@ def _evolve(
     genes[:, 3 * _BITS :] &= rng.random((size, length - 3 * _BITS)) < rng.uniform(0.2, 1, (size, 1))
     for _ in range(search.generations):
         aic, errors = judged(genes)
-        aic = aic.round(3)  # So that ties fall the same way in masked sums as in pooled ones.
+        # Rounded, so that ties fall the same way in masked sums as in pooled ones.
+        aic = settled(aic.round(3), arbitrary=True)
         best, error = genes[aic.argmin()].copy(), float(errors[aic.argmin()])
         rivals = rng.integers(size, size=(2, 2, size))
         mothers, fathers = genes[np.where(aic[rivals[0]] < aic[rivals[1]], rivals[0], rivals[1])]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.settling import settled
 
 MOST_STEPS = 60
 FAINT = 1e-6
@@ -34,12 +35,12 @@ def minimise(
     for _ in range(MOST_STEPS):
         near = at(trial)
         objective = float(near.loss + ridge @ trial**2 / 2 + lasso @ np.abs(trial))
-        if not objective <= lowest + 1e-5:  # The margin is for the rounding of masked sums.
+        if not settled(objective <= lowest + 1e-5):  # The margin is for the rounding of masked sums.
             trial = best + (trial - best) / 4
             continue
         best, lowest, hessian = trial, objective, near.hessian + np.diag(ridge)
-        step = _step(hessian, near.gradient + ridge * best, best, lasso)
-        if step @ hessian @ step < _CLOSE_ENOUGH:
+        step = settled(_step(hessian, near.gradient + ridge * best, best, lasso))
+        if settled(step @ hessian @ step < _CLOSE_ENOUGH):
             return best + step, hessian
         trial = best + step * min(1, _LONGEST_STEP / np.abs(step).max())
     return best, hessian

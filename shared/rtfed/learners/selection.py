@@ -8,6 +8,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.learners import table
 from rtfed.learners.problem import Example, Learner, Problem, lot
 from rtfed.privacy.release import Release
@@ -39,7 +40,7 @@ def cross_validate(
             scores.append(binary.auc(federation.sum(scoring, table.fit(learner, training, federation))))
         if found := [score for score in scores if score]:
             aucs[number] = np.average([one.value for one in found], weights=[one.weight for one in found])
-    return aucs
+    return settled(aucs, arbitrary=True)
 
 
 def _trial(

@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.learners.problem import Learner, Problem, lot
 from rtfed.privacy.release import Release
 
@@ -131,7 +132,7 @@ def _best_splits(histograms: FloatArray, leaf: int, noise_sd: float) -> tuple[In
     gains = np.where(allowed, purity(left) + purity(right) - purity(whole), -np.inf).round(5)
     flat = gains.reshape(*gains.shape[:2], -1)
     choice, cut = np.divmod(flat.argmax(axis=2), gains.shape[3])
-    cut = np.where(flat.max(axis=2) > 0, cut, -1)
+    choice, cut = settled([choice, np.where(flat.max(axis=2) > 0, cut, -1)], arbitrary=True)
     tree, node = np.indices(choice.shape)
     lower = running[tree, node, choice, cut]
     children = np.stack([lower, running[tree, node, choice, -1] - lower], axis=2)
@@ -244,7 +245,7 @@ def _marginals(learner: Learner, problem: Problem[Any], federation: Federation) 
         if not problem.noisy and 1 < len(taken) <= growth.bins:  # Few values: a cut between each two, however rare.
             edges[index] = np.sort(np.resize((bounds[taken[:-1] + 1] + bounds[taken[1:]]) / 2, growth.bins - 1))
     edges[list(problem.indicators)] = 0.5
-    return float(np.clip(total.value[0] / max(total.value[1], 1), 0.01, 0.99)), edges
+    return float(np.clip(total.value[0] / max(total.value[1], 1), 0.01, 0.99)), settled(edges)
 
 
 def _room(learner: Learner) -> tuple[int, int]:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.settling import settled
 
 
 def whitener(second_moments: FloatArray, *, ridge: float) -> FloatArray:
     """The symmetric matrix that gives inputs a second moment of 1, save in directions where it is below `ridge`."""
     variances, directions = np.linalg.eigh(second_moments)
-    return np.asarray((directions / np.sqrt(np.maximum(variances, 0) + ridge)) @ directions.T)
+    return settled((directions / np.sqrt(np.maximum(variances, 0) + ridge)) @ directions.T)

@@ -154,7 +154,7 @@ class Welcome(Document):
     receipts: tuple[Hex, ...]
     """The site's latest of each study."""
     stopped: tuple[Digest, ...]
-    """Its studies that the coordinator has stopped."""
+    """Its studies that the coordinator has stopped before they had a model."""
 
 
 Header = Request | Reply | Receipt | Declined | Offer | Standing | Notice | Received | Enrolment | Hello | Welcome
@@ -184,19 +184,36 @@ class Packet(Generic[H]):
 
 def open_packet(wire: bytes, sender_key: str) -> Packet[Any]:
     """Checks the signature before it parses anything."""
+    header, payload = _split(wire)
+    payload_hash = hashlib.sha256(payload).digest()
+    verify(sender_key, wire[:_SIGNATURE_BYTES], _digest(header, payload_hash).encode())
+    packet = Packet(_parsed(header), payload)
+    vars(packet)["_payload_hash"] = payload_hash  # Hashing a large payload again would double the cost of opening it.
+    return packet
+
+
+def receipt_in(reply: Reply) -> Receipt | None:
+    """Unchecked: it is signed with a key that only its site knows, and the reply's own signature covers it."""
+    try:
+        receipt = _parsed(_split(bytes.fromhex(reply.receipt))[0])
+    except Refusal:
+        return None
+    return receipt if isinstance(receipt, Receipt) else None
+
+
+def _split(wire: bytes) -> tuple[bytes, bytes]:
     start = _SIGNATURE_BYTES + 4
     length = int.from_bytes(wire[_SIGNATURE_BYTES:start], "little")
     if length > MAX_HEADER_BYTES:
         raise Refusal("The message is not an rtfed message.")
-    header, payload = wire[start : start + length], wire[start + length :]
-    payload_hash = hashlib.sha256(payload).digest()
-    verify(sender_key, wire[:_SIGNATURE_BYTES], _digest(header, payload_hash).encode())
+    return wire[start : start + length], wire[start + length :]
+
+
+def _parsed(header: bytes) -> Header:
     try:
-        packet = Packet(_HEADERS.validate_json(header), payload)
+        return _HEADERS.validate_json(header)
     except ValidationError:
         raise Refusal("The message is not valid. Do both parties run the same version of rtfed?") from None
-    vars(packet)["_payload_hash"] = payload_hash  # Hashing a large payload again would double the cost of opening it.
-    return packet
 
 
 def _digest(header: bytes, payload_hash: bytes) -> str:

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.privacy.release import Release
 from rtfed.tasks.adaptation.courses import DOSING, Course
 from rtfed.tasks.adaptation.perceptron import Adam, Perceptron
@@ -57,6 +58,7 @@ def fit(federation: Federation, settings: Settings, scales: Scaling, normal: Nor
     making = Adam(maker.start(rng), rate=0.004, steps=steps, momentum=0.5)
     judging = Adam(judge.start(rng), rate=0.05, steps=steps, momentum=0.5)
     for _ in range(steps):
+        judging.weights = settled(judging.weights, arbitrary=True)  # The two nets' contest amplifies rounding.
         real = federation.sum(on_real, np.concatenate([judging.weights, scales.recipe.ravel()])).value / patients
         draws = normal.draw(BATCH, rng)
         made = maker.forward(making.weights, draws)
@@ -65,7 +67,7 @@ def fit(federation: Federation, settings: Settings, scales: Scaling, normal: Nor
         judged = judge.forward(judging.weights, profiles)
         _, errors = judge.backward(judging.weights, judged, (expit(judged[-1][0]) - 1) / BATCH)
         making.step(maker.backward(making.weights, made, errors)[0])
-    return making.weights
+    return settled(making.weights, arbitrary=True)
 
 
 def _discriminator(slots: int) -> Perceptron:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.privacy.release import Release
 from rtfed.tasks.adaptation import scaling
 from rtfed.tasks.adaptation.blankets import extended_blankets
@@ -84,7 +85,7 @@ def fit(federation: Federation, settings: Settings, patients: float) -> tuple[Sc
         variables = [[DOSING + 2 * column, DOSING + 2 * column + 1] for column in range(count)]
         outcomes = [([state + count + which], [which]) for which in range(2)]
         found = extended_blankets(everything.covariance, worth, variables, outcomes, most=settings.slots)
-        chosen = list(dict.fromkeys([*chosen, *found]))[: settings.slots]
+        chosen = list(dict.fromkeys([*chosen, *settled(found, arbitrary=True).tolist()]))[: settings.slots]
     blanks = settings.slots - len(chosen)
     lines = [DOSING + 2 * column + which for column in chosen for which in range(2)]
     rows = [*range(DOSING), *lines, *[-1] * (2 * blanks), *(state + column for column in chosen), *[-1] * blanks]

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.learners.moments import principal_components, stepwise_regression
 from rtfed.privacy.release import Release
 from rtfed.tasks.kbp.features import HISTOGRAM_POINTS, PERCENTS, SCALARS, Features, dvh_of_samples
@@ -54,7 +55,7 @@ def fit(federation: Federation, settings: Settings, patients: float) -> FloatArr
     width = round(np.sqrt(release.size / len(settings.organs)))
     fits = [_fit_organ(moments, total.noise_sd, settings) for moments in total.value.reshape(-1, width, width)]
     to_curve = _cosines(len(PERCENTS), settings.resolution).T * len(PERCENTS) / _OUTCOME_SCALE
-    return np.asarray(_reduction(settings.resolution) @ np.array(fits) @ to_curve)
+    return settled(_reduction(settings.resolution) @ np.array(fits) @ to_curve, arbitrary=not total.noise_sd)
 
 
 def adapt(weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray:

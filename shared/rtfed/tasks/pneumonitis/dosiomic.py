@@ -13,6 +13,7 @@ from scipy.special import chdtri
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry import radiomics
 from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.settling import settled
 from rtfed.learners import bounded, neighbours, table
 from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
@@ -63,7 +64,7 @@ class Dosiomic(Form):
         centre = first.value[1:] / patients
         second = federation.sum(products, centre)
         covariance = (bounded.square(second.value) + 3 * second.noise_sd * np.eye(len(centre))) / patients
-        matrix = screened_components(covariance, patients)
+        matrix = settled(screened_components(covariance, patients), arbitrary=True)
         reduction = np.vstack([matrix, -centre[:-1] @ matrix]).ravel()
         reduced = _Reduced(federation, self, reduction)
         fitted = [table.fit(learner, self._problem(kind), reduced) for kind, learner in _CLASSIFIERS.items()]

@@ -1,0 +1,101 @@
+"""Takes a study through its training and its scoring, and keeps what each has made in the study's folder.
+
+Whatever is kept is never computed again. Where two processes compute the same, the first to finish decides.
+"""
+
+import json
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from numpy.typing import NDArray
+from pydantic import ConfigDict
+
+from rtfed.federation.model_file import load_model
+from rtfed.federation.settling import settled_by
+from rtfed.federation.starting import Start, with_start
+from rtfed.federation.task import Score
+from rtfed.files import private_folder, write_whole
+from rtfed.report.folder import MODEL_FILE
+from rtfed.schema.documents import Document
+from rtfed.schema.stored import read_stored, write_stored
+from rtfed_server.federation import GridFederation
+from rtfed_server.results import Made, fit_only, model_file, scored, write_results
+from rtfed_server.rounds import Rounds
+from rtfed_server.study_folder import StudyFolder
+
+SEED = 0
+"""Of `fit`'s own randomness, which is public. The noise is drawn at the sites."""
+_NOTES = "notes.json"
+
+
+class ReplayedRounds(Rounds, Protocol):
+    def settle(self, value: NDArray[Any], arbitrary: bool) -> NDArray[Any]: ...
+
+
+class _Trained(Document):
+    format: Literal[1] = 1
+    rounds: int
+    generator: str
+    """The state of the federation's `rng`, as JSON."""
+
+
+class _Scored(Document):
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+
+    format: Literal[1] = 1
+    scores: dict[str, tuple[float, float, float]]
+    """Each one's value, weight and noise."""
+    cut_short: bool
+
+
+def start_of(folder: StudyFolder) -> Start | None:
+    study = folder.terms.study
+    return with_start(study, folder.start_file if study.start_from else None)[1]
+
+
+def make(folder: StudyFolder, rounds: ReplayedRounds, start: Start | None) -> None:
+    study = folder.terms.study
+    federation = GridFederation(folder.terms, rounds, SEED, start.file.model if start else None)
+    model = federation.start
+    if not study.evaluate_only:
+        if not folder.trained.exists():
+            with settled_by(rounds.settle):
+                fitted = Made(fit_only(study, federation), {})
+            notes = _Trained(rounds=federation.round, generator=json.dumps(federation.rng.bit_generator.state))
+            _keep(folder, folder.trained, fitted, start, notes)
+        notes, model = read_stored(_Trained, folder.trained / _NOTES), trained_model(folder)
+        federation.round, federation.rng.bit_generator.state = notes.rounds, json.loads(notes.generator)
+    keep_made(folder, scored(study, model, federation), start)
+
+
+def trained_model(folder: StudyFolder) -> Any:
+    return load_model(folder.trained / MODEL_FILE).model
+
+
+def keep_made(folder: StudyFolder, made: Made, start: Start | None) -> None:
+    scores = {name: (score.value, score.weight, score.noise_sd) for name, score in made.scores.items()}
+    _keep(folder, folder.made, made, start, _Scored(scores=scores, cut_short=made.cut_short))
+
+
+def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
+    """Writes the results of a study that is made. Returns them, and the report's path."""
+    study, start, notes = folder.terms.study, start_of(folder), read_stored(_Scored, folder.made / _NOTES)
+    file = start.file if start and study.evaluate_only else load_model(folder.made / MODEL_FILE)
+    made = Made(file.model, {name: Score(*numbers) for name, numbers in notes.scores.items()}, notes.cut_short)
+    return made, write_results(study, folder.sites, made, start, out)
+
+
+def _keep(folder: StudyFolder, place: Path, made: Made, start: Start | None, notes: Document) -> None:
+    draft, study = private_folder(place.with_name(f".{place.name}.{secrets.token_hex(4)}")), folder.terms.study
+    try:
+        if not study.evaluate_only:
+            write_whole(draft / MODEL_FILE, model_file(study, folder.sites, made, start).to_bytes(), mode=0o600)
+        write_stored(draft / _NOTES, notes)
+        draft.rename(place)
+    except OSError:
+        if not place.exists():
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,99 @@
+"""Finds the study that a `rtfed study run` goes on with, or begins one."""
+
+import secrets
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from rtfed.errors import InputError
+from rtfed.federation.studies import plan_of
+from rtfed.homes import in_turn
+from rtfed.listing import SHORT_ID
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
+from rtfed.schema.documents import validated
+from rtfed.schema.messages import Terms
+from rtfed.schema.study import Study
+from rtfed_server.home import ServerHome
+from rtfed_server.journal import Journal, each_journal
+from rtfed_server.study_folder import Manifest, StudyFolder
+
+
+def open_study(home: ServerHome, study: Study, out: Path, *, to_run: bool = False) -> Journal:
+    """The journal to go on with. Running the same command again never starts a second study.
+
+    With `to_run` nobody else can run the study until the journal is closed, so of two commands one changes nothing.
+    """
+    out = out.resolve()
+    with in_turn(home.folder / "studies.lock", "another `rtfed study run`"), ExitStack() as on_failure:
+        begun = _begun(home, study, out)
+        journal = on_failure.enter_context(closing(Journal(begun) if begun else _new(home, study, out)))
+        if to_run:
+            journal.stay_sole_run()
+        if journal.out != out:
+            with journal.sole_run():
+                claim_for(journal.files, out)
+                journal.move_to(out)
+        on_failure.pop_all()
+        return journal
+
+
+def claim_for(folder: StudyFolder, out: Path) -> None:
+    """Refuses a folder with results, unless they are this study's own."""
+    model = out / MODEL_FILE
+    if not (folder.is_made and model.is_file() and model.read_bytes() == folder.model()):
+        _claim(out)
+
+
+def awaiting_model(home: ServerHome, folder: StudyFolder) -> dict[str, str]:
+    """The sites that can still get the study's model and have not, each with its reason if it has given one."""
+    enrolled = {site.member.name.lower() for site in home.roster.sites() if not site.revoked}
+    records = {site: folder.record(site) for site in folder.sites if site.lower() in enrolled}
+    return {site: record.note for site, record in records.items() if record.delivery == "due"}
+
+
+def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
+    """The study's latest run with this `out`; else one that has had it; else one whose results someone lacks."""
+    found = []
+    for journal in each_journal(home.studies_folder):
+        stage = journal.stage
+        if stage == "stopped":
+            continue
+        if journal.terms.study != study:
+            if journal.out == out:
+                remedy = "choose another --out" if stage == "finished" else "choose another --out, or stop that one"
+                raise InputError(
+                    f"{out} belongs to study {journal.terms.id[:SHORT_ID]}, which differs from this one."
+                    f" Any change makes a new study: {remedy}."
+                )
+            continue
+        is_lost = not (journal.out / METRICS_FILE).exists()
+        is_open = stage != "finished" or is_lost or bool(awaiting_model(home, journal.files))
+        if is_open or out in journal.outs:
+            found.append((journal.out == out, out in journal.outs, journal.created, journal.folder))
+    return max(found)[-1] if found else None
+
+
+def _new(home: ServerHome, study: Study, out: Path) -> Journal:
+    terms, releases = _terms(home, study), [allowance.release for allowance in plan_of(study).allowances.values()]
+    _claim(out)
+    manifest = Manifest(terms=terms, reply_bytes=8 * max(release.size for release in releases))
+    return Journal.create(home.studies_folder, manifest, out, sum(release.calls for release in releases))
+
+
+def _claim(out: Path) -> None:
+    if (out / MODEL_FILE).exists() and not (out / METRICS_FILE).exists():
+        raise InputError(f"{out} holds a model, which this would overwrite. Choose another --out.")
+    claim(out)
+
+
+def _terms(home: ServerHome, study: Study) -> Terms:
+    home.revocations.reconcile()
+    enrolled = {site.member.name: site.member for site in home.roster.sites() if not site.revoked}
+    if missing := [name for name in study.sites if name not in enrolled]:
+        raise InputError(f"The study names sites that are not enrolled: {', '.join(missing)}. See: rtfed server sites")
+    if not enrolled:
+        raise InputError("No site is enrolled. Invite one with: rtfed server invite SITE --out FILE")
+    roster = [enrolled[name] for name in sorted(study.sites or enrolled)]
+    terms = validated(Terms, {"study": study, "roster": roster, "nonce": secrets.token_hex(32)}, "The study")
+    if fault := terms.too_few_sites:
+        raise InputError(fault)
+    return terms

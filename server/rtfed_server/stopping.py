@@ -1,0 +1,96 @@
+"""Ends a study early, and makes of it what can be made without asking the sites anything."""
+
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from rtfed.console import printable, say
+from rtfed.errors import InputError, RtfedError
+from rtfed.federation.settling import settled_by
+from rtfed.federation.starting import can_start
+from rtfed.listing import SHORT_ID
+from rtfed.schema.messages import Packet, Request
+from rtfed_server.federation import GridFederation
+from rtfed_server.journal import Journal
+from rtfed_server.making import SEED, keep_made, make, start_of, trained_model
+from rtfed_server.replay import Replay
+from rtfed_server.results import Made, fit_only, model_file
+from rtfed_server.rounds import ALL_SITES, Sum, Sums, added
+from rtfed_server.study_folder import StudyFolder
+
+
+class _Unanswered(Exception):
+    """A round that not every site has answered."""
+
+
+class _Remembered(Replay):
+    """The journal's totals, and that of the open round if the server has every reply. It writes nothing."""
+
+    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
+        asked, _ = self.recall(packet)
+        if asked is None:
+            raise _Unanswered
+        files = self.journal.files
+
+        def reply_of(site: str, key: str) -> Packet[Request]:
+            if kept := files.kept_reply(site, key, asked.digest):
+                return kept[1]
+            raise _Unanswered
+
+        replies = ((member.name, reply_of(member.name, member.signing)) for member in files.terms.roster)
+        return self.journal.totals(packet.header.round) or added(replies, files.sites, size, by_site=by_site)
+
+
+class _Padded(_Remembered):
+    """With zeros after them: to a training, rounds in which the sites have nothing to add."""
+
+    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
+        try:
+            return super().sums(packet, size, by_site=by_site)
+        except _Unanswered:
+            names = self.journal.files.sites if by_site else [ALL_SITES]
+            return Sums(dict.fromkeys(names, Sum(np.zeros(size, "<u8"), 0.0)))
+
+
+def stop(folder: StudyFolder) -> None:
+    """No site is handed a request from the first line on. The server then brings each the model, or the stop."""
+    folder.ask_to_stop()
+    try:
+        salvage(folder)
+    except Exception as error:  # Whatever is wrong with a study, it can be stopped.
+        say(printable(str(error) if isinstance(error, RtfedError | OSError) else repr(error)))
+        if not folder.is_made:
+            say(f"If it had trained, get its model with: rtfed study results {folder.id[:SHORT_ID]} --out DIR")
+    folder.end()
+
+
+def salvage(folder: StudyFolder) -> None:
+    """Makes the study if its training is complete: with its scores if they are too, and else without."""
+    if folder.is_made:
+        return
+    try:
+        with closing(Journal(folder.path)) as journal, suppress(_Unanswered):
+            if journal.round:
+                make(folder, _Remembered(journal), start_of(folder))
+    finally:
+        if folder.trained.exists() and not folder.is_made:
+            keep_made(folder, Made(trained_model(folder), {}, cut_short=True), start_of(folder))
+
+
+def write_checkpoint(journal: Journal, out: Path) -> None:
+    """The model as far as the study came, for another study to start from."""
+    folder, study = journal.files, journal.terms.study
+    if study.evaluate_only or not can_start(study.task):
+        raise InputError(f'This study of "{study.task}" has no checkpoint that another study could start from.')
+    if journal.round < 2:
+        raise InputError("The study has not begun to train.")
+    if out.exists():
+        raise InputError(f"{out} exists already. Choose another --out.")
+    start, rounds = start_of(folder), _Padded(journal)
+    if folder.trained.exists():
+        model = trained_model(folder)
+    else:
+        with settled_by(rounds.settle):
+            model = fit_only(study, GridFederation(journal.terms, rounds, SEED, start.file.model if start else None))
+    model_file(study, folder.sites, Made(model, {}), start, "checkpoint").save(out)
