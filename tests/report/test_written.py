@@ -60,6 +60,7 @@ def test_a_second_simulation_replaces_the_first_and_leaves_the_users_files(simul
     [
         (LOGISTIC, "report.html"),
         (LOGISTIC, "predictions.csv"),
+        (LOGISTIC, "tables/listed.csv"),
         ("survival/hazard-exact", "what-if.csv"),
         ("kbp/paper-exact", "simulated_0001/plan-check.csv"),
         (REVIEW, "simulated_0002/report.html"),
@@ -81,7 +82,7 @@ def test_a_task_declares_every_file_of_its_predictions(predict, tmp_path, model)
     assert {file.name for file in tmp_path.glob("*.csv")} <= set(task.prediction_files)
     for folder in (page.parent for page in tmp_path.glob("*/report.html")):
         assert task.patient_files
-        assert {file.name for file in folder.glob("[!.]*.*")} <= {"report.html", *task.patient_files}
+        assert {file.relative_to(folder).as_posix() for file in folder.rglob("*.csv")} <= set(task.patient_files)
 
 
 def test_any_file_that_the_user_has_edited_is_the_users(predict, contents, tmp_path):
@@ -114,7 +115,7 @@ def test_a_folder_may_be_moved_named_by_a_link_and_thinned_out(predict, tmp_path
 
 
 def test_a_dose_is_not_predicted_into_a_folder_that_has_come_to_hold_the_patients_files(predict, patients, tmp_path):
-    write_csv(tmp_path / "simulated_0001" / "dvh.csv", ["structure"], [])  # As an earlier prediction left it.
+    assert predict("dose/voxel-exact", tmp_path).status == 0
     mine(tmp_path / "simulated_0001" / "notes.txt")
     assert predict("dose/voxel-exact", tmp_path).status == 0
     shutil.copy(patients / "kbp" / "simulated_0001" / "RS.dcm", tmp_path / "simulated_0001" / "1.2.840")

@@ -22,7 +22,7 @@ from rtfed.schema.patient import Patient, Record, Unusable
 
 _MOST_NAMED = 30
 _DOSE_FILES = {"dose.csv", "dose.dcm"}
-_TABLES = ("tables/left-out.csv", "tables/doses-not-used.csv", "tables/patients.csv")
+_TABLES = ("tables/left-out.csv", "tables/doses-not-used.csv")
 
 
 def predict_all(
@@ -74,7 +74,10 @@ def predict_all(
 
 def _claim(task: AnyTask, records: Sequence[Record], out: Path) -> None:
     """Refuses now what the last patient's files would be refused for."""
+    files = [*task.prediction_files, *_TABLES]
     if task.patient_files:
+        tables = [name for name in task.patient_files if name.startswith("tables/")]  # A lone patient's page has them.
+        files += ["tables/patients.csv", *tables]
         for folder in patient_folders(out, (record.id for record in records)):
             require_plain_folder(folder)
             if _DOSE_FILES.intersection(task.patient_files) and _holds_a_patient(folder):
@@ -82,7 +85,7 @@ def _claim(task: AnyTask, records: Sequence[Record], out: Path) -> None:
                     f"{folder} holds files that no prediction wrote, perhaps the patient's. Choose another --out."
                 )
             require_free(folder, (PAGE_FILE, *task.patient_files))
-    claim(out, files=(*task.prediction_files, *_TABLES))
+    claim(out, files=files)
 
 
 def _holds_a_patient(folder: Path) -> bool:

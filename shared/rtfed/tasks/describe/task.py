@@ -35,7 +35,7 @@ class Describe(Task[Settings, Row, Model]):
     study_file = Path(__file__).with_name("study.toml")
     features_type = Row
     model_type = Model
-    prediction_files = ("predictions.csv", "explanations.csv")
+    prediction_files = ("predictions.csv", "explanations.csv", "tables/unusual.csv")
     arms = ("alone", "pooled", "federated", "private")
     describes = True
     fit = staticmethod(description.fit)

@@ -29,7 +29,10 @@ class Kbp(Task[Settings, Features, Model]):
     features_type = Features
     model_type = Model
     prediction_files = ()
-    patient_files = ("dvh.csv", "plan-check.csv", "objectives.csv", "trade-offs.csv", "trade-off-objectives.csv")
+    patient_files = (
+        *("dvh.csv", "plan-check.csv", "objectives.csv", "trade-offs.csv", "trade-off-objectives.csv"),
+        *("tables/organs.csv", "tables/objectives.csv", "tables/targets.csv"),
+    )
     starts_from_a_model = True
     features = staticmethod(features_of)
     score = staticmethod(scoring.score)

@@ -14,7 +14,7 @@ from rtfed.tasks.outcome.settings import NoisySettings, Settings
 
 class Outcome(EndpointTask[Settings]):
     name = "outcome"
-    prediction_files = ("predictions.csv", "explanations.csv")
+    prediction_files = ("predictions.csv", "explanations.csv", "tables/listed.csv")
     study_file = Path(__file__).with_name("study.toml")
     predict = staticmethod(pages.deliver)
     report = staticmethod(pages.report)

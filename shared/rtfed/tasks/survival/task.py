@@ -14,7 +14,7 @@ from rtfed.tasks.survival.settings import NoisySettings, Settings
 
 class Survival(EndpointTask[Settings]):
     name = "survival"
-    prediction_files = ("predictions.csv", "explanations.csv", "what-if.csv")
+    prediction_files = ("predictions.csv", "explanations.csv", "what-if.csv", "tables/listed.csv")
     study_file = Path(__file__).with_name("study.toml")
     predict = staticmethod(prediction.deliver)
     report = staticmethod(pages.report)
