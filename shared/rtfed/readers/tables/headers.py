@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -52,7 +52,9 @@ class Sheet:
     separator: str | None = None
     hidden: bool = False
     faults: Mapping[int, str] = field(default_factory=dict)
-    """By row number: why its cells cannot be trusted to lie under their headers."""
+    """By row number: why its cells cannot be used."""
+    misaligned: Set[int] = frozenset()
+    """Those rows that have too few or too many cells, so that some lie under the wrong header."""
 
 
 @dataclass(frozen=True)

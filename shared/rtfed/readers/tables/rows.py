@@ -33,11 +33,12 @@ def patient_rows(place: str, sheet: Sheet, header: Header, units_row: int | None
     rows = []
     for number, cells in sheet.lines:
         patient_id, fault = header.id_in(cells), sheet.faults.get(number)
+        broken = number in sheet.misaligned
         if number == units_row or header_key(patient_id) == header_key(header.texts[header.id_index]):
             continue  # The header may come again, as on each page of a printout.
         if cause := illegible(patient_id):
             notes.append(f"{place}, row {number} was not read: its ID {cause}")
-        elif header.width > 1 and _is_footnote(cells, header, parted=fault is not None or sheet.separator is None):
+        elif header.width > 1 and _is_footnote(cells, header, parted=broken or sheet.separator is None):
             if filled(cells) > 1 or len(" ".join(map(text_of, cells)).split()) < 4:
                 notes.append(f"{place}, row {number} was taken for a footnote.")
         elif is_units_row(cells, header) and units_in(cells):
@@ -48,7 +49,7 @@ def patient_rows(place: str, sheet: Sheet, header: Header, units_row: int | None
         elif not header_key(patient_id) or _SUMMARY.fullmatch(patient_id):
             notes.append(f"{place}, row {number} has no patient ID, and was not read.")
         else:
-            rows.append(Row(number, patient_id, cells, fault or _own_fault(patient_id, cells), fault is not None))
+            rows.append(Row(number, patient_id, cells, fault or _own_fault(patient_id, cells), broken))
     return rows
 
 

@@ -68,6 +68,7 @@ class _Parser:
     def sheet(self, header: Header) -> Sheet:
         found: list[Line] = []
         faults: dict[int, str] = {}
+        misaligned: set[int] = set()
         number, start = header.row, (self._record(header.row - 1) or self._unquoted(header.row - 1))[1]
         while start < len(self._lines):
             number += 1
@@ -84,10 +85,12 @@ class _Parser:
                     f"the row has {len(cells)} cells, but the header has {len(header.texts)}. "
                     "Look for a stray separator."
                 )
+            if len(cells) > len(header.texts) or (len(cells) < header.width and not _is_cut(self._lines[start])):
+                misaligned.add(number)
             if any(cells):
                 found.append((number, cells[: len(header.texts) + 1]))
             start = end
-        return Sheet(None, header, found, self._separator, faults=faults)
+        return Sheet(None, header, found, self._separator, faults=faults, misaligned=misaligned)
 
     def _record(self, start: int) -> tuple[list[str], int] | None:
         """The cells of the record that begins on a line, and the line after it; None if its quotes do not pair up."""

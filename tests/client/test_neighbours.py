@@ -1,0 +1,245 @@
+"""One patient changes nothing that leaves a site but their own clipped contribution.
+
+Real files go through `client add`, `approve` and the gate, in copies of one home that differ in that patient alone.
+"""
+
+import csv
+import io
+import random
+import shutil
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+from types import SimpleNamespace
+
+import numpy as np
+import pydicom
+import pytest
+
+from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of, task_names
+from rtfed.phantoms.dicom import write_dicom
+from rtfed.privacy.randomness import Keystream
+from rtfed.privacy.release import HELD_OUT, Part
+from rtfed.privacy.training import Training
+from rtfed.schema.messages import Notice, Packet
+from rtfed.schema.patient import Unusable, VoxelRegion
+from rtfed_client import approval
+
+CHANGES = {
+    "survival": {"by_centre": True},
+    "dose": {"model": "voxel", "train_net": True},
+    "pneumonitis": {"model": "small", "baselines": []},
+}
+"""To the default studies, so that every kind of release is among them."""
+ODDITIES_EACH = 4
+"""Of the rows, drawn for each task. One task gets them all, since the tasks share their reader."""
+ROUNDING = 1e-4
+"""Of a clip, for the fixed point in which sums leave."""
+
+
+def study_of(task):
+    default = load_study(task)
+    return changed(default, settings=default.settings | CHANGES.get(task, {}))
+
+
+def test_every_kind_of_release_is_tried():
+    releases = [item.release for task in task_names() for item in plan_of(study_of(task)).allowances.values()]
+    assert any(isinstance(release, Training) for release in releases)
+    assert any(release.by_site for release in releases)
+    assert any(release.parts == HELD_OUT for release in releases)
+    assert any(not (release.by_site or isinstance(release, Training)) for release in releases)
+
+
+class Export:
+    """Two patients who stay, one in each part, and a third whose rows and files are tampered with."""
+
+    def __init__(self, folder, study, ids):
+        self.folder, self.study = folder, study
+        self.patients = [replace(one, id=own) for own, one in zip(ids, usable(study), strict=False)]
+        self.header = ["site", "patient_id", *study.table.columns, "note"]
+        self.id, self.own, self.spare = ids[-1], folder / "third", folder.with_name("spare")
+        folder.mkdir()
+        for patient, place in zip(self.patients, (folder / "first", folder / "second", self.spare), strict=True):
+            place.mkdir()
+            if patient.imaging and patient.imaging.body:
+                write_dicom(patient, place)
+        self.has_files = any(self.spare.iterdir())
+
+    def rows(self, patient):
+        lines = []
+        for row in patient.rows or [patient.clinical]:
+            values = map(row.get, self.study.table.columns)
+            cells = [f"{x:.3f}".removesuffix(".000") if isinstance(x, float) else x for x in values]
+            lines.append(["floor of mouth", patient.id, *cells, ""])
+        return lines
+
+    def lay_out(self, oddity=None, *, present=True, seed=0):
+        shutil.rmtree(self.own, ignore_errors=True)
+        (self.folder / "stray.csv").unlink(missing_ok=True)
+        rng, own = random.Random(seed), ""  # noqa: S311
+        if present:
+            shutil.copytree(self.spare, self.own)
+            rows = self.rows(self.patients[-1])
+            own = (oddity(self, rows, rng) if oddity else None) or as_text(rows)
+        blocks = [as_text(self.rows(patient)) for patient in self.patients[:-1]]
+        blocks.insert(rng.randrange(3), own)
+        text = "".join([as_text([self.header]), *blocks])
+        (self.folder / "table.csv").write_bytes(text.encode(errors="surrogateescape"))
+
+
+def usable(study):
+    task, settings = load_task(study.task), settings_of(study)
+    for record in task.demo(settings, 0):
+        patient = record.load()
+        if study.task == "dose":  # It predicts every voxel of the body, so a small body keeps the test quick.
+            voxels = patient.imaging.targets[0].region.voxels(patient.imaging.grid)
+            patient = replace(patient, imaging=replace(patient.imaging, body=VoxelRegion(voxels)))
+        try:
+            task.features(patient, settings, labelled=True)
+        except Unusable:
+            continue
+        yield patient
+
+
+def as_text(rows):
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue()
+
+
+def with_cells(text):
+    def oddity(export, rows, rng):
+        rows[0][2:] = [text] * (len(rows[0]) - 2)
+
+    return oddity
+
+
+def extreme_values(export, rows, rng):
+    for index, (name, column) in enumerate(export.study.table.columns.items(), 2):
+        if column.range and name != export.study.table.rows_by:
+            rows[0][index] = rng.choice(column.range)
+
+
+def respelt(export, rows, rng):
+    for row in rows:
+        row[1] = f"00{export.id}.0"
+
+
+def cut_file(export, rows, rng):
+    file = rng.choice(sorted(export.own.glob("R*.dcm")))
+    file.write_bytes(file.read_bytes()[: rng.choice([0, 140, 400, 3000])])
+
+
+def scaled_dose(export, rows, rng):
+    dataset = pydicom.dcmread(export.own / "RD.dcm")
+    dataset.DoseGridScaling = f"{dataset.DoseGridScaling * rng.choice([1.3, 1e30]):.6e}"
+    dataset.save_as(export.own / "RD.dcm")
+
+
+def second_set_of_files(export, rows, rng):
+    for file in sorted(export.own.glob("R*.dcm")):
+        dataset = pydicom.dcmread(file)
+        dataset.PatientID = f"0{export.id}"
+        dataset.save_as(file.with_suffix(".again"))
+
+
+def stray_files(export, rows, rng):
+    (export.own / "PTV70.csv").write_text(",data\n0,\n")
+    (export.folder / "stray.csv").write_text("dose,volume\n1,100\n")
+
+
+ODD_ROWS = {
+    "decimal commas": with_cells("6,5"),
+    "ambiguous numbers": with_cells("1,500"),
+    "the word patient": with_cells("patient"),
+    "units": with_cells("cGy"),
+    "bad bytes": with_cells("\udcff"),
+    "huge numbers": with_cells("1e308"),
+    "long cells": with_cells("9" * 200_000),
+    "extreme values": extreme_values,
+    "a respelt ID": respelt,
+    "twice": lambda export, rows, rng: as_text(rows * 2),
+    "an open quote": lambda export, rows, rng: '"' + as_text(rows),
+    "a stray separator": lambda export, rows, rng: "stage," + as_text(rows),
+    "a footnote": lambda export, rows, rng: "* left out, as agreed with the board\n",
+    "a fuller header": lambda export, rows, rng: as_text([[*export.header[::-1], "more"]]),
+}
+ODD_FILES = {one.__name__: one for one in (cut_file, scaled_dose, second_set_of_files, stray_files)}
+MAY_CHANGE_VALUES = {"decimal commas", "extreme values", "huge numbers", "cut_file", "scaled_dose"}
+"""After any other oddity the patient is either read as they were, or left out."""
+
+
+@dataclass
+class Leaving:
+    sums: dict
+    all_else: list
+
+
+@pytest.fixture(autouse=True)
+def without_chance(monkeypatch):
+    """No noise, everyone sampled, and the same seed for all. Timing a study reads no patient, so it is left out."""
+    monkeypatch.setattr(Keystream, "add_noise", lambda self, values, sd: values)
+    monkeypatch.setattr(Keystream, "chances", lambda self, count, chance: np.ones(count, bool))
+    monkeypatch.setattr(Keystream, "words", lambda self, count: np.zeros(count, np.uint64))
+    pace = SimpleNamespace(fixed_seconds=0, patient_seconds=0)
+    measured = SimpleNamespace(paces=defaultdict(lambda: pace), feature_bytes=0, memory_bytes=0)
+    monkeypatch.setattr(approval, "measure", lambda *_: measured, raising=False)
+
+
+@pytest.mark.parametrize("task", task_names())
+def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else(task, new_hospital, tmp_path):
+    study, original, rng = study_of(task), new_hospital("original"), random.Random(task)  # noqa: S311
+    terms, plan = original.offer(study), plan_of(study)
+    original.home.ledger.close()
+
+    def new_id(part, start):
+        return next(str(n) for n in count(start) if original.home.pseudonyms.part(str(n), study.held_out_share) == part)
+
+    part = rng.choice(list(Part)) if study.held_out_share else Part.TRAINING
+    other = Part.HELD_OUT if study.held_out_share else Part.TRAINING
+    export = Export(tmp_path / "export", study, [new_id(Part.TRAINING, 1000), new_id(other, 2000), new_id(part, 3000)])
+    copies = (f"copy-{n}" for n in count())
+
+    def leaving(oddity=None, *, present=True, before_add=True):
+        shutil.copytree(original.home.folder, tmp_path / (name := next(copies)))
+        site, seed = new_hospital(name), rng.random()
+        with closing(site.home.ledger):
+            export.lay_out(oddity if before_add else None, present=present or not before_add, seed=seed)
+            added = site.command("add", study.cohort_name, export.folder)
+            if not before_add:
+                export.lay_out(oddity, present=present, seed=seed)
+            all_else = [added.status, site.standing(terms)]
+            approved = site.command("approve", terms.id, "--yes")
+            assert approved.status == 0, approved.err
+            all_else.append(site.standing(terms))
+            sums, draws = {}, np.random.default_rng(0)
+            for number, (name, allowance) in enumerate(plan.allowances.items(), 1):
+                parameters = draws.normal(0, 0.1, allowance.release.parameters)
+                if isinstance(allowance.release, Training):
+                    parameters[:2] = 0  # The local steps stay where they are, so the update is their plain sum.
+                reply = site.ask(terms, name, number, parameters)
+                sums[name] = site.read(terms, name, reply)
+                refusal = site.ask(terms, name, number, parameters + 1 if len(parameters) else [1])
+                all_else += [reply.header, len(reply.payload), refusal.header]
+            all_else += [site.site.handle(Packet(Notice(kind="stop", study=terms.id))).header, site.standing(terms)]
+        return Leaving(sums, all_else)
+
+    def distances(one, other):
+        """In clips, by release."""
+        assert one.all_else == other.all_else
+        clips = {name: item.bound * item.release.steps for name, item in plan.allowances.items()}
+        return np.array([np.linalg.norm(one.sums[name] - other.sums[name]) / clips[name] for name in clips])
+
+    absent, sound = leaving(present=False), leaving()
+    assert sum(np.any(total) for total in absent.sums.values()) > len(absent.sums) / 2
+    assert 0 < distances(sound, absent).max() <= 1 + ROUNDING
+    assert distances(leaving(present=False, before_add=False), absent).max() < ROUNDING
+
+    oddities = ODD_FILES if export.has_files else {}
+    rows = ODD_ROWS if task == "outcome" else rng.sample(list(ODD_ROWS), ODDITIES_EACH)
+    for name, oddity in (oddities | {name: ODD_ROWS[name] for name in rows if study.table.columns}).items():
+        odd = leaving(oddity, before_add=rng.random() < 0.5)
+        added, altered = distances(odd, absent).max(), distances(odd, sound).max()
+        assert added <= 1 + ROUNDING, name
+        assert altered <= 2 + ROUNDING, name
+        assert name in MAY_CHANGE_VALUES or min(added, altered) < ROUNDING, name
