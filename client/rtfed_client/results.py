@@ -17,7 +17,7 @@ from rtfed.federation.task import Fitted, Metric, Results
 from rtfed.files import private_folder
 from rtfed.privacy.release import Part
 from rtfed.report.arms import Estimate, comparison
-from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim, write_output
+from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim, copy_outputs, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
 from rtfed.schema.card import Privacy
 from rtfed_client.home import SiteHome
@@ -42,7 +42,7 @@ def site_results(home: SiteHome, offered: Offered) -> Path:
             _write(home, offered, out, excluded)
         offered.features_file.unlink(missing_ok=True)
     withdraw_report(home, offered)
-    if not (out / "report.html").exists():
+    if not (out / PAGE_FILE).exists():
         _write_without_patients(home, offered, out)
     return out
 
@@ -51,9 +51,7 @@ def copy_results(folder: Path, out: Path) -> None:
     own, theirs = folder / METRICS_FILE, out / METRICS_FILE
     if not (own.exists() and theirs.exists() and own.read_bytes() == theirs.read_bytes()):
         claim(out)
-    for file in sorted(folder.rglob("[!.]*")):
-        if file.is_file():
-            write_output(out / file.relative_to(folder), file.read_bytes())
+    copy_outputs(folder, out)
 
 
 def _write_without_patients(home: SiteHome, offered: Offered, out: Path) -> None:

@@ -93,7 +93,8 @@ class Site:
         try:
             step = self._home.policy.reply_step_seconds
             answer = self._answer(packet, step)
-            self._last_fault = ""
+            if isinstance(packet.header, Request):
+                self._last_fault = ""
         except Refusal as refusal:
             answer = Packet(Declined(request=packet.digest, reason=str(refusal)))
             self._report(f"Refused a request. {refusal}")
@@ -173,9 +174,9 @@ class Site:
         if obstacle := offered.obstacle():
             raise Refusal(obstacle)
         if study not in self._loaded:
-            terms, plan = offered.terms, offered.plan()
+            pacer, terms, plan = self._pacer(offered, step), offered.terms, offered.plan()
             features_type = load_task(terms.study.task).features_type
-            with self._pacer(offered, step).hold(_LOADING, step=step):
+            with pacer.hold(_LOADING, step=step):
                 participants = read_snapshot(offered.features_file, features_type)
                 gate = Gate(terms, plan, participants, ledger=home.ledger, keys=home.membership.keys)
             self._loaded[study] = _Loaded(offered, gate, backups.receipt_for(home, terms, plan))

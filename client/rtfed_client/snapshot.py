@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rtfed.errors import RtfedError
 from rtfed.federation.spill import Spill
+from rtfed.files import sync_folder
 from rtfed.privacy.release import Part
 from rtfed.schema import tensors
 from rtfed.sqlite import Connection
@@ -73,6 +74,7 @@ def _replace(path: Path, rows: Callable[[], Iterable[_Row]], excluded: Excluded)
             barred = excluded()
             _fill(draft, (row for row in rows() if row[0] not in barred))
             draft.replace(path)
+            sync_folder(path.parent)
             return
         except (FileNotFoundError, RtfedError):
             if draft.exists():

@@ -152,7 +152,7 @@ def _main() -> None:
     study = Study.model_validate_json(sys.stdin.buffer.read())
     first, second = _generated(study, 2)
     releases = releases_of(study)
-    with threadpool_limits(1, "blas"):
+    with even_pace():
         paces = {release.name: _pace(release, first, second) for release in releases}
     print(f"\n{Measured(paces=paces, feature_bytes=len(tensors.to_bytes(second, ''))).model_dump_json()}")
 

@@ -4,7 +4,7 @@ import json
 import shutil
 
 from rtfed.privacy.release import Part
-from rtfed.report.folder import METRICS_FILE, write_output
+from rtfed.report.folder import METRICS_FILE, PAGE_FILE, write_output
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
 
@@ -17,7 +17,7 @@ def withdraw_report(home: SiteHome, offered: Offered) -> None:
     metrics = json.loads((out / METRICS_FILE).read_bytes())
     remaining = len(home.ledger.held_out(offered.terms.id) - home.ledger.excluded())
     if remaining < metrics["patients"][Part.HELD_OUT] and not metrics.get("report_withdrawn"):
-        (out / "report.html").unlink(missing_ok=True)
+        (out / PAGE_FILE).unlink(missing_ok=True)
         if (out / "tables").exists():
             shutil.rmtree(out / "tables")
         write_output(out / METRICS_FILE, json.dumps(metrics | {"report_withdrawn": True}, indent=2).encode())
