@@ -77,7 +77,7 @@ class Export:
     def lay_out(self, oddity=None, *, present=True, seed=0):
         shutil.rmtree(self.own, ignore_errors=True)
         (self.folder / "stray.csv").unlink(missing_ok=True)
-        rng, own = random.Random(seed), ""  # noqa: S311
+        rng, own = random.Random(seed), ""
         if present:
             shutil.copytree(self.spare, self.own)
             rows = self.rows(self.patients[-1])
@@ -188,7 +188,7 @@ def without_chance(monkeypatch):
 
 @pytest.mark.parametrize("task", task_names())
 def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else(task, new_hospital, tmp_path):
-    study, original, rng = study_of(task), new_hospital("original"), random.Random(task)  # noqa: S311
+    study, original, rng = study_of(task), new_hospital("original"), random.Random(task)
     terms, plan = original.offer(study), plan_of(study)
     original.home.ledger.close()
 

@@ -19,6 +19,8 @@ STUFFED = {
     "names": ("xl/workbook.xml", "</workbook>", f"<definedNames>{'''<definedName name='a'/>''' * MANY}</definedNames>"),
     "merged ranges": (SHEET, "</worksheet>", f"<mergeCells>{'''<mergeCell ref='A1'/>''' * MANY}</mergeCells>"),
     "ranges in one attribute": (SHEET, "</worksheet>", f"<conditionalFormatting sqref='{'A1 ' * 2 * MANY}'/>"),
+    "empty rows": (SHEET, "</sheetData>", "<row/>" * 3 * MANY),
+    "a row far below": (SHEET, "</sheetData>", '<row r="999999999"><c/></row>'),
     "rows among the styles": (STYLES, "</styleSheet>", f"<sheetData>{'<row/>' * MANY}</sheetData>"),
 }
 
@@ -43,7 +45,7 @@ def stuffed(path, part, before, filling):
 
 @pytest.mark.parametrize("kind", STUFFED)
 def test_a_workbook_stuffed_with_anything_but_cells_is_refused(tmp_path, kind):
-    with pytest.raises(InputError, match="past the limit for a workbook"):
+    with pytest.raises(InputError, match="past the limit"):
         read_table(stuffed(tmp_path / "t.xlsx", *STUFFED[kind]))
 
 

@@ -28,6 +28,7 @@ SPARE_STRINGS = 100_000
 _EXCEL_ROWS, _EXCEL_COLUMNS = 1 << 20, 1 << 14
 _LONGEST_ELEMENT_BYTES = 1 << 20
 _CELL_TAGS = (b"<c ", b"<c>", b"<c/", b"<x:c ")
+_FAR_ROW = re.compile(rb'<row r="[1-9]\d{7}')
 _NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^<>]*/>)(?!<(?:\w+:)?v>[^<])")
 
 
@@ -88,6 +89,8 @@ class Archive(zipfile.ZipFile):
                 continue
             content = self._content(part)
             self._cells += sum(map(content.count, _CELL_TAGS))
+            if content.count(b"<row") > _EXCEL_ROWS or _FAR_ROW.search(content):
+                raise too_large(self.path)
             rows = pairwise(found.start() for found in re.finditer(rb"<(?:x:)?row\b|</(?:x:)?sheetData", content))
             long_rows = (row for row in rows if row[1] - row[0] > 4 * _EXCEL_COLUMNS)
             widths = (sum(content.count(tag, *row) for tag in _CELL_TAGS) for row in long_rows)

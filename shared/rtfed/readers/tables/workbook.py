@@ -46,12 +46,15 @@ def _sheets(file: IO[bytes], path: Path) -> Iterator[tuple[str, bool, list[Line]
 
 def _lines(rows: Iterable[tuple[Sequence[Any], Sequence[Any]]], budget: Budget) -> Iterator[Line]:
     for number, (results, formulas) in enumerate(rows, 1):
+        if not results:
+            budget.spend(cells=1)
+            continue
         cells = list(map(_cell, results[: MAX_COLUMNS + 1]))
         for index, (result, formula) in enumerate(zip(results[: len(cells)], formulas, strict=False)):
             # A formula whose result is empty text has the type "str".
             if formula.data_type == "f" and result.value is None and result.data_type == "n":
                 cells[index] = UNCALCULATED
-        budget.spend(rows=filled(cells) > 0, cells=len(cells) or 1)
+        budget.spend(rows=filled(cells) > 0, cells=len(cells))
         if filled(cells):
             yield number, cells
 
