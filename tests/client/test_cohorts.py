@@ -186,9 +186,9 @@ def openkbp_folder(site):
 
 
 def damaged_neighbour(site):
-    content = (site.dicom("stranger", "x") / "RD.dcm").read_bytes()
+    content = (site.dicom("outsider-1", "x") / "RD.dcm").read_bytes()
     shutil.rmtree(site.data / "x")
-    (site.data / "batch" / "RD.other.dcm").write_bytes(content.partition(b"stranger")[0])
+    (site.data / "batch" / "RD.other.dcm").write_bytes(content.partition(b"outsider-1")[0])
 
 
 STRAYS = {
