@@ -31,14 +31,16 @@ class Masker:
     def __init__(self, key: X25519PrivateKey, roster_keys: Sequence[bytes], study_id: str) -> None:
         own = key.public_key().public_bytes_raw()
         shared = {peer: key.exchange(X25519PublicKey.from_public_bytes(peer)) for peer in roster_keys if peer != own}
-        # HKDF's first step, which is the same in every round.
+        # HKDF's first step, which is the same in every round. It takes in both keys, since several keys give the same
+        # secret: a hostile site could otherwise enrol with an honest one's twin, and cancel that site's mask.
         self._pairs = [
-            (hmac.digest(study_id.encode(), secret, "sha256"), own < peer) for peer, secret in shared.items()
+            (hmac.digest(study_id.encode(), secret + min(own, peer) + max(own, peer), "sha256"), own < peer)
+            for peer, secret in shared.items()
         ]
 
     def mask(self, words: Words, request_digest: str) -> Words:
         """Sites that were sent different requests draw different masks, and their total is noise."""
-        masked, info = words.copy(), b"rtfed mask 1 " + request_digest.encode()
+        masked, info = words.copy(), b"rtfed mask 2 " + request_digest.encode()
         chunks = [masked[start : start + CHUNK] for start in range(0, len(masked), CHUNK)]
         for secret, adds in self._pairs:
             stream = Keystream(HKDFExpand(SHA256(), 32, info).derive(secret))
