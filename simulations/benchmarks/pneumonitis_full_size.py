@@ -59,6 +59,6 @@ if __name__ == "__main__":
     gradient = contribution(training, cases[0].features, np.append([0, 0], weights))
     assert gradient.any()
     print(
-        f"One patient's gradient on {training.objective.device}: {time.process_time() - start:.1f} CPU s;"
+        f"One patient's gradient on {training.objective.built.device}: {time.process_time() - start:.1f} CPU s;"
         f" {training.size:,} weights, {cases[0].features.dose_gy.shape} voxels"
     )

@@ -62,13 +62,13 @@ def steps() -> None:
     noisy = DPOptimizer(
         torch.optim.SGD(hooked.parameters(), 0.01), noise_multiplier=1, max_grad_norm=1, expected_batch_size=BATCH
     )
-    objective = Objective(network=network, example=lambda volume, public, rng: [volume[None]], loss=loss, gpu_chunk=16)
+    objective = Objective(network=network, example=lambda volume, public, rng: [volume[None]], loss=loss)
     training = Training(name="net", summary="", objective=objective, schedule=Schedule(rounds=1), clip=1, share=1)
     request = np.concatenate([[0.01, 0], objective.initial(np.random.default_rng(0))])
     works = [
         torch_step(plain, torch.optim.SGD(plain.parameters(), 0.01), volumes),
         torch_step(hooked, noisy, volumes),
-        lambda: noisy_round(training, volumes, request, bound=1, noise_sd=1, secret=Keystream(), strict=True),
+        lambda: noisy_round(training, volumes, request, bound=1, noise_sd=1, secret=Keystream()),
     ]
     times = [[seconds(work) for work in works] for _ in range(ROUNDS + 1)]
     without, opacus, ours = map(median, zip(*times[1:], strict=True))

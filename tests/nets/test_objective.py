@@ -9,6 +9,8 @@ from rtfed.nets.devices import CPU
 from rtfed.nets.loading import prepared
 from rtfed.nets.objective import Objective
 from rtfed.nets.weights import flat_weights
+from rtfed.privacy.randomness import Keystream
+from rtfed.privacy.training import Schedule, Training, noisy_round
 
 NOTHING = np.empty(0)
 GPU = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
@@ -35,10 +37,17 @@ def patients(count):
     return [(rng.normal(size=(2 + (n == 5), 1, 4, 4, 4)), np.array([n % 3])) for n in range(count)]
 
 
-def clipped(objective, cohort, bound=8.0, **options):
+def clipped(objective, cohort, bound=8.0):
+    """Where nothing leaves."""
     weights = objective.initial(np.random.default_rng(1))
     seeded = [(patient, np.array([n], np.uint64)) for n, patient in enumerate(cohort)]
-    return objective.clipped_sum(weights, NOTHING, seeded, bound=bound, **options)
+    return objective.batched_sum(weights, NOTHING, seeded, bound=bound)
+
+
+def at_a_gate(objective, cohort):
+    training = Training(name="net", summary="", objective=objective, schedule=Schedule(rounds=1), clip=8, share=1)
+    parameters = np.append([0, 0], objective.initial(np.random.default_rng(1)))
+    return noisy_round(training, cohort, parameters, bound=8, noise_sd=0, secret=Keystream())
 
 
 def by_hand(cohort, bound=8.0):
@@ -59,7 +68,8 @@ def test_clipped_gradients_equal_a_patient_by_patient_loop(chunk, device):
     expected, lengths = by_hand(patients(11))
     assert min(lengths) < 8 < max(lengths)
     tolerance = 1e-4 if device == "cpu" else 0.05
-    assert clipped(objective(chunk, device), patients(11), strict=True) == pytest.approx(expected, abs=tolerance)
+    assert clipped(objective(chunk, device), patients(11)) == pytest.approx(expected, abs=tolerance)
+    assert at_a_gate(objective(chunk, device), patients(11)) == pytest.approx(expected, abs=tolerance)
 
 
 @pytest.mark.parametrize("device", [GPU])
@@ -67,7 +77,7 @@ def test_clipped_gradients_equal_a_patient_by_patient_loop(chunk, device):
 def test_mixed_precision_keeps_the_direction_and_the_bound(chunk, device):
     expected, _ = by_hand(patients(11))
     mixed = objective(chunk, device, mixed_precision=True)
-    assert np.linalg.norm(clipped(mixed, patients(11), strict=True) - expected) < 0.05 * np.linalg.norm(expected)
+    assert np.linalg.norm(clipped(mixed, patients(11)) - expected) < 0.05 * np.linalg.norm(expected)
     assert np.linalg.norm(clipped(mixed, patients(1), bound=0.01)) == pytest.approx(0.01, rel=1e-9)
 
 
@@ -80,17 +90,17 @@ def test_mixed_precision_keeps_the_direction_and_the_bound(chunk, device):
         (np.ones((2, 1, 9, 4, 4)), np.array([0])),
         None,
     ],
-    ids=["not finite", "fails inside a chunk", "wrong shape", "cannot be read"],
+    ids=["not finite", "index out of range", "wrong shape", "cannot be read"],
 )
 def test_a_patient_who_fails_adds_zero_and_harms_nobody(chunk, broken):
     cohort = patients(5)
-    with_broken = clipped(objective(chunk), [*cohort[:2], broken, *cohort[2:]])
-    assert with_broken == pytest.approx(clipped(objective(chunk), cohort), abs=1e-12)
+    with_broken = at_a_gate(objective(chunk), [*cohort[:2], broken, *cohort[2:]])
+    assert with_broken == pytest.approx(at_a_gate(objective(chunk), cohort), abs=1e-12)
 
 
 def test_a_failure_is_raised_where_nothing_is_private():
     with pytest.raises(RuntimeError):
-        clipped(objective(), [(np.ones((2, 1, 9, 4, 4)), np.array([0]))], strict=True)
+        clipped(objective(), [(np.ones((2, 1, 9, 4, 4)), np.array([0]))])
 
 
 def test_dropout_and_augmentation_follow_from_a_patients_own_seed():
@@ -100,7 +110,7 @@ def test_dropout_and_augmentation_follow_from_a_patients_own_seed():
     )
     weights = random.initial(np.random.default_rng(1))
     first, second = ((patients(1)[0], np.array([seed], np.uint64)) for seed in (1, 2))
-    both, *each = (random.clipped_sum(weights, NOTHING, some, bound=8) for some in ([first, second], [first], [second]))
+    both, *each = (random.batched_sum(weights, NOTHING, some, bound=8) for some in ([first, second], [first], [second]))
     assert both == pytest.approx(sum(each), abs=1e-12)
     assert np.abs(each[0] - each[1]).max() > 0.01
 
@@ -116,9 +126,9 @@ def test_running_out_of_memory_halves_the_chunk_and_loses_nobody(monkeypatch):
 
     expected, _ = by_hand(patients(11))
     monkeypatch.setattr(torch, "stack", short_of_memory)
-    assert clipped(objective(8), patients(11), strict=True) == pytest.approx(expected, abs=1e-4)
-    assert sizes[:2] == [8, 4]
-    assert set(sizes[2:]) == {2}
+    assert clipped(objective(8), patients(11)) == pytest.approx(expected, abs=1e-4)
+    assert sizes[:2] == [5, 4]  # The sixth patient has another shape.
+    assert max(sizes[2:]) == 2
 
 
 @pytest.mark.parametrize("layer", [nn.BatchNorm3d(4), nn.InstanceNorm3d(4, track_running_stats=True)])
@@ -151,9 +161,9 @@ def test_loading_ahead_keeps_the_order_and_holds_only_a_few_patients():
 
     def prepare(number):
         started.append(number)
-        return 1 / (number - 3)
+        return -number
 
-    examples = prepared(prepare, range(50), ahead=4, strict=False)
-    assert next(examples) == -1 / 3
+    examples = prepared(prepare, range(50), ahead=4)
+    assert next(examples) == 0
     assert len(started) <= 5
-    assert list(examples) == [1 / (number - 3) for number in range(1, 50) if number != 3]
+    assert list(examples) == [-number for number in range(1, 50)]

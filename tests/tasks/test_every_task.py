@@ -1,19 +1,46 @@
 """What every installed task must keep, whoever wrote it."""
 
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
+from typing import get_args
 
 import numpy as np
 import pytest
 
 from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of, task_names
 from rtfed.privacy.release import clipped_sum
-from rtfed.privacy.training import Training
+from rtfed.privacy.training import Schedule, Training, noisy_round
 from rtfed.schema import tensors
 from rtfed_sim.audit.canaries import extreme_versions
 
 STUDIES = {name: load_study(name) for name in task_names()}
 STUDIES["kbp-paper"] = changed(STUDIES["kbp"], settings={"model": "paper"})
 every_study = pytest.mark.parametrize("name", STUDIES)
+
+_SMALL_RESNET = {"voxel_mm": 20, "widths": [4, 8], "dense": 4}
+NETWORKS = {
+    "kbp-net": ({"model": "net"}, {"net"}),
+    "dose-voxel": ({"model": "voxel", "train_net": True}, {"net"}),
+    "dose-patch": ({"model": "patch", "patch": {"width": 1, "slices": 1}}, {"convolutional"}),
+    "dose-unet": ({"model": "unet", "unet": {"width": 2, "slices": 4}}, {"convolutional"}),
+    "pneumonitis-small": ({"model": "small", "baselines": ["dose"]}, {"hybrid: network", "dose: network"}),
+    "pneumonitis-regional": ({"model": "regional", "baselines": ["dose"]}, {"dose: network"}),
+    "pneumonitis-paper": ({"model": "paper", "paper": _SMALL_RESNET}, {"hybrid: network"}),
+}
+"""The settings of each kind of model that trains a network, and the names of its trainings."""
+
+
+class OwnDraws:
+    """In place of a site's generator: everyone is sampled and has the same seed, wherever they stand."""
+
+    def chances(self, count, chance):
+        return np.ones(count, bool)
+
+    def words(self, count):
+        return np.zeros(count, np.uint64)
+
+    def add_noise(self, values, sd):
+        return values
 
 
 @cache
@@ -22,39 +49,74 @@ def demo_features(name):
     return [task.features(record.load(), settings, labelled=True) for record in task.demo(settings, 0)[:3]]
 
 
+def with_settings(task, settings):
+    return changed(STUDIES[task], settings=STUDIES[task].settings | settings)
+
+
+def trainings(study):
+    releases = load_task(study.task).releases(settings_of(study))
+    return {release.name: release for release in releases if isinstance(release, Training)}
+
+
+def plain_releases(name):
+    releases = [item.release for item in plan_of(STUDIES[name]).allowances.values()]
+    plain = [release for release in releases if not isinstance(release, Training)]
+    assert plain
+    return plain
+
+
 @every_study
 def test_adding_any_one_patient_moves_each_sum_by_at_most_its_clip(name):
     *others, one = demo_features(name)
     rng = np.random.default_rng(0)
-    for allowance in plan_of(STUDIES[name]).allowances.values():
-        release = allowance.release
-        if isinstance(release, Training):
-            continue
+    for release in plain_releases(name):
         parameters = rng.normal(0, 0.1, release.parameters)
-        before = clipped_sum(release, others, parameters, bound=allowance.bound)
+        before = clipped_sum(release, others, parameters, bound=release.clip)
         moves = [
-            np.linalg.norm(clipped_sum(release, [*others, added], parameters, bound=allowance.bound) - before)
+            np.linalg.norm(clipped_sum(release, [added, *others], parameters, bound=release.clip) - before)
             for added in (one, *extreme_versions(one))
         ]
         assert 0 < max(moves) <= release.clip * (1 + 1e-6), release.name
 
 
 @every_study
-def test_adding_any_one_patient_moves_each_training_step_by_at_most_its_clip(name):
-    other, one, _ = demo_features(name)
+def test_no_parameters_make_a_release_fail_like_the_machine(name, caplog):
     rng = np.random.default_rng(0)
-    for allowance in plan_of(STUDIES[name]).allowances.values():
-        if not isinstance(release := allowance.release, Training):
-            continue
-        *_, public, weights = release.unpack(rng.normal(0, 0.1, release.parameters))
-        step = partial(release.objective.clipped_sum, weights, public, bound=allowance.bound)
-        seeds = rng.integers(2**63, size=(2, 4), dtype=np.uint64)
-        before = step([(other, seeds[0])], strict=True)
-        moves = [
-            np.linalg.norm(step([(added, seeds[1]), (other, seeds[0])]) - before)
-            for added in (one, *extreme_versions(one))
-        ]
-        assert 0 < np.max(moves) <= release.clip * (1 + 1e-6), release.name
+    for release in plain_releases(name):
+        for scale in (1e12, -1e9):
+            clipped_sum(release, demo_features(name)[:1], scale * rng.random(release.parameters), bound=release.clip)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("task", task_names())
+def test_every_kind_of_model_that_trains_a_network_is_listed_here(task):
+    field = type(settings_of(STUDIES[task])).model_fields.get("model")
+    for kind in get_args(field.annotation) if field else [None]:
+        for privacy in ("private", "none"):
+            if trainings(changed(with_settings(task, {"model": kind} if kind else {}), privacy=privacy)):
+                assert f"{task}-{kind}" in NETWORKS
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_adding_any_one_patient_moves_each_training_step_by_at_most_its_clip(name):
+    task, (settings, names) = name.split("-")[0], NETWORKS[name]
+    found = trainings(with_settings(task, settings))
+    assert found.keys() == names
+    other, one, _ = demo_features(task)
+    rng = np.random.default_rng(0)
+    for training in found.values():
+        single = replace(training, schedule=Schedule(rounds=1), clip=1e-4)
+        public = np.linspace(0.01, 0.02, single.objective.public)
+        for scale, versions in ((0.1, (one, *extreme_versions(one))), (1e3, (one,))):
+            parameters = np.concatenate([[0, 0], public, rng.normal(0, scale, single.size)])
+            before, *after = (
+                noisy_round(single, some, parameters, bound=single.clip, noise_sd=0, secret=OwnDraws())
+                for some in ([other], *([added, other] for added in versions))
+            )
+            moves = np.linalg.norm(np.array(after) - before, axis=1)
+            assert moves.max() <= single.clip * (1 + 1e-9), training.name
+            if scale < 1:
+                assert moves[0] == pytest.approx(single.clip), training.name
 
 
 @every_study

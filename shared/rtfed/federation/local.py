@@ -11,7 +11,7 @@ from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.training import run_training
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Part, Release, contribution
-from rtfed.privacy.training import Training, noisy_round
+from rtfed.privacy.training import Training, exact_round
 
 F = TypeVar("F")
 
@@ -53,10 +53,7 @@ class LocalFederation(Generic[F]):
         return [features for patients in self._sites.values() for features in in_parts(patients, parts)]
 
     def _round(self, training: Training[F], parameters: FloatArray) -> FloatArray:
-        pooled = self.patients(training.parts)
-        return noisy_round(
-            training, pooled, parameters, bound=training.exact_bound, noise_sd=0.0, secret=self._samples, strict=True
-        )
+        return exact_round(training, self.patients(training.parts), parameters, self._samples)
 
 
 def in_parts(patients: Patients[F], parts: frozenset[Part]) -> list[F]:

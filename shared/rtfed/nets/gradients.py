@@ -1,4 +1,4 @@
-"""The clipped sum of patients' gradients. The loss only ever sees one patient, so nothing in it can mix two."""
+"""Patients' gradients. The loss only ever sees one patient, so nothing in it can mix two."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray
 from rtfed.nets.devices import CPU, has_bfloat16
-from rtfed.nets.loading import pass_over
-from rtfed.nets.weights import built, load_weights, trained
+from rtfed.nets.resetting import Resettable
+from rtfed.nets.weights import built, split_weights, trained
+from rtfed.privacy.faults import is_machine_fault
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,23 @@ class Differentiator:
         self.chunk = chunk
         self._build: Callable[[], nn.Module] = lambda: _Loss(built(network), loss)
         self._device = device
-        self._module = self._build().to(device)
+        self._held = Resettable(self._build().to(device))
         self._bfloat16 = mixed_precision and has_bfloat16(device)
 
-    def clipped_sum(
-        self, weights: FloatArray, examples: Iterable[Example], *, bound: float, strict: bool
-    ) -> FloatArray:
-        load_weights(self._module, weights)
+    def gradient_at(self, weights: FloatArray) -> Callable[[Example], FloatArray]:
+        """For a gate: a patient's gradient is the same, to the last bit, whoever else is there.
+
+        So there is no chunk, whose slots round differently, and no move to another device when memory runs out.
+        """
+        own = split_weights(self._held.network, weights)
+        return lambda example: self._backward(self._held, own, example, self._device).cpu().numpy()
+
+    def batched_sum(self, weights: FloatArray, examples: Iterable[Example], *, bound: float) -> FloatArray:
+        own = split_weights(self._held.network, weights)
         total = torch.zeros(len(weights), dtype=torch.float64, device=self._device)
-        with torch.random.fork_rng(devices=[] if self._device == CPU else [self._device]), torch.enable_grad():
-            for chunk in self._chunks(examples):
-                for gradients in self._gradients(chunk, weights, strict):
-                    _add_clipped(total, gradients, bound)
+        for chunk in self._chunks(examples):
+            for gradients in self._gradients(chunk, own):
+                _add_clipped(total, gradients, bound)
         return total.cpu().numpy()
 
     def _chunks(self, examples: Iterable[Example]) -> Iterator[list[Example]]:
@@ -73,59 +79,55 @@ class Differentiator:
         if chunk:
             yield chunk
 
-    def _gradients(self, chunk: Sequence[Example], weights: FloatArray, strict: bool) -> Iterator[Tensor]:
-        """A row for each patient who does not fail."""
-        waiting = [chunk]
-        while waiting:
-            some = waiting.pop()
+    def _gradients(self, chunk: Sequence[Example], weights: list[Tensor]) -> Iterator[Tensor]:
+        """A row for each patient. When memory runs out, the chunk is halved for good."""
+        while chunk:
             try:
-                if len(some) <= self.chunk:
-                    yield self._together(some) if self.chunk > 1 else self._alone(some[0], weights)
-                    continue
+                rows = (
+                    self._together(chunk[: self.chunk], weights) if self.chunk > 1 else self._alone(chunk[0], weights)
+                )
             except Exception as error:
-                if self.chunk > 1 and _out_of_memory(error):
-                    self.chunk //= 2
-                elif len(some) == 1:
-                    pass_over(error, strict=strict)
-                    continue
-            middle = len(some) // 2
-            waiting += [half for half in (some[middle:], some[:middle]) if half]
+                if self.chunk == 1 or not is_machine_fault(error):
+                    raise
+                self.chunk //= 2
+            else:
+                yield rows
+                chunk = chunk[len(rows) :]
 
-    def _together(self, examples: Sequence[Example]) -> Tensor:
-        # A chunk is always full, since kernels for another size would round each patient's gradient differently.
-        padded = [*examples, *[examples[-1]] * (self.chunk - len(examples))]
-        columns = zip(*(example.tensors for example in padded), strict=True)
+    def _together(self, examples: Sequence[Example], own: list[Tensor]) -> Tensor:
+        module = self._held.reset(own)
+        columns = zip(*(example.tensors for example in examples), strict=True)
         batch = [torch.stack([tensor.to(self._device, non_blocking=True) for tensor in column]) for column in columns]
 
         def loss(weights: dict[str, Tensor], tensors: list[Tensor]) -> Tensor:
             with self._precision(self._device):
-                value: Tensor = torch.func.functional_call(self._module, weights, tuple(tensors))
+                value: Tensor = torch.func.functional_call(module, weights, tuple(tensors))
             return value
 
-        weights = {name: weight.detach() for name, weight in trained(self._module).items()}
+        weights = {name: weight.detach() for name, weight in trained(module).items()}
         with torch.no_grad():
             gradients = torch.vmap(torch.func.grad(loss), in_dims=(None, 0))(weights, batch)
-        return torch.cat([gradient.reshape(self.chunk, -1) for gradient in gradients.values()], dim=1)[: len(examples)]
+        return torch.cat([gradient.reshape(len(examples), -1) for gradient in gradients.values()], dim=1)
 
-    def _alone(self, example: Example, weights: FloatArray) -> Tensor:
+    def _alone(self, example: Example, weights: list[Tensor]) -> Tensor:
         try:
-            return self._backward(self._module, example, self._device)
+            return self._backward(self._held, weights, example, self._device)[None]
         except torch.OutOfMemoryError:
             if self._device == CPU:
                 raise
         # Too large for the GPU. Slow is better than left out.
-        module = self._build()
-        load_weights(module, weights)
-        return self._backward(module, example, CPU).to(self._device)
+        return self._backward(Resettable(self._build()), weights, example, CPU).to(self._device)[None]
 
-    def _backward(self, module: nn.Module, example: Example, device: torch.device) -> Tensor:
-        torch.default_generator.manual_seed(example.seed)
-        if device != CPU:
-            torch.cuda.manual_seed(example.seed)
-        with self._precision(device):
-            loss = module(*(tensor.to(device, non_blocking=True) for tensor in example.tensors))
-        gradients = torch.autograd.grad(loss, list(trained(module).values()), materialize_grads=True)
-        return torch.cat([gradient.flatten() for gradient in gradients])[None]
+    def _backward(self, held: Resettable, weights: list[Tensor], example: Example, device: torch.device) -> Tensor:
+        module = held.reset(weights)
+        with torch.random.fork_rng(devices=[] if device == CPU else [device]), torch.enable_grad():
+            torch.default_generator.manual_seed(example.seed)
+            if device != CPU:
+                torch.cuda.manual_seed(example.seed)
+            with self._precision(device):
+                loss = module(*(tensor.to(device, non_blocking=True) for tensor in example.tensors))
+            gradients = torch.autograd.grad(loss, held.weights, materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in gradients])
 
     def _precision(self, device: torch.device) -> torch.autocast:
         return torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16 and device != CPU)
@@ -137,8 +139,3 @@ def _add_clipped(total: Tensor, gradients: Tensor, bound: float) -> None:
     lengths = torch.linalg.vector_norm(rows, dim=1)
     factors = torch.where(lengths.isfinite(), bound / lengths.clamp(min=bound), 0)
     total.addmv_(rows.nan_to_num_(0, 0, 0).T, factors)
-
-
-def _out_of_memory(error: Exception) -> bool:
-    """On the CPU, torch reports it as a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_LEVELS = 4
+from rtfed.nets.sizes import UNET_LEVELS
+
 _OUTPUT_SCALE = 0.1
 
 
 class UNet(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        widths = [width * 2**level for level in range(_LEVELS)]
+        widths = [width * 2**level for level in range(UNET_LEVELS)]
         self.first = _convolution(channels, width)
         pairs = list(pairwise(widths))
         self.down = nn.ModuleList(
@@ -29,7 +30,7 @@ class UNet(nn.Module):
     def forward(self, slab: Tensor, priorities: Tensor) -> Tensor:
         """From (channel, z, y, x) of any size to (z, y, x). Untrained, it gives zero. It takes no priorities."""
         size = slab.shape[1:]
-        padding = [side for length in reversed(size) for side in (0, -length % 2 ** (_LEVELS - 1))]
+        padding = [side for length in reversed(size) for side in (0, -length % 2 ** (UNET_LEVELS - 1))]
         padded = functional.pad(slab, padding)
         # The result is the mean over the slab and its mirror image. On a CPU, torch is quicker with two than with one.
         pair = torch.stack([padded, padded.flip(-1)]).contiguous(memory_format=torch.channels_last_3d)

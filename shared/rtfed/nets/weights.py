@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray
 
@@ -31,10 +31,16 @@ def flat_weights(network: nn.Module) -> FloatArray:
     return torch.cat([weight.detach().flatten() for weight in trained(network).values()]).cpu().double().numpy()
 
 
-def load_weights(network: nn.Module, weights: FloatArray) -> None:
+def split_weights(network: nn.Module, weights: FloatArray) -> list[Tensor]:
+    """A copy in float32, with the shape and on the device of each of the network's `trained` parameters."""
     targets = list(trained(network).values())
     with np.errstate(over="ignore"):
         flat = torch.from_numpy(np.array(weights, dtype=np.float32))
+    parts = torch.split(flat, [target.numel() for target in targets])
+    return [part.view(target.shape).to(target.device) for target, part in zip(targets, parts, strict=True)]
+
+
+def load_weights(network: nn.Module, weights: FloatArray) -> None:
     with torch.no_grad():
-        for target, values in zip(targets, torch.split(flat, [target.numel() for target in targets]), strict=True):
-            target.copy_(values.view(target.shape))
+        for target, values in zip(trained(network).values(), split_weights(network, weights), strict=True):
+            target.copy_(values)

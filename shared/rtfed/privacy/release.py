@@ -1,6 +1,5 @@
 """A release: a named function of one patient, whose sum over a site's patients may leave the site."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray
+from rtfed.privacy.clipping import sum_of_clipped
 
 F = TypeVar("F")
 
@@ -63,17 +63,12 @@ def contribution(release: Release[F], features: F, parameters: FloatArray) -> Fl
 
 
 def clipped_sum(release: Release[F], patients: Iterable[F], parameters: FloatArray, *, bound: float) -> FloatArray:
-    """A sum that adding or removing any one patient moves by at most `bound`."""
-    total = np.zeros(release.size)
-    with np.errstate(all="ignore"):
-        for features in patients:
-            try:
-                value = _numbers(release, features, parameters)
-            except Exception:  # Whether a patient makes the function fail is as private as the value.
-                continue
-            if math.isfinite(length := math.sqrt(value.dot(value))):  # And so is every number in it.
-                total += value if length <= bound else value * (bound / length)
-    return total
+    """A sum that adding or removing any one patient moves by at most `bound`. A fault of the machine is raised."""
+
+    def contributions(given: FloatArray) -> Callable[[F], FloatArray]:
+        return lambda features: _numbers(release, features, given)
+
+    return sum_of_clipped(contributions, patients, parameters, size=release.size, bound=bound)
 
 
 def _numbers(release: Release[F], features: F, parameters: FloatArray) -> FloatArray:

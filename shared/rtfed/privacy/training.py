@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from rtfed.arrays import FloatArray, Words
+from rtfed.privacy.clipping import sum_of_clipped
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release
 from rtfed.schema.documents import Document
@@ -58,19 +59,13 @@ class Gradients(Protocol[F_contra]):
     @property
     def public(self) -> int: ...
 
-    def clipped_sum(
-        self,
-        weights: FloatArray,
-        public: FloatArray,
-        patients: Iterable[tuple[F_contra, Words]],
-        *,
-        bound: float,
-        strict: bool = False,
-    ) -> FloatArray:
-        """Of the patients' gradients, each from its features and its own seed, and at most `bound` long.
+    def gradient_at(self, weights: FloatArray, public: FloatArray) -> Callable[[F_contra, Words], ArrayLike]:
+        """The function from one patient's features and their own seed to their gradient. A gate uses nothing else."""
 
-        A patient who fails contributes zero; with `strict`, the error is raised.
-        """
+    def batched_sum(
+        self, weights: FloatArray, public: FloatArray, patients: Iterable[tuple[F_contra, Words]], *, bound: float
+    ) -> FloatArray:
+        """Of gradients cut to `bound`, by the fastest way. It guarantees nothing, so it is for sums that stay."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +101,9 @@ class Training(Release[F]):
         (step_size, pull), public, weights = np.split(parameters, [2, 2 + self.objective.public])
         return float(step_size), float(pull), public, weights
 
-    def _gradient(self, features: F, parameters: FloatArray) -> FloatArray:
+    def _gradient(self, features: F, parameters: FloatArray) -> ArrayLike:
         *_, public, weights = self.unpack(parameters)
-        patient = features, np.zeros(_SEED_WORDS, np.uint64)
-        return self.objective.clipped_sum(weights, public, [patient], bound=self.exact_bound, strict=True)
+        return self.objective.gradient_at(weights, public)(features, np.zeros(_SEED_WORDS, np.uint64))
 
 
 def noisy_round(
@@ -120,20 +114,42 @@ def noisy_round(
     bound: float,
     noise_sd: float,
     secret: Keystream,
-    strict: bool = False,
 ) -> FloatArray:
-    """A site's update. Each step samples, clips and adds noise, and nothing else in a round touches a patient."""
+    """A site's update. Each step samples, clips and adds noise, and nothing else in a round touches a patient.
+
+    The objective is shown one patient at a time, and is not trusted to clip. A fault of the machine is raised.
+    """
     step_size, pull, public, weights = training.unpack(parameters)
 
+    def gradients(numbers: FloatArray) -> Callable[[tuple[F, Words]], ArrayLike]:
+        gradient = training.objective.gradient_at(numbers[len(public) :], numbers[: len(public)])
+        return lambda patient: gradient(*patient)
+
     def noisy_gradient(at: FloatArray) -> FloatArray:
-        # Every patient has their own draws, so nobody's presence bears on another's sampling or augmentation.
-        chosen = secret.chances(len(patients), training.sampling)
-        seeds = secret.words(_SEED_WORDS * len(patients)).reshape(-1, _SEED_WORDS)
-        batch = ((patients[index], seeds[index]) for index in np.flatnonzero(chosen).tolist())
-        total = training.objective.clipped_sum(at, public, batch, bound=bound, strict=strict)
+        sample, numbers = _sample(patients, training.sampling, secret), np.concatenate([public, at])
+        numbers.flags.writeable = False  # It saves a copy.
+        total = sum_of_clipped(gradients, sample, numbers, size=training.size, bound=bound, warn=True)
         return secret.add_noise(total, noise_sd)
 
     return local_steps(noisy_gradient, weights, steps=training.steps, step_size=step_size, pull=pull)
+
+
+def exact_round(training: Training[F], patients: Sequence[F], parameters: FloatArray, draws: Keystream) -> FloatArray:
+    """The same steps with no noise, for patients whose sums never leave. A patient's failure is raised."""
+    step_size, pull, public, weights = training.unpack(parameters)
+
+    def gradient(at: FloatArray) -> FloatArray:
+        sample = _sample(patients, training.sampling, draws)
+        return training.objective.batched_sum(at, public, sample, bound=training.exact_bound)
+
+    return local_steps(gradient, weights, steps=training.steps, step_size=step_size, pull=pull)
+
+
+def _sample(patients: Sequence[F], chance: float, secret: Keystream) -> list[tuple[F, Words]]:
+    """Every patient has their own draws, so nobody's presence bears on another's sampling or augmentation."""
+    chosen = secret.chances(len(patients), chance)
+    seeds = secret.words(_SEED_WORDS * len(patients)).reshape(-1, _SEED_WORDS)
+    return [(patients[index], seeds[index].copy()) for index in np.flatnonzero(chosen).tolist()]
 
 
 def local_steps(

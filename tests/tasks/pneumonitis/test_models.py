@@ -16,7 +16,8 @@ from rtfed.federation.local import LocalFederation
 from rtfed.federation.studies import changed, load_study, plan_of, settings_of
 from rtfed.federation.task import Fitted, Results
 from rtfed.phantoms.thorax import make_thorax, write_cohort
-from rtfed.privacy.training import Training
+from rtfed.privacy.randomness import Keystream
+from rtfed.privacy.training import Training, noisy_round
 from rtfed.report.page import Page
 from rtfed.schema import tensors
 from rtfed.tasks.pneumonitis import demo
@@ -145,12 +146,13 @@ def test_without_the_extra_the_rest_works_and_the_report_says_what_to_install(mo
 def test_under_noise_one_patient_moves_the_networks_step_by_at_most_the_clip():
     chosen = study("private", model="small", small={"clip": 0.01, "schedule": {"sampling": 1.0}})
     (allowance,) = (one for one in plan_of(chosen).allowances.values() if isinstance(one.release, Training))
-    objective, seed = allowance.release.objective, np.zeros(4, np.uint64)
-    weights, public = objective.initial(np.random.default_rng(0)), np.ones(objective.public)
+    objective = allowance.release.objective.built
+    parameters = np.concatenate([[0, 0], np.ones(objective.public), objective.initial(np.random.default_rng(0))])
     loud = replace(cohort()[0], dose_gy=100 * cohort()[0].dose_gy)
+    blank = replace(loud, dose_gy=np.full_like(loud.dose_gy, np.nan))  # It keeps the others' draws in place.
     without, added = (
-        objective.clipped_sum(weights, public, [(one, seed) for one in some], bound=allowance.bound, strict=True)
-        for some in (cohort()[1:20], [loud, *cohort()[1:20]])
+        noisy_round(allowance.release, some, parameters, bound=allowance.bound, noise_sd=0, secret=Keystream(bytes(32)))
+        for some in ([blank, *cohort()[1:20]], [loud, *cohort()[1:20]])
     )
     assert np.linalg.norm(added - without) == pytest.approx(0.01, rel=1e-6)
 

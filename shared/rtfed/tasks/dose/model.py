@@ -70,5 +70,5 @@ def predict(model: Model, features: Features, settings: Settings) -> tuple[Float
 def _convolutional(federation: Federation, start: Model, settings: Settings, patients: float) -> FloatArray:
     if not ((slabs := slabs_of(settings)) and settings.convolutional):
         return start.convolutional
-    weights = start.convolutional if len(start.convolutional) else slabs.objective.initial(federation.rng)
+    weights = start.convolutional if len(start.convolutional) else slabs.objective.built.initial(federation.rng)
     return federation.train(slabs.training(settings.convolutional), weights, patients, public=start.voxel)

@@ -5,19 +5,22 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray, IntArray
-from rtfed.nets.objective import Objective
-from rtfed.nets.patch import PatchNet
-from rtfed.nets.unet import UNet
+from rtfed.nets.deferred import Deferred
+from rtfed.nets.sizes import patch_size, unet_size
 from rtfed.privacy.training import Training
 from rtfed.tasks.dose import voxel
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.settings import Convolutional, Inputs, Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from rtfed.nets.objective import Objective
 
 _CHANNELS = 8
 _REMEMBERED_BYTES = 1 << 30
@@ -77,12 +80,14 @@ class _Painter:
             np.ones(len(dose)),
         ]
         index = np.array(np.unravel_index(features.body, scene.grid.shape), np.int16)
-        return _Painted(index, np.array(channels, np.float16))
+        painted = _Painted(index, np.array(channels, np.float16))
+        painted.index.flags.writeable = painted.channels.flags.writeable = False  # Patients who are alike share it.
+        return painted
 
 
 @dataclass(frozen=True, eq=False)
 class Slabs:
-    objective: Objective[Features]
+    objective: Deferred[Features]
     painter: _Painter
     slices: int
 
@@ -98,8 +103,11 @@ class Slabs:
 
     def residual(self, voxel_weights: FloatArray, weights: FloatArray, features: Features) -> FloatArray:
         """In the body's voxels. Slabs overlap by half, and each counts most in its middle, where it sees most."""
-        painted, network = self.painter(features, voxel_weights), self.objective.loaded(weights)
-        priorities = torch.tensor(features.priorities, device=self.objective.device)
+        import torch
+
+        objective = self.objective.built
+        painted, network = self.painter(features, voxel_weights), objective.loaded(weights)
+        priorities = torch.tensor(features.priorities, device=objective.device)
         total, counted = np.zeros((2, len(features.body)), np.float32)
         stride = max(self.slices // 2, 1)
         for first in range(painted.index[0, 0] - stride // 2, painted.index[0, -1] - stride // 2 + 1, stride):
@@ -107,7 +115,7 @@ class Slabs:
                 continue
             slab, own, where = painted.slab(first, self.slices)
             with torch.no_grad():
-                values = network(torch.tensor(slab, device=self.objective.device), priorities).cpu().numpy()
+                values = network(torch.tensor(slab, device=objective.device), priorities).cpu().numpy()
             weight = np.minimum(where[0] + 1, self.slices - where[0])
             total[own] += weight * values[where]
             counted[own] += weight
@@ -122,17 +130,25 @@ def slabs_of(settings: Settings) -> Slabs | None:
 @cache
 def _slabs(model: str, width: int, slices: int, inputs_json: str) -> Slabs:
     inputs = Inputs.model_validate_json(inputs_json)
-    painter = _Painter(inputs)
-    objective = Objective(
-        network=partial(PatchNet, _CHANNELS, width, len(inputs.priorities))
-        if model == "patch"
-        else partial(UNet, _CHANNELS, width),
-        example=partial(_example, painter, slices),
-        loss=_loss,
-        public=voxel.SIZE,
-        mixed_precision=True,
-    )
-    return Slabs(objective, painter, slices)
+    painter, priorities = _Painter(inputs), len(inputs.priorities)
+
+    def build() -> "Objective[Features]":
+        from rtfed.nets.objective import Objective
+        from rtfed.nets.patch import PatchNet
+        from rtfed.nets.unet import UNet
+
+        return Objective(
+            network=partial(PatchNet, _CHANNELS, width, priorities)
+            if model == "patch"
+            else partial(UNet, _CHANNELS, width),
+            example=partial(_example, painter, slices),
+            loss=_loss,
+            public=voxel.SIZE,
+            mixed_precision=True,
+        )
+
+    size = patch_size(_CHANNELS, width, priorities) if model == "patch" else unet_size(_CHANNELS, width)
+    return Slabs(Deferred(build=build, size=size, public=voxel.SIZE), painter, slices)
 
 
 def _example(
@@ -149,6 +165,6 @@ def _example(
     return slab[:_CHANNELS], features.priorities, slab[-2], slab[-1]
 
 
-def _loss(network: nn.Module, slab: Tensor, priorities: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
+def _loss(network: "nn.Module", slab: "Tensor", priorities: "Tensor", residual: "Tensor", weight: "Tensor") -> "Tensor":
     error: Tensor = (network(slab, priorities).float() - residual).abs()
     return (weight * error).sum() / weight.sum()

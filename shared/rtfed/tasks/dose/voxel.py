@@ -1,9 +1,9 @@
 """The voxel model: the quick plan, plus a linear head on the pre-trained body, plus a voxel net on what is left."""
 
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.planning import Scene
@@ -11,12 +11,16 @@ from rtfed.dosimetry.voxel_inputs import HARD_PLAN, PLAN, VoxelInputs
 from rtfed.federation.protocol import Federation
 from rtfed.learners.head import ROUNDING, Head, slope
 from rtfed.nets import body
-from rtfed.nets.objective import Objective
-from rtfed.nets.voxel import VoxelNet
+from rtfed.nets.deferred import Deferred
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.settings import Inputs, Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from rtfed.nets.objective import Objective
 
 SIZE = body.WIDE + body.SIZE
 _HEAD_VOXELS, _NET_VOXELS = 1536, 384
@@ -90,7 +94,14 @@ def _training(settings: Settings) -> Training[Features]:
 
 
 @cache
-def _objective() -> Objective[Features]:
+def _objective() -> Deferred[Features]:
+    return Deferred(build=_built, size=body.SIZE, public=body.WIDE)
+
+
+def _built() -> "Objective[Features]":
+    from rtfed.nets.objective import Objective
+    from rtfed.nets.voxel import VoxelNet
+
     network = partial(VoxelNet, body.shipped().standardiser)
     return Objective(network=network, example=_example, loss=_loss, public=body.WIDE, gpu_chunk=32)
 
@@ -101,7 +112,7 @@ def _example(features: Features, linear: FloatArray, rng: np.random.Generator) -
     return inputs, features.sample_dose[chosen] - _head_dose(linear, body.shipped().wide(inputs))
 
 
-def _loss(net: nn.Module, inputs: Tensor, residual: Tensor) -> Tensor:
+def _loss(net: "nn.Module", inputs: "Tensor", residual: "Tensor") -> "Tensor":
     error: Tensor = (net(inputs) - residual).abs()
     rounded = error.clamp(max=ROUNDING)
     return (error - rounded + rounded.square() / (2 * ROUNDING)).mean()

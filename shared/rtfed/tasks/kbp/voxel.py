@@ -14,6 +14,7 @@ from rtfed.dosimetry.voxel_inputs import COUNT, PLAN
 from rtfed.federation.protocol import Federation
 from rtfed.learners.head import ROUNDING, Head, slope
 from rtfed.nets import body
+from rtfed.nets.deferred import Deferred
 from rtfed.phantoms.planned import make_phantom
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
@@ -114,7 +115,11 @@ def _training(settings: Settings) -> Training[Features]:
 
 
 @cache
-def _objective(head_size: int) -> "Objective[Features]":
+def _objective(head_size: int) -> Deferred[Features]:
+    return Deferred(build=partial(_built, head_size), size=body.SIZE, public=head_size)
+
+
+def _built(head_size: int) -> "Objective[Features]":
     from rtfed.nets.objective import Objective
     from rtfed.nets.voxel import VoxelNet
 

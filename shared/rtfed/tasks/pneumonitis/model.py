@@ -13,6 +13,7 @@ from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import TRAINING, Release
 from rtfed.tasks.pneumonitis.dosiomic import Dosiomic
 from rtfed.tasks.pneumonitis.features import Features
+from rtfed.tasks.pneumonitis.network import Hybrid
 from rtfed.tasks.pneumonitis.settings import Settings
 from rtfed.tasks.pneumonitis.tables import Logistic, Regional
 
@@ -97,8 +98,6 @@ def explained(name: str, settings: Settings) -> Explained:
 
 
 def _network(name: str, label: str, settings: Settings, *, clinical: bool) -> Explained:
-    from rtfed.tasks.pneumonitis.network import Hybrid  # The default private study needs no torch.
-
     return Hybrid(name, label, settings, clinical)
 
 

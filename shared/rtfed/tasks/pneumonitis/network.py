@@ -3,26 +3,30 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
-from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.boxes import OrganDose
 from rtfed.federation.protocol import Federation
 from rtfed.learners import scaling
 from rtfed.learners.problem import Problem
-from rtfed.nets.hybrid import HybridNet, moved, random_move
-from rtfed.nets.objective import Objective
+from rtfed.nets.deferred import Deferred
+from rtfed.nets.sizes import hybrid_size
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.tasks.pneumonitis.features import Features
 from rtfed.tasks.pneumonitis.form import Form
 from rtfed.tasks.pneumonitis.settings import Network
 from rtfed.tasks.pneumonitis.tables import Logistic
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from rtfed.nets.objective import Objective
 
 _DOSE_UNIT_GY, _CLINICAL_UNIT_SD = 5.0, 4.0
 """The network's inputs are in these units. Twenty clinical inputs at full size would drown one dose at the start."""
@@ -42,7 +46,7 @@ class Hybrid(Form):
     def fit(self, federation: Federation) -> FloatArray:
         scale = scaling.measure(self._problem(), federation)
         public = np.concatenate([[logit(np.clip(scale.label_mean, 0.02, 0.98))], scale.centre, scale.spread])
-        start = self._objective.initial(federation.rng)
+        start = self._objective.built.initial(federation.rng)
         return np.concatenate([public, federation.train(self._training(), start, scale.patients, public)])
 
     def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
@@ -55,6 +59,8 @@ class Hybrid(Form):
 
     def risk(self, variant: str) -> Callable[[Features, FloatArray], float]:
         def risk(features: Features, weights: FloatArray) -> float:
+            import torch
+
             network, volume, clinical = self._applied(weights, features)
             with torch.no_grad():
                 return float(expit(weights[0] + float(network(volume, clinical))))
@@ -66,6 +72,8 @@ class Hybrid(Form):
 
     def dose_map(self, weights: FloatArray, features: Features, organ: OrganDose) -> FloatArray:
         """Integrated gradients (Sundararajan, Taly and Yan 2017), from the same organ with no dose."""
+        import torch
+
         network, volume, clinical = self._applied(weights, features)
         _, undosed, _ = self._applied(weights, replace(features, dose_gy=np.zeros_like(features.dose_gy)))
         slope = torch.zeros_like(volume)
@@ -75,7 +83,7 @@ class Hybrid(Form):
         return (slope * (volume - undosed)).sum(dim=0).cpu().numpy()
 
     @cached_property
-    def _objective(self) -> Objective[Features]:
+    def _objective(self) -> Deferred[Features]:
         return _objective(self.settings.network, len(self.settings.inputs) if self.clinical else 0)
 
     def _problem(self, share: float = 1.0) -> Problem[Features]:
@@ -94,13 +102,15 @@ class Hybrid(Form):
     def _split(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         return weights[: self._objective.public], weights[self._objective.public :]
 
-    def _applied(self, weights: FloatArray, features: Features) -> tuple[nn.Module, Tensor, Tensor]:
+    def _applied(self, weights: FloatArray, features: Features) -> "tuple[nn.Module, Tensor, Tensor]":
+        import torch
+
         public, own = self._split(weights)
         volume, clinical = (
-            torch.tensor(array, dtype=torch.float32, device=self._objective.device)
+            torch.tensor(array, dtype=torch.float32, device=self._objective.built.device)
             for array in _inputs(self.settings.network, features, public)
         )
-        return self._objective.loaded(own), volume, clinical
+        return self._objective.built.loaded(own), volume, clinical
 
 
 def _inputs(network: Network, features: Features, public: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -114,33 +124,49 @@ def _inputs(network: Network, features: Features, public: FloatArray) -> tuple[F
 
 
 def _example(network: Network, features: Features, public: FloatArray, rng: np.random.Generator) -> list[ArrayLike]:
+    from rtfed.nets.hybrid import random_move
+
     move = random_move(rng, degrees=network.rotation_degrees, shift_voxels=network.shift_mm / network.voxel_mm)
     kept = (rng.random((2, network.dense)) >= network.dropout) / (1 - network.dropout)
     return [*_inputs(network, features, public), move, kept, public[0], features.event]
 
 
 def _loss(
-    net: nn.Module, volume: Tensor, clinical: Tensor, move: Tensor, kept: Tensor, usual: Tensor, event: Tensor
-) -> Tensor:
-    log_odds = usual + net(moved(volume, move), clinical, kept).float()
-    return nn.functional.binary_cross_entropy_with_logits(log_odds, event)
+    net: "nn.Module",
+    volume: "Tensor",
+    clinical: "Tensor",
+    move: "Tensor",
+    kept: "Tensor",
+    usual: "Tensor",
+    event: "Tensor",
+) -> "Tensor":
+    from torch.nn.functional import binary_cross_entropy_with_logits
+
+    from rtfed.nets.hybrid import moved
+
+    return binary_cross_entropy_with_logits(usual + net(moved(volume, move), clinical, kept).float(), event)
 
 
 @lru_cache(maxsize=4)
-def _objective(network: Network, clinical: int) -> Objective[Features]:
-    build = partial(
-        HybridNet,
-        channels=3 if network.landmarks else 1,
-        widths=network.widths,
-        blocks=network.blocks,
-        pooled_stem=network.pooled_stem,
-        dense=network.dense,
-        clinical=clinical,
-    )
+def _objective(network: Network, clinical: int) -> Deferred[Features]:
+    size = hybrid_size(**_layers(network, clinical))
+    return Deferred(build=partial(_built, network, clinical), size=size, public=1 + 2 * clinical)
+
+
+def _layers(network: Network, clinical: int) -> dict[str, Any]:
+    """The arguments of `HybridNet`."""
+    own = network.model_dump(include={"widths", "blocks", "pooled_stem", "dense"})
+    return own | {"channels": 3 if network.landmarks else 1, "clinical": clinical}
+
+
+def _built(network: Network, clinical: int) -> "Objective[Features]":
+    from rtfed.nets.hybrid import HybridNet
+    from rtfed.nets.objective import Objective
+
     # A full-size volume keeps a device busy by itself.
     large = network.pooled_stem or max(network.widths) > 32
     return Objective(
-        network=build,
+        network=partial(HybridNet, **_layers(network, clinical)),
         example=partial(_example, network),
         loss=_loss,
         public=1 + 2 * clinical,
