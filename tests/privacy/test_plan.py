@@ -66,3 +66,28 @@ def test_the_lifetime_budget_never_allows_more_than_its_epsilon():
 def test_a_release_past_the_limits_is_refused():
     with pytest.raises(InputError, match="past the limits"):
         make_plan([release("huge", size=2**30)], epsilon=1, delta=1e-5)
+
+
+@pytest.mark.parametrize(("own", "peers"), [(1e-5, 1e-3), (1e-9, 1e-5), (1e-9, 1e-3), (1e-3, 1e-3), (1e-4, 1e-9)])
+@pytest.mark.parametrize(
+    ("task", "settings"), [("outcome", {"by_centre": True}), ("kbp", {"model": "net"})], ids=["by site", "sampled"]
+)
+def test_shared_noise_gives_what_the_ledger_records_whatever_the_peers_deltas(own, peers, task, settings):
+    study = changed(load_study(task), honest_sites=5, settings=settings)
+    mine, theirs = plan_of(study, delta=own), plan_of(study, delta=peers)
+    events = []
+    for name, item in mine.allowances.items():
+        if Part.TRAINING in item.release.parts:
+            helping = 0 if item.release.by_site else 4
+            variance = item.noise_sd**2 + helping * theirs.allowances[name].noise_sd ** 2
+            step = dp_accounting.GaussianDpEvent(math.sqrt(variance) / item.bound)
+            if item.release.sampling < 1:
+                step = dp_accounting.PoissonSampledDpEvent(item.release.sampling, step)
+            events.append(dp_accounting.SelfComposedDpEvent(step, item.release.calls))
+    whole = dp_accounting.ComposedDpEvent(events)
+    true_epsilon = PLDAccountant(value_discretization_interval=1e-3).compose(whole).get_epsilon(own)
+    assert true_epsilon / 1.001 <= mine.epsilon() <= 4 + 1e-9
+    true_cost = dp_accounting.rdp.RdpAccountant([3]).compose(whole).rdp[0]
+    assert true_cost <= mine.cost(Part.TRAINING, order=3) * (1 + 1e-9)
+    if peers >= 1e-5:
+        assert true_cost == pytest.approx(mine.cost(Part.TRAINING, order=3))

@@ -35,3 +35,8 @@ def renyi_cost(*, mu: float, order: float) -> float:
 def renyi_budget(*, epsilon: float, delta: float, order: float) -> float:
     """The largest Rényi cost that implies (epsilon, delta)-privacy (Canonne, Kamath and Steinke 2020)."""
     return epsilon - math.log1p(-1 / order) + math.log(delta * order) / (order - 1)
+
+
+def renyi_epsilon(*, cost: float, delta: float, order: float) -> float:
+    """The epsilon that a Rényi cost implies: the inverse of `renyi_budget`."""
+    return cost - renyi_budget(epsilon=0.0, delta=delta, order=order)

@@ -8,7 +8,7 @@ from rtfed.errors import InputError
 from rtfed.privacy.release import TRAINING, Release
 from rtfed.privacy.training import Training
 
-MAX_RELEASES = 2000
+MAX_RELEASES = 4000
 MAX_SAMPLED_TRAININGS = 4
 """The accountant composes each of them numerically."""
 MAX_NUMBERS = 2**26
@@ -23,7 +23,7 @@ MAX_STEPS = 1_000_000
 
 def check_releases(releases: Sequence[Release[Any]]) -> None:
     """Raises `InputError` for what a study's settings can mend, and `ValueError` for a task's own mistake."""
-    _within(len(releases), MAX_RELEASES, "The study", "releases", "Use fewer models, learners or folds.")
+    check_count(releases)
     if len({release.name for release in releases}) < len(releases):
         raise ValueError("two releases have the same name")
     for release in releases:
@@ -32,6 +32,15 @@ def check_releases(releases: Sequence[Release[Any]]) -> None:
     _within(steps, MAX_STEPS, "The study", "rounds and steps", "Use fewer models, learners or steps.")
     sampled = sum(release.sampling < 1 for release in releases)
     _within(sampled, MAX_SAMPLED_TRAININGS, "The study", "trainings that sample", "Set sampling = 1 in some.")
+
+
+def check_count(releases: Sequence[Release[Any]]) -> None:
+    """A task whose settings can ask for very many releases calls this as it lists them, to stop early."""
+    if len(releases) > MAX_RELEASES:
+        raise InputError(
+            f"The study is past the limits: it has more than the {MAX_RELEASES:,} releases that a site takes."
+            " Use fewer models, learners or folds."
+        )
 
 
 def _check_release(release: Release[Any]) -> None:

@@ -9,12 +9,15 @@ from scipy.special import ndtr, ndtri
 
 from rtfed.privacy.accounting import gaussian_mu
 from rtfed.privacy.limits import check_releases
+from rtfed.privacy.loss_distribution import Steps
 from rtfed.privacy.release import EVERYONE, Part, Release
-from rtfed.privacy.sampled import Steps, cost_of, credited, epsilon_of, unsampled_mu
+from rtfed.privacy.sampled import cost_of, credited, epsilon_of, unsampled_mu
 from rtfed.privacy.training import Training
 
 MAX_PATIENTS = 2**20
 """Over all sites. With the bound on one contribution, it keeps a total inside 64 bits."""
+SHARED_DELTA = 1e-5
+"""The delta for which sites share the noise. It is the same everywhere, as no site knows another's own delta."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,27 +110,46 @@ def make_plan(releases: Sequence[Release[Any]], *, epsilon: float | None, delta:
     if epsilon is None:
         exact = {one.name: Allowance(release=one, bound=one.exact_bound, noise_sd=0.0, mu=math.inf) for one in releases}
         return Plan(exact, delta)
-    whole = gaussian_mu(epsilon=epsilon, delta=delta)
-    mus = {one.name: whole * math.sqrt(_fraction(one, releases) / (one.calls * one.steps)) for one in releases}
-    training = [one for one in releases if Part.TRAINING in one.parts]
-    history = credited(tuple(_steps(one, mus[one.name], one.calls) for one in training), epsilon=epsilon, delta=delta)
-    mus |= {one.name: steps.mu for one, steps in zip(training, history, strict=True)}
+    own = _mus(releases, epsilon=epsilon, delta=delta)
+    shared = _mus(releases, epsilon=epsilon, delta=SHARED_DELTA) if honest_sites > 1 else own
+    # Other sites' noise protects a sum only if it is masked.
     allowances = {}
-    for release in releases:
-        # Other sites' noise protects a sum only if it is masked.
-        sharing = 1 if release.by_site else honest_sites
-        mu = mus[release.name]
-        noise_sd = release.clip / mu / math.sqrt(sharing)
-        allowances[release.name] = Allowance(release=release, bound=release.clip, noise_sd=noise_sd, mu=mu)
+    for one in releases:
+        shared_mu, sharing = (own[one.name], 1) if one.by_site else (shared[one.name], honest_sites)
+        allowances[one.name] = _allowance(one, own[one.name], shared_mu, sharing)
     return Plan(allowances, delta)
 
 
-def _fraction(release: Release[Any], releases: Sequence[Release[Any]]) -> float:
-    """Its fraction of a part's budget. Releases over both parts are served first, as the busier part allows."""
-    common = sum(other.share for other in releases if other.parts == EVERYONE)
-    own = {part: sum(other.share for other in releases if other.parts == {part}) for part in Part}
+def _allowance(release: Release[Any], own_mu: float, shared_mu: float, sharing: int) -> Allowance:
+    """Each of `sharing` honest sites adds its part of the noise for `shared_mu`, whatever its own delta.
+
+    A site that wants more than they add together adds the whole shortfall itself.
+    """
+    mu = min(own_mu, shared_mu)
+    part_sd = release.clip / shared_mu / math.sqrt(sharing)
+    shortfall = (release.clip / mu) ** 2 - (release.clip / shared_mu) ** 2
+    return Allowance(release=release, bound=release.clip, noise_sd=math.hypot(part_sd, math.sqrt(shortfall)), mu=mu)
+
+
+def _mus(releases: Sequence[Release[Any]], *, epsilon: float, delta: float) -> dict[str, float]:
+    """Of one step of each release."""
+    whole, fractions = gaussian_mu(epsilon=epsilon, delta=delta), _fractions(releases)
+    mus = {one.name: whole * math.sqrt(fractions[one.name] / (one.calls * one.steps)) for one in releases}
+    training = [one for one in releases if Part.TRAINING in one.parts]
+    history = credited(tuple(_steps(one, mus[one.name], one.calls) for one in training), epsilon=epsilon, delta=delta)
+    return mus | {one.name: steps.mu for one, steps in zip(training, history, strict=True)}
+
+
+def _fractions(releases: Sequence[Release[Any]]) -> dict[str, float]:
+    """Of a part's budget. Releases over both parts are served first, as the busier part allows."""
+    common = sum(one.share for one in releases if one.parts == EVERYONE)
+    own = {part: sum(one.share for one in releases if one.parts == {part}) for part in Part}
     whole = common + max(own.values())
-    if release.parts == EVERYONE:
-        return release.share / whole
-    (part,) = release.parts
-    return (1 - common / whole) * release.share / own[part]
+
+    def fraction(release: Release[Any]) -> float:
+        if release.parts == EVERYONE:
+            return release.share / whole
+        (part,) = release.parts
+        return (1 - common / whole) * release.share / own[part]
+
+    return {one.name: fraction(one) for one in releases}

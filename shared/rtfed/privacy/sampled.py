@@ -1,31 +1,25 @@
-"""The privacy of Gaussian noise on Poisson samples, by Opacus's accountants. They import torch, so they load on use."""
+"""The privacy of a history of Gaussian releases, of which some use Poisson samples."""
 
 import math
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
+from scipy.special import logsumexp
 
-from rtfed.privacy.accounting import gaussian_epsilon, renyi_cost
+from rtfed.privacy.accounting import gaussian_epsilon, renyi_cost, renyi_epsilon
+from rtfed.privacy.loss_distribution import Steps, tight_epsilon
 
-_TOLERANCE = 0.002
-"""Of the numerical accountant, relative to epsilon. It is added to the answer, which is thus an upper bound."""
 _LARGEST_EPSILON = 100.0
-"""Past about this, the numerical accountant overflows, and sampling earns less credit."""
+"""Past about this, the numerical accountant would overflow, and sampling earns less credit."""
+_LARGEST_MU = 20.0
+"""Past this, sampling takes next to nothing off a step's Rényi cost."""
+_ORDERS = (2, 3, 4, 6, 8, 12, 16, 32, 64)
+_REACH, _SPACING = 12.0, 0.05
+"""Of the integral over a step's output, in units of the noise."""
 _LARGEST_FACTOR = 64
 _BISECTIONS = 8
-
-
-@dataclass(frozen=True, kw_only=True)
-class Steps:
-    """A number of like Gaussian releases, each on a fresh sample."""
-
-    mu: float
-    """Of one of them, for a patient who is in its sample."""
-    sampling: float
-    count: int
 
 
 def unsampled_mu(history: Sequence[Steps]) -> float:
@@ -34,19 +28,13 @@ def unsampled_mu(history: Sequence[Steps]) -> float:
 
 
 def cost_of(history: Sequence[Steps], *, order: float) -> float:
-    """The Rényi cost (Mironov, Talwar and Zhang 2019)."""
-    sampled = _sampled(history)
-    cost = renyi_cost(mu=unsampled_mu([steps for steps in history if steps not in sampled]), order=order)
-    for steps in sampled:
-        from opacus.accountants.analysis.rdp import compute_rdp
-
-        cost += compute_rdp(q=steps.sampling, noise_multiplier=1 / steps.mu, steps=steps.count, orders=[order])[0]
-    return float(cost)
+    """The Rényi cost."""
+    sampled = sum(steps.count * _sampled_cost(steps, order) for steps in _sampled(history))
+    return renyi_cost(mu=_mu_of_the_rest(history), order=order) + sampled
 
 
-@cache
-def epsilon_of(history: tuple[Steps, ...], *, delta: float) -> float:
-    """Exact without sampling; with it, by numerical composition (Gopi, Lee and Wutschitz 2021)."""
+def epsilon_of(history: Sequence[Steps], *, delta: float) -> float:
+    """Exact without sampling. With it, the least of three upper bounds, of which the numerical one is tight."""
     mu = unsampled_mu(history)
     if not math.isfinite(mu):
         return math.inf
@@ -54,22 +42,34 @@ def epsilon_of(history: tuple[Steps, ...], *, delta: float) -> float:
     sampled = _sampled(history)
     if not sampled:
         return unsampled
-    from opacus.accountants import PRVAccountant, RDPAccountant
-
-    entries = [(1 / steps.mu, steps.sampling, steps.count) for steps in sampled]
-    if others := unsampled_mu([steps for steps in history if steps not in sampled]):
-        entries.append((1 / others, 1.0, 1))
-    renyi, numerical = RDPAccountant(), PRVAccountant()
-    renyi.history = numerical.history = entries
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        rough = renyi.get_epsilon(delta, alphas=[2, 3, 4, 6, 8, 12, 16, 32, 64])
-        if rough > _LARGEST_EPSILON:
-            return float(min(rough, unsampled))
-        tight = numerical.get_epsilon(delta, eps_error=_TOLERANCE * max(rough, 1))
-    return float(max(np.fmin(tight, unsampled), 0))
+    if rest := _mu_of_the_rest(history):
+        sampled.append(Steps(mu=rest, sampling=1.0, count=1))
+    return min(_sampled_epsilon(tuple(sampled), delta), unsampled)
 
 
-@cache
+@lru_cache(maxsize=1024)
+def _sampled_epsilon(history: tuple[Steps, ...], delta: float) -> float:
+    costs = {order: cost_of(history, order=order) for order in _ORDERS}
+    rough = max(min(renyi_epsilon(cost=cost, delta=delta, order=order) for order, cost in costs.items()), 0.0)
+    if rough > _LARGEST_EPSILON:
+        return rough
+    # For a Gaussian, the cost at order 2 is the variance of the loss.
+    return min(tight_epsilon(history, delta=delta, spread=math.sqrt(costs[2])), rough)
+
+
+def _sampled_cost(steps: Steps, order: float) -> float:
+    """Of one step: log E[exp(order * loss)] / (order - 1), with the patient absent (Mironov, Talwar and Zhang 2019).
+
+    The integrand is smooth and falls off like a Gaussian, so a plain sum gives it to the precision of float64.
+    """
+    if steps.mu > _LARGEST_MU:
+        return renyi_cost(mu=steps.mu, order=order)
+    outputs = np.arange(-_REACH, order * steps.mu + _REACH, _SPACING)
+    log_density = -(outputs**2) / 2
+    return max(float(logsumexp(log_density + order * steps.loss(outputs)) - logsumexp(log_density)), 0.0) / (order - 1)
+
+
+@lru_cache(maxsize=64)
 def credited(history: tuple[Steps, ...], *, epsilon: float, delta: float) -> tuple[Steps, ...]:
     """Takes steps that spend `epsilon` with no credit for sampling, and lowers the noise of those that sample."""
     if not _sampled(history):
@@ -94,4 +94,12 @@ def credited(history: tuple[Steps, ...], *, epsilon: float, delta: float) -> tup
 
 
 def _sampled(history: Sequence[Steps]) -> list[Steps]:
-    return [steps for steps in history if steps.sampling < 1 and steps.count and math.isfinite(steps.mu)]
+    return [steps for steps in history if _earns_credit(steps)]
+
+
+def _mu_of_the_rest(history: Sequence[Steps]) -> float:
+    return unsampled_mu([steps for steps in history if not _earns_credit(steps)])
+
+
+def _earns_credit(steps: Steps) -> bool:
+    return steps.sampling < 1 and steps.count > 0 and math.isfinite(steps.mu)

@@ -12,11 +12,11 @@ _FALSE_ALARMS = 0.01
 
 
 def epsilon_in_words(plan: Plan) -> str:
-    if not math.isfinite(plan.epsilon()):
+    if not math.isfinite(epsilon := plan.epsilon()):
         return "No noise is added. The sums are exact, and carry no privacy guarantee."
     caught = plan.most_found(_FALSE_ALARMS)
     return (
-        f"Epsilon {plan.epsilon():.3g} (at delta {plan.delta:g}) limits what all that leaves a site can tell about any"
+        f"Epsilon {epsilon:.3g} (at delta {plan.delta:g}) limits what all that leaves a site can tell about any"
         " one patient. Suppose that someone already has a patient's whole record, and everyone else's, and wants to"
         f" know whether that patient took part. A test that wrongly names {_FALSE_ALARMS:.0%} of those who did not"
         f" can find at most {math.ceil(100 * caught)}% of those who did."
@@ -40,8 +40,11 @@ def plan_table(plan: Plan) -> Table:
 
 
 def _remarks(release: Release[Any]) -> str:
-    return (
-        " Each site's own sum is visible." * release.by_site
-        + f" Each time, a site takes {release.steps} steps and adds noise in each." * (release.steps > 1)
-        + f" A step uses a secret sample of about {release.sampling:.1%} of the patients." * (release.sampling < 1)
-    )
+    remarks = ""
+    if release.by_site:
+        remarks += " Each site's own sum is visible."
+    if release.steps > 1:
+        remarks += f" Each time, a site takes {release.steps} steps and adds noise in each."
+    if release.sampling < 1:
+        remarks += f" A step uses a secret sample of about {release.sampling:.1%} of the patients."
+    return remarks

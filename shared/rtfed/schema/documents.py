@@ -1,6 +1,7 @@
 """TOML files that people edit, checked against a pydantic model."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -13,6 +14,8 @@ from pydantic_core import ErrorDetails
 from rtfed.errors import InputError
 
 MAX_DOCUMENT_BYTES = 1 << 20
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+"""The time and memory to parse a dotted key grow with the square of its parts."""
 
 D = TypeVar("D", bound=BaseModel)
 
@@ -27,7 +30,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES >> 20} MB, so it is not a settings file.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        if _LONG_KEY.search(text):
+            raise InputError(f"{path}: a key has more than 32 parts, so it is not a settings file.")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it with the encoding UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

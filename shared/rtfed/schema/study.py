@@ -2,12 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, model_validator
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
-from rtfed.schema.columns import TableSchema
+from rtfed.schema.columns import Column, TableSchema
 from rtfed.schema.documents import Document
 
 MAX_SITES = 256
+MAX_ENTRIES = 20_000
+"""In `table`, and in `settings`: levels, codes and all else that is listed. It bounds the time to check them."""
+_DEPTH_OF_A_COLUMN = 2
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 """Of a site, a cohort or a task."""
@@ -44,6 +47,16 @@ class Study(Document):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     """The task's settings, where they differ from its defaults."""
 
+    @field_validator("table", "settings", mode="before")
+    @classmethod
+    def _is_bounded(cls, content: object) -> object:
+        if (entries := _entries(content)) > MAX_ENTRIES:
+            raise ValueError(
+                f"it is past the limits: it lists {entries:,} levels, codes and other entries, and a site takes"
+                f" {MAX_ENTRIES:,}. Declare only the columns that the study uses"
+            )
+        return content
+
     @model_validator(mode="after")
     def _sites_differ(self) -> Self:
         if len(set(self.sites)) < len(self.sites):
@@ -67,3 +80,18 @@ class Study(Document):
     @property
     def cohort_name(self) -> str:
         return self.cohort or self.task
+
+
+def _entries(content: object) -> int:
+    """A column's own keys do not count, since an offer spells out those that a file leaves at their defaults."""
+    count, waiting = 0, [(content, 0)]
+    while waiting:
+        value, depth = waiting.pop()
+        if isinstance(value, list | tuple):
+            count += len(value)
+            waiting += [(item, depth + 1) for item in value]
+        elif isinstance(value, dict):
+            if depth != _DEPTH_OF_A_COLUMN or len(value) > len(Column.model_fields):
+                count += len(value)
+            waiting += [(item, depth + 1) for item in value.values()]
+    return count

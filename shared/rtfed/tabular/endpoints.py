@@ -15,6 +15,7 @@ from rtfed.federation.protocol import Federation, Total
 from rtfed.federation.task import Metric, Score, Scores, Task
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
+from rtfed.privacy.limits import check_count
 from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.patient import Patient, Unusable
 from rtfed.tabular import summary
@@ -138,6 +139,7 @@ class EndpointTask(Task[S, Row, Model]):
             if sites := settings.leave_one_site_out:
                 needed = [*method.releases(others, findings=False), _site_scoring(method, settings)]
                 releases += [by_site(release, times=sites) for release in needed]
+            check_count(releases)
         return releases
 
     def fit(self, federation: Federation, settings: S) -> Model:

@@ -184,9 +184,9 @@ class EndpointSettings(TableSettings):
         return tuple(endpoints)
 
     def _predictors(self, analysis: Analysis) -> set[str]:
-        usual = [name for name in self.columns if name not in self.outcomes | self.sources]
+        usual = [name for name in self.columns if name not in self.outcomes and name not in self.sources]
         chosen: set[str] = set()
-        for name in analysis.predictors or ("clinical", "dvh"):
+        for name in dict.fromkeys(analysis.predictors or ("clinical", "dvh")):
             if name in self.outcomes:
                 raise ValueError(f"{name} is known only afterwards, so it cannot be a predictor")
             if name in self.columns:
