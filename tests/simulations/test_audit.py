@@ -11,7 +11,7 @@ from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import HELD_OUT, Part, Release
 from rtfed.schema.messages import Packet
 from rtfed.schema.study import Study
-from rtfed_client.gate import Gate
+from rtfed_client.gate import Gate, noisy_sum
 from rtfed_sim.audit import audit
 from rtfed_sim.audit.membership import guessing_auc
 from rtfed_sim.audit.trials import Finding, audit_part, epsilon_at_least
@@ -26,19 +26,16 @@ SUM = Release(name="sum", summary="", function=lambda row, _: row.values, size=2
 ROWS = [Row(values) for values in np.random.default_rng(0).normal(0, 0.1, (4, 20))]
 
 
-class HalfTheNoise(Gate):
-    def _noisy(self, allowance, parameters):
-        return super()._noisy(replace(allowance, noise_sd=allowance.noise_sd / 2), parameters)
+def half_the_noise(allowance, *rest):
+    return noisy_sum(replace(allowance, noise_sd=allowance.noise_sd / 2), *rest)
 
 
-class NoClipping(Gate):
-    def _noisy(self, allowance, parameters):
-        return super()._noisy(replace(allowance, bound=1e9), parameters)
+def no_clipping(allowance, *rest):
+    return noisy_sum(replace(allowance, bound=1e9), *rest)
 
 
-class CountAmongTheNumbers(Gate):
-    def _noisy(self, allowance, parameters):
-        return np.append(super()._noisy(allowance, parameters)[:-1], len(self._participants) / 1000)
+def count_among_the_numbers(allowance, patients, *rest):
+    return np.append(noisy_sum(allowance, patients, *rest)[:-1], len(patients) / 1000)
 
 
 class CountInTheHeader(Gate):
@@ -57,9 +54,14 @@ def test_the_real_gate_keeps_its_promise_against_a_test_that_has_power():
     assert 1 < bound_for(Gate) < 4
 
 
-@pytest.mark.parametrize("gate", [HalfTheNoise, NoClipping, CountAmongTheNumbers, CountInTheHeader])
-def test_a_gate_broken_on_purpose_is_caught(gate):
-    assert bound_for(gate) > 4
+@pytest.mark.parametrize("broken", [half_the_noise, no_clipping, count_among_the_numbers])
+def test_a_gate_broken_on_purpose_is_caught(broken, monkeypatch):
+    monkeypatch.setattr("rtfed_client.gate.noisy_sum", broken)
+    assert bound_for(Gate) > 4
+
+
+def test_a_gate_that_hides_the_count_in_its_header_is_caught():
+    assert bound_for(CountInTheHeader) > 4
 
 
 def test_the_bound_nears_the_true_epsilon_from_below_as_trials_grow():
