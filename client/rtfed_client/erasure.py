@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from rtfed.console import printable, say
 from rtfed.errors import InputError, RtfedError
 from rtfed.federation.cache import FeatureCache, default_cache, empty_cache
 from rtfed.homes import Busy, only_process
+from rtfed.schema.patient import Record
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered, offer_files
@@ -40,6 +42,15 @@ def _recognise_cohorts(home: SiteHome) -> None:
             recognise(home, cohort.patient_ids(), cohort)
         except (InputError, OSError) as error:
             say(printable(f'The cohort "{name}" was not searched for other spellings of the ID: {error}'))
+
+
+def without_excluded(folder: Path, records: Sequence[Record]) -> list[Record]:
+    """For a use of a cohort outside any study. A home that has not joined has no exclusions."""
+    if not (home := SiteHome(folder)).has_joined:
+        return list(records)
+    recognise(home, [record.id for record in records])
+    excluded = home.ledger.excluded()
+    return [record for record in records if home.pseudonyms.patient(record.id) not in excluded]
 
 
 def bar_from_caches(home: SiteHome, patient_ids: Sequence[str]) -> list[str]:

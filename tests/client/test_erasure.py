@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import filelock
 import pydicom
@@ -63,6 +64,15 @@ def test_exclude_finds_the_cache_that_an_approval_used(hospital, planned, cache,
     monkeypatch.setenv("RTFED_CACHE", str(tmp_path / "elsewhere"))
     hospital.command("exclude", "simulated_0002")
     assert len(cached(cache, hospital.home.folder)) == 2
+
+
+def test_an_excluded_patient_is_no_longer_shown_as_a_similar_case(hospital, planned, rtfed, tmp_path):
+    model, folder = Path(__file__).parents[1] / "formats/1/models/kbp/voxel-exact.rtfed", planned[2]
+    hospital.command("exclude", "simulated_0002")
+    lent = "--cohort", "describe", "--home", hospital.home.folder
+    assert rtfed("predict", model, folder / "simulated_0001", "--out", tmp_path / "out", *lent).status == 0
+    pages = "".join(file.read_text() for file in (tmp_path / "out").rglob("*.html"))
+    assert ("simulated_0002" in pages, "simulated_0003" in pages) == (False, True)
 
 
 def test_the_cache_holds_no_plain_hash_of_a_dicom_uid(hospital, planned, cache):

@@ -79,7 +79,7 @@ def test_the_sites_commands_show_its_log_its_studies_and_its_budget(kept, rtfed)
     studies = [(row["id"], row["state"], row["round"]) for row in listed("studies")]
     assert studies == [(FINISHED, "finished", 8), (CUT_OFF, "approved", 2)]
     assert [(row["patients"], round(row["epsilon"], 6)) for row in listed("ledger")] == [(30, 8), (29, 8)]
-    assert listed("cohorts") == [{"id": "outcome", "path": "patients.csv"}]
+    assert [(row["id"], row["path"]) for row in listed("cohorts")] == [("outcome", "patients.csv")]
 
 
 def test_the_patients_keep_their_pseudonyms_their_parts_and_their_values(kept, site):

@@ -79,11 +79,14 @@ def cohorts(
         stored_cohort(folder, remove)
         with changing_cohorts(folder) as kept:
             kept.pop(remove, None)
-    rows = []
-    for name, one in added_cohorts(folder).items():
-        row: dict[str, object] = {"id": name, "path": str(one.path)}
-        if one.layout or not json:  # Otherwise nothing is settled before the cohort's first use.
-            id_column = " or ".join(id_columns(one.table)) if one.table else None
-            row |= {"layout": one.layout, "cap": one.cap if one.layout else None, "id_column": id_column}
-        rows.append(row)
+    rows = [
+        {
+            "id": name,
+            "path": str(one.path),
+            "layout": one.layout,
+            "cap": one.cap if one.layout else None,
+            "id_column": " or ".join(id_columns(one.table)) if one.table else None,
+        }
+        for name, one in added_cohorts(folder).items()
+    ]
     print_listing(rows, as_json=json, empty="No cohorts yet. Add one with: rtfed client add COHORT PATH")

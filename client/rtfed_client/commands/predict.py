@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +35,7 @@ def predict(
     from rtfed.readers.cohort import find_patients
     from rtfed.schema.cohort_settings import read_settings
     from rtfed_client.cohorts import added_cohort
+    from rtfed_client.erasure import without_excluded
 
     targets_gy = _prescriptions_gy(target or ())
     file = load_model(model)
@@ -44,7 +44,8 @@ def predict(
     names = lent.settings().structures.under(own.structures) if lent else own.structures
     own = replace(own, structures=names.with_targets(targets_gy), dose_optional=True)
     records = find_patients(path, columns=table.without_outcomes(), settings=own)
-    print(predict_all(file, records, out, targets_gy=targets_gy, cohort=partial(lent.records, table) if lent else None))
+    similar = (lambda: without_excluded(home_folder(home), lent.records(table))) if lent else None
+    print(predict_all(file, records, out, targets_gy=targets_gy, cohort=similar))
 
 
 def _prescriptions_gy(texts: Sequence[str]) -> dict[str, float]:
