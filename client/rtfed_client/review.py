@@ -192,7 +192,7 @@ def _cost(study: Study, plan: Plan, policy: Policy) -> Iterator[Block]:
     yield Text(epsilon_in_words(plan))
     if study.honest_sites > 1:
         yield Notice(
-            f"This site adds only 1/{study.honest_sites} of the noise, so that holds while {study.honest_sites} sites"
+            f"This site adds only its part of the noise, so that holds while {study.honest_sites} sites"
             f" are honest. If all the others collude, epsilon is {plan.epsilon_if_peers_collude():.3g}."
         )
     budget = renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=RENYI_ORDER)

@@ -6,6 +6,7 @@ All of it is public and written before any patient is seen. No range, level, uni
 import re
 import unicodedata
 from datetime import date
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
@@ -31,6 +32,7 @@ Label = Annotated[
 ]
 """A header, a level or a code, which people write with quotes or without."""
 Number = Annotated[float, Field(strict=True)]
+_YES_NO = {"no": 0.0, "0": 0.0, "yes": 1.0, "1": 1.0}
 _DERIVATIONS = ("difference", "first_of", "log", "group", "present")
 
 
@@ -38,6 +40,11 @@ def code_key(text: str) -> str:
     """Equal for two spellings of a code that differ only in letter case, spaces or a trailing ".0"."""
     key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", key)
+
+
+@lru_cache(maxsize=MAX_COLUMNS)
+def _by_key(levels: tuple[str, ...]) -> dict[str, str]:
+    return {code_key(level): level for level in levels}
 
 
 class Column(Document):
@@ -100,6 +107,8 @@ class Column(Document):
             raise ValueError("two levels differ only in letter case or spaces")
         if sum(bool(getattr(self, key)) for key in _DERIVATIONS) > 1:
             raise ValueError(f"use only one of {', '.join(_DERIVATIONS)}")
+        if len(set(self.first_of)) < len(self.first_of):
+            raise ValueError("first_of names a column twice")
         if bool(self.group) != (bool(self.groups) != bool(self.cuts)) or (self.groups and self.cuts):
             raise ValueError("group goes with either groups or cuts")
         if self.choices:
@@ -135,11 +144,10 @@ class Column(Document):
     def value_of(self, choice: str | float) -> str | float:
         """One of `choices`, as `Patient.clinical` holds it."""
         key = code_key(str(choice))
-        for index, level in enumerate(self.choices):
-            if self.type == "yes-no" and key in (level, str(index)):
-                return float(index)
-            if key == code_key(level):
-                return level
+        if self.type == "yes-no" and key in _YES_NO:
+            return _YES_NO[key]
+        if key in (levels := _by_key(self.levels)):
+            return levels[key]
         raise ValueError(f'"{choice}" is not {self.expected}')
 
 
