@@ -12,6 +12,7 @@ from typing import Literal
 
 import platformdirs
 
+from rtfed.errors import RtfedError
 from rtfed.files import private_folder, write_whole
 from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored, write_stored
@@ -64,6 +65,11 @@ class Revocations:
             if record_is_original:
                 _write(record, keys)
                 _stamp(record, record)
+        except OSError as error:
+            raise RtfedError(
+                f"The keys are shut out, but a restore would let them in again: {record} cannot be written"
+                f" ({error.strerror}). Mend that, and run the command again."
+            ) from None
         finally:
             self._roster.shut_out(keys)
             if home_is_original:

@@ -28,8 +28,10 @@ def no_proxy_settings():
 
 @pytest.fixture(scope="module")
 def parties(tmp_path_factory, no_proxy_settings):
-    with Parties(tmp_path_factory.mktemp("parties")) as running:
-        yield running
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        with Parties(tmp_path_factory.mktemp("parties")) as running:
+            yield running
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.schema import tensors
+from rtfed.schema.patient_ids import canonical_id
 from rtfed_client.home import SiteHome
 from rtfed_server.results import fit_and_score
 from rtfed_sim.arms import Setup
@@ -81,9 +82,11 @@ def test_three_sites_on_openkbp_train_and_validate_the_model_of_the_in_process_g
     study, task = load_study(tmp_path / "study.toml"), load_task("kbp")
     sites, ids = {}, set()
     for site, home in parties.sites.items():
-        cases = extract(task, settings_of(study), find_patients(tmp_path / site), home.folder / "cache").cases
-        sites[site] = {part: [c for c in cases if home.pseudonyms.part(c.id, 0.4) == part] for part in Part}
-        ids |= {case.id for case in cases} | {home.pseudonyms.key(case.id) for case in cases}
+        cases = extract(task, settings_of(study), find_patients(tmp_path / site)).cases
+        sites[site] = {
+            part: [c for c in cases if home.pseudonyms.part(canonical_id(c.id), 0.4) == part] for part in Part
+        }
+        ids |= {case.id for case in cases} | {home.pseudonyms.patient(case.id) for case in cases}
     expected = run_consortium(study, plan_of(study), sites, lambda federation: fit_and_score(study, federation), 0)
     made = load_model(tmp_path / "out" / "model.rtfed")
     assert tensors.to_bytes(made.model, "") == tensors.to_bytes(expected.model, "")

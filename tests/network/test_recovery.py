@@ -10,8 +10,11 @@ import pytest
 from rtfed.federation.model_file import load_model
 from rtfed.federation.studies import load_study, plan_of
 from rtfed.schema import tensors
+from rtfed.schema.stored import write_stored
 from rtfed.tasks.kbp.task import Kbp
 from rtfed_client.home import SiteHome
+from rtfed_client.offers import Offered
+from rtfed_client.timetable import Timetable
 from rtfed_server.results import fit_and_score
 from rtfed_server.running import open_study
 from rtfed_server.status import study_rows
@@ -39,6 +42,11 @@ class Trial:
             self.id = journal.terms.id
             for name, cases in dealt.items():
                 approve_as_dealt(parties.sites[name], journal.terms, cases)
+        seconds = dict.fromkeys(plan_of(self.study).allowances, 0.0)
+        timetable = Timetable(
+            cap=9, reply_seconds=seconds, load_seconds=0, total_seconds=0, memory_bytes=0, disk_bytes=0
+        )
+        write_stored(Offered(parties.sites["c"], self.id).timetable_file, timetable)
         shutil.copytree(parties.folder / "c", parties.folder / "backup")
         for name in (*dealt, "run"):
             self.start(name)
@@ -165,6 +173,7 @@ def test_a_home_from_an_old_backup_stops_the_site_until_it_is_mended(trial, part
     del parties.processes["backup"]
     assert "rtfed client restored" in parties.log("backup")
     assert rtfed("client", "doctor", "--home", backup).status == 1
-    assert "closed: 1. Later studies charged in full: 1" in rtfed("client", "restored", "--home", backup).out
+    mended = rtfed("client", "restored", "--home", backup).out
+    assert ("closed: 1." in mended, "charged in full: 1." in mended) == (True, True)
     assert rtfed("client", "doctor", "--home", backup).status == 0
     assert not SiteHome(backup).ledger.study(trial.id).open
