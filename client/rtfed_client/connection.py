@@ -95,8 +95,9 @@ class Connection:
         enrolment = Enrolment(member=self.membership.member, node_key=node_key.hex())
         self._ask(ENROL_PATH, Packet(enrolment), invitation, Received)
 
-    def hello(self) -> Welcome:
-        return self._ask(HELLO_PATH, Packet(Hello(nonce=secrets.token_hex(32))), self.membership.keys, Welcome)
+    def hello(self, lacking: tuple[str, ...] = ()) -> Welcome:
+        hello = Hello(nonce=secrets.token_hex(32), lacking=lacking)
+        return self._ask(HELLO_PATH, Packet(hello), self.membership.keys, Welcome)
 
     def _ask(self, path: str, packet: Packet[Any], keys: Keys, kind: type[H]) -> H:
         with self.explained():

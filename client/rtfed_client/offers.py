@@ -16,14 +16,14 @@ from rtfed.listing import one_study
 from rtfed.privacy.plan import Plan
 from rtfed.schema.documents import Document
 from rtfed.schema.keys import is_sound_exchange_key
-from rtfed.schema.messages import Terms
+from rtfed.schema.messages import MOST_LACKING, Terms
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed_client.home import SiteHome
 
 Ending = Literal["rejected", "stopped", "finished"]
 State = Literal["pending", "approved", Ending]
 
-_FILE = "offer.json"
+_FILE, _MODEL_FILE = "offer.json", "model.rtfed"
 _installed_tasks = cache(task_names)
 
 
@@ -42,7 +42,7 @@ class Offered:
         self.lock_file = self.folder / "decision.lock"
         self.timetable_file = self.folder / "timetable.json"
         self.start_file = self.folder / "start.rtfed"
-        self.model_file = self.folder / "model.rtfed"
+        self.model_file = self.folder / _MODEL_FILE
         self.results_folder = self.folder / "results"
         stored = self._stored
         if stored.terms.id != study_id:
@@ -134,6 +134,13 @@ def all_offered(home: SiteHome) -> list[Offered]:
 
 def find_offered(home: SiteHome, study_id: str) -> Offered | None:
     return Offered(home, study_id) if (home.studies_folder / study_id / _FILE).exists() else None
+
+
+def without_model(home: SiteHome) -> tuple[str, ...]:
+    """The latest studies that the ledger has charged, and whose model is not in the home."""
+    charged = [entry.id for entry in home.ledger.studies()]
+    lacking = [study for study in charged if not (home.studies_folder / study / _MODEL_FILE).exists()]
+    return tuple(lacking[-MOST_LACKING:])
 
 
 def offered_as(home: SiteHome, start: str) -> Offered:

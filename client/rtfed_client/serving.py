@@ -61,7 +61,7 @@ def serve(home: SiteHome) -> None:
         while True:
             try:
                 with closing(Connection(membership, home.route)) as connection:
-                    site.welcomed(connection.hello())
+                    site.greet(connection.hello)
                     node = Node(connection)
                     if told != "":
                         say(f"Connected to {membership.coordinator.address} as {membership.name}, {connection.way}.")

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -22,7 +23,7 @@ from rtfed_client.cohorts import added_cohorts
 from rtfed_client.gate import Gate
 from rtfed_client.holding import Pacer, held
 from rtfed_client.home import SiteHome
-from rtfed_client.offers import Offered, State, find_offered, offer_files, roster_fault
+from rtfed_client.offers import Offered, State, find_offered, offer_files, roster_fault, without_model
 from rtfed_client.policy import Policy
 from rtfed_client.snapshot import read_snapshot
 from rtfed_client.timetable import Timetable
@@ -60,6 +61,13 @@ class Site:
         """The latest of each study that this process has answered."""
         self._excluded: set[str] = set()
         self._last_fault = ""
+
+    def greet(self, hello: Callable[[tuple[str, ...]], Welcome]) -> None:
+        """Opens a connection, and asks for the models that a restore has cost this site."""
+        lacking = without_model(self._home)
+        self.welcomed(hello(lacking))
+        if (now_lacking := without_model(self._home)) != lacking:  # The receipts named studies that the backup lacks.
+            self.welcomed(hello(now_lacking))
 
     def welcomed(self, welcome: Welcome) -> None:
         receipts = backups.own_receipts(self._home, welcome.receipts)
@@ -216,12 +224,21 @@ class Site:
                 raise Refusal("This is not the model that the study names.")
             write_whole(offered.start_file, model, mode=0o600)
             self._home.ledger.note(notice.study, "received", "the model to start from")
-        elif known and self._home.ledger.study(notice.study):  # Whoever has paid gets the model, even after leaving.
-            if not known.terms.study.evaluate_only and not known.model_file.exists():
-                _check_made_by(known.terms, model)
-                write_whole(known.model_file, model, mode=0o600)
-            known.end("finished")
-            say(f"Study {notice.study[:SHORT_ID]} has finished: rtfed client results {notice.study[:SHORT_ID]}")
+        elif self._home.ledger.study(notice.study):  # Whoever has paid gets the model, even after leaving.
+            self._take_model(known or self._enter_again(notice), model)
+
+    def _enter_again(self, notice: Notice) -> Offered:
+        if notice.terms is None or notice.terms.id != notice.study:
+            raise Refusal("These are not the terms of this study.")
+        return Offered.enter(self._home, notice.terms)
+
+    def _take_model(self, offered: Offered, model: bytes) -> None:
+        terms = offered.terms
+        if not terms.study.evaluate_only and not offered.model_file.exists():
+            _check_made_by(terms, model)
+            write_whole(offered.model_file, model, mode=0o600)
+        offered.end("finished")
+        say(f"Study {terms.id[:SHORT_ID]} has finished: rtfed client results {terms.id[:SHORT_ID]}")
 
 
 def _check_made_by(terms: Terms, model: bytes) -> None:

@@ -15,6 +15,7 @@ from rtfed.errors import Refusal
 from rtfed.listing import SHORT_ID
 from rtfed.schema.messages import (
     Declined,
+    Hello,
     Notice,
     Offer,
     Packet,
@@ -45,12 +46,16 @@ class Clerk:
         self._not_before: dict[str, dict[str, float]] = {}
         """By a site's signing key and the topic of an errand."""
 
-    def welcome(self, site: Site, hello: str) -> Welcome:
+    def welcome(self, site: Site, hello: Packet[Hello]) -> Welcome:
         self._not_before.pop(site.member.signing, None)
         studies = self._studies(site)
+        for study in studies:
+            if study.id in hello.header.lacking and study.is_made and not study.terms.study.evaluate_only:
+                study.note(site.member.name, delivery="due")
+                self._delivered.discard((study.id, site.member.name))
         receipts = (study.record(site.member.name).receipt for study in studies)
         stopped = (study.id for study in studies if study.ending == "stopped")
-        return Welcome(request=hello, receipts=tuple(filter(None, receipts)), stopped=tuple(stopped))
+        return Welcome(request=hello.digest, receipts=tuple(filter(None, receipts)), stopped=tuple(stopped))
 
     def largest_reply(self, site: Site) -> int:
         """A reply may come long after its request, when the link has forgotten it. Its receipt must still be kept."""
@@ -73,6 +78,7 @@ class Clerk:
             record, ending = study.record(site.member.name), study.ending
             if ending:
                 self._link.withdraw(study.id, site)
+                self._link.withdraw(_topic(study, "offer"), site)
             if record.delivery == "done":
                 self._delivered.add((study.id, site.member.name))
                 study.forget_reply(site.member.name)
@@ -135,8 +141,10 @@ class Clerk:
         packet: Packet[Any]
         if errand == "offer":
             packet = Packet(Offer(terms=study.terms))
+        elif errand == "finish":
+            packet = Packet(Notice(kind=errand, study=study.id, terms=study.terms), study.model())
         else:
-            packet = Packet(Notice(kind=errand, study=study.id), study.model() if errand == "finish" else b"")
+            packet = Packet(Notice(kind=errand, study=study.id))
         to = {secrets.token_hex(32): site}
         self._link.post(topic, packet.signed(self._home.keys), to, REPLY_MARGIN_BYTES, packet.digest)
 

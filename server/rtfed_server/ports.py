@@ -160,7 +160,7 @@ class Ports:
         if site.revoked:
             raise TurnAway("revoked")
         say(f"{site.member.name} has connected.")
-        return Packet(self._clerk.welcome(site, packet.digest))
+        return Packet(self._clerk.welcome(site, packet))
 
     async def local(self, request: Request) -> Response:
         if not secrets.compare_digest(request.headers.get("authorization", "").encode(), self.token.encode()):

@@ -5,6 +5,7 @@ The server and `study run` are real processes. The sites are real too, but take 
 
 import itertools
 import json
+import shutil
 import signal
 import time
 from contextlib import ExitStack, closing
@@ -46,7 +47,7 @@ class Stepped:
 
     def connect(self):
         self._connection = self._stack.enter_context(closing(Connection(self.home.membership, self.home.route)))
-        self.site.welcomed(self._connection.hello())
+        self.site.greet(self._connection.hello)
         self._node = node.Node(self._connection)
 
     def answer(self, kind, meanwhile=lambda: None, instead=None):
@@ -156,6 +157,19 @@ def test_a_site_that_comes_back_after_a_stop_during_delivery_gets_the_model(tria
     assert trial.b.answer(Notice).kind == "finish"
     assert find_offered(trial.b.home, trial.id).model_file.read_bytes() == (trial.out / "model.rtfed").read_bytes()
     assert (trial.status()["state"], trial.status()["waiting_for"]) == ("finished", [])
+
+
+@pytest.mark.parametrize("lost", ["model.rtfed", ""], ids=["the model", "the offer too"])
+def test_a_site_that_has_lost_its_model_to_a_restore_gets_it_again(trial, lost):
+    trial.both(Request, trial.rounds)
+    trial.both(Notice)
+    assert trial.run.wait(60) == 0
+    folder = trial.a.home.studies_folder / trial.id
+    (folder / lost).unlink() if lost else shutil.rmtree(folder)
+    trial.a.connect()
+    trial.a.answer(Notice)
+    assert (folder / "model.rtfed").read_bytes() == (trial.out / "model.rtfed").read_bytes()
+    assert trial.status()["state"] == "finished"
 
 
 def test_a_stop_yields_the_model_if_the_sites_have_answered_its_last_round_since_the_run_died(trial, parties):

@@ -17,6 +17,7 @@ MAX_HEADER_BYTES = 4 << 20
 MAX_PACKET_BYTES = (512 << 20) + 2 * MAX_HEADER_BYTES
 """Room for the largest release that a plan may hold."""
 FEWEST_WITHOUT_NOISE = 3
+MOST_LACKING = 100
 _SIGNATURE_BYTES = 64
 
 Hex = Annotated[str, StringConstraints(pattern=r"^(?:[0-9a-f]{2})*$", max_length=1 << 16)]
@@ -125,6 +126,8 @@ class Notice(Document):
 
     kind: Literal["start", "finish", "stop"]
     study: Digest
+    terms: Terms | None = None
+    """With "finish", for a site whose backup is older than the offer."""
 
 
 class Received(Document):
@@ -146,6 +149,8 @@ class Hello(Document):
 
     kind: Literal["hello"] = "hello"
     nonce: Digest
+    lacking: tuple[Digest, ...] = Field((), max_length=MOST_LACKING)
+    """The latest studies that the site has paid for and holds no model of."""
 
 
 class Welcome(Document):
