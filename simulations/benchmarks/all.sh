@@ -48,6 +48,8 @@ run training-speed python $scripts/training_speed.py
 run network-round python $scripts/network_round.py
 for case in kills outage sites; do run network-$case python $scripts/network_faults.py $kbp/train-pats $case; done
 run network-tasks python $scripts/network_tasks.py
+run kills python $scripts/kills.py 1000
+run review-time python $scripts/review_time.py
 run scale python $scripts/scale.py
 for task in kbp dose plan-review describe outcome survival pneumonitis adaptation; do
     run audit-$task rtfed audit $task --trials 100 --patients 100
