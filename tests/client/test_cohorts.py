@@ -74,6 +74,7 @@ ODD_ROWS = {
     "a footnote": "* see the notes, as ever\n",
     "an open quote": '9,tonsil,X,1,60,"seen,\n',
     "an open quote in a short row": '9,"tonsil\n',
+    "a note with a line like a row": '9,tonsil,X,1,60,"see\n2,tonsil,2,1,60,too",\n',
     "a bad byte": "9,tons\udce9l,X,1\udcff,60,,\n",
     "a bad byte in the ID": "9,tonsil,1\udcff,1,60,,\n",
     "a zero byte": "9,tonsil,X,1,6\0,,\n",
@@ -93,6 +94,32 @@ def test_one_row_however_odd_and_wherever_it_is_changes_no_other_patient(site, o
         assert site.add().status == 0
         site.write(*lines)
         assert {name: found for name, found in site.read().items() if name in RIGHT} == RIGHT
+
+
+def test_a_note_with_a_line_break_and_a_comma_makes_no_patient(site):
+    site.write("patient_id,note,psa,dose\n", 'a,"seen twice\nlost, then found",1,2\n')
+    site.add()
+    assert site.read() == {"a": {"psa": 1, "dose": 2}}
+
+
+def test_two_stray_quotation_marks_do_not_swallow_the_rows_between_them(site):
+    site.write("patient_id,psa,dose,note\n", 'a,1,2,"seen\n', "b,1,2,\n", 'c,1,2,lost"\n')
+    site.add()
+    found = site.read()
+    assert found["b"] == found["c"] == {"psa": 1, "dose": 2}
+
+
+def test_a_better_name_for_the_ids_in_a_patients_row_does_not_make_it_the_header(site):
+    site.write("Patient,psa,dose,\n", "p1,none,none,ID\n", "p2,1,2,\n")
+    site.add()
+    assert site.read()["p2"] == {"psa": 1, "dose": 2}
+
+
+@pytest.mark.parametrize("said", ["patient_id", "ID", "pseudonym", "Nr.", "Unnamed: 0_level_1"])
+def test_a_row_of_units_may_describe_the_id_column(site, said):
+    site.write("patient_id,psa,dose\n", f"{said},,cGy\n", "a,1,200\n")
+    site.add()
+    assert site.read() == {"a": {"psa": 1, "dose": 2}}
 
 
 def test_rows_that_a_trailing_separator_makes_look_like_footnotes_are_all_read(site):

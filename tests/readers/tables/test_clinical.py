@@ -84,6 +84,13 @@ FORMS = {
     "row of units": CLEAN.replace("dead\n", "dead\n,years,,cGy,,\n").replace("40.05", "4005"),
     "headings over the header": "Patient,,,Treatment,,Outcome\n" + CLEAN,
     "line breaks in cells": CLEAN.replace("dose", '"dose\n(Gy)"').replace("\n0", ',"a, b\n\nc, d"\n0')[:-1] + ",\n",
+    "a heading over the ID alone": "Patient,Clinical,,Treatment,,Outcome\n" + CLEAN,
+    "a title with the word patient": "Report type,Patient\nCreated,2020-01-01\n" + CLEAN,
+    "labels with their values": "Patient ID:,all,Created:,today\n" + CLEAN,
+    **{
+        f"units beside {said}": CLEAN.replace("dead\n", f"dead\n{said},years,,cGy,,\n").replace("40.05", "4005")
+        for said in ("patient_id", "Kürzel")
+    },
     "header again": CLEAN.replace("008", HEADER + "008"),
 }
 
@@ -139,8 +146,10 @@ def test_a_cell_that_only_the_site_can_settle_is_never_taken_as_missing(read):
 
 
 def test_a_site_can_name_the_header_row_the_units_row_and_the_separator(read):
-    text = "id,export\n" + CLEAN.replace("dead\n", "dead\ncode,years,,cGy,,\n").replace("40.05", "4005")
-    assert "units_row = true" in read(text, "table.header_row = 2")["code"]
+    text = "id,export\n" + CLEAN.replace("dead\n", "dead\ncode,years,,cGy,,0/1\n").replace("40.05", "4005")
+    assert "in cGy" in read(text, "table.header_row = 2")["007"]
+    with pytest.raises(InputError, match="If row 1 is not the header, set header_row"):
+        read(text.replace("id,export", "patient_id,pseudonym"))
     assert read(text, 'table = { header_row = 2, units_row = true, separator = "," }') == RIGHT
 
 
@@ -214,6 +223,11 @@ def test_each_sheet_is_a_centre_and_its_name_a_column(tmp_path):
     assert find_centres(path, "sheet") == {"007": "North", "008": "South"}
     centre = TableSchema(columns={"centre": {"type": "category", "levels": ("north", "south"), "headers": ("sheet",)}})
     assert loaded(path, centre) == {"007": {"centre": "north"}, "008": {"centre": "south"}}
+
+
+def test_a_row_with_numbers_stored_as_text_is_no_footnote(tmp_path):
+    workbook(path := tmp_path / "clinical.xlsx", A=[["id", "age", "note"], ["HN 01 001", "61"]])
+    assert read_table(path).ids == ["HN 01 001"]
 
 
 def test_a_cell_shown_as_a_percentage_is_that_percentage(tmp_path):

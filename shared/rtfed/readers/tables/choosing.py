@@ -1,7 +1,8 @@
 """Which file of a cohort is its clinical table, and how it is opened."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from rtfed.errors import InputError
@@ -34,7 +35,8 @@ def open_table(path: Path, settings: CohortSettings, id_headers: Sequence[str] =
         return read_settled(file, said, layout)
     if layout:  # An edit of another setting does not move the ID column.
         id_headers = [sheet.id for sheet in layout.sheets]
-    return read_table(file, said, id_headers) if file else _own_table(path, settings, id_headers)
+    read = partial(read_table, settings=said, id_headers=id_headers, at_site=settings.at_site)
+    return read(file) if file else _own_table(path, read)
 
 
 def layout_of(table: Table, settings: CohortSettings) -> TableLayout:
@@ -46,19 +48,19 @@ def layout_of(table: Table, settings: CohortSettings) -> TableLayout:
     )
 
 
-def _own_table(folder: Path, settings: CohortSettings, id_headers: Sequence[str]) -> Table | None:
+def _own_table(folder: Path, read: Callable[[Path], Table]) -> Table | None:
     """The one called "clinical", or else the only one that has a column of patient IDs."""
     beside = [file for file in sorted(folder.glob("[!.~]*")) if is_table(file) and file.suffix.lower() != ".txt"]
     if openkbp.is_patient(folder):
         beside = [file for file in beside if file.name not in openkbp.FILES]
     found = [file for file in beside if file.stem.lower() == "clinical"]
     if len(found) == 1:
-        return read_table(found[0], settings.table, id_headers)
+        return read(found[0])
     if not found:
         tables, faults = [], []
         for file in beside:
             try:
-                tables.append(read_table(file, settings.table, id_headers))
+                tables.append(read(file))
             except (InputError, OSError) as fault:
                 faults.append(str(fault))
         if faults and not tables:

@@ -161,9 +161,11 @@ def _readers(part: Part, schema: TableSchema, settings: CohortSettings) -> list[
             lost.append((name, headers[0]))
     if lost:
         listed = " ".join(f'There is no column "{header}".{did_you_mean(part, header)}' for _, header in lost[:8])
+        title = f" If row {part.header_row} is not the header, set header_row under [table]."
         raise InputError(
             f"{part.place}: {listed} Under [columns] in cohort.toml, give the table's own header, "
             f'as in "{lost[0][0]}" = {{ header = "..." }}, or absent = true if the site does not record it.'
+            f"{title if len(lost) >= len(readers) else ''}"
         )
     return readers
 

@@ -1,4 +1,4 @@
-"""Finds a table's header. The search runs from the top and ends there, so that no patient's row has a say in it."""
+"""Finds a table's header. A row with a number never unseats it, so no patient's row has a say in it."""
 
 import re
 import unicodedata
@@ -71,21 +71,29 @@ class HeaderSearch:
         return next((keys.index(key) for key in map(header_key, self.id_headers) if key and key in keys), None)
 
     def find(self, lines: Sequence[Line]) -> Header | None:
-        """The first row that names the ID column, unless by its own form it is a title over a fuller header."""
+        """The first row that names the ID column, unless it is a title over a fuller header without numbers.
+
+        It is a title by its own form, or if the fuller row has a better name for the IDs, as "MRN" is to "Patient".
+        """
         top = lines[:HEADER_WITHIN_ROWS] if self.row is None else [line for line in lines if line[0] == self.row]
-        found = None
+        found, may_be_title = None, False
         for at, (number, cells) in enumerate(top):
             if (id_index := self.id_index(cells)) is None:
                 continue
             if has_number(cells) and (found or any(filled(above) >= filled(cells) for _, above in top[:at])):
                 continue  # A patient's row, with a word such as "patient" in it.
-            if found and filled(cells) <= filled(found.texts):
-                break
+            if found and not (filled(cells) > filled(found.texts) and (may_be_title or self._outranks(cells, found))):
+                may_be_title = False
+                continue
             found = Header(number, [" ".join(text_of(cell).split()) for cell in cells], id_index)
-            stands_apart = at + 1 < len(top) and top[at + 1][0] > number + 1
-            if filled(cells) == self.columns or not _may_be_title(found, stands_apart=stands_apart):
+            if filled(cells) == self.columns:
                 break
+            may_be_title = _may_be_title(found, stands_apart=at + 1 < len(top) and top[at + 1][0] > number + 1)
         return found
+
+    def _outranks(self, cells: Sequence[Cell], header: Header) -> bool:
+        """Whether a row has a better name for the ID column, and nothing like an ID under the header's."""
+        return self.id_index([header.texts[header.id_index], *cells]) != 0 and not re.search(r"\d", header.id_in(cells))
 
 
 def id_text(cell: Cell) -> str:
@@ -99,6 +107,6 @@ def has_number(cells: Sequence[Cell]) -> bool:
 def _may_be_title(header: Header, *, stands_apart: bool) -> bool:
     """A lone word, a label with its value ("Patient ID: all"), or headings that each span several columns."""
     count = filled(header.texts)
-    if count == 1 or (count == 2 and (stands_apart or header.texts[header.id_index].endswith(":"))):
+    if count == 1 or (count == 2 and stands_apart) or header.texts[header.id_index].endswith(":"):
         return True
     return header.texts[header.id_index + 1 : header.id_index + 2] == [""] and 3 * count <= 2 * header.width

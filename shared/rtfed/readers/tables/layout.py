@@ -8,7 +8,7 @@ from rtfed.errors import InputError
 from rtfed.readers.tables import files
 from rtfed.readers.tables.files import filled, quoted, text_of
 from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, Header, HeaderSearch, Sheet, header_key
-from rtfed.readers.tables.rows import Row, is_units_row, patient_rows, units_in
+from rtfed.readers.tables.rows import Row, is_units_row, looks_like_units, patient_rows, units_in
 from rtfed.readers.tables.text import SEPARATORS, read_text
 from rtfed.schema.cohort_settings import TableSettings
 from rtfed.schema.table_layout import ADD_AGAIN, SheetLayout, TableLayout
@@ -54,8 +54,13 @@ class Table:
         return [row.id for part in self.parts for row in part.rows]
 
 
-def read_table(path: Path, settings: TableSettings | None = None, id_headers: Sequence[str] = ()) -> Table:
-    """Works the layout out from the settings and the headers. `id_headers` come before the usual ones."""
+def read_table(
+    path: Path, settings: TableSettings | None = None, id_headers: Sequence[str] = (), *, at_site: bool = False
+) -> Table:
+    """Works the layout out from the settings and the headers. `id_headers` come before the usual ones.
+
+    `at_site`, a row that may have a patient's ID never gives the units.
+    """
     settings = settings or TableSettings()
     search = HeaderSearch([settings.id] if settings.id else (*id_headers, *ID_HEADERS), settings.header_row)
     sheets = _chosen(path, _read_sheets(path, settings, search), settings.sheets)
@@ -65,7 +70,8 @@ def read_table(path: Path, settings: TableSettings | None = None, id_headers: Se
         if sheet.hidden and settings.sheets is None:
             notes.append(f"{_place(path, sheet)} is hidden, and was not read.")
         elif sheet.header:
-            parts.append(_part(path, sheet, sheet.header, _units_row(sheet, sheet.header, settings), notes))
+            units_row = _units_row(sheet, sheet.header, settings, at_site=at_site)
+            parts.append(_part(path, sheet, sheet.header, units_row, notes))
         else:
             others.append(sheet)
     if not parts:
@@ -160,10 +166,12 @@ def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) 
     )
 
 
-def _units_row(sheet: Sheet, header: Header, settings: TableSettings) -> files.Line | None:
+def _units_row(sheet: Sheet, header: Header, settings: TableSettings, *, at_site: bool) -> files.Line | None:
     if not sheet.lines or settings.units_row is False:
         return None
-    return sheet.lines[0] if settings.units_row or is_units_row(sheet.lines[0][1], header) else None
+    _, cells = first = sheet.lines[0]
+    is_units = is_units_row(cells, header) or (not at_site and looks_like_units(cells, header.id_in(cells)))
+    return first if settings.units_row or is_units else None
 
 
 def _settled_units_row(path: Path, sheet: Sheet, header: Header, layout: SheetLayout) -> files.Line | None:

@@ -1,6 +1,7 @@
 """The cells of a CSV or TSV file. A broken line costs that line, and the next is read as if it were not there."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, Header, HeaderSearc
 MAX_LINE_LENGTH = 1 << 17
 SEPARATORS = ",;\t|"
 _BLANK = f'{SEPARATORS}" \r\n'
+_INCHES = re.compile(r"\d' ?\d\d?\"")
 
 
 def read_text(path: Path, encoding: str, separators: Sequence[str], search: HeaderSearch) -> Sheet:
@@ -107,11 +109,17 @@ class _Parser:
         return [cell.strip(' \t\r\n"') for cell in self._lines[start].split(self._separator)], start + 1
 
     def _swallows_rows(self, start: int, cells: Sequence[str], end: int, header: Header) -> bool:
-        """Tells a cell with line breaks from a stray quotation mark that a later patient's happens to close."""
+        """Tells a cell with line breaks from a stray quotation mark that a later patient's happens to close.
+
+        One line of a note can have as many commas as a row. So a sound record is doubted only if two of its later
+        lines read as rows, or if the mark that ends it stands for inches.
+        """
 
         def begins_row(line: int) -> bool:
             record = self._record(line)
             return record is not None and header.aligns(record[0]) and len(header.id_in(record[0]).split()) in (1, 2)
 
         later = range(start + 1, end)
-        return any(map(begins_row, later[-1:] if header.aligns(cells) else later))
+        if not later or not header.aligns(cells):
+            return any(map(begins_row, later))
+        return begins_row(end - 1) and (bool(_INCHES.search(self._lines[end - 1])) or any(map(begins_row, later[:-1])))
