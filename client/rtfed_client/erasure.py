@@ -4,15 +4,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError, RtfedError
 from rtfed.federation.cache import FeatureCache, default_cache, empty_cache
 from rtfed.homes import Busy, only_process
 from rtfed.schema.patient import Record
-from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered, offer_files
-from rtfed_client.recognition import recognise
+from rtfed_client.recognition import recognise, search_cohorts
 from rtfed_client.snapshot import delete_drafts, erase_excluded
 from rtfed_client.withdrawal import withdraw_report
 
@@ -26,7 +24,7 @@ def exclude(home: SiteHome, patient_id: str) -> int:
     faults = bar_from_caches(home, [patient_id])
     recognise(home, [patient_id])
     home.ledger.exclude(key)
-    _recognise_cohorts(home)
+    search_cohorts(home, again=True)  # An old ledger may know the patient by a spelling that only a cohort shows.
     if faults := [*faults, *sweep(home, drafts=True)]:
         raise RtfedError(
             f"The patient is excluded from all later releases, but not yet erased everywhere. {' '.join(faults)}"
@@ -35,13 +33,17 @@ def exclude(home: SiteHome, patient_id: str) -> int:
     return len(home.ledger.studies_of(key))
 
 
-def _recognise_cohorts(home: SiteHome) -> None:
-    """An old ledger may know the patient by a spelling that only their cohort shows."""
-    for name, cohort in added_cohorts(home.folder).items() if home.ledger.former_keys() else ():
-        try:
-            recognise(home, cohort.patient_ids(), cohort)
-        except (InputError, OSError) as error:
-            say(printable(f'The cohort "{name}" was not searched for other spellings of the ID: {error}'))
+def tidy(home: SiteHome) -> None:
+    """Before a command: finishes what an upgrade or a killed process has left undone, as far as it can."""
+    try:
+        met, excluded = search_cohorts(home), home.ledger.excluded()
+        if barred := [patient_id for patient_id in met if home.pseudonyms.patient(patient_id) in excluded]:
+            bar_from_caches(home, barred)
+    except Busy:  # The sweep would wait again for each study.
+        raise
+    except (RtfedError, OSError):  # A command that needs the ledger meets the same error.
+        pass
+    sweep(home)
 
 
 def without_excluded(folder: Path, records: Sequence[Record]) -> list[Record]:

@@ -14,6 +14,11 @@ CREATE TABLE aliases (
     PRIMARY KEY (former, patient)
 );
 
+-- The cohorts whose IDs have been tried against the former keys.
+CREATE TABLE searched (
+    cohort TEXT PRIMARY KEY
+);
+
 -- Those who were in a study's cohort and took no part. They bear no cost.
 CREATE TABLE passed_over (
     patient TEXT NOT NULL,

@@ -135,6 +135,14 @@ class Ledger:
         with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", aliases)
 
+    def enter_searched(self, cohort: str) -> None:
+        with self._transaction() as database:
+            database.execute("INSERT OR IGNORE INTO searched VALUES (?)", (cohort,))
+
+    def searched(self) -> set[str]:
+        """The cohorts whose IDs have been tried against the former keys."""
+        return self._keys("SELECT cohort FROM searched")
+
     def former_draws(self) -> dict[str, float]:
         """By patient, from the first of their former keys to be recognised."""
         return dict(self._database.execute("SELECT patient, draw FROM aliases ORDER BY rowid DESC"))

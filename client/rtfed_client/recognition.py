@@ -6,15 +6,38 @@ its row holds in any column that an earlier study took for the ID.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
+from rtfed.console import say
+from rtfed.errors import InputError
+from rtfed.readers.tables.headers import ID_HEADERS
 from rtfed.schema.patient_ids import canonical_id
-from rtfed_client.cohorts import AddedCohort
+from rtfed_client.cohorts import AddedCohort, added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import find_offered
 from rtfed_client.patients import Alias
 
 _WIDEST_NUMBER = 12
 _SEPARATORS = ("", "-", "_", " ", ".", "/")
+
+
+def search_cohorts(home: SiteHome, *, again: bool = False) -> list[str]:
+    """Recognises everyone in each cohort that has not been searched yet, or `again` in all. Returns their IDs.
+
+    It is done at the first chance, while the files still spell the IDs as the old ledger saw them.
+    """
+    cohorts, met = added_cohorts(home.folder) if home.ledger.former_keys() else {}, []
+    for name in sorted(cohorts.keys() - (set() if again else home.ledger.searched())):
+        try:
+            patient_ids = cohorts[name].patient_ids()
+            recognise(home, patient_ids, cohorts[name])
+        except (InputError, OSError) as error:
+            say(f'The cohort "{name}" was not searched for the IDs that rtfed 0.1 has recorded: {error}')
+            continue
+        if patient_ids:
+            home.ledger.enter_searched(name)
+        met += patient_ids
+    return met
 
 
 def recognise(home: SiteHome, patient_ids: Iterable[str], cohort: AddedCohort | None = None) -> None:
@@ -37,7 +60,11 @@ def _former_id_cells(home: SiteHome, cohort: AddedCohort | None) -> Mapping[str,
         return {}
     offers = filter(None, (find_offered(home, study) for study in home.ledger.former_studies()))
     headers = [header for offered in offers for header in offered.terms.study.table.id_headers]
-    return cohort.cells(list(dict.fromkeys(headers))) if headers else {}
+    if not headers:
+        return {}
+    if cohort.settings().table.id:  # It may have been set since, and a study that named no column took the usual one.
+        headers += islice((usual for usual in ID_HEADERS if any(cohort.cells([usual]).values())), 1)
+    return cohort.cells(list(dict.fromkeys(headers)))
 
 
 def _respellings(patient_id: str) -> list[str]:

@@ -160,11 +160,12 @@ def test_exclude_does_not_wait_for_a_suspended_process(hospital):
 
 
 def test_a_locked_ledger_is_waited_for_aloud_and_not_for_ever(hospital, monkeypatch):
+    hospital.approved(STUDY)
     monkeypatch.setattr("rtfed.homes.PATIENCE_SECONDS", 1.5)
     with closing(sqlite3.connect(hospital.home.ledger_file, isolation_level=None)) as suspended:
-        suspended.execute("BEGIN IMMEDIATE")
+        suspended.execute("BEGIN EXCLUSIVE")
         done = hospital.command("exclude", "P7")
-    assert (done.status, "Waiting for" in done.err, "suspended" in done.err) == (1, True, True)
+    assert (done.status, done.err.count("Waiting for"), "suspended" in done.err) == (1, 1, True)
 
 
 def test_a_patient_excluded_while_a_reply_is_held_is_not_in_it(hospital, count, monkeypatch):

@@ -18,12 +18,11 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="Its first letters, from:
 
 
 def open_home(context: typer.Context, home: Path | None) -> "SiteHome":
-    """Also clears away the patients' copies that a process left behind when it was killed."""
-    from rtfed_client.erasure import sweep
+    from rtfed_client.erasure import tidy
     from rtfed_client.home import SiteHome
 
     opened = SiteHome.open(home_folder(home, context))
-    sweep(opened)
+    tidy(opened)
     return opened
 
 
