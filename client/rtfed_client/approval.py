@@ -54,10 +54,11 @@ def check_approvable(home: SiteHome, offered: Offered) -> None:
 def draw_up_timetable(home: SiteHome, offered: Offered) -> Timetable:
     """Reads no patient. Raises `InputError` if the study asks more of the machine than the policy allows."""
     study, policy = offered.terms.study, home.policy
-    cap = added_cohort(home.folder, study.cohort_name).cap
+    cohort = added_cohort(home.folder, study.cohort_name)
     check_needs(*least_needs(study, policy), policy)
     say("Timing the study on generated patients")
-    timetable = timetable_of(study, measure(study, 1e9 * policy.most_memory_gb), cap, policy)
+    measured = measure(study, 1e9 * policy.most_memory_gb, cohort.layout == "DICOM")
+    timetable = timetable_of(study, measured, cohort.cap, policy)
     check_needs(timetable.total_seconds, timetable.memory_bytes, policy)
     return timetable
 

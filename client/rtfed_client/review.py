@@ -158,7 +158,7 @@ def _leaving(study: Study, plan: Plan) -> Iterator[Block]:
         yield Notice(f"The coordinator sees this site's own sum, under the site's name, for: {', '.join(unmasked)}.")
     yield Text(
         "The coordinator also learns whether and when the site approves, and when it is connected. From the replies'"
-        " fixed times it can tell how fast the machine is, and the cap declared for the cohort."
+        " fixed times it can tell how fast the machine is, the cohort's declared cap, and whether it is DICOM."
     )
 
 

@@ -16,20 +16,24 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
+from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError, RtfedError
 from rtfed.federation.studies import load_task, releases_of, settings_of
+from rtfed.privacy.faults import is_machine_fault
 from rtfed.privacy.plan import Allowance
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
+from rtfed.readers.dicom.patients import WORKING_VOXEL_MM
 from rtfed.schema import tensors
 from rtfed.schema.documents import Document
-from rtfed.schema.patient import Unusable
+from rtfed.schema.patient import Patient, Region, Unusable, VoxelRegion
 from rtfed.schema.study import Study
 from rtfed_client.gate import noisy_sum
 
 MOST_SECONDS = 900
 _MOST_TRIED = 50
+_AS_DICOM, _FAILED = "as-dicom", "Failed: "
 _REPEATS, _QUICK_SECONDS = 3, 0.05
 
 
@@ -49,11 +53,12 @@ class Measured(Document):
     """The most that the process held."""
 
 
-def measure(study: Study, most_memory_bytes: float) -> Measured:
+def measure(study: Study, most_memory_bytes: float, as_dicom: bool = False) -> Measured:
+    command = [sys.executable, "-P", "-m", __name__, *([_AS_DICOM] if as_dicom else [])]
     with TemporaryFile() as given, TemporaryFile() as printed, TemporaryFile() as errors:
         given.write(study.model_dump_json().encode())
         given.seek(0)
-        with psutil.Popen([sys.executable, "-P", "-m", __name__], stdin=given, stdout=printed, stderr=errors) as trial:
+        with psutil.Popen(command, stdin=given, stdout=printed, stderr=errors) as trial:
             try:
                 memory_bytes = _watch(trial, most_memory_bytes)
             finally:
@@ -61,10 +66,16 @@ def measure(study: Study, most_memory_bytes: float) -> Measured:
                     trial.kill()
         for file in (printed, errors):
             file.seek(0)
-        if not (lines := printed.read().splitlines()) or not lines[-1].startswith(b'{"paces"'):
-            last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise RtfedError(f"The study does not run on generated patients here: {last or 'its process was ended'}")
-    return Measured.model_validate_json(lines[-1]).model_copy(update={"memory_bytes": memory_bytes})
+        last, last_error = (file.read().decode(errors="replace").strip().split("\n")[-1] for file in (printed, errors))
+    if last.startswith('{"paces"'):
+        return Measured.model_validate_json(last).model_copy(update={"memory_bytes": memory_bytes})
+    if last.startswith(_FAILED):
+        cause = last.removeprefix(_FAILED)
+    elif trial.returncode == 1 and last_error:
+        cause = last_error
+    else:
+        cause = f"Its process was ended (status {trial.returncode}), as the system does when memory runs out."
+    raise RtfedError(f"The study could not be timed on generated patients, so nothing is approved. {cause}")
 
 
 def _watch(trial: psutil.Popen, most_memory_bytes: float) -> int:
@@ -108,15 +119,40 @@ def warm_up(study: Study) -> None:
             _one_step(release)([patient])
 
 
-def _generated(study: Study, count: int) -> list[Any]:
+def _generated(study: Study, count: int, *, as_dicom: bool = False) -> list[Any]:
     task, settings = load_task(study.task), settings_of(study)
     patients: list[Any] = []
     for record in task.demo(settings, 0)[:_MOST_TRIED]:
         with contextlib.suppress(Unusable):
-            patients.append(task.features(record.load(), settings, labelled=True))
+            patient = _on_dicom_grid(record.load()) if as_dicom else record.load()
+            patients.append(task.features(patient, settings, labelled=True))
         if len(patients) == count:
             return patients
     raise InputError("The task generates no patients who fit this study, so its replies cannot be timed.")
+
+
+def _on_dicom_grid(patient: Patient) -> Patient:
+    """DICOM is read onto finer voxels than generated patients have, and some releases work on every voxel."""
+    if (imaging := patient.imaging) is None:
+        return patient
+    coarse, step = imaging.grid, WORKING_VOXEL_MM
+    nearest = [
+        (np.arange(0, count * spacing, step) / spacing).astype(int).clip(max=count - 1)
+        for count, spacing in zip(coarse.shape, coarse.spacing_mm, strict=True)
+    ]
+    slices, rows, columns = map(len, nearest)
+    fine, index = Grid((slices, rows, columns), (step, step, step), coarse.origin_mm), np.ix_(*nearest)
+
+    def refined(region: Region) -> Region:
+        mask = np.zeros(coarse.shape, bool)
+        mask.ravel()[region.voxels(coarse)] = True
+        return VoxelRegion(np.flatnonzero(mask[index]))
+
+    structures = tuple(replace(one, region=refined(one.region)) for one in imaging.structures)
+    body, dose = imaging.body and refined(imaging.body), imaging.dose
+    if dose and dose.grid == coarse:
+        dose = Volume(fine, dose.values[index])
+    return replace(patient, imaging=replace(imaging, grid=fine, structures=structures, body=body, dose=dose))
 
 
 def _one_step(release: Release[Any]) -> Callable[[Sequence[Any]], object]:
@@ -148,13 +184,26 @@ def _seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def _main() -> None:
-    study = Study.model_validate_json(sys.stdin.buffer.read())
-    first, second = _generated(study, 2)
+def _measured(study: Study, *, as_dicom: bool) -> Measured:
+    first, second = _generated(study, 2, as_dicom=as_dicom)
     releases = releases_of(study)
     with even_pace():
         paces = {release.name: _pace(release, first, second) for release in releases}
-    print(f"\n{Measured(paces=paces, feature_bytes=len(tensors.to_bytes(second, ''))).model_dump_json()}")
+    return Measured(paces=paces, feature_bytes=len(tensors.to_bytes(second, "")))
+
+
+def _main() -> None:
+    """Its last line is the answer."""
+    try:
+        study = Study.model_validate_json(sys.stdin.buffer.read())
+        answer = _measured(study, as_dicom=_AS_DICOM in sys.argv).model_dump_json()
+    except RtfedError as error:
+        answer = f"{_FAILED}{error}"
+    except Exception as error:
+        remedy = "This machine has a fault. Mend it, and approve again" if is_machine_fault(error) else "The task fails"
+        answer = f"{_FAILED}{remedy}: {error!r:.300}"
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"\n{answer}\n".encode(errors="replace"))
 
 
 if __name__ == "__main__":

@@ -17,10 +17,10 @@ def each_study_is_timed_once(monkeypatch):
     """Timing a study starts a process, which takes seconds."""
     measure = vars(approval).get("measure")
 
-    def once(study, most_memory_bytes):
-        key = study.task, repr(settings_of(study)), study.honest_sites, study.evaluate_only, most_memory_bytes
+    def once(study, *more):
+        key = study.task, repr(settings_of(study)), study.honest_sites, study.evaluate_only, more
         if key not in _measured:
-            _measured[key] = measure(study, most_memory_bytes)
+            _measured[key] = measure(study, *more)
         return _measured[key]
 
     monkeypatch.setitem(vars(approval), "measure", once)

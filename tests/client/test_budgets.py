@@ -1,5 +1,6 @@
 """Who is one patient, what they may spend, and that neither shows in the site's standing."""
 
+import errno
 import shutil
 from pathlib import Path
 
@@ -156,3 +157,40 @@ def test_what_was_spent_under_another_column_of_ids_follows_the_patient(upgraded
     once = min(upgraded.home.ledger.spent().values())
     upgraded.approved(study)
     assert sorted(upgraded.home.ledger.spent().values()) == pytest.approx([once, *[3 * once] * 29])
+
+
+def test_an_upgraded_home_knows_its_patients_before_their_table_is_exported_anew(upgraded, tmp_path, cache):
+    """The new export has lost the column by which alone the old ledger's keys can be found."""
+    header, *rows = (FORMAT_1 / "patients.csv").read_text().splitlines()
+    file = tmp_path / "patients.csv"
+    file.write_text("\n".join([f"barcode,{header}", *(f"{n},{row}" for n, row in enumerate(rows))]))
+    with pytest.MonkeyPatch.context() as patch:
+        study = load_study(FORMAT_1 / "study.toml")
+        named = upgraded.offer(changed(study, table=study.table.model_dump() | {"id_headers": ["barcode"]}))
+        patch.setattr("rtfed_client.ledger.Ledger.former_studies", lambda _: {named.id})
+        (tmp_path / "settings").mkdir()
+        (tmp_path / "settings" / "cohort.toml").write_text('[table]\nid = "barcode"\n')
+        upgraded.command("add", "outcome", file, "--settings", tmp_path / "settings")
+        once = min(upgraded.home.ledger.spent().values())
+        upgraded.command("ledger")
+    assert len(list(cache.rglob("*.excluded"))) == 1
+    bare = [f"{n},{row.partition(',')[2]}" for n, row in enumerate(rows)]
+    file.write_text("\n".join([header.replace("patient_id", "barcode"), *bare]))
+    upgraded.approved(study)
+    assert sorted(upgraded.home.ledger.spent().values()) == pytest.approx([once, *[3 * once] * 29])
+
+
+@pytest.mark.parametrize("fault", [MemoryError(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_fault_of_the_machine_is_not_taken_for_unusable_patients(hospital, monkeypatch, fault):
+    terms, task = hospital.offer(STUDY), load_task("outcome")
+    features = task.features
+
+    def failing(patient, *rest, **more):
+        if patient.id == "P3":
+            raise fault
+        return features(patient, *rest, **more)
+
+    monkeypatch.setattr(task, "features", failing)
+    done = hospital.command("approve", terms.id, "--yes")
+    assert (done.status, "machine failed while it read P3" in done.err) == (1, True)
+    assert hospital.standing(terms).state == "pending"

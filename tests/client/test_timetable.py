@@ -1,13 +1,20 @@
 """When replies leave, and what a study may ask of the machine. The clock is the tests' own."""
 
+import io
 import re
+import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 
-from rtfed.federation.studies import changed, load_study
+from rtfed.errors import InputError, RtfedError
+from rtfed.federation.studies import changed, load_study, load_task, settings_of
+from rtfed.phantoms.dicom import write_dicom
 from rtfed.privacy import release
+from rtfed.readers.cohort import find_patients
+from rtfed_client import trial
 
 STUDY = load_study("outcome")
 PATIENT_SECONDS = 0.3
@@ -122,11 +129,8 @@ def test_a_study_past_the_policys_limits_is_not_approved(paced, limit):
 
 
 def test_a_trial_that_takes_too_much_memory_is_stopped():
-    from rtfed.errors import InputError
-    from rtfed_client.trial import measure
-
     with pytest.raises(InputError, match="most_memory_gb"):
-        measure(STUDY, 20e6)
+        trial.measure(STUDY, 20e6)
 
 
 def test_a_cohort_that_has_grown_past_its_cap_must_be_declared_again(hospital, table):
@@ -135,3 +139,42 @@ def test_a_cohort_that_has_grown_past_its_cap_must_be_declared_again(hospital, t
     assert "--most-patients" in hospital.command("approve", terms.id, "--yes").err
     hospital.command("add", "outcome", grown, "--most-patients", 50)
     assert "cap of 50 patients" in " ".join(hospital.command("approve", terms.id, "--yes").out.split())
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"), [("os._exit(137)", "was ended (status 137)"), ("raise ImportError('no torch')", "no torch")]
+)
+def test_a_trial_that_dies_says_how_and_not_what_it_last_warned_of(monkeypatch, end, cause):
+    script = f"import os, sys; print('a warning', file=sys.stderr, flush=True); {end}"
+    start = psutil.Popen
+    monkeypatch.setattr(psutil, "Popen", lambda _, **files: start([sys.executable, "-c", script], **files))
+    with pytest.raises(RtfedError, match=re.escape(cause)):
+        trial.measure(STUDY, 1e9)
+
+
+def test_a_trial_names_a_fault_of_the_machine(monkeypatch, capsys):
+    def no_gpu():
+        raise RuntimeError("CUDA error: unknown\nCompile with TORCH_USE_CUDA_DSA")
+
+    slowed(monkeypatch, no_gpu)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(STUDY.model_dump_json().encode())))
+    trial._main()
+    assert re.search("machine has a fault.*CUDA error", capsys.readouterr().out.splitlines()[-1])
+
+
+def test_a_dicom_cohort_is_timed_on_as_many_voxels_as_dicom_is_read_onto(hospital, tmp_path, monkeypatch):
+    study, folder = changed(load_study("kbp"), settings={"organs": ["SpinalCord"]}), tmp_path / "plans"
+    patient = load_task("kbp").demo(settings_of(study), 0)[0].load()
+    folder.mkdir()
+    write_dicom(patient, folder)
+    read = find_patients(folder, columns=study.table)[0].load().imaging
+    timed = trial._on_dicom_grid(patient).imaging
+    assert len(timed.body.voxels(timed.grid)) == pytest.approx(len(read.body.voxels(read.grid)), rel=0.05)
+
+    def stop(study, memory, as_dicom=False):
+        raise RtfedError(f"as DICOM: {as_dicom}")
+
+    monkeypatch.setattr("rtfed_client.approval.measure", stop)
+    hospital.command("add", "kbp", folder)
+    assert "as DICOM: True" in hospital.command("approve", hospital.offer(study).id).err
+    assert "as DICOM: False" in hospital.command("approve", hospital.offer(STUDY).id).err

@@ -1,7 +1,9 @@
 """From records to a task's features, on all cores and through a cache."""
 
+import errno
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +13,7 @@ import joblib
 
 import rtfed
 from rtfed.console import progress
+from rtfed.errors import RtfedError
 from rtfed.federation.cache import FeatureCache, default_cache
 from rtfed.federation.spill import Spill
 from rtfed.federation.task import AnyTask
@@ -20,6 +23,7 @@ from rtfed.schema.messages import digest_of
 from rtfed.schema.patient import Patient, Record, Unusable
 
 _FEWEST_FOR_WORKERS = 12
+_NOT_THE_FILES_FAULT = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
 
 
 class Traits(Document):
@@ -66,8 +70,13 @@ def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folde
         slow = sum(entries[index] is not None for index in missing)
         workers = joblib.Parallel(n_jobs=-1 if slow >= _FEWEST_FOR_WORKERS else 1, return_as="generator")
         computed = workers(joblib.delayed(_compute)(task, settings, records[i], kept, entries[i]) for i in missing)
-        for index, case in zip(missing, progress(computed, "Reading patients", len(missing)), strict=True):
-            found[index] = spilled(case)
+        try:
+            for index, case in zip(missing, progress(computed, "Reading patients", len(missing)), strict=True):
+                found[index] = spilled(case)
+        except BrokenExecutor:
+            raise RtfedError(
+                "A process that was reading patients was ended, probably for lack of memory. Free some, and try again."
+            ) from None
     return Extraction([c for c in found if isinstance(c, Case)], [c for c in found if isinstance(c, LeftOut)])
 
 
@@ -77,11 +86,14 @@ def _compute(task: AnyTask, settings: Any, record: Record, kept: FeatureCache, e
         case = Case(record.id, task.features(patient, settings, labelled=True), _traits(patient))
     except Unusable as error:
         return LeftOut(record.id, str(error))
-    except OSError as error:
-        return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
     except Exception as error:  # However odd one patient is, the others go on.
+        if isinstance(error, OSError) and error.errno not in _NOT_THE_FILES_FAULT:
+            return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
         if is_machine_fault(error):
-            raise
+            raise RtfedError(
+                f"This machine failed while it read {record.id} ({error!r:.200}). Mend that and try again. If it fails"
+                " on this patient alone, leave them out."
+            ) from error
         return LeftOut(record.id, f"their features could not be computed ({error!r:.200}).")
     if entry is not None:
         kept.store(entry, case.features, case.traits.model_dump_json().encode())
