@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rtfed.console import say
 from rtfed.errors import InputError
+from rtfed.homes import Busy
 from rtfed.schema.invitation import Invitation
 from rtfed.schema.keys import Keys
 from rtfed.schema.stored import read_stored
@@ -71,6 +72,8 @@ def serve(home: SiteHome) -> None:
                             time.sleep(_FIRST_PAUSE_SECONDS)
                         site.tend()
                         pause = _FIRST_PAUSE_SECONDS
+            except Busy as busy:
+                say(str(busy))
             except Unreachable as fault:
                 if fault.cause in _FINAL_CAUSES:
                     raise

@@ -80,8 +80,8 @@ class Site:
             if offered := find_offered(self._home, study):
                 try:
                     offered.end("stopped")
-                except Busy as busy:  # The coordinator says so again at the next connection.
-                    self._report(str(busy))
+                except (RtfedError, OSError) as error:  # The coordinator says so again at the next connection.
+                    self._report(str(error))
 
     def tend(self) -> None:
         """Called between messages, and every few seconds while there are none."""

@@ -1,11 +1,14 @@
 """A site's decisions and books, with no network: packets are handed to it directly."""
 
 import io
+import re
 import shutil
 
 import pytest
 
+from rtfed.errors import RtfedError
 from rtfed.federation.studies import changed, load_study, task_names
+from rtfed.homes import Busy
 from rtfed.schema.keys import Keys
 from rtfed.schema.messages import Member, Notice, Offer, Packet, Terms, open_packet
 from rtfed_client import site
@@ -154,3 +157,23 @@ def test_a_site_that_was_away_learns_of_a_stop_when_it_connects(hospital, welcom
     assert hospital.listed("ledger")[0]["budget_percent"] == 0
     assert hospital.site.handle(Packet(Notice(kind="stop", study=terms.id))).header.kind == "received"
     assert "stopped" in hospital.command("results", terms.id).err
+
+
+def test_a_full_disk_at_the_news_of_a_stop_does_not_end_the_client(hospital, welcome, monkeypatch, capsys):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    terms = hospital.approved(STUDY)
+    monkeypatch.setattr("rtfed_client.offers.write_stored", full)
+    hospital.site.welcomed(welcome(stopped=[terms.id]))
+    assert "No space" in capsys.readouterr().err
+
+
+def test_a_ledger_that_is_locked_when_the_client_connects_does_not_end_it(hospital, monkeypatch):
+    faults = [RtfedError("the next connection"), Busy("still locked")]
+
+    def greet(*_):
+        raise faults.pop()
+
+    monkeypatch.setattr(site.Site, "greet", greet)
+    assert re.search("still locked.*the next connection", hospital.command().err, re.DOTALL)
