@@ -109,8 +109,9 @@ def test_two_stray_quotation_marks_do_not_swallow_the_rows_between_them(site):
     assert found["b"] == found["c"] == {"psa": 1, "dose": 2}
 
 
-def test_a_better_name_for_the_ids_in_a_patients_row_does_not_make_it_the_header(site):
-    site.write("Patient,psa,dose,\n", "p1,none,none,ID\n", "p2,1,2,\n")
+@pytest.mark.parametrize("start", ["Patient,psa,dose,\np1,none,none,ID\n", "ID,psa,dose,\nX,none,none,MRN\n"])
+def test_a_better_name_for_the_ids_in_a_patients_row_does_not_make_it_the_header(site, start):
+    site.write(start, "p2,1,2,\n")
     site.add()
     assert site.read()["p2"] == {"psa": 1, "dose": 2}
 

@@ -73,7 +73,7 @@ class HeaderSearch:
     def find(self, lines: Sequence[Line]) -> Header | None:
         """The first row that names the ID column, unless it is a title over a fuller header without numbers.
 
-        It is a title by its own form, or if the fuller row has a better name for the IDs, as "MRN" is to "Patient".
+        It is a title by its own form, or if the fuller row `_outranks` it, as one with "MRN" does "Patient".
         """
         top = lines[:HEADER_WITHIN_ROWS] if self.row is None else [line for line in lines if line[0] == self.row]
         found, may_be_title = None, False
@@ -92,8 +92,10 @@ class HeaderSearch:
         return found
 
     def _outranks(self, cells: Sequence[Cell], header: Header) -> bool:
-        """Whether a row has a better name for the ID column, and nothing like an ID under the header's."""
-        return self.id_index([header.texts[header.id_index], *cells]) != 0 and not re.search(r"\d", header.id_in(cells))
+        """Whether a row has a better name for the IDs than a doubtful header, and nothing like an ID below that."""
+        name = header.texts[header.id_index]
+        is_doubtful = header_key(name) == "patient" or filled(header.texts) <= 2
+        return is_doubtful and self.id_index([name, *cells]) != 0 and not re.search(r"\d", header.id_in(cells))
 
 
 def id_text(cell: Cell) -> str:

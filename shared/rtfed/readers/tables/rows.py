@@ -14,10 +14,10 @@ _UNDER_THE_ID_HEADER = frozenset(
 )
 """What a row of units says in the ID column."""
 _ABOUT_IDS = re.compile(
-    r"(?i)unnamed\b.*|\D*((?<![a-z])(id|mrn|no|nr|key|name|char|int|integer|unique|text|string)(?![a-z])"
-    r"|code|pseudonym|anonym|identifi|number|nummer|numéro|patient)\D*"
+    r"(?i)unnamed: |(?=\D*$).*?((?<![a-z])(id|mrn|no|nr|key|name|char|int|integer|unique|text|string)(?![a-z])"
+    r"|code|pseudonym|anonym|identifi|number|nummer|numéro|patient)"
 )
-"""Or it describes the IDs there, and then it must name a unit. pandas writes "Unnamed: 0_level_1"."""
+"""Or it describes the IDs there, without a digit, and then it must name a unit. pandas writes "Unnamed: 0_level_1"."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def is_units_row(cells: Sequence[Cell], header: Header) -> bool:
     """Never a row with a patient's ID, whatever else it holds."""
     said = header.id_in(cells)
     no_id = header_key(said) in _UNDER_THE_ID_HEADER or re.fullmatch(r"[(\[]\D*", said) is not None
-    is_about_ids = _ABOUT_IDS.fullmatch(said) or header_key(said) == header_key(header.texts[header.id_index])
+    is_about_ids = _ABOUT_IDS.match(said) or header_key(said) == header_key(header.texts[header.id_index])
     return (no_id and _has_no_numbers(cells)) or (bool(is_about_ids) and looks_like_units(cells, said))
 
 
