@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -98,6 +100,21 @@ def test_check_writes_nothing_into_the_export(export, rtfed):
     before = sorted(export.rglob("*"))
     assert (rtfed("check", export).status, rtfed("check", export / "other" / "t.csv").status) == (0, 2)
     assert sorted(export.rglob("*")) == before
+
+
+def test_a_users_page_is_refused_before_any_patient_is_read(export, rtfed, tmp_path):
+    (tmp_path / "check.html").write_text("mine")
+    refused = rtfed("check", export, "--out", tmp_path)
+    assert (refused.status, refused.out, (tmp_path / "check.html").read_text()) == (2, "", "mine")
+    assert not (tmp_path / "cohort.toml").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a folder's name is always Unicode")
+def test_a_folder_whose_name_is_not_utf_8_is_a_patient_like_any_other(tmp_path, checked):
+    (folder := tmp_path / "export" / os.fsdecode(b"\xfc")).mkdir(parents=True)
+    (folder / "voxel_dimensions.csv").write_text("3\n3\n3\n")
+    found = checked(folder.parent, "--out", tmp_path / "out")
+    assert "possible_dose_mask.csv is missing" in found["\\xfc"]["reason"]
 
 
 def test_check_reads_as_a_site_does_and_says_so_if_the_study_names_another_id_column(tmp_path, rtfed):

@@ -11,12 +11,13 @@ from rtfed.checking.findings import Findings, NameUse
 from rtfed.console import printable
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
-from rtfed.report.written import replace_files
+from rtfed.report.written import Written, replace_files
 from rtfed.schema import names
 
 MOST_LINES = 20
 _PAGE = "check.html"
 _TABLES = ("left-out", "worth-a-look", "unpaired", "structure-names", "columns", "measures")
+_TABLE_FILES = [f"tables/check-{name}.csv" for name in _TABLES]
 
 
 def as_json(findings: Findings) -> str:
@@ -54,10 +55,17 @@ def as_lines(findings: Findings) -> Iterator[str]:
             yield from ("", printable(f"{heading}: {', '.join(listed[:MOST_LINES])}{more}."))
 
 
+def claim_page(folder: Path) -> None:
+    """Before the work, which can take hours: refuses a folder in which `write_page` may meet a user's file."""
+    written = Written(folder)
+    for name in (_PAGE, *_TABLE_FILES):
+        written.require_free(name)
+
+
 def write_page(findings: Findings, folder: Path) -> Path:
     """As check.html, so that it replaces no study's report. A table that is now empty does not stay from before."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    replace_files(folder, _page(findings).files(_PAGE), stale=[f"tables/check-{name}.csv" for name in _TABLES])
+    replace_files(folder, _page(findings).files(_PAGE), stale=_TABLE_FILES)
     return folder / _PAGE
 
 

@@ -31,6 +31,7 @@ def check(
 
     chosen = load_study(study) if study else None
     columns = chosen.table if chosen else TableSchema()
+    showing.claim_page(out)
     if settings is not None and path.exists() and not settings.exists():
         settings.mkdir(parents=True)
     own = read_settings(path, settings)
@@ -45,7 +46,7 @@ def check(
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             if starters.write_starter(file, text):
-                use = "" if settings else f" (to use it, copy it to {beside}, or give --settings {out})"
+                use = "" if settings else f" (to use it, copy it to {beside})"
                 say(printable(f"A starter for your settings: {file}{use}"))
         except OSError as error:
             say(printable(f"{file} could not be written ({error.strerror}). Name another folder with --settings."))

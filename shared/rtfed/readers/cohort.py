@@ -72,7 +72,7 @@ def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None]
         return []
     folders = openkbp_folders(path)
     found = [
-        Record(folder.resolve().name, partial(openkbp.read_patient, folder), stamp_of(folder.glob("*.csv")))
+        Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder), stamp_of(folder.glob("*.csv")))
         for folder in folders
     ]
     if may_hold_dicom(path, folders):

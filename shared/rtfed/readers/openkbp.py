@@ -34,6 +34,11 @@ def is_patient(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in (SPACING_FILE, BODY_FILE, "PTV70.csv"))  # noqa: PTH113
 
 
+def id_of(folder: Path) -> str:
+    """The folder's name. One unpacked from an old zip may not be UTF-8, and could be neither hashed nor written."""
+    return os.fsencode(folder.resolve().name).decode(errors="backslashreplace")
+
+
 def read_patient(folder: Path) -> Patient:
     grid = Grid((SIDE, SIDE, SIDE), _read_spacing_mm(folder / SPACING_FILE))
     structures = [
@@ -50,7 +55,7 @@ def read_patient(folder: Path) -> Patient:
                 raise Unusable(f"{path} has no dose in part of {target.name}. Was the file cut short?")
     marks = frozenset() if dose is None else frozenset({hashlib.sha256(dose.values.tobytes()).hexdigest()})
     imaging = Imaging(grid, tuple(structures), VoxelRegion(body), dose, FRACTIONS)
-    return Patient(folder.resolve().name, imaging, marks=marks)
+    return Patient(id_of(folder), imaging, marks=marks)
 
 
 def file_to_grid_index(index: IntArray) -> IntArray:

@@ -17,7 +17,7 @@ def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Sequence[Cell]]
 def as_csv(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (headers, *rows))
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="backslashreplace")  # A path need not be UTF-8.
 
 
 def _inert(cell: Cell) -> Cell:

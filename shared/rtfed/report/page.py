@@ -75,7 +75,7 @@ class Page:
         """The tables and then the page, by their paths in its folder."""
         tables = [block for block in self.blocks if isinstance(block, Table)]
         files = {f"tables/{safe_name(table.name)}.csv": as_csv(table.headers, table.rows) for table in tables}
-        return files | {name: self.html().encode()}
+        return files | {name: self.html().encode(errors="backslashreplace")}
 
     def write(self, folder: Path, name: str = PAGE_FILE) -> Path:
         replace_files(folder, self.files(name))
