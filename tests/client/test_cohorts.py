@@ -70,7 +70,7 @@ ODD_ROWS = {
     "a repeated ID": "9,tonsil,X,1,60,,\n9,tonsil,x,2,60,,\n",
     "the word patient": "9,tonsil,X,1,60,patient,more\n",
     "a fuller header": "n,site,patient_id,dose,psa,note,more\n",
-    "units": "n,tonsil,X,,cGy,,\n",
+    "units": "n,tonsil,X9,,cGy,,\n",
     "a footnote": "* see the notes, as ever\n",
     "an open quote": '9,tonsil,X,1,60,"seen,\n',
     "an open quote in a short row": '9,"tonsil\n',
@@ -121,6 +121,16 @@ def test_a_row_of_units_may_describe_the_id_column(site, said):
     site.write("patient_id,psa,dose\n", f"{said},,cGy\n", "a,1,200\n")
     site.add()
     assert site.read() == {"a": {"psa": 1, "dose": 2}}
+
+
+@pytest.mark.parametrize(("units_row", "dose"), [("true", 2), ("false", 200)])
+def test_a_row_that_may_be_the_units_or_a_patient_is_the_admins_to_settle(site, units_row, dose):
+    site.write("patient_id,psa,dose\n", "Initialen,,cGy\n", "a,1,200\n")
+    refused = site.add()
+    assert (refused.status, "units_row" in refused.err) == (2, True)
+    (site.data / "cohort.toml").write_text(f"table.units_row = {units_row}")
+    site.add()
+    assert site.read()["a"] == {"psa": 1, "dose": dose}
 
 
 def test_rows_that_a_trailing_separator_makes_look_like_footnotes_are_all_read(site):

@@ -70,7 +70,7 @@ def read_table(
         if sheet.hidden and settings.sheets is None:
             notes.append(f"{_place(path, sheet)} is hidden, and was not read.")
         elif sheet.header:
-            units_row = _units_row(sheet, sheet.header, settings, at_site=at_site)
+            units_row = _units_row(path, sheet, sheet.header, settings, at_site=at_site)
             parts.append(_part(path, sheet, sheet.header, units_row, notes))
         else:
             others.append(sheet)
@@ -166,12 +166,24 @@ def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) 
     )
 
 
-def _units_row(sheet: Sheet, header: Header, settings: TableSettings, *, at_site: bool) -> files.Line | None:
+def _units_row(
+    path: Path, sheet: Sheet, header: Header, settings: TableSettings, *, at_site: bool
+) -> files.Line | None:
     if not sheet.lines or settings.units_row is False:
         return None
-    _, cells = first = sheet.lines[0]
-    is_units = is_units_row(cells, header) or (not at_site and looks_like_units(cells, header.id_in(cells)))
-    return first if settings.units_row or is_units else None
+    number, cells = first = sheet.lines[0]
+    if settings.units_row or is_units_row(cells, header):
+        return first
+    if not looks_like_units(cells, said := header.id_in(cells)):
+        return None
+    if not at_site:
+        return first
+    if any(map(str.isdigit, said)):
+        return None
+    raise InputError(
+        f"{_place(path, sheet)}, row {number} may give the units, or be the patient {quoted(said)}."
+        " Set units_row = true or false under [table] in cohort.toml."
+    )
 
 
 def _settled_units_row(path: Path, sheet: Sheet, header: Header, layout: SheetLayout) -> files.Line | None:
