@@ -54,7 +54,7 @@ class Clerk:
                 study.note(site.member.name, delivery="due")
                 self._delivered.discard((study.id, site.member.name))
         receipts = (study.record(site.member.name).receipt for study in studies)
-        stopped = (study.id for study in studies if study.ending == "stopped")
+        stopped = (study.id for study in studies if study.is_without_model)
         return Welcome(request=hello.digest, receipts=tuple(filter(None, receipts)), stopped=tuple(stopped))
 
     def largest_reply(self, site: Site) -> int:
@@ -85,7 +85,9 @@ class Clerk:
             elif study.is_made:
                 self._link.withdraw(_topic(study, "stop"), site)
                 self._send(study, site, "finish")
-            elif ending == "stopped" and not record.knows_of_stop:
+            elif study.salvage_due.exists():
+                continue
+            elif not record.knows_of_stop and study.is_without_model:
                 self._send(study, site, "stop")
             elif not ending and record.standing in ("pending", "approved") and not self._link.has_work(site):
                 self._send(study, site, "offer")
@@ -116,6 +118,9 @@ class Clerk:
         if receipt and study and study.includes(name) and receipt.round >= study.record(name).round:
             study.note(name, round=receipt.round, receipt=reply.receipt, request=reply.request)
             study.keep_reply(name, wire)
+            is_late = study.ending in ("stopping", "stopped")
+            if is_late and all(study.record(other).request == reply.request for other in study.sites):
+                study.ask_to_salvage()  # Every site has paid for this round, and it may be the training's last.
 
     def _note(self, study: StudyFolder, site: Site, errand: str, answer: Any) -> None:
         name = site.member.name

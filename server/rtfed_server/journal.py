@@ -96,6 +96,8 @@ class Journal(Database):
                     shown = receipt_in(Reply(request="0" * 64, noise_sd=0, receipt=receipt))
                     self.files.note(name, standing=standing, receipt=receipt, round=shown.round if shown else 0)
                     self.files.note(name, delivery="done" if stage == "finished" else "due")
+                if stage in ("delivery", "stopped"):
+                    self.files.ask_to_salvage()
                 if stage == "stopped":
                     self.files.end()
                 ((largest,),) = self.rows("SELECT coalesce(max(length(words)), 0) FROM totals")

@@ -6,6 +6,7 @@ import ipaddress
 import signal
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Iterator
 
@@ -18,8 +19,10 @@ from rtfed.homes import only_process
 from rtfed.schema.stored import write_stored
 from rtfed_server.certificates import server_tls
 from rtfed_server.home import LocalDoor, ServerHome
+from rtfed_server.journal import study_folder, study_ids
 from rtfed_server.limits import GuardedConnection
 from rtfed_server.ports import SMALL_BODY_BYTES, Ports, as_app
+from rtfed_server.study_folder import StudyFolder
 
 _DAY_SECONDS = 86_400
 
@@ -103,7 +106,29 @@ async def _run(home: ServerHome, public: socket.socket, local: socket.socket) ->
     write_stored(home.door_file, LocalDoor(port=local.getsockname()[1], token=ports.token))
     say(f"Listening for sites at https://{home.coordinator.address}")
     serving = [listener.serve([sock]) for sock, listener in listeners.items()]
-    await asyncio.gather(_keep_certificate(home, tls, ports), _keep_revocations(home, ports), *serving)
+    chores = _keep_certificate(home, tls, ports), _keep_revocations(home, ports), _keep_salvaging(home, ports)
+    await asyncio.gather(*chores, *serving)
+
+
+async def _keep_salvaging(home: ServerHome, ports: Ports) -> None:
+    while not ports.closing:
+        for study in study_ids(home.studies_folder):
+            with contextlib.suppress(RtfedError, OSError):  # The sites' calls meet the same fault, and name it.
+                if (folder := study_folder(home.studies_folder, study)).salvage_due.exists():
+                    await _salvage(folder, ports)
+        await asyncio.sleep(0.5)
+
+
+async def _salvage(folder: StudyFolder, ports: Ports) -> None:
+    """In a process of its own, since a replay loads the task and takes as much memory as the study did."""
+    process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", "rtfed_server.stopping", folder.path)
+    while process.returncode is None and not ports.closing:
+        await asyncio.sleep(0.1)
+    if not ports.closing:
+        folder.salvage_due.unlink(missing_ok=True)
+    elif process.returncode is None:
+        process.kill()
+        await process.wait()
 
 
 async def _keep_revocations(home: ServerHome, ports: Ports) -> None:

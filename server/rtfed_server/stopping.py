@@ -1,5 +1,6 @@
 """Ends a study early, and makes of it what can be made without asking the sites anything."""
 
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -94,3 +95,7 @@ def write_checkpoint(journal: Journal, out: Path) -> None:
         with settled_by(rounds.settle):
             model = fit_only(study, GridFederation(journal.terms, rounds, SEED, start.file.model if start else None))
     model_file(study, folder.sites, Made(model, {}), start, "checkpoint").save(out)
+
+
+if __name__ == "__main__":  # As the server calls it.
+    stop(StudyFolder(Path(sys.argv[1])))

@@ -59,6 +59,8 @@ class StudyFolder:
         """Appears whole, with the model, when the training is complete."""
         self.made = path / "made"
         """Appears whole, with the model as the sites get it, when the scoring is complete or given up."""
+        self.salvage_due = path / "salvage-due"
+        """Marks a study that has ended with no model, but may have all the totals for one. The server finds out."""
         self._stopping, self._stopped = path / "stopping", path / "stopped"
 
     @cached_property
@@ -97,6 +99,14 @@ class StudyFolder:
 
     def ask_to_stop(self) -> None:
         write_whole(self._stopping, b"")
+
+    def ask_to_salvage(self) -> None:
+        write_whole(self.salvage_due, b"")
+
+    @property
+    def is_without_model(self) -> bool:
+        """Whether it is stopped, and known to have none."""
+        return not self.salvage_due.exists() and self.ending == "stopped"
 
     def end(self) -> None:
         """Nobody waits for the study any more. A model that it has is still delivered."""

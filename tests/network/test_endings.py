@@ -181,6 +181,14 @@ def test_a_stop_yields_the_model_if_the_sites_have_answered_its_last_round_since
     assert (trial.out / "model.rtfed").exists()
 
 
+def test_a_stop_yields_the_model_if_a_site_was_still_holding_its_reply_to_the_last_round(trial):
+    trial.both(Request, trial.rounds - 2)
+    trial.a.answer(Request)
+    trial.b.answer(Request, meanwhile=lambda: (trial.coordinator("study", "stop", trial.id), trial.run.wait(60)))
+    assert trial.b.answer(Notice).kind == "finish"
+    assert find_offered(trial.b.home, trial.id).model_file.exists()
+
+
 def test_a_stop_reaches_the_sites_while_the_run_is_suspended(trial, parties):
     trial.a.answer(Request, meanwhile=lambda: parties.wait_until(lambda: trial.status()["round"]))
     parties.wait_until(lambda: trial.status()["waiting_for"] == trial.names[1:])

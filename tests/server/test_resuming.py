@@ -3,11 +3,14 @@
 The coordinator's commands are real, and so are the sites' gates. They meet in this process.
 """
 
+import asyncio
 import json
 import shutil
+import sqlite3
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,9 +20,12 @@ from rtfed.federation.model_file import load_model
 from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.learners import newton
 from rtfed.privacy.release import HELD_OUT, Part
-from rtfed.schema.messages import Packet
-from rtfed_server import app, federation, running
-from rtfed_server.journal import Journal, study_ids
+from rtfed.schema.messages import Hello, Packet
+from rtfed_server import app, federation, running, serving
+from rtfed_server.clerk import Clerk
+from rtfed_server.home import ServerHome
+from rtfed_server.journal import Journal, study_folder, study_ids
+from rtfed_server.link.superlink import SuperLink
 from rtfed_sim.consortium import run_consortium
 
 KBP = 'task = "kbp"\n[settings]\norgans = ["SpinalCord"]\nsteps = 4\n'
@@ -172,6 +178,15 @@ def test_a_study_that_is_stopped_during_its_scoring_yields_its_model(consortium,
     assert "has no scores" in (tmp_path / "out" / "report.html").read_text()
 
 
+def test_the_only_study_has_its_checkpoint_after_a_stop_without_being_named(consortium, tmp_path):
+    def stopped(sites, command):
+        killed(sites, command, tmp_path / "out", lambda request: request.round == 3)
+        assert command("stop").status == 0
+        assert command("checkpoint", "--out", tmp_path / "checkpoint.rtfed").status == 0
+
+    consortium(KBP, stopped)
+
+
 def test_results_are_written_again_anywhere_with_no_replay_and_no_new_study(consortium, home, tmp_path, monkeypatch):
     def again(sites, command):
         killed(sites, command, tmp_path / "first", lambda request: request.round == 2)
@@ -198,3 +213,30 @@ def test_a_journal_of_format_1_gives_its_results_on_another_machine(rtfed, tmp_p
     with closing(Journal(folder / "journals" / cut_off)) as journal:
         assert (journal.stage, journal.round) == ("training", 2)
         assert all(entry.receipt and entry.standing == "approved" for entry in journal.sites())
+
+
+@pytest.mark.parametrize("stage", ["delivery", "stopped"])
+def test_the_server_makes_the_model_that_a_journal_of_format_1_had_yet_to_deliver(tmp_path, stage):
+    home = ServerHome.open(shutil.copytree(FORMAT_1 / "coordinator", tmp_path / "home"))
+    for study in study_ids(home.studies_folder):
+        with closing(sqlite3.connect(home.studies_folder / study / "journal.sqlite")) as sql, sql:
+            if sql.execute("UPDATE study SET stage = ? WHERE stage = 'finished'", (stage,)).rowcount:
+                folder_id = study
+    folder, ports = study_folder(home.studies_folder, folder_id), SimpleNamespace(closing=False)
+    site, link = home.roster.sites()[0], SuperLink()
+    clerk = Clerk(home, link)
+    clerk.attend(site)  # Until it is known whether there is a model, a site is told nothing.
+    assert not any(topic.startswith(folder.id) for topic in link.awaited(site))
+    assert folder.id not in clerk.welcome(site, Packet(Hello(nonce="0" * 64))).stopped
+
+    async def serve():
+        salvaging = asyncio.create_task(serving._keep_salvaging(home, ports))
+        while folder.salvage_due.exists() and not salvaging.done():
+            await asyncio.sleep(0.05)
+        ports.closing = True
+        await salvaging
+
+    asyncio.run(serve())
+    assert_alike(FORMAT_1 / "model.rtfed", folder.made / "model.rtfed")
+    clerk.attend(site)
+    assert f"{folder.id} finish" in link.awaited(site)

@@ -142,7 +142,7 @@ def _chosen(home: "ServerHome", start: str | None, *, only_open: bool = True) ->
     if start is not None:
         return study_folder(studies, one_study(start, ids, "rtfed study status"))
     found = [study_folder(studies, one) for one in ids]
-    if only_open:
+    if only_open and len(found) > 1:
         found = [one for one in found if one.ending not in ("finished", "stopped")]
     if len(found) != 1:
         which = "are open" if only_open else "are known here"
