@@ -46,9 +46,9 @@ class Stepped:
         self.connect()
 
     def connect(self):
-        self._connection = self._stack.enter_context(closing(Connection(self.home.membership, self.home.route)))
-        self.site.greet(self._connection.hello)
-        self._node = node.Node(self._connection)
+        self.connection = self._stack.enter_context(closing(Connection(self.home.membership, self.home.route)))
+        self.site.welcomed(self.connection.hello())
+        self._node = node.Node(self.connection)
 
     def answer(self, kind, meanwhile=lambda: None, instead=None):
         """Answers messages up to the next of this kind, and returns its header."""
@@ -67,7 +67,7 @@ class Stepped:
         return seen[-1]
 
     def rounds_shown(self):
-        return [receipt.round for receipt in backups.own_receipts(self.home, self._connection.hello().receipts)]
+        return [receipt.round for receipt in backups.own_receipts(self.home, self.connection.hello().receipts)]
 
 
 class Trial:
@@ -166,7 +166,7 @@ def test_a_site_that_has_lost_its_model_to_a_restore_gets_it_again(trial, lost):
     assert trial.run.wait(60) == 0
     folder = trial.a.home.studies_folder / trial.id
     (folder / lost).unlink() if lost else shutil.rmtree(folder)
-    trial.a.connect()
+    trial.a.site.greet(trial.a.connection.hello)
     trial.a.answer(Notice)
     assert (folder / "model.rtfed").read_bytes() == (trial.out / "model.rtfed").read_bytes()
     assert trial.status()["state"] == "finished"
