@@ -113,8 +113,8 @@ def even_pace() -> Iterator[None]:
 
 def warm_up(study: Study) -> None:
     """Compiles and loads all that the releases need, so that the first real patient does not."""
-    (patient,) = _generated(study, 1)
-    with even_pace():
+    with even_pace():  # From the first, since a task's features may start torch's threads.
+        (patient,) = _generated(study, 1)
         for release in releases_of(study):
             _one_step(release)([patient])
 

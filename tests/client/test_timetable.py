@@ -111,6 +111,20 @@ def test_subnormal_numbers_cannot_slow_a_patient_down(hospital, clock, monkeypat
     assert (tiny * tiny).all()
 
 
+def test_threads_that_a_tasks_features_start_flush_subnormal_numbers_too(monkeypatch):
+    """A thread takes the setting over from the one that starts it, and keeps it."""
+    task, tiny, products = load_task("outcome"), np.full(8, 1e-20, np.float32), set()
+    features = task.features
+
+    def probing(*arguments, **more):
+        products.update((tiny * tiny).view(np.int32).tolist())
+        return features(*arguments, **more)
+
+    monkeypatch.setattr(task, "features", probing)
+    trial.warm_up(STUDY)
+    assert products == {0}
+
+
 def test_a_studys_time_and_memory_are_shown_before_the_question(hospital, monkeypatch):
     terms = hospital.offer(STUDY)
     monkeypatch.setattr("rtfed_client.commands.decisions._asks", lambda _: False)
