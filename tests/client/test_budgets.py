@@ -10,6 +10,7 @@ from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.schema.messages import Notice, Packet
 from rtfed.schema.patient import Patient
+from rtfed_client.cohorts import AddedCohort, save_cohorts
 
 STUDY = load_study("outcome")
 TWO_STUDIES = "reply_step_seconds = 0\nlifetime_epsilon = 9\n"
@@ -135,6 +136,13 @@ def test_a_home_of_format_1_keeps_each_patients_spending_part_and_exclusion(upgr
     pseudonyms = upgraded.home.pseudonyms
     then = {pseudonyms.patient(f"generated-{n}") for n in range(1, 30) if pseudonyms.draw(f"generated-{n}") < 0.2}
     assert upgraded.home.ledger.held_out(terms.id) == then != set()
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_an_upgraded_home_knows_its_patients_before_their_cohort_is_replaced(upgraded, table, removed):
+    save_cohorts(upgraded.home.folder, {"outcome": AddedCohort(path=FORMAT_1 / "patients.csv")})
+    upgraded.command(*(("cohorts", "--remove", "outcome") if removed else ("add", "outcome", table(["other"]))))
+    assert upgraded.home.pseudonyms.patient("generated-7") in upgraded.home.ledger.spent()
 
 
 def test_an_exclusion_under_a_new_spelling_reaches_the_studies_of_format_1(upgraded):

@@ -1,5 +1,6 @@
 """`exclude` erases a patient everywhere, whatever else is running or was killed."""
 
+import errno
 import hashlib
 import os
 import sqlite3
@@ -15,6 +16,7 @@ import pytest
 from rtfed.federation.model_file import load_model
 from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.dicom import write_dicom
+from rtfed.readers.dicom import files
 from rtfed.schema import tensors
 from rtfed_client.offers import Offered
 
@@ -45,6 +47,20 @@ def planned(hospital, tmp_path):
     (tmp_path / "study.toml").write_text('task = "describe"\n[settings]\norgans = ["Brainstem"]\n')
     hospital.command("add", "describe", folder)
     return study, tmp_path / "study.toml", folder
+
+
+@pytest.mark.parametrize("fault", [MemoryError(), OSError(errno.ESTALE, "Stale file handle")])
+def test_dicom_that_the_machine_fails_to_read_is_not_taken_for_unusable(hospital, planned, monkeypatch, fault):
+    read = files.read
+
+    def failing(path, *rest):
+        if not rest:  # The search for patients reads only headers.
+            raise fault
+        return read(path, *rest)
+
+    monkeypatch.setattr(files, "read", failing)
+    done = hospital.command("approve", hospital.offer(planned[0]).id, "--yes")
+    assert (done.status, "machine failed" in done.err) == (1, True)
 
 
 def test_check_and_approve_share_one_cache_which_exclude_erases_for_good(hospital, planned, cache, rtfed, tmp_path):

@@ -32,7 +32,7 @@ def add(
     from rtfed.schema.patient_ids import canonical_id
     from rtfed_client.cohorts import AddedCohort, added_cohorts, changing_cohorts
 
-    folder = home_folder(home, context)
+    folder = _before_a_change(home_folder(home, context))
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of patients, or a table.")
     earlier = added_cohorts(folder).get(cohort)
@@ -59,6 +59,16 @@ def add(
     print("See who is usable with: rtfed check PATH --study TASK")
 
 
+def _before_a_change(folder: Path) -> Path:
+    """An upgraded ledger finds its patients by the cohorts as they were."""
+    from rtfed_client.erasure import tidy
+    from rtfed_client.home import SiteHome
+
+    if (home := SiteHome(folder)).has_joined:
+        tidy(home)
+    return folder
+
+
 def _round_above(count: int) -> int:
     return next(bound for zeros in range(2, 9) for step in (1, 2, 5) if (bound := int(step * 10**zeros)) > count)
 
@@ -76,7 +86,7 @@ def cohorts(
 
     folder = home_folder(home, context)
     if remove is not None:
-        stored_cohort(folder, remove)
+        stored_cohort(_before_a_change(folder), remove)
         with changing_cohorts(folder) as kept:
             kept.pop(remove, None)
     rows = [

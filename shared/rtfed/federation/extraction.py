@@ -84,20 +84,30 @@ def _compute(task: AnyTask, settings: Any, record: Record, kept: FeatureCache, e
     try:
         patient = record.load()
         case = Case(record.id, task.features(patient, settings, labelled=True), _traits(patient))
-    except Unusable as error:
-        return LeftOut(record.id, str(error))
     except Exception as error:  # However odd one patient is, the others go on.
-        if isinstance(error, OSError) and error.errno not in _NOT_THE_FILES_FAULT:
-            return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
-        if is_machine_fault(error):
+        if fault := _fault_of_the_machine(error):
             raise RtfedError(
-                f"This machine failed while it read {record.id} ({error!r:.200}). Mend that and try again. If it fails"
+                f"This machine failed while it read {record.id} ({fault!r:.200}). Mend that and try again. If it fails"
                 " on this patient alone, leave them out."
             ) from error
+        if isinstance(error, Unusable):
+            return LeftOut(record.id, str(error))
+        if isinstance(error, OSError):
+            return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
         return LeftOut(record.id, f"their features could not be computed ({error!r:.200}).")
     if entry is not None:
         kept.store(entry, case.features, case.traits.model_dump_json().encode())
     return case
+
+
+def _fault_of_the_machine(error: BaseException) -> BaseException | None:
+    """A file that is missing or may not be read is the patient's own fault."""
+    if isinstance(error, Unusable):
+        cause = error.__cause__
+        return _fault_of_the_machine(cause) if isinstance(cause, MemoryError | OSError) else None
+    if isinstance(error, OSError):
+        return error if error.errno in _NOT_THE_FILES_FAULT else None
+    return error if is_machine_fault(error) else None
 
 
 def _traits(patient: Patient) -> Traits:

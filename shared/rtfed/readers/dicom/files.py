@@ -42,11 +42,11 @@ def reading(path: Path | str) -> Iterator[None]:
             yield
     except Unusable:
         raise
-    except MemoryError:
-        raise Unusable(f"{path} does not fit into this computer's memory.") from None
+    except MemoryError as error:
+        raise Unusable(f"{path} does not fit into this computer's memory.") from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
-            raise Unusable(f"{path} cannot be read ({error.strerror}).") from None
+            raise Unusable(f"{path} cannot be read ({error.strerror}).") from error
         known = (cause for cause in (error, error.__context__) if isinstance(cause, Damaged))  # pydicom wraps some.
         reason = next(known, "it is not valid DICOM")
         raise Unusable(f"{path} is damaged: {reason}. Export it again.") from error

@@ -47,8 +47,8 @@ class DoubtfulDose(Unusable):
 def read_patient(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
     try:
         return _read(patient_id, found, mapping, choice)
-    except MemoryError:
-        raise Unusable("their files do not fit into this computer's memory.") from None
+    except MemoryError as error:
+        raise Unusable("their files do not fit into this computer's memory.") from error
 
 
 def read_for_prediction(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
