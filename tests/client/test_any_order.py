@@ -24,13 +24,14 @@ from rtfed.homes import only_process
 from rtfed.privacy.release import Part
 from rtfed.schema.messages import Reply
 from rtfed.schema.stored import write_stored
-from rtfed_client import gate
+from rtfed_client import approval, gate
 from rtfed_client.app import client_app
 from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.home import SiteHome
 from rtfed_client.node import Node
 from rtfed_client.offers import all_offered
 from rtfed_client.site import Site
+from rtfed_client.trial import Measured, Pace
 from rtfed_server import ports
 from rtfed_server.home import LocalDoor, ServerHome
 from rtfed_server.journal import each_journal
@@ -82,6 +83,8 @@ class World:
         patch.setattr(time, "monotonic", lambda: monotonic() + self.skipped)
         patch.setattr(time, "sleep", lambda _: self.tick())
         patch.setattr(os, "fsync", lambda _: self.burn())
+        paces = dict.fromkeys(self.plan.allowances, Pace(fixed_seconds=0, patient_seconds=0))
+        patch.setattr(approval, "measure", lambda *_: Measured(paces=paces, feature_bytes=0))  # It needs a real clock.
         patch.delenv("SSL_CERT_FILE", raising=False)
 
         def executed(database, sql, *values):
