@@ -20,7 +20,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from rtfed.federation.studies import changed, load_study, plan_of
+from rtfed.schema.stored import write_stored
+from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
+from rtfed_client.timetable import timetable_of
+from rtfed_client.trial import measure
 from rtfed_server.courier import Courier
 from rtfed_server.federation import GridFederation
 from rtfed_server.running import approved_rounds, open_study, with_courier
@@ -109,11 +113,13 @@ def rtfed_seconds(folder: Path) -> dict[float, float]:
     """By the sites' `reply_step_seconds`."""
     study = changed(load_study("kbp"), settings={"steps": 2 * (ROUNDS + 1)})
     release = plan_of(study).allowances["gradient"].release
+    timetable = timetable_of(study, measure(study, 8e9), 0, Policy())
     with Parties(folder) as parties:
         parties.enrol(SITES, UNHURRIED)
         with closing(open_study(parties.server, study, folder / "out")) as journal:
             for name, home in parties.sites.items():
                 approve_as_dealt(home, journal.terms, {})
+                write_stored(Offered(home, journal.terms.id).timetable_file, timetable)
                 parties.start(name)
 
             def conduct(courier: Courier) -> dict[float, float]:
