@@ -1,0 +1,118 @@
+"""Each task's seeded results on generated patients, as they were pinned: its budget, its scores and every table.
+
+They say that nothing has changed, not that anything is right. After a change that is meant to move them, run this
+file with RTFED_TEST_GOLDEN=write, and read the difference. With RTFED_TEST_GOLDEN=all, the slow kinds run too.
+"""
+
+import csv
+import json
+import math
+import os
+import re
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rtfed
+import rtfed_sim
+from rtfed.federation.studies import changed, load_study, plan_of
+from rtfed_sim import population
+
+MODE = os.environ.get("RTFED_TEST_GOLDEN", "")
+FOLDER = Path(__file__).parent
+PATIENTS = {"kbp": 16, "dose": 8, "plan-review": 48, "pneumonitis": 48}
+"""The other tasks have 240."""
+EPSILON = 50
+"""So that a model of so few patients is more than noise."""
+MOST_NUMBERS = 120
+"""Of one table."""
+NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+BRIEF = {"rounds": 4, "sampling": 1.0}
+TREES = [{"kind": "tree"}, {"kind": "forest", "trees": 4, "depth": 3}, {"kind": "boosting", "trees": 4}]
+LINEAR = [{"l1_ratio": 1.0, "penalty": 1.0}, {"kind": "svm"}, {"kind": "svm", "kernel": "rbf", "frequencies": 16}]
+RESNET = {"voxel_mm": 10, "widths": [4, 8], "dense": 8, "schedule": BRIEF | {"steps": 1}}
+QUICK = {
+    "describe": {},
+    "outcome": {},
+    "outcome/learners": {"models": [{"learners": [learner]} for learner in (*LINEAR, *TREES)]},
+    "survival": {},
+    "kbp": {},
+    "dose": {"net": BRIEF},
+    "plan-review": {},
+    "pneumonitis": {"small": {"schedule": BRIEF}},
+    "adaptation": {},
+}
+SLOW = {
+    "outcome/selection": {"models": [{"learners": [TREES[0], {}]}, {"predictors": ["age"]}], "final_fit": True},
+    "survival/svr": {"models": [{"method": "svr", "search": {"generations": 2, "population": 6}}]},
+    "survival/centres": {"models": [{"baseline": "centre"}]},
+    "kbp/paper": {"model": "paper"},
+    "kbp/net": {"model": "net", "net": BRIEF},
+    "dose/patch": {"model": "patch", "net": BRIEF, "patch": BRIEF | {"width": 2}},
+    "dose/unet": {"model": "unet", "net": BRIEF, "unet": BRIEF | {"width": 2}},
+    "plan-review/forecast": {"mode": "forecast", "learners": [TREES[1], LINEAR[1]]},
+    "pneumonitis/paper": {"model": "paper", "paper": RESNET, "baselines": []},
+    "adaptation/three-level": {"state": "three-level"},
+    "adaptation/gan": {"gan": True, "gan_steps": 10},
+}
+KINDS = QUICK | SLOW if MODE else QUICK
+
+
+@pytest.fixture(scope="module")
+def new_patients(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("patients")
+    with tarfile.open(FOLDER.with_name("formats") / "1" / "models" / "patients.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def use_only(count, monkeypatch):
+    extract = population.extract
+
+    def of_some(task, settings, records):
+        chosen = np.random.default_rng(0).permutation(len(records))[:count]
+        return extract(task, settings, [records[index] for index in sorted(chosen)])
+
+    monkeypatch.setattr(population, "extract", of_some)
+
+
+def numbers_in(folder):
+    """By table, evenly spaced ones of the numbers below its header, those in sentences too."""
+    found = {}
+    for file in sorted(folder.rglob("*.csv")):
+        with file.open(encoding="utf-8", newline="") as lines:
+            _, *rows = csv.reader(lines)
+        numbers = [float(text) for row in rows for cell in row for text in NUMBER.findall(cell)]
+        found[file.relative_to(folder).as_posix()] = numbers[:: math.ceil(len(numbers) / MOST_NUMBERS) or 1]
+    return found
+
+
+def results_of(kind, patients, out):
+    task = kind.partition("/")[0]
+    default = load_study(task)
+    study = changed(default, epsilon=EPSILON, settings=default.settings | KINDS[kind])
+    outcome = rtfed_sim.simulate(study, sites=2 if task == "dose" else 4, out=out / "simulated")
+    for arm in ("pooled", "private"):
+        model = rtfed.load_model(out / "simulated" / "models" / f"{arm}.rtfed")
+        rtfed.predict(model, patients / ("kbp" if task == "dose" else task), out=out / arm)
+    allowances = plan_of(study).allowances.values()
+    budget = [number for item in allowances for number in (item.release.size, item.release.calls, item.noise_sd)]
+    metrics = json.loads((out / "simulated" / "metrics.json").read_bytes())
+    arms = {f"arm {arm}": [value, *metrics["intervals"][arm]] for arm, value in outcome.arms.items()}
+    return {"budget": budget, **arms, **numbers_in(out)}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_seeded_results_are_those_that_were_pinned(kind, new_patients, tmp_path, monkeypatch):
+    use_only(PATIENTS.get(kind.partition("/")[0], 240), monkeypatch)
+    results, file = results_of(kind, new_patients, tmp_path), FOLDER / f"{kind.replace('/', '-')}.json"
+    if MODE == "write":
+        rounded = {name: [float(f"{number:.7g}") for number in numbers] for name, numbers in results.items()}
+        lines = (f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in rounded.items())
+        file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    pinned = json.loads(file.read_bytes())
+    assert results.keys() == pinned.keys()
+    for name, numbers in results.items():
+        assert numbers == pytest.approx(pinned[name], rel=1e-4, abs=1e-4), name
