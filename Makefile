@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/rtfed simulate kbp --out out/demo
 
 body: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m rtfed.nets.pretraining
+	OMP_NUM_THREADS=1 $(BIN)/python -m rtfed.voxel_dose.pretraining
 
 benchmarks: install
 	bash simulations/benchmarks/all.sh $(ONLY)

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import settings
 
 from rtfed.cli import main
+from rtfed.privacy.budget import fixed_point_step
 from rtfed.privacy.masking import total_of
-from rtfed.privacy.plan import fixed_point_step
-from rtfed.schema.invitation import Coordinator, Invitation, certificates_in
-from rtfed.schema.messages import Offer, Packet, Request, Terms
+from rtfed.wire.invitation import Coordinator, Invitation, certificates_in
+from rtfed.wire.messages import Offer, Packet, Request, Terms
 from rtfed_client.home import Route, SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.site import Site
@@ -119,7 +119,7 @@ class Hospital:
     def read(self, terms, release, reply):
         """The numbers in the reply of a study that has no other site, and so no masks."""
         assert reply.header.kind == "reply", reply.header
-        planned = Offered(self.home, terms.id).plan().allowances[release].release
+        planned = Offered(self.home, terms.id).budget().allowances[release].release
         return total_of([np.frombuffer(reply.payload, "<u8")], fixed_point_step(planned, private=terms.study.private))
 
 

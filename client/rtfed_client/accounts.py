@@ -22,7 +22,7 @@ def study_rows(home: SiteHome) -> list[dict[str, object]]:
 
 
 def ledger_rows(home: SiteHome) -> list[dict[str, object]]:
-    budget = home.ledger.budget(home.policy)
+    lifetime_budget = home.ledger.lifetime_budget(home.policy)
     return [
         {
             "id": entry.id,
@@ -33,7 +33,9 @@ def ledger_rows(home: SiteHome) -> list[dict[str, object]]:
             "noise": charge.cost is not None,
             "epsilon": entry.epsilon,
             "epsilon_if_peers_collude": entry.colluding_epsilon,
-            "budget_percent": None if charge.cost is None or budget <= 0 else 100 * charge.cost / budget,
+            "budget_percent": None
+            if charge.cost is None or lifetime_budget <= 0
+            else 100 * charge.cost / lifetime_budget,
         }
         for entry in home.ledger.studies()
         for charge in [home.ledger.charge(entry.id)]
@@ -41,11 +43,11 @@ def ledger_rows(home: SiteHome) -> list[dict[str, object]]:
 
 
 def budget_lines(home: SiteHome) -> list[str]:
-    spent, budget = home.ledger.spent(), home.ledger.budget(home.policy)
+    spent, lifetime_budget = home.ledger.spent(), home.ledger.lifetime_budget(home.policy)
     lines = [f"\nPatients in the ledger: {len(spent)}. Excluded: {len(home.ledger.excluded_patients())}."]
-    if spent and budget > 0:
+    if spent and lifetime_budget > 0:
         lines.append(
-            f"The most that a patient has spent is {max(spent.values()) / budget:.0%} of the lifetime budget"
+            f"The most that a patient has spent is {max(spent.values()) / lifetime_budget:.0%} of the lifetime budget"
             f" (epsilon {home.policy.lifetime_epsilon:g})."
         )
     if exact := home.ledger.without_guarantee():

@@ -7,9 +7,9 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from rtfed.errors import Refusal
-from rtfed.schema.envelope import unwrap, wrap
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Declined, Packet, open_packet
+from rtfed.wire.envelope import unwrap, wrap
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Declined, Packet, open_packet
 
 Handler = Callable[[Packet[Any]], Packet[Any]]
 

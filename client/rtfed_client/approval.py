@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from rtfed.console import printable, say
 from rtfed.errors import InputError, RtfedError
-from rtfed.federation.cache import default_cache
-from rtfed.federation.extraction import LeftOut, extract
-from rtfed.federation.studies import load_task, settings_of
 from rtfed.schema.stored import write_stored
+from rtfed.studies.cache import default_cache
+from rtfed.studies.extraction import LeftOut, extract
+from rtfed.studies.registry import load_task, settings_of
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.erasure import bar_from_caches
 from rtfed_client.home import SiteHome
@@ -82,7 +82,7 @@ def read_candidates(home: SiteHome, offered: Offered) -> Candidates:
     extraction = extract(load_task(study.task), settings_of(study), wanted)
     participants = pseudonyms.split(extraction.cases, study.held_out_share, ledger.former_draws())
     twice = ledger.same_data(participants)
-    over = ledger.over_budget(offered.plan(), participants, home.policy) - twice
+    over = ledger.over_budget(offered.budget(), participants, home.policy) - twice
     by_id = {case.id: one for case, one in zip(extraction.cases, participants, strict=True)}
     return Candidates(
         able={patient_id: one for patient_id, one in by_id.items() if one.key not in over and one.key not in twice},
@@ -105,14 +105,14 @@ def approve(
 
     Whoever has been excluded since `patients` were read is neither copied nor charged.
     """
-    plan, participants = offered.plan(), list(patients.values())
+    budget, participants = offered.budget(), list(patients.values())
     with offered.deciding():
         check_approvable(home, offered)
         try:
             if timetable:
                 write_stored(offered.timetable_file, timetable)
             write_snapshot(offered.features_file, participants, home.ledger.excluded)
-            home.ledger.reserve(offered.terms, plan, participants, home.policy, cohort)
+            home.ledger.reserve(offered.terms, budget, participants, home.policy, cohort)
         finally:
             if offered.state != "approved":
                 offered.features_file.unlink(missing_ok=True)

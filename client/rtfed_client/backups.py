@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from rtfed.errors import InputError, Refusal, RtfedError
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
 from rtfed.schema.documents import Document
-from rtfed.schema.messages import Packet, Receipt, Terms, open_packet
 from rtfed.schema.stored import read_stored, write_stored
+from rtfed.wire.messages import Packet, Receipt, Terms, open_packet
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.erasure import sweep
 from rtfed_client.home import SiteHome
@@ -30,10 +30,10 @@ class _Restored(Document):
     format: Literal[1] = 1
 
 
-def receipt_for(home: SiteHome, terms: Terms, plan: Plan) -> Receipt:
+def receipt_for(home: SiteHome, terms: Terms, budget: PrivacyBudget) -> Receipt:
     """Before the first round."""
     study = terms.study
-    cost = max(plan.cost(part, order=home.ledger.order) for part in Part) if study.private else None
+    cost = max(budget.cost(part, order=home.ledger.order) for part in Part) if study.private else None
     return Receipt(study=terms.id, round=0, cohort=study.cohort_name, cost=cost)
 
 

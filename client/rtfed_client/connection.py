@@ -16,9 +16,9 @@ from pydantic import ValidationError
 
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.schema.documents import Document
-from rtfed.schema.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Coordinator, TurnedAway, release_line
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import (
+from rtfed.wire.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Coordinator, TurnedAway, release_line
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import (
     MAX_HEADER_BYTES,
     MAX_PACKET_BYTES,
     Enrolment,

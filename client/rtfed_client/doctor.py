@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 from rtfed.errors import InputError, RtfedError
 from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
-from rtfed.schema.keys import fingerprint
+from rtfed.wire.keys import fingerprint
 from rtfed_client import backups
 from rtfed_client.cohorts import AddedCohort, added_cohorts
 from rtfed_client.connection import Connection

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rtfed.errors import InputError, RtfedError
-from rtfed.federation.cache import FeatureCache, default_cache, empty_cache
 from rtfed.homes import Busy, only_process
 from rtfed.schema.patient import Record
+from rtfed.studies.cache import FeatureCache, default_cache, empty_cache
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered, offer_files
 from rtfed_client.recognition import recognise, search_cohorts

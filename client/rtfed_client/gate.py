@@ -13,13 +13,13 @@ import numpy as np
 
 from rtfed.arrays import FloatArray, Words
 from rtfed.errors import Refusal
+from rtfed.privacy.budget import Allowance, PrivacyBudget, fixed_point_step
 from rtfed.privacy.masking import Masker, to_words
-from rtfed.privacy.plan import Allowance, Plan, fixed_point_step
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release, clipped_sum
 from rtfed.privacy.training import Training, noisy_round
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Packet, Reply, Request, Terms
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Packet, Reply, Request, Terms
 from rtfed_client.ledger import Ledger, Stored
 from rtfed_client.patients import Participant
 
@@ -35,17 +35,17 @@ class Gate:
     def __init__(
         self,
         terms: Terms,
-        plan: Plan,
+        budget: PrivacyBudget,
         participants: Sequence[Participant],
         *,
         ledger: Ledger,
         keys: Keys,
         noise: Keystream | None = None,
     ) -> None:
-        charged = ledger.charged(terms.id, plan)
+        charged = ledger.charged(terms.id, budget)
         self._participants = [one for one in participants if charged.get(one.key) == one.part]
         self._terms = terms
-        self._plan = plan
+        self._budget = budget
         self._ledger = ledger
         self._masker = Masker(keys.exchange, [bytes.fromhex(member.exchange) for member in terms.roster], terms.id)
         self._noise = noise or Keystream()
@@ -66,9 +66,9 @@ class Gate:
     def _allowance(self, request: Request) -> Allowance:
         if request.study != self._terms.id:
             raise Refusal("This study is not approved here.")
-        if request.release not in self._plan.allowances:
+        if request.release not in self._budget.allowances:
             raise Refusal("This release is not in the approved plan.")
-        return self._plan.allowances[request.release]
+        return self._budget.allowances[request.release]
 
     def _stored(self, packet: Packet[Request]) -> Words | None:
         """The same request gets the same bytes: fresh noise on the same sum could be averaged away."""

@@ -13,11 +13,11 @@ from rtfed.errors import InputError, RtfedError
 from rtfed.files import private_folder, write_whole
 from rtfed.homes import in_turn, only_process
 from rtfed.schema.documents import Document, read_toml, validated
-from rtfed.schema.invitation import Coordinator, Invitation
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest, Name
+from rtfed.wire.invitation import Coordinator, Invitation
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member
 from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Pseudonyms
 from rtfed_client.policy import Policy

@@ -11,10 +11,10 @@ from typing import Self
 
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.privacy.accounting import renyi_budget
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
-from rtfed.schema.messages import Receipt, Request, Terms, digest_of
 from rtfed.sqlite import Connection
+from rtfed.wire.messages import Receipt, Request, Terms, digest_of
 from rtfed_client.ledger_file import LedgerError, new_database, opened_database
 from rtfed_client.patients import Alias, Participant
 from rtfed_client.policy import Policy
@@ -92,7 +92,7 @@ class Ledger:
     def _keys(self, query: str, *values: str) -> set[str]:
         return {key for (key,) in self._database.execute(query, values)}
 
-    def budget(self, policy: Policy) -> float:
+    def lifetime_budget(self, policy: Policy) -> float:
         return renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=self.order)
 
     def spent(self) -> dict[str, float]:
@@ -103,11 +103,13 @@ class Ledger:
     def without_guarantee(self) -> set[str]:
         return self._keys("SELECT patient FROM charges JOIN costs USING (study, part) WHERE cost IS NULL")
 
-    def over_budget(self, plan: Plan, participants: Sequence[Participant], policy: Policy) -> frozenset[str]:
-        costs, spent, budget = self._costs(plan), self.spent(), self.budget(policy)
-        return frozenset(one.key for one in participants if costs[one.part] > max(budget - spent.get(one.key, 0), 0))
+    def over_budget(self, budget: PrivacyBudget, participants: Sequence[Participant], policy: Policy) -> frozenset[str]:
+        costs, spent, lifetime_budget = self._costs(budget), self.spent(), self.lifetime_budget(policy)
+        return frozenset(
+            one.key for one in participants if costs[one.part] > max(lifetime_budget - spent.get(one.key, 0), 0)
+        )
 
-    def may_be_over_budget(self, plan: Plan, cohort: Collection[str], policy: Policy) -> bool:
+    def may_be_over_budget(self, budget: PrivacyBudget, cohort: Collection[str], policy: Policy) -> bool:
         """Whether any of these patients would be, had they taken part in every study of a cohort that they were in.
 
         So the answer does not turn on who met an earlier study's rules, by which a coordinator could single one out.
@@ -117,11 +119,11 @@ class Ledger:
             " JOIN (SELECT study, max(cost) AS most FROM costs GROUP BY study) USING (study) GROUP BY patient"
         )
         at_most = dict(self._database.execute(query))
-        left = self.budget(policy) - max((at_most.get(patient, 0) for patient in cohort), default=0)
-        return bool(max(self._costs(plan).values()) > max(left, 0))
+        left = self.lifetime_budget(policy) - max((at_most.get(patient, 0) for patient in cohort), default=0)
+        return bool(max(self._costs(budget).values()) > max(left, 0))
 
-    def _costs(self, plan: Plan) -> dict[Part, float]:
-        return {part: _finite(plan.cost(part, order=self.order)) or 0 for part in Part}
+    def _costs(self, budget: PrivacyBudget) -> dict[Part, float]:
+        return {part: _finite(budget.cost(part, order=self.order)) or 0 for part in Part}
 
     def former_keys(self) -> set[str]:
         """Those of format 1, which hashed an ID as it was spelt."""
@@ -171,7 +173,12 @@ class Ledger:
         return self._keys("SELECT patient FROM participants WHERE study = ? AND part = ?", study_id, Part.HELD_OUT)
 
     def reserve(
-        self, terms: Terms, plan: Plan, participants: Sequence[Participant], policy: Policy, cohort: Iterable[str] = ()
+        self,
+        terms: Terms,
+        budget: PrivacyBudget,
+        participants: Sequence[Participant],
+        policy: Policy,
+        cohort: Iterable[str] = (),
     ) -> None:
         """Opens a study and charges its whole cost, to all its patients who are not excluded or to none.
 
@@ -180,27 +187,27 @@ class Ledger:
         policy.check(terms.study)
         if len({one.key for one in participants}) < len(participants):
             raise InputError("A patient ID is in the cohort twice.")
-        costs = {part: _finite(plan.cost(part, order=self.order)) for part in Part}
-        epsilons = _finite(plan.epsilon()), _finite(plan.epsilon_if_peers_collude())
+        costs = {part: _finite(budget.cost(part, order=self.order)) for part in Part}
+        epsilons = _finite(budget.epsilon()), _finite(budget.epsilon_if_peers_collude())
         with self._transaction() as database:
             if self.study(terms.id):
                 raise InputError("This study has been approved before.")
             excluded = self.excluded()
             participants = [one for one in participants if one.key not in excluded]
-            if over := self.over_budget(plan, participants, policy):
+            if over := self.over_budget(budget, participants, policy):
                 raise OverBudget(over)
             if twice := self.same_data(participants):
                 raise SameData(twice)
             marks = [(mark, one.key) for one in participants for mark in one.marks]
             database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
-            study = terms.id, terms.study.cohort_name, digest_of(plan.outline()), *epsilons
+            study = terms.id, terms.study.cohort_name, digest_of(budget.outline()), *epsilons
             database.execute("INSERT INTO studies VALUES (?, ?, 1, ?, ?, ?, 0)", study)
             database.executemany("INSERT INTO costs VALUES (?, ?, ?)", [(terms.id, *cost) for cost in costs.items()])
             rows = [(one.key, terms.id, one.part) for one in participants]
             database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
             others = set(cohort) - {one.key for one in participants}
             database.executemany("INSERT INTO passed_over VALUES (?, ?)", [(key, terms.id) for key in others])
-            self._append(terms.id, "approved", f"epsilon {plan.epsilon():.3g}, delta {plan.delta:g}")
+            self._append(terms.id, "approved", f"epsilon {budget.epsilon():.3g}, delta {budget.delta:g}")
 
     def same_data(self, participants: Sequence[Participant]) -> frozenset[str]:
         """Those with a dose or DICOM object that is on record under another ID, or is new and comes under several."""
@@ -214,16 +221,16 @@ class Ledger:
 
         return frozenset(one.key for one in participants if any(is_shared(mark, one.key) for mark in one.marks))
 
-    def charged(self, study_id: str, plan: Plan) -> dict[str, Part]:
+    def charged(self, study_id: str, budget: PrivacyBudget) -> dict[str, Part]:
         """The patients who have paid for this study under this plan, with their parts."""
-        if not self._approved_as(study_id, plan):
+        if not self._approved_as(study_id, budget):
             raise Refusal("This study is not approved here with the plan that this site's software and policy give.")
         rows = self._database.execute("SELECT patient, part FROM participants WHERE study = ?", (study_id,))
         return {patient: Part(part) for patient, part in rows}
 
-    def _approved_as(self, study_id: str, plan: Plan) -> bool:
+    def _approved_as(self, study_id: str, budget: PrivacyBudget) -> bool:
         query = "SELECT 1 FROM studies WHERE id = ? AND plan = ?"
-        return self._database.execute(query, (study_id, digest_of(plan.outline()))).fetchone() is not None
+        return self._database.execute(query, (study_id, digest_of(budget.outline()))).fetchone() is not None
 
     def check_turn(self, request: Request, most_calls: int) -> None:
         """Refuses all but the next round of an open study, for a release that has calls left."""
@@ -254,16 +261,16 @@ class Ledger:
             database.execute("REPLACE INTO calls VALUES (?, ?, ?)", (request.study, request.release, made))
             self._append(request.study, "released", detail)
 
-    def settle(self, study_id: str, plan: Plan | None) -> None:
+    def settle(self, study_id: str, budget: PrivacyBudget | None) -> None:
         """Closes a study and, given its plan, returns what it never released."""
         with self._transaction() as database:
             if not database.execute("UPDATE studies SET open = 0 WHERE id = ? AND open", (study_id,)).rowcount:
                 return
             database.execute("DELETE FROM replies WHERE study = ?", (study_id,))
             # Under a changed plan the calls cannot be priced, and the whole reserve stays charged.
-            if plan and self._approved_as(study_id, plan):
+            if budget and self._approved_as(study_id, budget):
                 calls = self.calls(study_id)
-                costs = [(_finite(plan.cost(part, order=self.order, calls=calls)), study_id, part) for part in Part]
+                costs = [(_finite(budget.cost(part, order=self.order, calls=calls)), study_id, part) for part in Part]
                 database.executemany("UPDATE costs SET cost = ? WHERE study = ? AND part = ?", costs)
             self._append(study_id, "closed", "")
 

@@ -21,8 +21,8 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from rtfed.schema.envelope import is_query
-from rtfed.schema.keys import Keys
+from rtfed.wire.envelope import is_query
+from rtfed.wire.keys import Keys
 from rtfed_client.connection import Connection, Unreachable
 
 

@@ -9,15 +9,15 @@ from typing import Literal, Self
 from pydantic import AwareDatetime
 
 from rtfed.errors import Refusal, RtfedError
-from rtfed.federation.studies import plan_of, task_names
 from rtfed.files import private_folder
 from rtfed.homes import in_turn
 from rtfed.listing import one_study
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.schema.documents import Document
-from rtfed.schema.keys import is_sound_exchange_key
-from rtfed.schema.messages import MOST_LACKING, Terms
 from rtfed.schema.stored import read_stored, write_stored
+from rtfed.studies.registry import budget_of, task_names
+from rtfed.wire.keys import is_sound_exchange_key
+from rtfed.wire.messages import MOST_LACKING, Terms
 from rtfed_client.home import SiteHome
 
 Ending = Literal["rejected", "stopped", "finished"]
@@ -72,8 +72,8 @@ class Offered:
         """Held while the study is opened or closed, which both the admin and the running client can do."""
         return in_turn(self.lock_file, "another `rtfed client` process")
 
-    def plan(self) -> Plan:
-        return plan_of(self.terms.study, delta=self._home.policy.delta)
+    def budget(self) -> PrivacyBudget:
+        return budget_of(self.terms.study, delta=self._home.policy.delta)
 
     @cached_property
     def _roster_fault(self) -> str:
@@ -105,13 +105,13 @@ class Offered:
             write_stored(self.folder / _FILE, self._stored.model_copy(update={"ending": ending}))
             self._home.ledger.note(self.terms.id, ending, "")
             if state == "approved":
-                self._home.ledger.settle(self.terms.id, self._plan_if_any())
+                self._home.ledger.settle(self.terms.id, self._budget_if_any())
             if ending != "finished":
                 self.features_file.unlink(missing_ok=True)
 
-    def _plan_if_any(self) -> Plan | None:
+    def _budget_if_any(self) -> PrivacyBudget | None:
         try:
-            return self.plan()
+            return self.budget()
         except RtfedError:  # The task is gone, or has changed.
             return None
 

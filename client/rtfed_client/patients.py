@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rtfed.federation.extraction import Case
 from rtfed.privacy.release import Part
-from rtfed.schema.keys import Keys
 from rtfed.schema.patient_ids import canonical_id
+from rtfed.studies.extraction import Case
+from rtfed.wire.keys import Keys
 
 
 @dataclass(frozen=True)

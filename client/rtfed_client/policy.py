@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from rtfed.errors import Refusal
-from rtfed.federation.studies import DEFAULT_DELTA
 from rtfed.schema.documents import Document
 from rtfed.schema.study import Study
+from rtfed.studies.registry import DEFAULT_DELTA
 
 
 class Policy(Document):

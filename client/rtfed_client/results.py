@@ -8,18 +8,19 @@ from typing import Any
 
 from rtfed.console import say
 from rtfed.errors import InputError
-from rtfed.federation.extraction import Case, Traits
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.model_file import ModelFile, load_model
-from rtfed.federation.resampling import Bootstrap, Scored, estimate, mean_draws
-from rtfed.federation.studies import changed, load_task, settings_of
-from rtfed.federation.task import Fitted, Metric, Results
+from rtfed.federation.task import Fitted, Results
 from rtfed.files import private_folder
 from rtfed.privacy.release import Part
 from rtfed.report.arms import Estimate, comparison
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim, copy_outputs, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
 from rtfed.schema.card import Privacy
+from rtfed.schema.scores import Metric
+from rtfed.studies.bootstrap import Bootstrap, Scored, estimate, mean_draws
+from rtfed.studies.extraction import Case, Traits
+from rtfed.studies.model_file import ModelFile, load_model
+from rtfed.studies.registry import changed, load_task, settings_of
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.snapshot import read_snapshot

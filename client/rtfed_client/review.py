@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from rtfed.console import printable
 from rtfed.errors import InputError, Refusal
-from rtfed.federation.studies import load_task, plan_of, settings_of
 from rtfed.privacy.accounting import renyi_budget
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
-from rtfed.report.privacy import epsilon_in_words, plan_table
+from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.columns import Column
-from rtfed.schema.keys import fingerprint
 from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Study
+from rtfed.studies.registry import budget_of, load_task, settings_of
+from rtfed.wire.keys import fingerprint
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger_file import RENYI_ORDER
@@ -92,7 +92,7 @@ def _page(
     here: Sequence[Block] = (),
     timetable: Timetable | None = None,
 ) -> Page:
-    plan = plan_of(study, delta=policy.delta)
+    budget = budget_of(study, delta=policy.delta)
     asker: list[list[Cell]] = [
         ["Purpose", study.purpose or _UNSTATED],
         ["Responsible", study.responsible or _UNSTATED],
@@ -107,11 +107,11 @@ def _page(
         *_reading(study),
         *here,
         Heading("What leaves the site"),
-        *_leaving(study, plan),
+        *_leaving(study, budget),
         Heading("What it costs"),
-        *_cost(study, plan, policy),
+        *_cost(study, budget, policy),
         Heading("Time and memory"),
-        *_needs(study, plan, policy, timetable),
+        *_needs(study, budget, policy, timetable),
         Heading("The sites"),
         *sites,
     ]
@@ -150,11 +150,11 @@ def _source(name: str, column: Column) -> str:
     return f"worked out from {', '.join(column.sources)}" if column.sources else ", ".join((name, *column.headers))
 
 
-def _leaving(study: Study, plan: Plan) -> Iterator[Block]:
+def _leaving(study: Study, budget: PrivacyBudget) -> Iterator[Block]:
     treatment = "Each patient's share is clipped, and this site adds noise." if study.private else "They are exact."
     yield Text(f"No record, image, ID or date leaves. Only these sums over patients do. {treatment}")
-    yield plan_table(plan)
-    if unmasked := [name for name, item in plan.allowances.items() if item.release.by_site]:
+    yield budget_table(budget)
+    if unmasked := [name for name, item in budget.allowances.items() if item.release.by_site]:
         yield Notice(f"The coordinator sees this site's own sum, under the site's name, for: {', '.join(unmasked)}.")
     yield Text(
         "The coordinator also learns whether and when the site approves, and when it is connected. From the replies'"
@@ -162,8 +162,8 @@ def _leaving(study: Study, plan: Plan) -> Iterator[Block]:
     )
 
 
-def _needs(study: Study, plan: Plan, policy: Policy, timetable: Timetable | None) -> Iterator[Block]:
-    rounds = sum(item.release.calls for item in plan.allowances.values())
+def _needs(study: Study, budget: PrivacyBudget, policy: Policy, timetable: Timetable | None) -> Iterator[Block]:
+    rounds = sum(item.release.calls for item in budget.allowances.values())
     seconds, memory_bytes = least_needs(study, policy)
     if timetable:
         yield Text(f"It has up to {rounds:,} rounds. {timetable.in_words}")
@@ -181,23 +181,23 @@ def _needs(study: Study, plan: Plan, policy: Policy, timetable: Timetable | None
         yield Notice("This site's policy sends replies at once (reply_step_seconds), so their time tells of patients.")
 
 
-def _cost(study: Study, plan: Plan, policy: Policy) -> Iterator[Block]:
-    if not math.isfinite(plan.epsilon()):
+def _cost(study: Study, budget: PrivacyBudget, policy: Policy) -> Iterator[Block]:
+    if not math.isfinite(budget.epsilon()):
         yield Notice(
-            f"{epsilon_in_words(plan)} A coordinator who misbehaves could work out single patients' data from them."
+            f"{epsilon_in_words(budget)} A coordinator who misbehaves could work out single patients' data from them."
             " From then on the ledger claims no lifetime guarantee for these patients. Approve only under a"
             " data-sharing agreement."
         )
         return
-    yield Text(epsilon_in_words(plan))
+    yield Text(epsilon_in_words(budget))
     if study.honest_sites > 1:
         yield Notice(
             f"This site adds only its part of the noise, so that holds while {study.honest_sites} sites"
-            f" are honest. If all the others collude, epsilon is {plan.epsilon_if_peers_collude():.3g}."
+            f" are honest. If all the others collude, epsilon is {budget.epsilon_if_peers_collude():.3g}."
         )
-    budget = renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=RENYI_ORDER)
-    cost = max(plan.cost(part, order=RENYI_ORDER) for part in Part)
-    share = f"{cost / budget:.0%} of" if cost <= budget else "more than"
+    lifetime_budget = renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=RENYI_ORDER)
+    cost = max(budget.cost(part, order=RENYI_ORDER) for part in Part)
+    share = f"{cost / lifetime_budget:.0%} of" if cost <= lifetime_budget else "more than"
     yield Text(
         f"It takes {share} each patient's lifetime budget (epsilon {policy.lifetime_epsilon:g}). If the study stops"
         f" early, what it has not used is returned. {_STABLE_IDS}"

@@ -8,9 +8,9 @@ from pathlib import Path
 from rtfed.console import say
 from rtfed.errors import InputError
 from rtfed.homes import Busy
-from rtfed.schema.invitation import Invitation
-from rtfed.schema.keys import Keys
 from rtfed.schema.stored import read_stored
+from rtfed.wire.invitation import Invitation
+from rtfed.wire.keys import Keys
 from rtfed_client.app import client_app
 from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.home import Route, SiteHome

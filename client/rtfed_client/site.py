@@ -10,13 +10,13 @@ from typing import Any, Literal
 
 from rtfed.console import printable, say
 from rtfed.errors import InputError, Refusal, RtfedError
-from rtfed.federation.model_file import model_from_bytes
-from rtfed.federation.studies import load_task, settings_of
 from rtfed.files import write_whole
 from rtfed.homes import Busy
 from rtfed.listing import SHORT_ID
-from rtfed.schema.messages import Declined, Notice, Offer, Packet, Receipt, Received, Request, Standing, Terms, Welcome
 from rtfed.schema.stored import read_stored, write_stored
+from rtfed.studies.model_file import model_from_bytes
+from rtfed.studies.registry import load_task, settings_of
+from rtfed.wire.messages import Declined, Notice, Offer, Packet, Receipt, Received, Request, Standing, Terms, Welcome
 from rtfed_client import backups
 from rtfed_client.approval import draw_up_timetable
 from rtfed_client.cohorts import added_cohorts
@@ -182,12 +182,12 @@ class Site:
         if obstacle := offered.obstacle():
             raise Refusal(obstacle)
         if study not in self._loaded:
-            pacer, terms, plan = self._pacer(offered, step), offered.terms, offered.plan()
+            pacer, terms, budget = self._pacer(offered, step), offered.terms, offered.budget()
             features_type = load_task(terms.study.task).features_type
             with pacer.hold(_LOADING, step=step):
                 participants = read_snapshot(offered.features_file, features_type)
-                gate = Gate(terms, plan, participants, ledger=home.ledger, keys=home.membership.keys)
-            self._loaded[study] = _Loaded(offered, gate, backups.receipt_for(home, terms, plan))
+                gate = Gate(terms, budget, participants, ledger=home.ledger, keys=home.membership.keys)
+            self._loaded[study] = _Loaded(offered, gate, backups.receipt_for(home, terms, budget))
             say(f"Study {study[:SHORT_ID]} is running.")
         return self._loaded[study]
 

@@ -10,11 +10,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rtfed.errors import RtfedError
-from rtfed.federation.spill import Spill
 from rtfed.files import sync_folder
 from rtfed.privacy.release import Part
 from rtfed.schema import tensors
 from rtfed.sqlite import Connection
+from rtfed.studies.spill import Spill
 from rtfed_client.patients import Participant
 
 SNAPSHOT_FORMAT = 1

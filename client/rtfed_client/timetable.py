@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from rtfed.errors import InputError
-from rtfed.federation.spill import IN_MEMORY_BYTES
-from rtfed.federation.studies import releases_of
 from rtfed.privacy.release import Part, Release
 from rtfed.schema.documents import Document
 from rtfed.schema.study import Study
+from rtfed.studies.registry import releases_of
+from rtfed.studies.spill import IN_MEMORY_BYTES
 from rtfed_client.policy import Policy
 from rtfed_client.trial import Measured
 

@@ -18,9 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError, RtfedError
-from rtfed.federation.studies import load_task, releases_of, settings_of
+from rtfed.privacy.budget import Allowance
 from rtfed.privacy.faults import is_machine_fault
-from rtfed.privacy.plan import Allowance
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
@@ -29,6 +28,7 @@ from rtfed.schema import tensors
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Region, Unusable, VoxelRegion
 from rtfed.schema.study import Study
+from rtfed.studies.registry import load_task, releases_of, settings_of
 from rtfed_client.gate import noisy_sum
 
 MOST_SECONDS = 900

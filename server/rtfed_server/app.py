@@ -6,8 +6,8 @@ from typing import TypeVar
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member
 from rtfed_server.courier import Courier, Watch
 
 T = TypeVar("T")

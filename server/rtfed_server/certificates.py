@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from rtfed.errors import InputError
-from rtfed.schema.invitation import Coordinator, certificates_in
+from rtfed.wire.invitation import Coordinator, certificates_in
 
 AUTHORITY_DAYS = 20 * 365
 CERTIFICATE_DAYS = 397

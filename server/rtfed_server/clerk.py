@@ -13,7 +13,7 @@ from typing import Any, Literal
 from rtfed.console import printable, say
 from rtfed.errors import Refusal
 from rtfed.listing import SHORT_ID
-from rtfed.schema.messages import (
+from rtfed.wire.messages import (
     Declined,
     Hello,
     Notice,

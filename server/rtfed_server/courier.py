@@ -10,9 +10,9 @@ from flwr.serverapp import Grid
 
 from rtfed.console import printable
 from rtfed.errors import Refusal
-from rtfed.schema.envelope import unwrap, wrap
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Declined, Member, Packet, open_packet
+from rtfed.wire.envelope import unwrap, wrap
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Declined, Member, Packet, open_packet
 from rtfed_server.rounds import Sums, added
 
 _LONGEST_PAUSE_SECONDS = 5.0

@@ -7,9 +7,6 @@ from pathlib import Path
 
 from rtfed.console import printable, say
 from rtfed.errors import InputError
-from rtfed.federation.model_file import load_model
-from rtfed.federation.starting import can_start, file_sha256
-from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.readers.tables.draft import draft_schema, draft_toml
 from rtfed.readers.tables.files import illegible
 from rtfed.readers.tables.headers import header_key
@@ -17,6 +14,9 @@ from rtfed.readers.tables.layout import Table, read_table
 from rtfed.schema.columns import Column
 from rtfed.schema.documents import as_toml, validated
 from rtfed.schema.study import Study
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
+from rtfed.studies.starting import can_start, file_sha256
 
 _TIME_UNIT = re.compile(r"(?<![a-z])(day|week|month|year)s?(?![a-z])")
 _LIKE_AN_OUTCOME = re.compile(r"dead|death|died|event|toxic|recur|surviv|follow|(?<![a-z])(os|fu)(?![a-z])")
@@ -70,7 +70,7 @@ def _check_legible(table: Table) -> None:
 
 def _fault(text: str) -> str:
     try:
-        plan_of(validated(Study, tomllib.loads(text), "The study"))
+        budget_of(validated(Study, tomllib.loads(text), "The study"))
     except InputError as error:
         return str(error)
     return ""

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.training import run_training
+from rtfed.privacy.budget import fixed_point_step
 from rtfed.privacy.masking import total_of
-from rtfed.privacy.plan import fixed_point_step
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
-from rtfed.schema.messages import Packet, Request, Terms
+from rtfed.wire.messages import Packet, Request, Terms
 from rtfed_server.rounds import Rounds, Sum
 
 

@@ -9,10 +9,10 @@ from typing import Literal, Self
 from rtfed.errors import InputError
 from rtfed.files import private_folder, write_whole
 from rtfed.schema.documents import Document, validated
-from rtfed.schema.invitation import Coordinator, Invitation, certificates_in
-from rtfed.schema.keys import Keys
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest
+from rtfed.wire.invitation import Coordinator, Invitation, certificates_in
+from rtfed.wire.keys import Keys
 from rtfed_server import certificates
 from rtfed_server.revocations import Revocations
 from rtfed_server.roster import Roster

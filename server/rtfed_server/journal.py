@@ -11,8 +11,8 @@ import numpy as np
 from rtfed.files import private_folder, write_whole
 from rtfed.homes import only_process
 from rtfed.listing import SHORT_ID
-from rtfed.schema.messages import Packet, Reply, Request, Terms, receipt_in
 from rtfed.schema.stored import write_stored
+from rtfed.wire.messages import Packet, Reply, Request, Terms, receipt_in
 from rtfed_server.database import Database
 from rtfed_server.replay import Diverged, Replay
 from rtfed_server.rounds import Rounds, Sum, Sums

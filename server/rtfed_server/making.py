@@ -12,14 +12,14 @@ from typing import Any, Literal, Protocol
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from rtfed.federation.model_file import load_model
 from rtfed.federation.settling import settled_by
-from rtfed.federation.starting import Start, with_start
-from rtfed.federation.task import Score
 from rtfed.files import private_folder, write_whole
 from rtfed.report.folder import MODEL_FILE
 from rtfed.schema.documents import Document
+from rtfed.schema.scores import Score
 from rtfed.schema.stored import read_stored, write_stored
+from rtfed.studies.model_file import load_model
+from rtfed.studies.starting import Start, with_start
 from rtfed_server.federation import GridFederation
 from rtfed_server.results import Made, fit_only, model_file, scored, write_results
 from rtfed_server.rounds import Rounds

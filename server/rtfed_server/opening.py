@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.federation.studies import plan_of
 from rtfed.homes import in_turn
 from rtfed.listing import SHORT_ID
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
 from rtfed.schema.documents import validated
-from rtfed.schema.messages import Terms
 from rtfed.schema.study import Study
+from rtfed.studies.registry import budget_of
+from rtfed.wire.messages import Terms
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, each_journal
 from rtfed_server.study_folder import Manifest, StudyFolder
@@ -73,7 +73,7 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
 
 
 def _new(home: ServerHome, study: Study, out: Path) -> Journal:
-    terms, releases = _terms(home, study), [allowance.release for allowance in plan_of(study).allowances.values()]
+    terms, releases = _terms(home, study), [allowance.release for allowance in budget_of(study).allowances.values()]
     _claim(out)
     manifest = Manifest(terms=terms, reply_bytes=8 * max(release.size for release in releases))
     return Journal.create(home.studies_folder, manifest, out, sum(release.calls for release in releases))

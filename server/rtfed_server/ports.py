@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rtfed.console import say
 from rtfed.errors import Refusal, RtfedError
-from rtfed.schema.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Cause, TurnedAway, release_line
-from rtfed.schema.messages import Enrolment, Hello, Packet, Received, open_packet
+from rtfed.wire.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Cause, TurnedAway, release_line
+from rtfed.wire.messages import Enrolment, Hello, Packet, Received, open_packet
 from rtfed_server.clerk import Clerk
 from rtfed_server.door import framed, unframed
 from rtfed_server.home import ServerHome

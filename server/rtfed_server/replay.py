@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rtfed.console import say
 from rtfed.errors import RtfedError
-from rtfed.schema.messages import Packet, Request
+from rtfed.wire.messages import Packet, Request
 from rtfed_server.witness import agree, witness_of
 
 if TYPE_CHECKING:

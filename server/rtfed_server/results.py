@@ -8,19 +8,20 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from rtfed.federation.model_file import ModelFile
 from rtfed.federation.protocol import Federation
-from rtfed.federation.starting import Start
-from rtfed.federation.studies import load_task, plan_of, settings_of
-from rtfed.federation.task import Fitted, Results, Scores
+from rtfed.federation.task import Fitted, Results
 from rtfed.privacy.release import HELD_OUT
 from rtfed.report.arms import titled
 from rtfed.report.files import Cell
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
-from rtfed.report.privacy import epsilon_in_words, plan_table
+from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.card import Card, Privacy
+from rtfed.schema.scores import Scores
 from rtfed.schema.study import Study
+from rtfed.studies.model_file import ModelFile
+from rtfed.studies.registry import budget_of, load_task, settings_of
+from rtfed.studies.starting import Start
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,16 @@ class Made:
 def fit_only(study: Study, federation: Federation) -> Any:
     """On one thread, so that the model does not depend on the number of cores."""
     task, settings = load_task(study.task), settings_of(study)
-    plan_of(study)  # Loads the libraries whose threads are to be limited.
+    budget_of(study)  # Loads the libraries whose threads are to be limited.
     with threadpool_limits(1):
         return federation.start if study.evaluate_only else task.fit(federation, settings)
 
 
 def _is_scored(study: Study) -> bool:
     """Not if nobody is held out, nor if the task plans no scores, as one that only describes."""
-    return study.held_out_share > 0 and any(one.release.parts == HELD_OUT for one in plan_of(study).allowances.values())
+    return study.held_out_share > 0 and any(
+        one.release.parts == HELD_OUT for one in budget_of(study).allowances.values()
+    )
 
 
 def fit_and_score(study: Study, federation: Federation) -> Made:
@@ -118,7 +121,7 @@ def main_score(study: Study, scores: Scores) -> str:
 
 
 def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None) -> list[Block]:
-    task, settings, arm, plan = load_task(study.task), settings_of(study), arm_of(study), plan_of(study)
+    task, settings, arm, budget = load_task(study.task), settings_of(study), arm_of(study), budget_of(study)
     blocks: list[Block] = [Text(f"{study.purpose}\nSites: {', '.join(sites)}.".strip())]
     if start:
         origin = start.origin
@@ -137,4 +140,4 @@ def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None)
             Text("Each site can see exact scores on its own patients with: rtfed client results ID"),
         ]
     blocks += task.report(Results({arm: made.scores}, {arm: Fitted(made.model, settings)}))
-    return [*blocks, Heading("What left the sites"), Text(epsilon_in_words(plan)), plan_table(plan)]
+    return [*blocks, Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError, Refusal
-from rtfed.schema.keys import is_sound_exchange_key
-from rtfed.schema.messages import Enrolment, Member
+from rtfed.wire.keys import is_sound_exchange_key
+from rtfed.wire.messages import Enrolment, Member
 from rtfed_server.database import Database
 
 _FORMAT = 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtfed.arrays import Words
 from rtfed.errors import RtfedError
-from rtfed.schema.messages import Packet, Reply, Request
+from rtfed.wire.messages import Packet, Reply, Request
 
 ALL_SITES = "*"
 """Stands for the sites together. No site can have this name."""

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from rtfed.console import printable, say
 from rtfed.errors import Refusal, RtfedError
-from rtfed.federation.starting import Start
-from rtfed.federation.studies import plan_of
 from rtfed.files import write_whole
 from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
-from rtfed.schema.keys import fingerprint
-from rtfed.schema.messages import Notice, Offer, Packet, Standing
+from rtfed.studies.registry import budget_of
+from rtfed.studies.starting import Start
+from rtfed.wire.keys import fingerprint
+from rtfed.wire.messages import Notice, Offer, Packet, Standing
 from rtfed_server.app import run_server_app
 from rtfed_server.courier import Courier, NotYet, SiteDeclined
 from rtfed_server.door import Door
@@ -80,7 +80,7 @@ def _await_delivery(home: ServerHome, folder: StudyFolder) -> None:
 
 def with_courier(home: ServerHome, journal: Journal, conduct: Callable[[Courier], T]) -> T:
     terms = journal.terms
-    releases = [allowance.release for allowance in plan_of(terms.study).allowances.values()]
+    releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
     reply_bytes = 8 * max(release.size for release in releases) + REPLY_MARGIN_BYTES
     largest = max(reply_bytes * len(terms.roster), *(8 * release.parameters for release in releases))
     with journal.sole_run(), closing(Door(home, largest)) as door:

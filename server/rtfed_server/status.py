@@ -7,7 +7,7 @@ from typing import Any
 from rtfed.console import printable
 from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
-from rtfed.schema.keys import fingerprint
+from rtfed.wire.keys import fingerprint
 from rtfed_server.door import Door
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, SiteEntry, each_journal

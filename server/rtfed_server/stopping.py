@@ -9,9 +9,9 @@ import numpy as np
 from rtfed.console import printable, say
 from rtfed.errors import InputError, RtfedError
 from rtfed.federation.settling import settled_by
-from rtfed.federation.starting import can_start
 from rtfed.listing import SHORT_ID
-from rtfed.schema.messages import Packet, Request
+from rtfed.studies.starting import can_start
+from rtfed.wire.messages import Packet, Request
 from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal
 from rtfed_server.making import SEED, keep_made, make, start_of, trained_model

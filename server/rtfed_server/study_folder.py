@@ -11,9 +11,9 @@ from rtfed.errors import Refusal
 from rtfed.files import private_folder, safe_name, write_whole
 from rtfed.report.folder import MODEL_FILE
 from rtfed.schema.documents import Document
-from rtfed.schema.messages import Hex, Packet, Terms, open_packet
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest
+from rtfed.wire.messages import Hex, Packet, Terms, open_packet
 
 Ending = Literal["delivery", "finished", "stopping", "stopped"]
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.federation import model_file
-from rtfed.federation.model_file import ModelFile
-from rtfed.federation.prediction import predict_all
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.patient import Patient
+from rtfed.studies import model_file
+from rtfed.studies.model_file import ModelFile
+from rtfed.studies.predict import predict_all
 
 
 def load_model(path: str | Path) -> ModelFile:

@@ -11,10 +11,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import changed, load_study, settings_of
 from rtfed.phantoms.response import RESPONSES
 from rtfed.schema.patient import Unusable
 from rtfed.schema.study import Study
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.adaptation import population
 from rtfed.tasks.adaptation.scoring import gap_closed
 from rtfed.tasks.adaptation.settings import PAPER_MARKERS

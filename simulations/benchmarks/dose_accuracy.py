@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rtfed.dosimetry.voxel_inputs import VoxelInputs
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import changed, load_study, load_task, settings_of
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed.tasks.dose import voxel
 from rtfed.tasks.dose.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
+from rtfed.voxel_dose.voxel_inputs import VoxelInputs
 from rtfed_sim.arms import Setup, fit_arms, fit_together
 from rtfed_sim.options import Options, Split
 from rtfed_sim.output import write_outcome

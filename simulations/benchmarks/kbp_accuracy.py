@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rtfed.federation.studies import changed, load_study
 from rtfed.report.arms import comparison
+from rtfed.studies.registry import changed, load_study
 from rtfed.tasks.kbp.scoring import COVERAGE, METRIC, PRIOR
 from rtfed_sim.options import Options
 from rtfed_sim.simulation import run_simulation

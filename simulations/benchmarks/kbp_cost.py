@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from rtfed.privacy.plan import make_plan
+from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.release import Release
 from rtfed.schema.study import Study
 from rtfed_sim.consortium import run_consortium
@@ -45,8 +45,8 @@ def empty_round_ms(sites: int) -> float:
             federation.sum(release)
         return 1000 * (time.perf_counter() - start) / ROUNDS
 
-    plan = make_plan([release], epsilon=4, delta=1e-5)
-    return run_consortium(Study(task="kbp"), plan, {str(site): {} for site in range(sites)}, conduct, 0)
+    budget = allocate_budget([release], epsilon=4, delta=1e-5)
+    return run_consortium(Study(task="kbp"), budget, {str(site): {} for site in range(sites)}, conduct, 0)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rtfed.cli import main as rtfed
-from rtfed.federation.studies import load_study, plan_of
 from rtfed.privacy.release import Part
-from rtfed.schema.messages import Reply
+from rtfed.studies.registry import budget_of, load_study
+from rtfed.wire.messages import Reply
 from rtfed_client import approval
 from rtfed_client.offers import all_offered
 from rtfed_client.site import Site
@@ -128,13 +128,13 @@ def faults(consortium: Consortium) -> dict[str, int]:
         answers[site, study, int(number)].append(sent)
     print(f"{len(answers)} requests, of which {sum(len(sent) > 1 for sent in answers.values())} were answered again")
     found = Counter({"requests with two different answers": sum(len(set(sent)) > 1 for sent in answers.values())})
-    plan, stages = plan_of(load_study(consortium.file)), []
+    budget, stages = budget_of(load_study(consortium.file)), []
     for journal in each_journal(parties.server.studies_folder):
         study = journal.terms.id
         stages.append(journal.stage)
         for site, home in parties.sites.items():
             sums, calls = sum(key[:2] == (site, study) for key in answers), home.ledger.calls(study)
-            cost = max(plan.cost(part, order=home.ledger.order, calls=calls) for part in Part)
+            cost = max(budget.cost(part, order=home.ledger.order, calls=calls) for part in Part)
             is_right = sums == journal.round == sum(calls.values()) and home.ledger.charge(study).cost == cost
             found["ledgers that differ from what left"] += not is_right
             model = home.studies_folder / study / "model.rtfed"

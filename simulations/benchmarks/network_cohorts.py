@@ -6,13 +6,13 @@ from pathlib import Path
 
 from openpyxl import Workbook
 
-from rtfed.federation.studies import load_task, settings_of
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.planned import phantom_records
 from rtfed.phantoms.thorax import thorax_records
 from rtfed.schema.columns import Column
 from rtfed.schema.patient import Patient, Value
 from rtfed.schema.study import Study
+from rtfed.studies.registry import load_task, settings_of
 
 
 def generated(study: Study, count: int, seed: int) -> list[Patient]:

@@ -14,12 +14,12 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.schema import tensors
+from rtfed.studies.extraction import extract
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed_server.journal import Journal
 from rtfed_server.results import fit_and_score
 from rtfed_server.running import open_study
@@ -73,7 +73,7 @@ def main(data: Path, fault: str, folder: Path) -> None:
             assert parties.processes["run"].wait(900) == 0, parties.log("run")
             rounds = journal.round
         logs = [Counter(entry.event for entry in home.ledger.log()) for home in parties.sites.values()]
-    expected = run_consortium(study, plan_of(study), sites, lambda federation: fit_and_score(study, federation), 0)
+    expected = run_consortium(study, budget_of(study), sites, lambda federation: fit_and_score(study, federation), 0)
     same = tensors.to_bytes(load_model(out / "model.rtfed").model, "") == tensors.to_bytes(expected.model, "")
     once = all(log["released"] == rounds for log in logs)
     print(f"{count} sites, {rounds} rounds; stored replies sent again: {sum(log['repeated'] for log in logs)}")

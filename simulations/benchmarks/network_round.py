@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from rtfed.federation.studies import changed, load_study, plan_of
 from rtfed.schema.stored import write_stored
+from rtfed.studies.registry import budget_of, changed, load_study
 from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
 from rtfed_client.timetable import timetable_of
@@ -112,7 +112,7 @@ def stock_seconds(folder: Path) -> float:
 def rtfed_seconds(folder: Path) -> dict[float, float]:
     """By the sites' `reply_step_seconds`."""
     study = changed(load_study("kbp"), settings={"steps": 2 * (ROUNDS + 1)})
-    release = plan_of(study).allowances["gradient"].release
+    release = budget_of(study).allowances["gradient"].release
     timetable = timetable_of(study, measure(study, 8e9), 0, Policy())
     with Parties(folder) as parties:
         parties.enrol(SITES, UNHURRIED)

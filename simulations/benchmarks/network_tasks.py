@@ -21,10 +21,10 @@ import numpy as np
 from network_cohorts import export, generated
 
 from rtfed import cli
-from rtfed.federation.studies import load_study, load_task, plan_of
 from rtfed.privacy.training import Training
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.study import Study
+from rtfed.studies.registry import budget_of, load_study, load_task
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
@@ -107,7 +107,7 @@ def check_everyone_counts(offered: Offered) -> None:
     """The gate passes over a patient on whom a release fails, so a study that ends does not prove this."""
     study = offered.terms.study
     for patient in read_snapshot(offered.features_file, load_task(study.task).features_type):
-        for release in (allowance.release for allowance in plan_of(study).allowances.values()):
+        for release in (allowance.release for allowance in budget_of(study).allowances.values()):
             if not isinstance(release, Training):
                 parameters = np.frombuffer(np.full(release.parameters, 0.01).tobytes())
                 assert np.isfinite(release.function(patient.features, parameters)).all(), release.name

@@ -17,15 +17,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC
 from threadpoolctl import threadpool_limits
 
-from rtfed.federation.extraction import Case, Traits, extract
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of
 from rtfed.learners import hazard, table
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.scores import histograms
 from rtfed.scores.kaplan_meier import YEAR_DAYS, Z95
+from rtfed.studies.extraction import Case, Traits, extract
+from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.tabular import demo, summary
 from rtfed.tabular.curves import grid_days, points_at
 from rtfed.tasks.describe.pages import curves_of
@@ -142,7 +142,7 @@ def private_run(study, population, seed):
         model = task.fit(federation, settings)
         return model, {} if study.task == "describe" else task.score(model, federation, settings)
 
-    return run_consortium(study, plan_of(study), sites, conduct, seed)
+    return run_consortium(study, budget_of(study), sites, conduct, seed)
 
 
 def endpoint_intervals(study, draws):

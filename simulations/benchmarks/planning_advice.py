@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.model_file import ModelFile, load_model
 from rtfed.readers.cohort import find_patients
+from rtfed.studies.extraction import extract
+from rtfed.studies.model_file import ModelFile, load_model
 from rtfed.tasks.kbp import advice, tradeoffs
 from rtfed.tasks.kbp.model import predict
 

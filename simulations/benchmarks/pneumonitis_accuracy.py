@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 
 from rtfed.federation.arms import ALL_ARMS
-from rtfed.federation.extraction import Case, extract
-from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.thorax import thorax_records
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
 from rtfed.scores.delong import placements
+from rtfed.studies.extraction import Case, extract
+from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed.tasks.pneumonitis.demo import with_simulated_columns
 from rtfed.tasks.pneumonitis.model import predictors
 from rtfed_sim.arms import fit_arms

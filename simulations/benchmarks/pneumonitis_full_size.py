@@ -10,11 +10,11 @@ from contextlib import suppress
 import numpy as np
 import psutil
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of
 from rtfed.phantoms.thorax import thorax_records
 from rtfed.privacy.release import contribution
 from rtfed.privacy.training import Training
+from rtfed.studies.extraction import extract
+from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed_sim.arms import Setup, fit_together
 from rtfed_sim.options import Runtime
 from rtfed_sim.splitting import Site
@@ -54,7 +54,7 @@ if __name__ == "__main__":
     for role, memory, seconds in peaks.values():
         print(f"  {role}: {memory:.1f} GB, {seconds:.0f} CPU s")
 
-    (training,) = (one.release for one in plan_of(study).allowances.values() if isinstance(one.release, Training))
+    (training,) = (one.release for one in budget_of(study).allowances.values() if isinstance(one.release, Training))
     start = time.process_time()
     gradient = contribution(training, cases[0].features, np.append([0, 0], weights))
     assert gradient.any()

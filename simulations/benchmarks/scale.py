@@ -17,10 +17,10 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rtfed.federation.extraction import Case, extract
-from rtfed.federation.spill import Spill
-from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.privacy.release import Part
+from rtfed.studies.extraction import Case, extract
+from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
+from rtfed.studies.spill import Spill
 from rtfed_server.results import fit_and_score
 from rtfed_sim.consortium import run_consortium
 
@@ -41,7 +41,7 @@ def distinct_cases(name: str) -> list[Case]:
 def cost(name: str, sites: int, patients: int) -> tuple[float, float]:
     """CPU seconds and megabytes."""
     study, cases = load_study(name), distinct_cases(name)
-    plan, before = plan_of(study), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    budget, before = budget_of(study), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     dealt = {f"site-{number}": {part: [] for part in Part} for number in range(sites)}
     with TemporaryDirectory() as folder:
         spill = Spill(Path(folder))
@@ -50,7 +50,7 @@ def cost(name: str, sites: int, patients: int) -> tuple[float, float]:
             own = replace(case, id=str(number), features=spill.keep(copy.deepcopy(case.features)))
             dealt[f"site-{number % sites}"][part].append(own)
         began = time.process_time()
-        run_consortium(study, plan, dealt, lambda federation: fit_and_score(study, federation), 0)
+        run_consortium(study, budget, dealt, lambda federation: fit_and_score(study, federation), 0)
     return time.process_time() - began, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 

@@ -19,7 +19,7 @@ from rtfed.nets.objective import Objective
 from rtfed.privacy.masking import Masker, to_words
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.training import Schedule, Training, noisy_round
-from rtfed.schema.keys import Keys
+from rtfed.wire.keys import Keys
 
 ROUNDS = 7
 BATCH, SIDE = 16, 32

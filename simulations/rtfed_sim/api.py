@@ -1,7 +1,8 @@
 """`rtfed simulate` as a function."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ import pandas as pd
 
 from rtfed.errors import InputError
 from rtfed.federation.arms import ALL_ARMS
-from rtfed.federation.starting import with_start
-from rtfed.federation.studies import changed, load_study
 from rtfed.readers.tables.layout import ID_HEADERS, header_key
 from rtfed.schema.study import Study
+from rtfed.studies.registry import changed, load_study
+from rtfed.studies.starting import with_start
 from rtfed_sim.options import Options, Runtime, Split
 from rtfed_sim.output import claim_for_simulation, write_outcome
 from rtfed_sim.simulation import Outcome, run_simulation
@@ -25,6 +26,7 @@ def simulate(
     data: Patients = None,
     *,
     test_data: Patients = None,
+    settings: str | Path | None = None,
     epsilon: float | None = None,
     arms: Sequence[str] = ALL_ARMS,
     split: str = Split.EVEN,
@@ -33,10 +35,16 @@ def simulate(
     out: str | Path | None = None,
     **options: Any,
 ) -> Outcome:
-    """Takes the command's options, under the names of `Options`. With `out`, writes the command's files too.
+    """Takes the command's options, with underscores for hyphens. With `out`, writes the command's files too.
 
     A DataFrame is read as the same table in a file would be. Without an ID column, its index gives the IDs.
     """
+    if unknown := options.keys() - {field.name for field in fields(Options)}:
+        raise InputError(f'simulate has no option "{min(unknown)}". It takes those of `rtfed simulate --help`.')
+    if isinstance(settings, Mapping):
+        raise InputError("settings names the folder of cohort.toml. A study's own [settings] belong in its file.")
+    if settings is not None:
+        options["settings_folder"] = Path(settings)
     loaded, start = with_start(study if isinstance(study, Study) else load_study(study), Path(model) if model else None)
     if loaded.evaluate_only:
         raise InputError("A study with evaluate_only has no arms to compare. Run it with the rtfed simulate command.")

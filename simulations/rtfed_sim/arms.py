@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from rtfed.console import say
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation
-from rtfed.federation.studies import changed, load_task, plan_of, settings_of
 from rtfed.federation.task import Fitted
 from rtfed.schema.study import Study
+from rtfed.studies.registry import budget_of, changed, load_task, settings_of
 from rtfed_sim.consortium import SiteCases, run_consortium
 from rtfed_sim.options import Runtime
 from rtfed_sim.splitting import Site
@@ -31,7 +31,7 @@ class Setup:
             from rtfed_sim.network import run_on_network
 
             return run_on_network(study, sites, conduct, seed, self.start)
-        return run_consortium(study, plan_of(study), sites, conduct, seed, self.start)
+        return run_consortium(study, budget_of(study), sites, conduct, seed, self.start)
 
 
 AFRESH = Setup()

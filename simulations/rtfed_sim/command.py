@@ -34,8 +34,8 @@ def simulate(
     out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("out"),
 ) -> None:
     """Run a study on one machine, and compare what joining is worth."""
-    from rtfed.federation.starting import with_start
-    from rtfed.federation.studies import changed, load_study
+    from rtfed.studies.registry import changed, load_study
+    from rtfed.studies.starting import with_start
     from rtfed_sim.output import claim_for_simulation, summary, write_outcome
     from rtfed_sim.rehearsal import simulate_evaluation
     from rtfed_sim.simulation import run_simulation

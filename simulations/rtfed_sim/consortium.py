@@ -7,14 +7,14 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from rtfed.federation.extraction import Case
 from rtfed.federation.protocol import Federation
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Part
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member, Terms
 from rtfed.schema.study import Study
+from rtfed.studies.extraction import Case
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member, Terms
 from rtfed_client.app import client_app
 from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger
@@ -34,7 +34,7 @@ SiteCases = Mapping[Part, Sequence[Case]]
 
 def run_consortium(
     study: Study,
-    plan: Plan,
+    budget: PrivacyBudget,
     sites: Mapping[str, SiteCases],
     conduct: Callable[[Federation], T],
     seed: int,
@@ -58,9 +58,9 @@ def run_consortium(
         for node, keys, cases in zip(nodes, site_keys, sites.values(), strict=True):
             ledger = stack.enter_context(closing(Ledger.create(None)))
             participants = _participants(cases, keys)
-            ledger.reserve(terms, plan, participants, ANYTHING_GOES)
+            ledger.reserve(terms, budget, participants, ANYTHING_GOES)
             noise = Keystream(hashlib.sha256(f"{seed} {node}".encode()).digest())
-            gate = Gate(terms, plan, participants, ledger=ledger, keys=keys, noise=noise)
+            gate = Gate(terms, budget, participants, ledger=ledger, keys=keys, noise=noise)
             apps[node] = client_app(gate.answer, keys, coordinator.public_signing)
         return run_server_app(
             lambda courier: conduct(GridFederation(terms, courier, seed, start)),

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from rtfed.errors import InputError, RtfedError
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Part
-from rtfed.schema.messages import FEWEST_WITHOUT_NOISE, Packet, Request, Terms
 from rtfed.schema.study import Study
+from rtfed.wire.messages import FEWEST_WITHOUT_NOISE, Packet, Request, Terms
 from rtfed_client.approval import approve
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered

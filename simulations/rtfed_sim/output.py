@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rtfed.federation.arms import ALL_ARMS
-from rtfed.federation.model_file import ModelFile
-from rtfed.federation.resampling import mean_scores
-from rtfed.federation.task import Scores
 from rtfed.report.arms import titled
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim
 from rtfed.report.written import replace_files, require_plain_folder
 from rtfed.schema.card import Card, Privacy
+from rtfed.schema.scores import Scores
+from rtfed.studies.bootstrap import mean_scores
+from rtfed.studies.model_file import ModelFile
 from rtfed_sim.arms import OWN_ARMS
 from rtfed_sim.page import simulation_page
 from rtfed_sim.simulation import Outcome

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
 from rtfed.federation.protocol import Federation
-from rtfed.federation.studies import register_task
-from rtfed.federation.task import Metric, PredictionJob, Scores, Task
+from rtfed.federation.task import PredictionJob, Task
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.learners.encoding import encode, inputs_of
 from rtfed.nets.objective import Objective
@@ -25,8 +24,10 @@ from rtfed.report.page import Block, Table
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document, validated
 from rtfed.schema.patient import Patient, Record
+from rtfed.schema.scores import Metric, Scores
 from rtfed.schema.study import Study
 from rtfed.scores import binary
+from rtfed.studies.registry import register_task, unused_task_name
 
 _COUNT = count_release(share=2)
 
@@ -42,7 +43,9 @@ def network_study(
     """`network` builds a module from the inputs, each scaled to -1 to 1 by its public range, to one logit.
 
     Other keywords are those of `Schedule`. The study runs in this process only, since its task is not installed.
+    If `name` is taken by an earlier such study, a number is added to it.
     """
+    name = unused_task_name(name)
     columns: dict[str, object] = {column: {"type": "number", "range": bounds} for column, bounds in inputs.items()}
     columns[outcome] = {"type": "yes-no", "outcome": True}
     content = {"task": name, "table": {"columns": columns}, "settings": {"schedule": schedule}}

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtfed.federation.studies import changed, plan_of
 from rtfed.federation.task import Results
 from rtfed.report.arms import comparison, titled
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.report.privacy import epsilon_in_words, plan_table
+from rtfed.report.privacy import budget_table, epsilon_in_words
+from rtfed.studies.registry import budget_of, changed
 from rtfed_sim.simulation import SWEEP_NOISE_DRAWS, Outcome
 from rtfed_sim.styles import GREATEST_CHANGE
 
@@ -72,7 +72,7 @@ def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block
 
 
 def _cost_of_privacy(outcome: Outcome) -> list[Block]:
-    plan = plan_of(changed(outcome.study, privacy="private"))
+    budget = budget_of(changed(outcome.study, privacy="private"))
     blocks = [
         Heading("What did privacy cost?"),
         *_verdicts(
@@ -80,7 +80,7 @@ def _cost_of_privacy(outcome: Outcome) -> list[Block]:
             ("federated", "pooled", "With the records left at the sites, the model", "the pooled one"),
             ("private", "federated", f"With noise, at epsilon {outcome.study.epsilon:g}, it", "the one without"),
         ),
-        Text(epsilon_in_words(plan)),
+        Text(epsilon_in_words(budget)),
     ]
     return [*blocks, *_sweep(outcome)] if outcome.sweep else blocks
 
@@ -140,7 +140,7 @@ def _method(outcome: Outcome) -> list[Block]:
             " from resampling the held-out patients; they leave out the chance in the training patients and in the"
             " noise. In the private arm, only these sums leave a site:"
         ),
-        plan_table(plan_of(changed(outcome.study, privacy="private"))),
+        budget_table(budget_of(changed(outcome.study, privacy="private"))),
     ]
     if left_out := outcome.population.left_out:
         rows = [[one.id, one.reason] for one in left_out]

@@ -9,15 +9,15 @@ import numpy as np
 
 from rtfed.console import printable, say
 from rtfed.errors import InputError
-from rtfed.federation.extraction import Case, LeftOut, extract
-from rtfed.federation.prediction import none_usable
-from rtfed.federation.studies import load_task, settings_of
 from rtfed.readers.cohort import find_centres, find_patients
 from rtfed.readers.tables.cells import MISSING
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.columns import code_key
 from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
+from rtfed.studies.extraction import Case, LeftOut, extract
+from rtfed.studies.predict import none_usable
+from rtfed.studies.registry import load_task, settings_of
 from rtfed_sim.options import MOST_SITES, Options, Split
 from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out, real_sites, within_centres
 from rtfed_sim.styles import styled

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.federation.extraction import Case, extract
-from rtfed.federation.prediction import none_usable
-from rtfed.federation.starting import Start
-from rtfed.federation.studies import load_task, plan_of, settings_of
 from rtfed.privacy.release import Part
 from rtfed.report.privacy import epsilon_in_words
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import FEWEST_WITHOUT_NOISE
 from rtfed.schema.study import Study
+from rtfed.studies.extraction import Case, extract
+from rtfed.studies.predict import none_usable
+from rtfed.studies.registry import budget_of, load_task, settings_of
+from rtfed.studies.starting import Start
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import FEWEST_WITHOUT_NOISE
 from rtfed_client.patients import Pseudonyms
 from rtfed_server.results import Made, fit_and_score, main_score, write_results
 from rtfed_sim.arms import Setup
@@ -31,12 +31,12 @@ def check_lines(study: Study, start: Start | None, site_count: int | None) -> It
     count = site_count or len(study.sites) or max(4, study.honest_sites)
     if count < (fewest := study.honest_sites if study.private else FEWEST_WITHOUT_NOISE):
         raise InputError(f"The study needs at least {fewest} sites.")
-    task, settings, plan = load_task(study.task), settings_of(study), plan_of(study)
-    rounds = sum(item.release.calls for item in plan.allowances.values())
-    yield f"The study is valid. It takes at most {rounds} rounds.\n{epsilon_in_words(plan)}\n"
-    width = max(map(len, ("Release", *plan.allowances)))
+    task, settings, budget = load_task(study.task), settings_of(study), budget_of(study)
+    rounds = sum(item.release.calls for item in budget.allowances.values())
+    yield f"The study is valid. It takes at most {rounds} rounds.\n{epsilon_in_words(budget)}\n"
+    width = max(map(len, ("Release", *budget.allowances)))
     yield f"{'Release':<{width}}  Numbers  Times  Noise in the total of {count} sites, in patients' worth"
-    for name, item in plan.allowances.items():
+    for name, item in budget.allowances.items():
         noise = item.noise_sd / item.bound * (1 if item.release.by_site else count**0.5)
         own = " (for each site)" * item.release.by_site
         yield f"{name:<{width}}  {item.release.size:>7}  {item.release.calls:>5}  {noise:.1f}{own}"

@@ -10,12 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from rtfed.console import progress
 from rtfed.errors import InputError
-from rtfed.federation.resampling import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
-from rtfed.federation.starting import Start
-from rtfed.federation.studies import changed, load_task, plan_of, settings_of
-from rtfed.federation.task import AnyTask, Metric, Scores
+from rtfed.federation.task import AnyTask
 from rtfed.report.arms import Estimate
+from rtfed.schema.scores import Metric, Scores
 from rtfed.schema.study import Study
+from rtfed.studies.bootstrap import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
+from rtfed.studies.registry import budget_of, changed, load_task, settings_of
+from rtfed.studies.starting import Start
 from rtfed_sim.arms import AnyFitted, Setup, fit_arms, fit_together
 from rtfed_sim.options import Options
 from rtfed_sim.population import Population, gather
@@ -78,7 +79,7 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
         study = changed(study, settings={**load_task(study.task).demo_settings, **study.settings})
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
-        plan_of(changed(study, privacy=privacy))
+        budget_of(changed(study, privacy=privacy))
     task = load_task(study.task)
     arms = [arm for arm in options.arms if arm in task.arms]
     if not arms:

@@ -7,8 +7,8 @@ import numpy as np
 
 from rtfed.arrays import IntArray
 from rtfed.errors import InputError
-from rtfed.federation.extraction import Case
 from rtfed.privacy.release import Part
+from rtfed.studies.extraction import Case
 from rtfed_sim.options import Split
 
 

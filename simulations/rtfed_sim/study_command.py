@@ -18,8 +18,8 @@ def check(
     _: HomeOption = None,
 ) -> None:
     """Rehearse a study on generated patients: its plan, and the noise to expect."""
-    from rtfed.federation.starting import with_start
-    from rtfed.federation.studies import load_study
+    from rtfed.studies.registry import load_study
+    from rtfed.studies.starting import with_start
     from rtfed_sim.rehearsal import check_lines
 
     for line in check_lines(*with_start(load_study(study), model), sites):

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
+from rtfed.anatomy.names import unsided
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.grid import Volume
-from rtfed.schema.names import unsided
 from rtfed.schema.patient import Patient, Record, Unusable
 
 GREATEST_CHANGE = 0.25

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from rtfed.federation.extraction import extract
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import load_task, settings_of
 from rtfed.privacy.randomness import Keystream
-from rtfed.schema.messages import Notice, Packet, Welcome
+from rtfed.studies.extraction import extract
+from rtfed.studies.registry import load_task, settings_of
+from rtfed.wire.messages import Notice, Packet, Welcome
 from rtfed_client import approval
 from rtfed_server.results import Made, model_file
 

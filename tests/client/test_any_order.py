@@ -19,11 +19,11 @@ import pytest
 
 from rtfed import sqlite
 from rtfed.errors import RtfedError
-from rtfed.federation.studies import load_study, plan_of
 from rtfed.homes import only_process
 from rtfed.privacy.release import Part
-from rtfed.schema.messages import Reply
 from rtfed.schema.stored import write_stored
+from rtfed.studies.registry import budget_of, load_study
+from rtfed.wire.messages import Reply
 from rtfed_client import approval, gate
 from rtfed_client.app import client_app
 from rtfed_client.connection import Connection, Unreachable
@@ -62,7 +62,7 @@ class World:
         """By site, then by study and round: the request, the bytes, the release, and who was in the sum."""
         self.unacknowledged, self.excluded, self.behind = defaultdict(set), defaultdict(set), set()
         (folder / "study.toml").write_text(STUDY)
-        self.plan = plan_of(load_study(folder / "study.toml"))
+        self.budget = budget_of(load_study(folder / "study.toml"))
         self.loop = asyncio.new_event_loop()
         self.wire_up(patch)
         self.command(COORDINATOR, "server", "init", "--host", "127.0.0.1")
@@ -83,7 +83,7 @@ class World:
         patch.setattr(time, "monotonic", lambda: monotonic() + self.skipped)
         patch.setattr(time, "sleep", lambda _: self.tick())
         patch.setattr(os, "fsync", lambda _: self.burn())
-        paces = dict.fromkeys(self.plan.allowances, Pace(fixed_seconds=0, patient_seconds=0))
+        paces = dict.fromkeys(self.budget.allowances, Pace(fixed_seconds=0, patient_seconds=0))
         patch.setattr(approval, "measure", lambda *_: Measured(paces=paces, feature_bytes=0))  # It needs a real clock.
         patch.delenv("SSL_CERT_FILE", raising=False)
 
@@ -205,7 +205,7 @@ class World:
                 self.seen["replies repeated"] += 1
                 assert self.answers[name][turn][:2] == sent, "a request was answered twice, with different bytes"
             else:
-                parts = self.plan.allowances[request.release].release.parts
+                parts = self.budget.allowances[request.release].release.parts
                 with contextlib.closing(sqlite3.connect(home.ledger_file)) as ledger:
                     rows = ledger.execute("SELECT patient, part FROM participants WHERE study = ?", turn[:1])
                     patients = {key: Part(part) for key, part in rows if part in parts}
@@ -305,7 +305,7 @@ class World:
                     calls[key, study, part][release] += 1
             home, owed = self.home(name), Counter()
             for (key, _, part), made in calls.items():
-                owed[key] += self.plan.cost(part, order=home.ledger.order, calls=made)
+                owed[key] += self.budget.cost(part, order=home.ledger.order, calls=made)
             spent = home.ledger.spent()
             assert all(spent.get(key, 0) >= cost * (1 - 1e-9) for key, cost in owed.items()), "a sum left uncharged"
             for file in home.studies_folder.glob("*/features.sqlite*"):

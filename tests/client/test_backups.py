@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from rtfed.errors import RtfedError
-from rtfed.federation.studies import load_study
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Packet, Receipt
+from rtfed.studies.registry import load_study
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Packet, Receipt
 from rtfed_client import backups
 
 STUDY = load_study("outcome")

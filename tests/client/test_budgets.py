@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.dicom import write_dicom
-from rtfed.schema.messages import Notice, Packet
 from rtfed.schema.patient import Patient
+from rtfed.studies.registry import changed, load_study, load_task, settings_of
+from rtfed.wire.messages import Notice, Packet
 from rtfed_client.cohorts import AddedCohort, save_cohorts
 
 STUDY = load_study("outcome")

@@ -13,11 +13,11 @@ import filelock
 import pydicom
 import pytest
 
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.readers.dicom import files
 from rtfed.schema import tensors
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed_client.offers import Offered
 
 STUDY = load_study("outcome")

@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 
 from rtfed.errors import Refusal
+from rtfed.privacy.budget import allocate_budget, fixed_point_step
 from rtfed.privacy.masking import total_of
-from rtfed.privacy.plan import fixed_point_step, make_plan
 from rtfed.privacy.release import HELD_OUT, Part, Release
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member, Packet, Request, Terms
 from rtfed.schema.study import Study
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member, Packet, Request, Terms
 from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger
 from rtfed_client.ledger_file import LedgerError
@@ -52,15 +52,15 @@ def sites(*cohorts, private=True, path=None):
     roster = [Member(name=f"s{n}", signing=k.public_signing, exchange=k.public_exchange) for n, k in enumerate(keys)]
     study = Study(task="kbp", privacy="private" if private else "none")
     terms = Terms(study=study, roster=roster, nonce=secrets.token_hex(32))
-    plan = make_plan(list(RELEASES.values()), epsilon=4 if private else None, delta=1e-5)
+    budget = allocate_budget(list(RELEASES.values()), epsilon=4 if private else None, delta=1e-5)
     made = []
     for own, cohort in zip(keys, cohorts, strict=True):
         patients = [Participant(f"patient{n}", Part.TRAINING, value) for n, value in enumerate(cohort)]
         ledger = Ledger.create(path)
-        ledger.reserve(terms, plan, patients, POLICY)
+        ledger.reserve(terms, budget, patients, POLICY)
 
-        def reopen(plan=plan, extra=(), own=own, ledger=ledger, patients=patients):
-            return Gate(terms, plan, [*patients, *extra], ledger=Ledger.open(path) if path else ledger, keys=own)
+        def reopen(budget=budget, extra=(), own=own, ledger=ledger, patients=patients):
+            return Gate(terms, budget, [*patients, *extra], ledger=Ledger.open(path) if path else ledger, keys=own)
 
         made.append(Site(reopen(), ledger, terms, reopen))
     return made
@@ -169,4 +169,4 @@ def test_only_charged_patients_of_the_releases_part_who_are_not_excluded_count()
 def test_a_plan_with_less_noise_than_was_approved_opens_no_gate():
     (site,) = sites([1.0])
     with pytest.raises(Refusal, match="not approved"):
-        site.reopen(plan=make_plan(list(RELEASES.values()), epsilon=8, delta=1e-5))
+        site.reopen(budget=allocate_budget(list(RELEASES.values()), epsilon=8, delta=1e-5))

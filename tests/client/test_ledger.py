@@ -4,11 +4,11 @@ import sqlite3
 import pytest
 
 from rtfed.errors import Refusal
-from rtfed.privacy.plan import make_plan
+from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.release import Part, Release
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member, Packet, Request, Terms
 from rtfed.schema.study import Study
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member, Packet, Request, Terms
 from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger, OverBudget, SameData
 from rtfed_client.ledger_file import LedgerError
@@ -26,9 +26,9 @@ def patient(key, *marks):
 def approve(ledger, patients, policy=None, **study):
     roster = [Member(name="site", signing=KEYS.public_signing, exchange=KEYS.public_exchange)]
     terms = Terms(study=Study(task="kbp", **study), roster=roster, nonce=secrets.token_hex(32))
-    plan = make_plan([COUNT], epsilon=terms.study.epsilon if terms.study.private else None, delta=1e-5)
-    ledger.reserve(terms, plan, patients, policy or Policy())
-    return terms, plan
+    budget = allocate_budget([COUNT], epsilon=terms.study.epsilon if terms.study.private else None, delta=1e-5)
+    ledger.reserve(terms, budget, patients, policy or Policy())
+    return terms, budget
 
 
 def test_a_patient_can_afford_eight_default_studies_and_a_ninth_charges_no_one():
@@ -43,11 +43,11 @@ def test_a_patient_can_afford_eight_default_studies_and_a_ninth_charges_no_one()
 
 def test_a_stopped_study_returns_what_it_never_released_and_answers_no_more():
     ledger = Ledger.create(None)
-    terms, plan = approve(ledger, [patient("a")])
+    terms, budget = approve(ledger, [patient("a")])
     reserved = ledger.spent()["a"]
-    gate = Gate(terms, plan, [patient("a")], ledger=ledger, keys=KEYS)
+    gate = Gate(terms, budget, [patient("a")], ledger=ledger, keys=KEYS)
     gate.answer(Packet(Request(study=terms.id, round=1, release="count")))
-    ledger.settle(terms.id, plan)
+    ledger.settle(terms.id, budget)
     assert ledger.spent()["a"] == pytest.approx(reserved / 4)
     with pytest.raises(Refusal, match="not open"):
         gate.answer(Packet(Request(study=terms.id, round=2, release="count")))

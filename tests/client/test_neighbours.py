@@ -17,13 +17,13 @@ import numpy as np
 import pydicom
 import pytest
 
-from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of, task_names
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import HELD_OUT, Part
 from rtfed.privacy.training import Training
-from rtfed.schema.messages import Notice, Packet
 from rtfed.schema.patient import Unusable, VoxelRegion
+from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of, task_names
+from rtfed.wire.messages import Notice, Packet
 from rtfed_client import approval
 
 CHANGES = {
@@ -44,7 +44,7 @@ def study_of(task):
 
 
 def test_every_kind_of_release_is_tried():
-    releases = [item.release for task in task_names() for item in plan_of(study_of(task)).allowances.values()]
+    releases = [item.release for task in task_names() for item in budget_of(study_of(task)).allowances.values()]
     assert any(isinstance(release, Training) for release in releases)
     assert any(release.by_site for release in releases)
     assert any(release.parts == HELD_OUT for release in releases)
@@ -189,7 +189,7 @@ def without_chance(monkeypatch):
 @pytest.mark.parametrize("task", task_names())
 def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else(task, new_hospital, tmp_path):
     study, original, rng = study_of(task), new_hospital("original"), random.Random(task)
-    terms, plan = original.offer(study), plan_of(study)
+    terms, budget = original.offer(study), budget_of(study)
     original.home.ledger.close()
 
     def new_id(part, start):
@@ -213,7 +213,7 @@ def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else
             assert approved.status == 0, approved.err
             all_else.append(site.standing(terms))
             sums, draws = {}, np.random.default_rng(0)
-            for number, (name, allowance) in enumerate(plan.allowances.items(), 1):
+            for number, (name, allowance) in enumerate(budget.allowances.items(), 1):
                 parameters = draws.normal(0, 0.1, allowance.release.parameters)
                 if isinstance(allowance.release, Training):
                     parameters[:2] = 0  # The local steps stay where they are, so the update is their plain sum.
@@ -227,7 +227,7 @@ def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else
     def distances(one, other):
         """In clips, by release."""
         assert one.all_else == other.all_else
-        clips = {name: item.bound * item.release.steps for name, item in plan.allowances.items()}
+        clips = {name: item.bound * item.release.steps for name, item in budget.allowances.items()}
         return np.array([np.linalg.norm(one.sums[name] - other.sums[name]) / clips[name] for name in clips])
 
     absent, sound = leaving(present=False), leaving()

@@ -7,10 +7,10 @@ import shutil
 import pytest
 
 from rtfed.errors import RtfedError
-from rtfed.federation.studies import changed, load_study, task_names
 from rtfed.homes import Busy
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member, Notice, Offer, Packet, Terms, open_packet
+from rtfed.studies.registry import changed, load_study, task_names
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member, Notice, Offer, Packet, Terms, open_packet
 from rtfed_client import site
 from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy

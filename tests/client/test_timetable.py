@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from rtfed.errors import InputError, RtfedError
-from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.privacy import release
 from rtfed.readers.cohort import find_patients
+from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed_client import trial
 
 STUDY = load_study("outcome")

@@ -8,17 +8,17 @@ import torch
 from torch import nn
 
 from rtfed.errors import RtfedError
-from rtfed.federation.extraction import Case, Traits
 from rtfed.federation.local import LocalFederation
 from rtfed.learners.counting import count_release
 from rtfed.nets.devices import CPU
 from rtfed.nets.objective import Objective
 from rtfed.nets.weights import flat_weights, load_weights
-from rtfed.privacy.plan import make_plan
+from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Part
 from rtfed.privacy.training import Schedule, Training, noisy_round
 from rtfed.schema.study import Study
+from rtfed.studies.extraction import Case, Traits
 from rtfed_sim.consortium import run_consortium
 
 ROWS = np.random.default_rng(0).normal(size=(12, 4))
@@ -51,10 +51,10 @@ def training(objective=OBJECTIVE, **schedule):
 def together(release, sites, conduct, **study):
     study = Study(task="kbp", **study)
     epsilon = study.epsilon if study.private else None
-    plan = make_plan([release], epsilon=epsilon, delta=1e-5, honest_sites=study.honest_sites)
+    budget = allocate_budget([release], epsilon=epsilon, delta=1e-5, honest_sites=study.honest_sites)
     traits = Traits(marks=frozenset(), target_cc=None)
     cases = [[Case(str(n), one, traits) for n, one in enumerate(site)] for site in sites]
-    return run_consortium(study, plan, {str(n): {Part.TRAINING: own} for n, own in enumerate(cases)}, conduct, seed=0)
+    return run_consortium(study, budget, {str(n): {Part.TRAINING: own} for n, own in enumerate(cases)}, conduct, seed=0)
 
 
 def federated(release, sites, **study):
@@ -91,7 +91,7 @@ def test_fedadam_over_unequal_sites_equals_adam_on_the_pooled_rows():
 
 def test_with_shared_noise_every_step_is_a_round_of_all_sites():
     release = replace(training(rounds=2, steps=3, optimiser="fedavg", local_rate=0.2, momentum=0), clip=6.0)
-    (allowance,) = make_plan([release], epsilon=4, delta=1e-5, honest_sites=2).allowances.values()
+    (allowance,) = allocate_budget([release], epsilon=4, delta=1e-5, honest_sites=2).allowances.values()
     assert (allowance.release.calls, allowance.release.steps) == (6, 1)
     expected = in_pytorch(ROWS, lambda weights: torch.optim.SGD(weights, 0.2), 6)
     assert federated(release, np.split(ROWS, [1, 4]), epsilon=1000, honest_sites=3) == pytest.approx(expected, abs=0.05)
@@ -126,14 +126,16 @@ def test_a_training_that_diverges_says_which_setting_to_change():
 
 
 def test_a_sampled_plan_spends_its_epsilon_by_an_independent_accountant():
-    plan = make_plan([count_release(share=1), training(rounds=10, steps=3, sampling=0.1)], epsilon=4, delta=1e-5)
-    count, net = (dp_accounting.GaussianDpEvent(item.noise_sd) for item in plan.allowances.values())
+    budget = allocate_budget(
+        [count_release(share=1), training(rounds=10, steps=3, sampling=0.1)], epsilon=4, delta=1e-5
+    )
+    count, net = (dp_accounting.GaussianDpEvent(item.noise_sd) for item in budget.allowances.values())
     steps = dp_accounting.SelfComposedDpEvent(dp_accounting.PoissonSampledDpEvent(0.1, net), 30)
     whole = dp_accounting.ComposedDpEvent([count, steps])
     numerical = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3).compose(whole)
-    assert 3.95 < numerical.get_epsilon(1e-5) <= plan.epsilon() <= 4
+    assert 3.95 < numerical.get_epsilon(1e-5) <= budget.epsilon() <= 4
     renyi = dp_accounting.rdp.RdpAccountant([3]).compose(whole)
-    assert plan.cost(Part.TRAINING, order=3) == pytest.approx(renyi.rdp[0])
-    assert plan.cost(Part.TRAINING, order=3, calls={"count": 1, "net": 5}) < 0.7 * renyi.rdp[0]
+    assert budget.cost(Part.TRAINING, order=3) == pytest.approx(renyi.rdp[0])
+    assert budget.cost(Part.TRAINING, order=3, calls={"count": 1, "net": 5}) < 0.7 * renyi.rdp[0]
     tightest = min(0.01 * np.exp(epsilon) + numerical.get_delta(epsilon) for epsilon in np.linspace(0, 4, 40))
-    assert tightest - 0.001 <= plan.most_found(0.01) < tightest + 0.01
+    assert tightest - 0.001 <= budget.most_found(0.01) < tightest + 0.01

@@ -14,13 +14,13 @@ from safetensors.numpy import load_file, save_file
 from scipy.special import expit
 
 from rtfed.errors import RtfedError
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import load_study, load_task, plan_of
 from rtfed.privacy.release import Part
 from rtfed.schema import tensors
 from rtfed.schema.cohort_settings import read_settings
-from rtfed.schema.invitation import Invitation
 from rtfed.schema.stored import read_stored
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, load_study, load_task
+from rtfed.wire.invitation import Invitation
 from rtfed_client import backups
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
@@ -110,7 +110,7 @@ def test_the_journal_replays_its_totals(kept):
         assert (journal.terms.id, journal.stage, journal.round) == (FINISHED, "finished", 8)
         assert journal.terms.study == load_study(kept / "study.toml")
         federation = GridFederation(journal.terms, Journaled(journal, live=None), 0)
-        total = federation.sum(plan_of(journal.terms.study).allowances["summary"].release)
+        total = federation.sum(budget_of(journal.terms.study).allowances["summary"].release)
     assert total.value[0] == pytest.approx(58.703, abs=1e-3)  # The 60 patients of both sites, with noise.
     assert total.noise_sd == pytest.approx(5.67 * 2**0.5, rel=1e-3)
     assert total.value.tolist() == load_file(kept / "model.rtfed")["sums"][0].tolist()

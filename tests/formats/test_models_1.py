@@ -7,7 +7,7 @@ import pandas as pd
 import pydicom
 import pytest
 
-from rtfed.federation.model_file import load_model
+from rtfed.studies.model_file import load_model
 
 FOLDER = Path(__file__).with_name("1") / "models"
 MODELS = {f"{file.parent.name}/{file.stem}": file for file in sorted(FOLDER.glob("*/*.rtfed"))}

@@ -17,7 +17,7 @@ import pytest
 
 import rtfed
 import rtfed_sim
-from rtfed.federation.studies import changed, load_study, plan_of
+from rtfed.studies.registry import budget_of, changed, load_study
 from rtfed_sim import population
 
 MODE = os.environ.get("RTFED_TEST_GOLDEN", "")
@@ -97,7 +97,7 @@ def results_of(kind, patients, out):
     for arm in ("pooled", "private"):
         model = rtfed.load_model(out / "simulated" / "models" / f"{arm}.rtfed")
         rtfed.predict(model, patients / ("kbp" if task == "dose" else task), out=out / arm)
-    allowances = plan_of(study).allowances.values()
+    allowances = budget_of(study).allowances.values()
     budget = [number for item in allowances for number in (item.release.size, item.release.calls, item.noise_sd)]
     metrics = json.loads((out / "simulated" / "metrics.json").read_bytes())
     arms = {f"arm {arm}": [value, *metrics["intervals"][arm]] for arm, value in outcome.arms.items()}

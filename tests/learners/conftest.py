@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rtfed.federation.protocol import Total, as_parameters
-from rtfed.privacy.plan import make_plan
+from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.release import clipped_sum
 
 
@@ -13,11 +13,11 @@ class NoisyFederation:
 
     def __init__(self, releases, patients, *, sites, epsilon=4.0, seed=0):
         self.rng = np.random.default_rng(seed)
-        self.plan = make_plan(releases, epsilon=epsilon, delta=1e-5)
+        self.budget = allocate_budget(releases, epsilon=epsilon, delta=1e-5)
         self.patients, self.sites, self.calls = patients, sites, Counter()
 
     def sum(self, release, parameters=()):
-        allowance = self.plan.allowances[release.name]
+        allowance = self.budget.allowances[release.name]
         self.calls[release.name] += 1
         assert self.calls[release.name] <= allowance.release.calls
         total = clipped_sum(allowance.release, self.patients, as_parameters(release, parameters), bound=allowance.bound)

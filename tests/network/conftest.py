@@ -9,10 +9,10 @@ import threading
 
 import pytest
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.studies import changed, load_study, load_task, settings_of
 from rtfed.privacy.release import Part
-from rtfed.schema.invitation import certificates_in
+from rtfed.studies.extraction import extract
+from rtfed.studies.registry import changed, load_study, load_task, settings_of
+from rtfed.wire.invitation import certificates_in
 from rtfed_server import certificates
 from rtfed_sim.network_parties import Parties
 

@@ -13,10 +13,10 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.studies import load_study, load_task, settings_of
 from rtfed.privacy.release import Part
-from rtfed.schema.messages import Notice, Offer, Request
+from rtfed.studies.extraction import extract
+from rtfed.studies.registry import load_study, load_task, settings_of
+from rtfed.wire.messages import Notice, Offer, Request
 from rtfed_client import backups, node, serving
 from rtfed_client.app import client_app
 from rtfed_client.connection import Connection, Unreachable

@@ -12,10 +12,10 @@ from flwr.app.message import make_message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2
 
-from rtfed.federation.studies import changed, plan_of
-from rtfed.schema.envelope import unwrap
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import (
+from rtfed.studies.registry import budget_of, changed
+from rtfed.wire.envelope import unwrap
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import (
     Declined,
     Member,
     Notice,
@@ -135,7 +135,7 @@ def test_a_roster_that_swaps_the_sites_own_exchange_key_is_not_even_stored(hosti
 
 def test_a_spent_release_gives_its_stored_bytes_and_nothing_else(hostile):
     terms = hostile.approved()
-    zeros = np.zeros(plan_of(terms.study).allowances["scores"].release.parameters)
+    zeros = np.zeros(budget_of(terms.study).allowances["scores"].release.parameters)
     first = hostile.ask(terms, "scores", 1, zeros)
     assert isinstance(first.header, Reply)
     assert hostile.ask(terms, "scores", 1, zeros).payload == first.payload
@@ -147,7 +147,7 @@ def test_a_spent_release_gives_its_stored_bytes_and_nothing_else(hostile):
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e300, "too many"])
 def test_a_huge_or_nan_parameter_gets_nothing(hostile, value):
     terms = hostile.approved()
-    count = plan_of(terms.study).allowances["gradient"].release.parameters
+    count = budget_of(terms.study).allowances["gradient"].release.parameters
     hostile.gets_nothing(terms, "gradient", 1, np.zeros(1 << 20) if value == "too many" else np.full(count, value))
 
 

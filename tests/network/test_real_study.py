@@ -6,13 +6,13 @@ import re
 import numpy as np
 import pytest
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.schema import tensors
 from rtfed.schema.patient_ids import canonical_id
+from rtfed.studies.extraction import extract
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed_client.home import SiteHome
 from rtfed_server.results import fit_and_score
 from rtfed_sim.arms import Setup
@@ -87,7 +87,7 @@ def test_three_sites_on_openkbp_train_and_validate_the_model_of_the_in_process_g
             part: [c for c in cases if home.pseudonyms.part(canonical_id(c.id), 0.4) == part] for part in Part
         }
         ids |= {case.id for case in cases} | {home.pseudonyms.patient(case.id) for case in cases}
-    expected = run_consortium(study, plan_of(study), sites, lambda federation: fit_and_score(study, federation), 0)
+    expected = run_consortium(study, budget_of(study), sites, lambda federation: fit_and_score(study, federation), 0)
     made = load_model(tmp_path / "out" / "model.rtfed")
     assert tensors.to_bytes(made.model, "") == tensors.to_bytes(expected.model, "")
     assert np.abs(made.model.weights).max() > 0
@@ -142,7 +142,7 @@ def test_three_sites_on_openkbp_train_and_validate_the_model_of_the_in_process_g
 def test_a_simulation_on_the_network_counts_the_patients_that_were_dealt(dealt, small_study):
     study = small_study.model_copy(update={"privacy": "none"})
     sites = dict(zip(["Århus C", "b/2", "c"], dealt.values(), strict=True))
-    count = plan_of(study).allowances["count"].release
+    count = budget_of(study).allowances["count"].release
 
     def conduct(federation):
         return federation.sum(count).value.tolist()

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import load_study, plan_of
 from rtfed.schema import tensors
 from rtfed.schema.stored import write_stored
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, load_study
 from rtfed.tasks.kbp.task import Kbp
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
@@ -42,7 +42,7 @@ class Trial:
             self.id = journal.terms.id
             for name, cases in dealt.items():
                 approve_as_dealt(parties.sites[name], journal.terms, cases)
-        seconds = dict.fromkeys(plan_of(self.study).allowances, 0.0)
+        seconds = dict.fromkeys(budget_of(self.study).allowances, 0.0)
         timetable = Timetable(
             cap=9, reply_seconds=seconds, load_seconds=0, total_seconds=0, memory_bytes=0, disk_bytes=0
         )
@@ -146,7 +146,7 @@ def test_after_all_that_the_model_is_unchanged_and_no_round_was_charged_twice(tr
     parties.set_policy("c", UNHURRIED)
     assert parties.processes["run"].wait(120) == 0, parties.log("run")
     study = trial.study
-    expected = run_consortium(study, plan_of(study), dealt, lambda federation: fit_and_score(study, federation), 0)
+    expected = run_consortium(study, budget_of(study), dealt, lambda federation: fit_and_score(study, federation), 0)
     assert tensors.to_bytes(load_model(trial.out / "model.rtfed").model, "") == tensors.to_bytes(expected.model, "")
     rounds = trial.status()["round"]
     for home in parties.sites.values():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rtfed.errors import InputError
-from rtfed.federation.studies import changed, load_study, plan_of
+from rtfed.studies.registry import budget_of, changed, load_study
 
 STUDIES = Path(__file__).parents[2] / "simulations" / "studies"
 
@@ -28,7 +28,7 @@ def with_models(count, learner, folds):
 )
 def test_a_study_that_asks_for_too_much_work_is_refused(task, settings, excess):
     with pytest.raises(InputError, match=f"past the limits.*{excess}"):
-        plan_of(changed(load_study(task), settings=settings))
+        budget_of(changed(load_study(task), settings=settings))
 
 
 @pytest.mark.parametrize("changes", [{}, {"privacy": "none"}, {"honest_sites": 3}])
@@ -38,13 +38,13 @@ def test_the_documented_studies_are_within_the_limits(changes):
     for task, model in (("pneumonitis", "paper"), ("pneumonitis", "small"), ("dose", "unet"), ("dose", "patch")):
         studies.append(changed(load_study(task), settings={"model": model}))
     for study in studies:
-        assert plan_of(changed(study, **changes)).allowances
+        assert budget_of(changed(study, **changes)).allowances
 
 
 def test_planning_a_network_study_builds_no_network_and_imports_no_torch():
     program = """
 import sys
-from rtfed.federation.studies import changed, load_study, plan_of
+from rtfed.studies.registry import changed, load_study, plan_of
 for task, model in (("kbp", "net"), ("dose", "unet"), ("dose", "patch"), ("pneumonitis", "paper")):
     plan_of(changed(load_study(task), settings={"model": model})).epsilon()
 sys.exit("torch" in sys.modules)

@@ -6,8 +6,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from rtfed.privacy.masking import Masker
 from rtfed.privacy.randomness import CHUNK
-from rtfed.schema import keys as key_checks
-from rtfed.schema.keys import Keys
+from rtfed.wire import keys as key_checks
+from rtfed.wire.keys import Keys
 
 PRIME = 2**255 - 19
 HIGH_BIT = 2**255

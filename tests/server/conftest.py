@@ -1,7 +1,7 @@
 import pytest
 
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Enrolment, Member
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Enrolment, Member
 from rtfed_server.home import ServerHome
 
 

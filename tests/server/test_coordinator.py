@@ -9,15 +9,15 @@ import pytest
 
 from rtfed import homes
 from rtfed.errors import InputError, Refusal, RtfedError
-from rtfed.federation.model_file import load_model
-from rtfed.federation.starting import file_sha256, with_start
-from rtfed.federation.studies import changed, load_study, load_task, plan_of, task_names
 from rtfed.homes import only_process
 from rtfed.privacy.release import HELD_OUT
-from rtfed.schema.invitation import certificates_in
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Enrolment, Member, Packet, Request
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, changed, load_study, load_task, task_names
+from rtfed.studies.starting import file_sha256, with_start
 from rtfed.tasks.kbp.task import Kbp
+from rtfed.wire.invitation import certificates_in
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Enrolment, Member, Packet, Request
 from rtfed_server import certificates
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, Journaled
@@ -215,8 +215,8 @@ class TestStartingFromAModel:
         file = tmp_path / "evaluation.toml"
         file.write_text(rtfed("study", "new", "kbp", "--model", model, "--evaluate-only").out.replace("4.0", "1000.0"))
         study, _ = with_start(load_study(file), model)
-        assert {item.release.parts for item in plan_of(study).allowances.values()} == {HELD_OUT}
-        assert plan_of(study).epsilon() == pytest.approx(1000)
+        assert {item.release.parts for item in budget_of(study).allowances.values()} == {HELD_OUT}
+        assert budget_of(study).epsilon() == pytest.approx(1000)
         assert rtfed("simulate", file, "--out", tmp_path / "out").status == 2
         assert rtfed("simulate", file, "--model", model, "--out", tmp_path / "out").status == 0
         assert json.loads((tmp_path / "out" / "metrics.json").read_text())["arms"]["private"] > 0

@@ -17,8 +17,8 @@ import rtfed
 import rtfed_client
 import rtfed_server
 import rtfed_sim
-from rtfed.schema.envelope import unwrap, wrap
-from rtfed.schema.keys import Keys
+from rtfed.wire.envelope import unwrap, wrap
+from rtfed.wire.keys import Keys
 from rtfed_client.connection import Connection
 from rtfed_client.node import Node, public_node_key
 from rtfed_server.link.superlink import FLEET_PATHS, SuperLink, authenticate

@@ -15,12 +15,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.model_file import load_model
-from rtfed.federation.studies import load_study, load_task, plan_of, settings_of
 from rtfed.learners import newton
 from rtfed.privacy.release import HELD_OUT, Part
-from rtfed.schema.messages import Hello, Packet
+from rtfed.studies.extraction import extract
+from rtfed.studies.model_file import load_model
+from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
+from rtfed.wire.messages import Hello, Packet
 from rtfed_server import app, federation, running, serving
 from rtfed_server.clerk import Clerk
 from rtfed_server.home import ServerHome
@@ -86,7 +86,7 @@ def consortium(home, enrol, rtfed, tmp_path, tmp_path_factory, monkeypatch):
                 return test(sites, command)
 
         shutil.rmtree(home.studies_folder, ignore_errors=True)
-        return run_consortium(study := load_study(file), plan_of(study), dealt(text, file), conduct, 0)
+        return run_consortium(study := load_study(file), budget_of(study), dealt(text, file), conduct, 0)
 
     return with_sites
 
@@ -163,7 +163,7 @@ def test_old_totals_are_never_applied_to_other_parameters_and_the_study_can_stil
 @pytest.mark.parametrize("text", [KBP, OUTCOME], ids=["kbp", "outcome"])
 def test_a_study_that_is_stopped_during_its_scoring_yields_its_model(consortium, tmp_path, text):
     asked = undisturbed(consortium, text, tmp_path / "first")
-    allowances = plan_of(load_model(tmp_path / "first" / "model.rtfed").card.study).allowances
+    allowances = budget_of(load_model(tmp_path / "first" / "model.rtfed").card.study).allowances
     scoring = next(request.round for request in asked if allowances[request.release].release.parts == HELD_OUT)
 
     def stopped(sites, command):

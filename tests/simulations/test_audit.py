@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rtfed.federation.task import Fitted, Metric, Score
+from rtfed.federation.task import Fitted
 from rtfed.privacy.accounting import gaussian_mu
-from rtfed.privacy.plan import make_plan
+from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import HELD_OUT, Part, Release
-from rtfed.schema.messages import Packet
+from rtfed.schema.scores import Metric, Score
 from rtfed.schema.study import Study
+from rtfed.wire.messages import Packet
 from rtfed_client.gate import Gate, noisy_sum
 from rtfed_sim.audit import audit
 from rtfed_sim.audit.membership import guessing_auc
@@ -45,9 +46,11 @@ class CountInTheHeader(Gate):
 
 
 def bound_for(gate):
-    plan = make_plan([SUM], epsilon=4, delta=1e-5)
+    budget = allocate_budget([SUM], epsilon=4, delta=1e-5)
     noise = Keystream(bytes(range(32)))
-    return audit_part(Study(task="kbp"), plan, Part.TRAINING, ROWS, trials=200, gate=gate, noise=noise).epsilon_at_least
+    return audit_part(
+        Study(task="kbp"), budget, Part.TRAINING, ROWS, trials=200, gate=gate, noise=noise
+    ).epsilon_at_least
 
 
 def test_the_real_gate_keeps_its_promise_against_a_test_that_has_power():

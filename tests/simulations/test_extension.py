@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import torch
 
+import rtfed_sim
+from rtfed.errors import InputError
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.planned import make_phantom
 
@@ -47,7 +49,7 @@ def test_the_tutorials_task_installs_as_a_package_and_learns(tmp_path):
 
 def test_the_python_page_runs_and_its_network_learns_the_dose_response(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rtfed.federation.studies._registered", {})
+    monkeypatch.setattr("rtfed.studies.registry._registered", {})
     write_dicom(make_phantom(["Parotid_L"], [70], 0, 1), tmp_path / "patient")
     names = {}
     exec("\n".join(blocks("python.md", "python")), names)
@@ -61,3 +63,23 @@ def test_the_python_page_runs_and_its_network_learns_the_dose_response(tmp_path,
     names["rtfed"].predict(names["rtfed"].load_model("own/model.rtfed"), "new.csv", out="predicted")
     assert own_model.arms.keys() == {"private"}
     assert pd.read_csv("predicted/predictions.csv").prediction.between(0, 1).tolist() == [True] * 3
+
+
+def test_a_second_network_study_leaves_the_first_its_own_network(monkeypatch):
+    monkeypatch.setattr("rtfed.studies.registry._registered", {})
+    columns = {"inputs": {"age": (18, 100)}, "outcome": "toxicity", "rounds": 1}
+    first = rtfed_sim.network_study(lambda: torch.nn.Linear(1, 1), **columns)
+    rtfed_sim.network_study(lambda: torch.nn.Sequential(torch.nn.Linear(1, 1)), **columns)
+    frame = pd.DataFrame({"age": range(30, 70), "toxicity": [True, False] * 20})
+    own = rtfed_sim.simulate(first, frame, sites=1, arms=["pooled"])
+    assert isinstance(own.task.module(own.models["pooled"][0].model), torch.nn.Linear)
+
+
+def test_simulate_takes_the_commands_settings_folder_and_names_an_unknown_option(tmp_path):
+    (tmp_path / "study.toml").write_text('task = "describe"\ntable.columns.age = { type = "number", range = [0, 99] }')
+    (tmp_path / "cohort.toml").write_text('columns.age = { header = "Lebensjahre" }')
+    frame = pd.DataFrame({"Lebensjahre": range(30, 70)})
+    outcome = rtfed_sim.simulate(tmp_path / "study.toml", frame, settings=tmp_path, arms=["pooled"])
+    assert sum(len(site.training) for site in outcome.population.folds[0]) == 40
+    with pytest.raises(InputError, match='no option "site"'):
+        rtfed_sim.simulate("describe", site=3)

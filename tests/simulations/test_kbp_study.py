@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rtfed.federation.model_file import load_model
+from rtfed.studies.model_file import load_model
 
 
 @pytest.fixture(scope="module")

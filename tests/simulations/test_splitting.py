@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rtfed.federation.extraction import Case, Traits
 from rtfed.phantoms.planned import phantom_records
+from rtfed.studies.extraction import Case, Traits
 from rtfed_sim.options import Split
 from rtfed_sim.splitting import dealt_sites, folds_of
 from rtfed_sim.styles import organ_change, styled

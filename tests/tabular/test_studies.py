@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from rtfed.federation.studies import changed, load_study, load_task, plan_of
+from rtfed.studies.registry import budget_of, changed, load_study, load_task
 
 FEDERATED = "--arms", "federated"
 PER_STEP = np.array([10, 1, 1, 1, 10])
@@ -214,8 +214,8 @@ def test_a_wrong_study_is_refused_with_the_cause(desk, settings, message):
 @pytest.mark.parametrize("task", ["describe", "outcome", "survival"])
 def test_no_sites_own_sum_is_visible_unless_the_study_asks(task):
     def visible(**settings):
-        plan = plan_of(changed(load_study(task), settings=settings))
-        return [name for name, allowance in plan.allowances.items() if allowance.release.by_site]
+        budget = budget_of(changed(load_study(task), settings=settings))
+        return [name for name, allowance in budget.allowances.items() if allowance.release.by_site]
 
     assert not visible()
     assert "summary" in visible(by_centre=True)

@@ -7,10 +7,10 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from rtfed.federation.studies import changed, load_study, load_task, plan_of, settings_of, task_names
 from rtfed.privacy.release import clipped_sum
 from rtfed.privacy.training import Schedule, Training, noisy_round
 from rtfed.schema import tensors
+from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of, task_names
 from rtfed_sim.audit.canaries import extreme_versions
 
 STUDIES = {name: load_study(name) for name in task_names()}
@@ -59,7 +59,7 @@ def trainings(study):
 
 
 def plain_releases(name):
-    releases = [item.release for item in plan_of(STUDIES[name]).allowances.values()]
+    releases = [item.release for item in budget_of(STUDIES[name]).allowances.values()]
     plain = [release for release in releases if not isinstance(release, Training)]
     assert plain
     return plain
@@ -121,8 +121,8 @@ def test_adding_any_one_patient_moves_each_training_step_by_at_most_its_clip(nam
 
 @every_study
 def test_the_plan_spends_exactly_the_studys_epsilon(name):
-    assert plan_of(STUDIES[name]).epsilon() == pytest.approx(STUDIES[name].epsilon, rel=0.01)
-    assert plan_of(STUDIES[name]).epsilon() <= STUDIES[name].epsilon * (1 + 1e-9)
+    assert budget_of(STUDIES[name]).epsilon() == pytest.approx(STUDIES[name].epsilon, rel=0.01)
+    assert budget_of(STUDIES[name]).epsilon() <= STUDIES[name].epsilon * (1 + 1e-9)
 
 
 @every_study

@@ -44,7 +44,7 @@ def join(
     home: HomeOption = None,
 ) -> None:
     """Make this site's keys, and enrol with the coordinator."""
-    from rtfed.schema.keys import fingerprint
+    from rtfed.wire.keys import fingerprint
     from rtfed_client import serving
     from rtfed_client.home import SiteHome
 
@@ -71,7 +71,7 @@ def route(context: typer.Context, proxy: _Proxy = None, ca_bundle: _Bundle = Non
 
 
 def _changed(route: "Route", proxy: str | None, ca_bundle: Path | None) -> "Route":
-    from rtfed.schema.invitation import certificates_in
+    from rtfed.wire.invitation import certificates_in
     from rtfed_client.connection import checked_proxy
 
     if proxy is not None:

@@ -42,8 +42,8 @@ def review(
     home: HomeOption = None,
 ) -> None:
     """Explain a study, and write a page for the data protection officer."""
-    from rtfed.federation.studies import load_study, task_names
     from rtfed.report.folder import claim
+    from rtfed.studies.registry import load_study, task_names
     from rtfed_client.home import SiteHome
     from rtfed_client.offers import offered_as
     from rtfed_client.policy import Policy
@@ -74,7 +74,7 @@ def approve(
     """Take part in a study, with the cohort as it is now."""
     opened = open_home(context, home)
     from rtfed.console import printable
-    from rtfed.federation.studies import load_task, settings_of
+    from rtfed.studies.registry import load_task, settings_of
     from rtfed_client import approval
     from rtfed_client.offers import offered_as
     from rtfed_client.review import as_text, review_of_offer
@@ -93,7 +93,7 @@ def approve(
         print(
             "! Nobody takes part, so this site would send noise alone. To decline would tell the coordinator as much."
         )
-    if yes and not leave_out and opened.ledger.may_be_over_budget(offered.plan(), candidates.cohort, opened.policy):
+    if yes and not leave_out and opened.ledger.may_be_over_budget(offered.budget(), candidates.cohort, opened.policy):
         raise InputError(
             "With this study, those of this cohort add up to more than a patient's lifetime budget. Approve it with"
             " --leave-out, which goes on without those who cannot afford it, or reject it."

@@ -30,10 +30,10 @@ def predict(
     home: HomeOption = None,
 ) -> None:
     """Apply a model to new patients, on this machine."""
-    from rtfed.federation.model_file import load_model
-    from rtfed.federation.prediction import predict_all
     from rtfed.readers.cohort import find_patients
     from rtfed.schema.cohort_settings import read_settings
+    from rtfed.studies.model_file import load_model
+    from rtfed.studies.predict import predict_all
     from rtfed_client.cohorts import added_cohort
     from rtfed_client.erasure import without_excluded
 
@@ -49,8 +49,8 @@ def predict(
 
 
 def _prescriptions_gy(texts: Sequence[str]) -> dict[str, float]:
+    from rtfed.anatomy.names import MAX_PRESCRIPTION_GY
     from rtfed.schema.cohort_settings import name_key
-    from rtfed.schema.names import MAX_PRESCRIPTION_GY
 
     found: dict[str, float] = {}
     for text in texts:

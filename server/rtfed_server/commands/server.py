@@ -121,6 +121,6 @@ def renew(context: typer.Context, certificate: _Certificate = None, key: _Key = 
 
 
 def _fingerprint(key: str) -> str:
-    from rtfed.schema.keys import fingerprint
+    from rtfed.wire.keys import fingerprint
 
     return fingerprint(key)

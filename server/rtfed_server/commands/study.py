@@ -45,8 +45,8 @@ def run(
 ) -> None:
     """Wait for the sites' approval, and train. Run it again to resume."""
     opened = open_home(context, home)
-    from rtfed.federation.starting import with_start
-    from rtfed.federation.studies import load_study
+    from rtfed.studies.registry import load_study
+    from rtfed.studies.starting import with_start
     from rtfed_server.running import open_study, run_study
 
     loaded, start = with_start(load_study(study), model)
@@ -125,7 +125,7 @@ def checkpoint(
 ) -> None:
     """Write the model as far as a study has come, for a new study to start from."""
     opened = open_home(context, home)
-    from rtfed.federation.starting import file_sha256
+    from rtfed.studies.starting import file_sha256
     from rtfed_server.journal import Journal
     from rtfed_server.stopping import write_checkpoint
 

@@ -13,8 +13,8 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from rtfed.schema.envelope import unwrap
-from rtfed.schema.messages import Member, Terms
+from rtfed.wire.envelope import unwrap
+from rtfed.wire.messages import Member, Terms
 from rtfed_server.door import Door, ServerDown
 
 FIRST_NODE = SUPERLINK_NODE_ID + 1

@@ -42,8 +42,8 @@ from flwr.superlink.servicer.fleet import fleet_handlers
 from google.protobuf.message import DecodeError
 
 from rtfed.errors import Refusal
-from rtfed.schema.envelope import unwrap, wrap
-from rtfed.schema.invitation import Cause
+from rtfed.wire.envelope import unwrap, wrap
+from rtfed.wire.invitation import Cause
 from rtfed_server.roster import Roster, Site
 
 ACTIVATE, PULL, PUSH = FLEET_PATHS = tuple(

@@ -7,22 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
+from rtfed.anatomy import names
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.checking.survey import Survey, survey_all
 from rtfed.errors import InputError
-from rtfed.federation.extraction import extract
-from rtfed.federation.studies import load_task, settings_of
 from rtfed.readers import cohort
 from rtfed.readers.tables.choosing import layout_of
 from rtfed.readers.tables.draft import draft_schema
 from rtfed.readers.tables.layout import Table
 from rtfed.readers.tables.telling import how_read
-from rtfed.schema import names
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical
 from rtfed.schema.patient import Record, Value
 from rtfed.schema.study import Study
+from rtfed.studies.extraction import extract
+from rtfed.studies.registry import load_task, settings_of
 
 OUTLIER_SPREADS = 5.0
 """In robust standard deviations from the median."""

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from rtfed.anatomy import names
 from rtfed.checking.findings import Findings, NameUse
 from rtfed.console import printable
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.written import Written, replace_files
-from rtfed.schema import names
 
 MOST_LINES = 20
 _PAGE = "check.html"

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from rtfed.anatomy import names
 from rtfed.checking.findings import NameUse
 from rtfed.files import write_whole
-from rtfed.schema import names
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import MAX_DOCUMENT_BYTES, as_toml
 

@@ -24,10 +24,10 @@ def check(
     from rtfed.checking import showing, starters
     from rtfed.checking.findings import examine
     from rtfed.errors import InputError
-    from rtfed.federation.studies import load_study
     from rtfed.readers.cohort import may_hold_dicom, openkbp_folders
     from rtfed.schema.cohort_settings import MAPPING_FILE, SETTINGS_FILE, read_settings, settings_folder
     from rtfed.schema.columns import TableSchema
+    from rtfed.studies.registry import load_study
 
     chosen = load_study(study) if study else None
     columns = chosen.table if chosen else TableSchema()

@@ -15,7 +15,7 @@ def visits(
     settings: Annotated[Path | None, typer.Option(help="The folder of cohort.toml and structures.toml.")] = None,
 ) -> None:
     """Make the adaptation task's table from each visit's PET and dose. Nothing leaves this computer."""
-    from rtfed.federation.studies import load_study
+    from rtfed.studies.registry import load_study
     from rtfed.tasks.adaptation.visits import write_table
 
     schema = load_study(study).table

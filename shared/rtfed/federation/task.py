@@ -14,6 +14,8 @@ from rtfed.report.page import Block, Page
 from rtfed.report.sheets import Frame
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
+from rtfed.schema.scores import Metric as Metric
+from rtfed.schema.scores import Scores
 
 S = TypeVar("S", bound=Document)
 """Settings."""
@@ -21,29 +23,6 @@ F = TypeVar("F")
 """One patient's features: a dataclass of arrays, with no names or IDs."""
 M = TypeVar("M")
 """A model: a dataclass of arrays."""
-
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    label: str
-    unit: str
-    higher_is_better: bool
-    meaning: str
-    """One sentence for the report."""
-    decimals: int = 2
-
-
-@dataclass(frozen=True)
-class Score:
-    value: float
-    weight: float = 1.0
-    """How much it rests on (patients, organs, comparable pairs), for averaging over sites and folds."""
-    noise_sd: float = 0.0
-
-
-Scores = Mapping[str, Score]
-"""By name, the task's metric among them. A score that cannot be computed is left out."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from rtfed.console import progress
 from rtfed.errors import RtfedError
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.training import Schedule, Training, local_steps
-from rtfed.schema.messages import Terms
+from rtfed.wire.messages import Terms
 
 _SECOND_MOMENTUM = 0.99
 _WARM_UP = 0.05

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import ndimage
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
-from rtfed.dosimetry.beams import Beams
 from rtfed.dosimetry.geometry import Blurs, Shape, Targets
 from rtfed.dosimetry.grid import Grid
-from rtfed.dosimetry.planning import Planner, Priorities, Scene
 from rtfed.phantoms.regions import HEAD_AND_NECK, PELVIS, BodyRegion
 from rtfed.phantoms.shapes import Solid
+from rtfed.planning.engine import Beams
+from rtfed.planning.quick_plans import Planner, Priorities, Scene
 
 REFERENCE_GY = 70.0
 

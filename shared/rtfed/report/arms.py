@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rtfed.federation.task import Metric
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.schema.scores import Metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part, Release
 from rtfed.report.files import Cell
 from rtfed.report.page import Table
@@ -11,19 +11,19 @@ from rtfed.report.page import Table
 _FALSE_ALARMS = 0.01
 
 
-def epsilon_in_words(plan: Plan) -> str:
-    if not math.isfinite(epsilon := plan.epsilon()):
+def epsilon_in_words(budget: PrivacyBudget) -> str:
+    if not math.isfinite(epsilon := budget.epsilon()):
         return "No noise is added. The sums are exact, and carry no privacy guarantee."
-    caught = plan.most_found(_FALSE_ALARMS)
+    caught = budget.most_found(_FALSE_ALARMS)
     return (
-        f"Epsilon {epsilon:.3g} (at delta {plan.delta:g}) limits what all that leaves a site can tell about any"
+        f"Epsilon {epsilon:.3g} (at delta {budget.delta:g}) limits what all that leaves a site can tell about any"
         " one patient. Suppose that someone already has a patient's whole record, and everyone else's, and wants to"
         f" know whether that patient took part. A test that wrongly names {_FALSE_ALARMS:.0%} of those who did not"
         f" can find at most {math.ceil(100 * caught)}% of those who did."
     )
 
 
-def plan_table(plan: Plan) -> Table:
+def budget_table(budget: PrivacyBudget) -> Table:
     rows: list[list[Cell]] = [
         [
             name,
@@ -33,7 +33,7 @@ def plan_table(plan: Plan) -> Table:
             item.release.calls,
             item.noise_sd / item.bound,
         ]
-        for name, item in plan.allowances.items()
+        for name, item in budget.allowances.items()
     ]
     headers = ["Release", "What is summed", "Patients", "Numbers", "Times", "A site's noise, in patients' worth"]
     return Table("plan", headers, rows, decimals=1)

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
+from rtfed.anatomy import names
 from rtfed.errors import InputError
-from rtfed.schema import names
 from rtfed.schema.columns import Label
 from rtfed.schema.documents import Document, read_toml, validated
 from rtfed.schema.table_layout import TableLayout

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Protocol
 
+from rtfed.anatomy.names import STANDARD_NAMES, TARGET
 from rtfed.arrays import IntArray
 from rtfed.dosimetry.dvh import Dvh
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
-from rtfed.schema.names import STANDARD_NAMES, TARGET
 
 Value = float | str | date | None
 """One cell of a clinical table; None is missing."""

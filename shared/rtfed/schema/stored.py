@@ -6,12 +6,13 @@ from pathlib import Path
 from rtfed.errors import InputError
 from rtfed.files import write_whole
 from rtfed.schema.documents import D, Document, validated
-from rtfed.schema.messages import MAX_HEADER_BYTES
+
+_MOST_BYTES = 8 << 20
 
 
 def read_stored(kind: type[D], path: Path) -> D:
     unknown = InputError(f"{path} is damaged, or is not the file that rtfed wrote.")
-    if path.stat().st_size > 2 * MAX_HEADER_BYTES:
+    if path.stat().st_size > _MOST_BYTES:
         raise unknown
     try:
         content = json.loads(path.read_bytes())

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
+from rtfed.anatomy.names import unsided
+from rtfed.anatomy.organs import BODY_SITES
 from rtfed.arrays import FloatArray
-from rtfed.schema.names import unsided
-from rtfed.schema.organs import BODY_SITES
 from rtfed.schema.patient import Imaging, Structure, Unusable
 
 PRESCRIPTION_TOLERANCE = 0.1

@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
-from rtfed.federation.task import Metric, Score, Scores
 from rtfed.privacy.release import HELD_OUT, Part, Release
+from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores.histograms import grouping_loss, tied_share
 from rtfed.scores.ratios import ratio
 

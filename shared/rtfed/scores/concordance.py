@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.task import Score
+from rtfed.schema.scores import Score
 from rtfed.scores.histograms import grouping_loss, tied_share
 
 

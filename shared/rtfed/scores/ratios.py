@@ -2,7 +2,7 @@
 
 import math
 
-from rtfed.federation.task import Score
+from rtfed.schema.scores import Score
 
 
 def ratio(numerator: float, denominator: float, noise_sd: float, *, unit: float = 1.0) -> Score | None:

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
+from rtfed.anatomy.names import standard_name
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.dosimetry.metrics import metric_named
 from rtfed.learners.encoding import encode
 from rtfed.schema import units
 from rtfed.schema.columns import Column
-from rtfed.schema.names import standard_name
 from rtfed.schema.patient import Imaging, Patient, Record, Structure, Value, VoxelRegion
 from rtfed.scores.kaplan_meier import YEAR_DAYS
 from rtfed.tabular.settings import Columns

@@ -12,12 +12,13 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Metric, Score, Scores, Task
+from rtfed.federation.task import Task
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
 from rtfed.privacy.limits import check_count
 from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.patient import Patient, Unusable
+from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.tabular import summary
 from rtfed.tabular.other_sites import OtherSites, by_site
 from rtfed.tabular.rows import Row, column_notices, row_of

@@ -9,11 +9,12 @@ import numpy as np
 from scipy.special import ndtr
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.task import Metric, Results, Scores
+from rtfed.federation.task import Results
 from rtfed.learners.encoding import Input, round_step
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.schema.scores import Metric, Scores
 from rtfed.scores.kaplan_meier import Z95
 from rtfed.tabular.endpoints import Model, suffix
 from rtfed.tabular.settings import Endpoint, EndpointSettings

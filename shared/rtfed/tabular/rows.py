@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rtfed.anatomy.names import TARGET, standard_name
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.dvh import Dvh
 from rtfed.dosimetry.metrics import DvhMetric, metric_named, together
@@ -13,7 +14,6 @@ from rtfed.learners.encoding import encode
 from rtfed.privacy.release import Release
 from rtfed.schema import units
 from rtfed.schema.columns import Column
-from rtfed.schema.names import TARGET, standard_name
 from rtfed.schema.patient import Imaging, Patient, Unusable, Value
 from rtfed.scores.histograms import bins_of
 from rtfed.tabular.settings import Columns

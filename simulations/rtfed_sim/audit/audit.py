@@ -9,11 +9,11 @@ from threadpoolctl import threadpool_limits
 
 from rtfed.console import say
 from rtfed.errors import InputError
-from rtfed.federation.extraction import Case, extract
-from rtfed.federation.studies import changed, load_task, plan_of, settings_of
 from rtfed.privacy.release import Part
 from rtfed.report.arms import Estimate
 from rtfed.schema.study import Study
+from rtfed.studies.extraction import Case, extract
+from rtfed.studies.registry import budget_of, changed, load_task, settings_of
 from rtfed_sim.arms import fit_together
 from rtfed_sim.audit.membership import guessing_auc
 from rtfed_sim.audit.trials import Finding, audit_part
@@ -37,8 +37,8 @@ class Audit:
 
 
 def run_audit(study: Study, *, trials: int, patients: int) -> Audit:
-    plan = plan_of(study)
-    promised = plan.epsilon_if_peers_collude()
+    budget = budget_of(study)
+    promised = budget.epsilon_if_peers_collude()
     if not math.isfinite(promised):
         raise InputError('The study has privacy = "none", so there is no guarantee to test.')
     task, settings = load_task(study.task), settings_of(study)
@@ -47,7 +47,7 @@ def run_audit(study: Study, *, trials: int, patients: int) -> Audit:
     cases = extract(task, settings, [records[index] for index in chosen]).cases
     candidates = [case.features for case in cases[:_CANDIDATES]]
     with threadpool_limits(1, user_api="blas"):
-        findings = [found for part in Part if (found := audit_part(study, plan, part, candidates, trials=trials))]
+        findings = [found for part in Part if (found := audit_part(study, budget, part, candidates, trials=trials))]
         return Audit(promised, findings, _membership(study, cases))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.privacy.plan import Allowance
+from rtfed.privacy.budget import Allowance
 from rtfed.privacy.release import clipped_sum
 
 _FAR_PAST_THE_CLIP = 100

@@ -13,7 +13,7 @@ def audit(
     patients: Annotated[int, typer.Option(min=50, help="The most generated patients for guessing membership.")] = 200,
 ) -> None:
     """Test a study's privacy guarantee from outside, on generated patients."""
-    from rtfed.federation.studies import DEFAULT_DELTA, load_study
+    from rtfed.studies.registry import DEFAULT_DELTA, load_study
     from rtfed_sim.audit.audit import run_audit
     from rtfed_sim.audit.trials import CONFIDENCE, epsilon_at_least
 

@@ -17,12 +17,12 @@ from scipy.special import betaincinv, ndtri
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.console import progress
 from rtfed.privacy.accounting import gaussian_epsilon
-from rtfed.privacy.plan import Plan
+from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Part, Release
-from rtfed.schema.keys import Keys
-from rtfed.schema.messages import Member, Packet, Reply, Request, Terms
 from rtfed.schema.study import Study
+from rtfed.wire.keys import Keys
+from rtfed.wire.messages import Member, Packet, Reply, Request, Terms
 from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Participant
@@ -57,7 +57,7 @@ class _Silent(Keystream):
 @dataclass(frozen=True)
 class _Site:
     study: Study
-    plan: Plan
+    budget: PrivacyBudget
     part: Part
     parameters: Mapping[str, FloatArray]
     """For each release that the part's patients are in."""
@@ -71,10 +71,10 @@ class _Site:
         participants = [Participant(str(number), self.part, features) for number, features in enumerate(patients)]
         means, rounds = [], 0
         with closing(Ledger.create(None)) as ledger:
-            ledger.reserve(terms, self.plan, participants, ANYTHING_GOES)
-            gate = self.gate(terms, self.plan, participants, ledger=ledger, keys=keys, noise=noise)
+            ledger.reserve(terms, self.budget, participants, ANYTHING_GOES)
+            gate = self.gate(terms, self.budget, participants, ledger=ledger, keys=keys, noise=noise)
             for name, parameters in self.parameters.items():
-                release = self.plan.allowances[name].release
+                release = self.budget.allowances[name].release
                 calls = range(rounds + 1, rounds + 1 + (1 if once else release.calls))
                 requests = (Packet(Request(study=terms.id, round=n, release=name), parameters.tobytes()) for n in calls)
                 means.append(np.asarray(sum(_numbers(gate.answer(one), release) for one in requests)) / len(calls))
@@ -84,7 +84,7 @@ class _Site:
 
 def audit_part(
     study: Study,
-    plan: Plan,
+    budget: PrivacyBudget,
     part: Part,
     patients: Sequence[Any],
     *,
@@ -93,12 +93,12 @@ def audit_part(
     noise: Keystream | None = None,
 ) -> Finding | None:
     """None if the plan never touches the part. The first patient stays at the site; a canary is made of the others."""
-    allowances = [item for item in plan.allowances.values() if part in item.release.parts]
+    allowances = [item for item in budget.allowances.values() if part in item.release.parts]
     if not allowances:
         return None
     rng = np.random.default_rng(0)
     parameters = {item.release.name: rng.normal(0, 0.1, item.release.parameters) for item in allowances}
-    site = _Site(study.model_copy(update={"honest_sites": 1}), plan, part, parameters, gate)
+    site = _Site(study.model_copy(update={"honest_sites": 1}), budget, part, parameters, gate)
     without = patients[:1]
     with_canary = [*without, loudest(patients[1:], allowances, parameters)]
 
@@ -123,7 +123,7 @@ def audit_part(
         ],
         axis=0,
     ).tolist()
-    return Finding(part, trials, found, false_alarms, epsilon_at_least(found, false_alarms, trials, delta=plan.delta))
+    return Finding(part, trials, found, false_alarms, epsilon_at_least(found, false_alarms, trials, delta=budget.delta))
 
 
 def epsilon_at_least(found: int, false_alarms: int, trials: int, *, delta: float) -> float:

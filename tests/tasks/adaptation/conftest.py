@@ -4,9 +4,9 @@ from contextlib import suppress
 import pytest
 
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import changed, load_study, settings_of
 from rtfed.phantoms.courses import hospital_records, known_records
 from rtfed.schema.patient import Unusable
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.adaptation.task import TASK
 
 

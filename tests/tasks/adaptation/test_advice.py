@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rtfed.federation.studies import load_study
 from rtfed.schema.patient import Patient
+from rtfed.studies.registry import load_study
 from rtfed.tasks.adaptation.advice import advise
 from rtfed.tasks.adaptation.nets import Nets
 from rtfed.tasks.adaptation.settings import PAPER_MARKERS

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from rtfed.errors import InputError
-from rtfed.federation.studies import changed, load_study, settings_of
 from rtfed.schema import tensors
 from rtfed.schema.patient import Patient, Unusable
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.adaptation.courses import DOSING
 from rtfed.tasks.adaptation.features import features_of
 

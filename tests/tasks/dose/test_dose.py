@@ -8,16 +8,16 @@ import pandas as pd
 import pytest
 
 from rtfed.errors import InputError
-from rtfed.federation.extraction import Case, Traits
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.model_file import ModelFile
-from rtfed.federation.studies import changed, load_study, settings_of
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.planned import make_phantom
 from rtfed.readers.cohort import find_patients
 from rtfed.readers.openkbp import ORGANS, TARGETS_GY, read_patient
 from rtfed.schema.card import Card, Privacy
 from rtfed.schema.patient import Unusable
+from rtfed.studies.extraction import Case, Traits
+from rtfed.studies.model_file import ModelFile
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.dose.model import predict
 from rtfed.tasks.dose.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
 from rtfed.tasks.dose.task import TASK

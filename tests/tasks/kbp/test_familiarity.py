@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import load_task
 from rtfed.phantoms.planned import make_phantom
 from rtfed.schema.patient import Unusable, VoxelRegion
+from rtfed.studies.registry import load_task
 from rtfed.tasks.kbp import familiarity
 
 TASK = load_task("kbp")

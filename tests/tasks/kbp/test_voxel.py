@@ -5,7 +5,7 @@ import pytest
 
 from rtfed.errors import InputError
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import changed, load_study, settings_of
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.kbp.task import TASK
 
 

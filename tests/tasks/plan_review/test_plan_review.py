@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import changed, load_study, settings_of
 from rtfed.phantoms.dicom import write_dicom
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.plan_review.explaining import explain
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.model import learner_of, probability
@@ -34,7 +34,7 @@ def test_the_inner_cross_validation_takes_the_forest_when_no_line_will_do():
     model = TASK.fit(federation, settings)
     assert learner_of(model.weights, settings).kind == "forest"
     assert TASK.score(model, federation, settings)["auc"].value > 0.95
-    extreme = max(everyone[140:], key=lambda plan: plan.inputs[0])
+    extreme = max(everyone[140:], key=lambda budget: budget.inputs[0])
     explanation = explain(model, settings, extreme)
     assert explanation.base + explanation.values.sum() == pytest.approx(
         probability(model.weights, settings, extreme.inputs)
@@ -54,7 +54,7 @@ def test_shuffled_labels_score_at_chance():
 def test_the_only_plan_of_its_kind_is_not_stored_in_the_model():
     everyone = plans(lambda rows: np.arange(len(rows)) == 0, 20)
     model = TASK.fit(LocalFederation.of(everyone), exact_settings(BRAIN, choose=False))
-    assert model.typical == pytest.approx(np.tile(np.mean([plan.inputs for plan in everyone], axis=0), (2, 1)))
+    assert model.typical == pytest.approx(np.tile(np.mean([budget.inputs for budget in everyone], axis=0), (2, 1)))
 
 
 def test_a_forecast_does_not_look_at_the_dose():

@@ -5,10 +5,10 @@ import pytest
 
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
-from rtfed.federation.studies import changed, load_study, settings_of
 from rtfed.phantoms.thorax import make_thorax, write_cohort
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.patient import Imaging, Patient, Structure, Unusable, VoxelRegion
+from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.pneumonitis.features import features_of
 
 STUDY = load_study("pneumonitis")

@@ -11,15 +11,15 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import scale
 
 from rtfed.dosimetry import radiomics
-from rtfed.federation.extraction import Case, Traits
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.studies import changed, load_study, plan_of, settings_of
 from rtfed.federation.task import Fitted, Results
 from rtfed.phantoms.thorax import make_thorax, write_cohort
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.training import Training, noisy_round
 from rtfed.report.page import Page
 from rtfed.schema import tensors
+from rtfed.studies.extraction import Case, Traits
+from rtfed.studies.registry import budget_of, changed, load_study, settings_of
 from rtfed.tasks.pneumonitis import demo
 from rtfed.tasks.pneumonitis.dosiomic import screened_components
 from rtfed.tasks.pneumonitis.explaining import explain
@@ -145,7 +145,7 @@ def test_without_the_extra_the_rest_works_and_the_report_says_what_to_install(mo
 
 def test_under_noise_one_patient_moves_the_networks_step_by_at_most_the_clip():
     chosen = study("private", model="small", small={"clip": 0.01, "schedule": {"sampling": 1.0}})
-    (allowance,) = (one for one in plan_of(chosen).allowances.values() if isinstance(one.release, Training))
+    (allowance,) = (one for one in budget_of(chosen).allowances.values() if isinstance(one.release, Training))
     objective = allowance.release.objective.built
     parameters = np.concatenate([[0, 0], np.ones(objective.public), objective.initial(np.random.default_rng(0))])
     loud = replace(cohort()[0], dose_gy=100 * cohort()[0].dose_gy)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydicom.dataset import Dataset
 
+from rtfed.anatomy.names import MAX_PRESCRIPTION_GY
 from rtfed.readers.dicom import files
-from rtfed.schema.names import MAX_PRESCRIPTION_GY
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from scipy.stats import wilcoxon
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.task import Results, Scores
+from rtfed.federation.task import Results
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
+from rtfed.schema.scores import Scores
 from rtfed.tasks.adaptation import figures, gan, scoring
 from rtfed.tasks.adaptation.advice import NO_ADVICE
 from rtfed.tasks.adaptation.courses import ACTIONS_GY, Course, stacked

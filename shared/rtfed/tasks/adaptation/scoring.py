@@ -9,9 +9,9 @@ import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Metric, Score, Scores
 from rtfed.phantoms.courses import Truth, true_reward
 from rtfed.privacy.release import HELD_OUT, Release
+from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores.ratios import ratio
 from rtfed.tasks.adaptation import agents
 from rtfed.tasks.adaptation.courses import ACTIONS_GY, DOSING, Course

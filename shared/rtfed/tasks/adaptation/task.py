@@ -6,10 +6,11 @@ from types import MappingProxyType
 
 import numpy as np
 
-from rtfed.federation.task import DemoSites, Metric, Task
+from rtfed.federation.task import DemoSites, Task
 from rtfed.phantoms.courses import MARKERS, hospital_records, known_records
 from rtfed.privacy.release import Release
 from rtfed.schema.patient import Record
+from rtfed.schema.scores import Metric
 from rtfed.tasks.adaptation import advice, model, report, scoring
 from rtfed.tasks.adaptation.courses import Course
 from rtfed.tasks.adaptation.features import features_of

@@ -9,9 +9,10 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
-from rtfed.federation.task import Metric, Score, Scores, Task
+from rtfed.federation.task import Task
 from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.patient import Patient, Record, Unusable
+from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores import histograms
 from rtfed.tabular import demo, summary
 from rtfed.tabular.rows import Row, column_notices, dvh_of, histogram_release, row_of

@@ -7,10 +7,10 @@ import numpy as np
 from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.dosimetry.grid import Grid
-from rtfed.dosimetry.planning import Scene
-from rtfed.dosimetry.voxel_inputs import COUNT, VoxelInputs
+from rtfed.planning.quick_plans import Scene
 from rtfed.schema.patient import Imaging, Patient, Unusable
 from rtfed.tasks.dose.settings import Inputs
+from rtfed.voxel_dose.voxel_inputs import COUNT, VoxelInputs
 
 TARGET = -1
 SAMPLES = 4096

@@ -8,12 +8,12 @@ from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
 from rtfed.federation.protocol import Federation
 from rtfed.learners.counting import count_release, patient_count
-from rtfed.learners.head import shared_share
 from rtfed.privacy.release import Release
 from rtfed.tasks.dose import voxel
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.settings import Settings
 from rtfed.tasks.dose.slabs import slabs_of
+from rtfed.voxel_dose.head import shared_share
 
 _COUNT = count_release(share=1)
 _HIGHEST_DOSE = 1.6

@@ -6,8 +6,8 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
-from rtfed.federation.task import Metric, Scores
 from rtfed.privacy.release import HELD_OUT, Release
+from rtfed.schema.scores import Metric, Scores
 from rtfed.scores.ratios import ratio
 from rtfed.tasks.dose import voxel
 from rtfed.tasks.dose.features import TARGET, Features

@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from rtfed.learners.head import HeadSettings
 from rtfed.privacy.training import Schedule
-from rtfed.schema.anatomy import Anatomy
 from rtfed.schema.columns import TableSchema
+from rtfed.voxel_dose.anatomy import Anatomy
+from rtfed.voxel_dose.head import HeadSettings
 
 
 class Inputs(Anatomy):

@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rtfed.federation.task import Metric, Task
+from rtfed.federation.task import Task
 from rtfed.phantoms.planned import phantom_records
 from rtfed.privacy.release import Release
 from rtfed.schema.patient import Patient, Record
+from rtfed.schema.scores import Metric
 from rtfed.tasks.dose import delivery, model, pages, scoring
 from rtfed.tasks.dose.features import Features, features_of
 from rtfed.tasks.dose.model import Model

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.planning import Scene
-from rtfed.dosimetry.voxel_inputs import HARD_PLAN, PLAN, VoxelInputs
 from rtfed.federation.protocol import Federation
-from rtfed.learners.head import ROUNDING, Head, slope
-from rtfed.nets import body
 from rtfed.nets.deferred import Deferred
+from rtfed.planning.quick_plans import Scene
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.settings import Inputs, Settings
+from rtfed.voxel_dose import backbone as body
+from rtfed.voxel_dose.head import ROUNDING, Head, slope
+from rtfed.voxel_dose.voxel_inputs import HARD_PLAN, PLAN, VoxelInputs
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -100,7 +100,7 @@ def _objective() -> Deferred[Features]:
 
 def _built() -> "Objective[Features]":
     from rtfed.nets.objective import Objective
-    from rtfed.nets.voxel import VoxelNet
+    from rtfed.voxel_dose.voxel_net import VoxelNet
 
     network = partial(VoxelNet, body.shipped().standardiser)
     return Objective(network=network, example=_example, loss=_loss, public=body.WIDE, gpu_chunk=32)

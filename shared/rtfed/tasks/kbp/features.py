@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.dosimetry.voxel_inputs import FALL_OFF, PRIOR_MM, VoxelInputs
-from rtfed.schema.anatomy import Anatomy
 from rtfed.schema.patient import Imaging, Patient, Structure, Unusable
 from rtfed.tasks.kbp.inputs import input_count, organ_inputs
+from rtfed.voxel_dose.anatomy import Anatomy
+from rtfed.voxel_dose.voxel_inputs import FALL_OFF, PRIOR_MM, VoxelInputs
 
 PERCENTS = np.arange(1, 100)
 SAMPLES = 2 * len(PERCENTS)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.voxel_inputs import IN_BODY, IN_FIELD, PLAN
-from rtfed.nets import body
-from rtfed.schema.anatomy import Anatomy
+from rtfed.voxel_dose import backbone as body
+from rtfed.voxel_dose.anatomy import Anatomy
+from rtfed.voxel_dose.voxel_inputs import IN_BODY, IN_FIELD, PLAN
 
 _CONTEXT = 5
 

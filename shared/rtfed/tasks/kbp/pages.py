@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rtfed.federation.task import Results, Scores
+from rtfed.federation.task import Results
 from rtfed.report.dvh import Curve, dvh_grid
 from rtfed.report.page import Block, Heading, Plot, Table, Text
 from rtfed.report.plots import ARM_COLOURS
+from rtfed.schema.scores import Scores
 from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.model import Model, Prediction, predict
 from rtfed.tasks.kbp.scoring import COVERAGE, METRIC, PRIOR, WIDTH

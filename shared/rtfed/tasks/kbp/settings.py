@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from rtfed.learners.head import HeadSettings
 from rtfed.privacy.training import Schedule
-from rtfed.schema.anatomy import Anatomy
+from rtfed.voxel_dose.anatomy import Anatomy
+from rtfed.voxel_dose.head import HeadSettings
 
 
 class Settings(HeadSettings, Anatomy):

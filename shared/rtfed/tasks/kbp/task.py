@@ -6,16 +6,17 @@ from pathlib import Path
 from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
 from rtfed.federation.protocol import Federation
-from rtfed.federation.task import Metric, Task
+from rtfed.federation.task import Task
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.phantoms.planned import phantom_records
 from rtfed.privacy.release import Release
-from rtfed.schema.anatomy import Anatomy
 from rtfed.schema.patient import Record
+from rtfed.schema.scores import Metric
 from rtfed.tasks.kbp import band, desk, familiarity, pages, scoring, tradeoffs
 from rtfed.tasks.kbp.features import Features, features_of
 from rtfed.tasks.kbp.model import KINDS, Model, curves, weight_count
 from rtfed.tasks.kbp.settings import Settings
+from rtfed.voxel_dose.anatomy import Anatomy
 
 _COUNT = count_release(share=1)
 _DEMO_PATIENTS = 200

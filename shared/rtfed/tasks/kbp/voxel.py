@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.voxel_inputs import COUNT, PLAN
 from rtfed.federation.protocol import Federation
-from rtfed.learners.head import ROUNDING, Head, slope
-from rtfed.nets import body
 from rtfed.nets.deferred import Deferred
 from rtfed.phantoms.planned import make_phantom
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
-from rtfed.schema.anatomy import Anatomy
 from rtfed.tasks.kbp.features import SAMPLES, Features, dvh_of_samples, features_of
 from rtfed.tasks.kbp.inputs import input_count
 from rtfed.tasks.kbp.settings import Settings
+from rtfed.voxel_dose import backbone as body
+from rtfed.voxel_dose.anatomy import Anatomy
+from rtfed.voxel_dose.head import ROUNDING, Head, slope
+from rtfed.voxel_dose.voxel_inputs import COUNT, PLAN
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -121,7 +121,7 @@ def _objective(head_size: int) -> Deferred[Features]:
 
 def _built(head_size: int) -> "Objective[Features]":
     from rtfed.nets.objective import Objective
-    from rtfed.nets.voxel import VoxelNet
+    from rtfed.voxel_dose.voxel_net import VoxelNet
 
     network = partial(VoxelNet, body.shipped().standardiser)
     return Objective(network=network, example=_example, loss=_loss, public=head_size, gpu_chunk=64)

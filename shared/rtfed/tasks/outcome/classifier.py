@@ -8,10 +8,10 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Score, Scores
 from rtfed.learners import linear, selection, table
 from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
+from rtfed.schema.scores import Score, Scores
 from rtfed.scores import binary
 from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtfed.federation.task import PredictionJob, Results, Scores
+from rtfed.federation.task import PredictionJob, Results
 from rtfed.learners import neighbours
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.scores.kaplan_meier import Z95
 from rtfed.tabular import pages, summary

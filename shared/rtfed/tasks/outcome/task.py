@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from rtfed.federation.task import Metric
 from rtfed.schema.patient import Record
+from rtfed.schema.scores import Metric
 from rtfed.scores.binary import AUC
 from rtfed.tabular import demo
 from rtfed.tabular.endpoints import EndpointTask

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rtfed.anatomy.names import TARGET
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.geometry import Shape
-from rtfed.schema.names import TARGET
 from rtfed.schema.patient import Imaging, Patient, Unusable
 from rtfed.schema.suitability import suitable_targets
 from rtfed.tasks.plan_review.settings import Protocol

@@ -7,10 +7,10 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
-from rtfed.federation.task import Scores
 from rtfed.learners import linear, selection, table
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Release
+from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.settings import Settings

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from rtfed.anatomy.names import TARGET, standard_name
 from rtfed.dosimetry.metrics import DvhMetric, metric_named
-from rtfed.schema.names import TARGET, standard_name
 from rtfed.schema.patient import Imaging, Structure, Unusable
 
 MOST_OUTSIDE_PERCENT = 5.0

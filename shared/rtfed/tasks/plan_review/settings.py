@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from rtfed.anatomy.names import TARGET
 from rtfed.learners.problem import Learner
 from rtfed.schema.columns import Label, TableSchema
 from rtfed.schema.documents import Document
-from rtfed.schema.names import TARGET
 from rtfed.tasks.plan_review.objectives import Objective, parse
 
 _HEAD_AND_NECK = (

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from rtfed.federation.task import Metric, Task
+from rtfed.anatomy.names import TARGET
+from rtfed.federation.task import Task
 from rtfed.learners.problem import Learner
 from rtfed.phantoms.compromised import compromised_records
-from rtfed.schema.names import TARGET
 from rtfed.schema.patient import Record
+from rtfed.schema.scores import Metric
 from rtfed.scores import binary
 from rtfed.tasks.plan_review import model, pages
 from rtfed.tasks.plan_review.features import Features, features_of

@@ -10,10 +10,10 @@ from rtfed.phantoms import thorax_risk
 from rtfed.phantoms.planned import phantom_records
 from rtfed.phantoms.thorax import CENTRES, thorax_records
 from rtfed.schema.columns import Column
-from rtfed.schema.messages import digest_of
 from rtfed.schema.patient import Patient, Record, Structure, Value
 from rtfed.tasks.pneumonitis.features import organ_dose
 from rtfed.tasks.pneumonitis.settings import Settings
+from rtfed.wire.messages import digest_of
 
 PATIENTS, SCORED = 600, 1000
 _PRESCRIPTIONS_GY = (70.0, 63.0, 56.0)

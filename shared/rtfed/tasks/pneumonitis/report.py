@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtfed.dosimetry import radiomics
-from rtfed.federation.task import Results, Scores
+from rtfed.federation.task import Results
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.scores.delong import delong_p, placements
 from rtfed.tasks.pneumonitis.features import Features

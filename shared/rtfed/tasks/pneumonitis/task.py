@@ -5,8 +5,9 @@ from pathlib import Path
 
 from rtfed.dosimetry import radiomics
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Metric, Score, Scores, Task
+from rtfed.federation.task import Task
 from rtfed.privacy.release import Release
+from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores import binary
 from rtfed.tasks.pneumonitis import explaining, model, report
 from rtfed.tasks.pneumonitis.demo import demo, demo_sites

@@ -9,10 +9,10 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Score, Scores
 from rtfed.learners import genetic, hazard, linear
 from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
+from rtfed.schema.scores import Score, Scores
 from rtfed.scores.kaplan_meier import YEAR_DAYS
 from rtfed.tabular.curves import grid_days
 from rtfed.tabular.endpoints import Fit

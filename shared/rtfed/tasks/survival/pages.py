@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.task import Results, Scores
+from rtfed.federation.task import Results
 from rtfed.learners import hazard
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.schema.scores import Scores
 from rtfed.scores import kaplan_meier
 from rtfed.scores.kaplan_meier import YEAR_DAYS, Z95
 from rtfed.tabular import curves, pages, summary

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
-from rtfed.federation.task import Metric, Score
 from rtfed.privacy.release import Release
+from rtfed.schema.scores import Metric, Score
 from rtfed.scores import binary, kaplan_meier
 from rtfed.scores.concordance import c_index
 from rtfed.scores.kaplan_meier import YEAR_DAYS

@@ -7,8 +7,8 @@ from enum import Enum
 import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
-from rtfed.dosimetry.beams import Beams, lattice
 from rtfed.dosimetry.geometry import Shape, Targets
+from rtfed.planning.engine import Beams, lattice
 
 _STEP_MM = 5.0
 _NEAR_MM = 15.0

@@ -14,9 +14,9 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.learners.descent import descend
 from rtfed.learners.whitening import whitener
-from rtfed.nets import body
 from rtfed.privacy.release import Release
 from rtfed.schema.documents import Document
+from rtfed.voxel_dose import backbone as body
 
 F = TypeVar("F")
 

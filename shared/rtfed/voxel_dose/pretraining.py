@@ -10,13 +10,13 @@ from torch import nn
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.console import progress, say
-from rtfed.dosimetry.voxel_inputs import IN_BODY, PLAN, VoxelInputs
 from rtfed.files import write_whole
-from rtfed.nets.body import FILE, READOUT_SCALE, UNITS, Body
-from rtfed.nets.voxel import VoxelNet
 from rtfed.nets.weights import built, flat_weights
 from rtfed.phantoms.varied import REFERENCE_GY, Style, planned_gy, random_style, varied_scene
 from rtfed.schema import tensors
+from rtfed.voxel_dose.backbone import FILE, READOUT_SCALE, UNITS, Body
+from rtfed.voxel_dose.voxel_inputs import IN_BODY, PLAN, VoxelInputs
+from rtfed.voxel_dose.voxel_net import VoxelNet
 
 _STYLES, _STYLES_EACH = 24, 3
 _BEAMS = 9

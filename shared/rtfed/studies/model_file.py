@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from rtfed.errors import InputError
-from rtfed.federation.studies import load_task
 from rtfed.federation.task import AnyTask
 from rtfed.report.folder import write_output
 from rtfed.schema import tensors
 from rtfed.schema.card import MODEL_FORMAT, Card
 from rtfed.schema.documents import validated
+from rtfed.studies.registry import load_task
 
 MAX_MODEL_BYTES = 1 << 30
 _NO_CHECKSUM = "0" * 64

@@ -8,8 +8,8 @@ from safetensors.numpy import load, save
 
 from rtfed import load_model
 from rtfed.errors import InputError
-from rtfed.federation.model_file import model_from_bytes
 from rtfed.schema.tensors import read_note
+from rtfed.studies.model_file import model_from_bytes
 
 STORED = Path(__file__).parents[1] / "formats" / "1" / "models"
 MODEL = STORED / "outcome" / "logistic-exact.rtfed"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.federation.model_file import ModelFile, load_model
-from rtfed.federation.studies import changed, load_task, plan_of, settings_of
 from rtfed.schema.card import Origin
 from rtfed.schema.study import Study
+from rtfed.studies.model_file import ModelFile, load_model
+from rtfed.studies.registry import budget_of, changed, load_task, settings_of
 
 
 @dataclass(frozen=True)
@@ -71,5 +71,5 @@ def _with_settings_of(file: ModelFile, study: Study, path: Path) -> Study:
             " and columns, so delete these from the study."
         )
     study = changed(study, settings=own, table=table)
-    plan_of(study)
+    budget_of(study)
     return study

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from rtfed.dosimetry.voxel_inputs import COUNT, PLAN, VoxelInputs
-from rtfed.nets import body
 from rtfed.nets.patch import PatchNet
-from rtfed.nets.pretraining import pretrain
 from rtfed.nets.unet import UNet
-from rtfed.nets.voxel import VoxelNet
 from rtfed.nets.weights import load_weights
 from rtfed.phantoms.varied import REFERENCE_GY, planned_gy, random_style, varied_scene
+from rtfed.voxel_dose import backbone as body
+from rtfed.voxel_dose.pretraining import pretrain
+from rtfed.voxel_dose.voxel_inputs import COUNT, PLAN, VoxelInputs
+from rtfed.voxel_dose.voxel_net import VoxelNet
 
 RNG = np.random.default_rng(0)
 INPUTS = RNG.random((50, COUNT), np.float32)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import entry_points
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from rtfed.errors import InputError
 from rtfed.federation.task import AnyTask
-from rtfed.privacy.plan import Plan, make_plan, planned
+from rtfed.privacy.budget import PrivacyBudget, allocate_budget, planned
 from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.documents import read_toml, validated
 from rtfed.schema.study import Study
@@ -26,6 +27,12 @@ def register_task(task: AnyTask) -> None:
     if task.name in entry_points(group="rtfed.tasks").names:
         raise InputError(f'A task "{task.name}" is installed already. Choose another name.')
     _registered[task.name] = task
+
+
+def unused_task_name(wanted: str) -> str:
+    """`wanted`, or if a task has been registered under it, `wanted-2` and so on."""
+    names = chain([wanted], (f"{wanted}-{number}" for number in count(2)))
+    return next(name for name in names if name not in _registered)
 
 
 def load_task(name: str) -> AnyTask:
@@ -78,9 +85,9 @@ def releases_of(study: Study) -> Sequence[Release[Any]]:
     return planned(releases, shared_noise=study.private and study.honest_sites > 1)
 
 
-def plan_of(study: Study, *, delta: float = DEFAULT_DELTA) -> Plan:
+def budget_of(study: Study, *, delta: float = DEFAULT_DELTA) -> PrivacyBudget:
     epsilon = study.epsilon if study.private else None
-    return make_plan(releases_of(study), epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
+    return allocate_budget(releases_of(study), epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""The voxel net in torch, for training. `rtfed.nets.body` evaluates the same weights."""
+"""The voxel net in torch, for training. `rtfed.voxel_dose.backbone` evaluates the same weights."""
 
 import torch
 from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.voxel_inputs import COUNT, IN_BODY
-from rtfed.nets.body import HIDDEN_SCALE, READOUT_SCALE, SHAPES, UNITS
+from rtfed.voxel_dose.backbone import HIDDEN_SCALE, READOUT_SCALE, SHAPES, UNITS
+from rtfed.voxel_dose.voxel_inputs import COUNT, IN_BODY
 
 
 class VoxelNet(nn.Module):

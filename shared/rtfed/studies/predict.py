@@ -9,8 +9,6 @@ from typing import Any
 
 from rtfed.console import progress, say
 from rtfed.errors import InputError
-from rtfed.federation.extraction import LeftOut, extract
-from rtfed.federation.model_file import ModelFile
 from rtfed.federation.task import AnyTask, PredictionJob
 from rtfed.readers import openkbp
 from rtfed.report.folder import PAGE_FILE, claim, patient_folders, require_free
@@ -19,6 +17,8 @@ from rtfed.report.written import Written, require_plain_folder
 from rtfed.schema.card import Card
 from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
+from rtfed.studies.extraction import LeftOut, extract
+from rtfed.studies.model_file import ModelFile
 
 _MOST_NAMED = 30
 _DOSE_FILES = {"dose.csv", "dose.dcm"}

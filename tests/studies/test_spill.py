@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import psutil
 
-from rtfed.federation import spill
 from rtfed.schema import tensors
+from rtfed.studies import spill
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, mod
 
 from rtfed.errors import Refusal
 from rtfed.schema.documents import Document
-from rtfed.schema.keys import Keys, verify
 from rtfed.schema.study import MAX_SITES, Digest, Name, Prose, Study
+from rtfed.wire.keys import Keys, verify
 
 MAX_HEADER_BYTES = 4 << 20
 MAX_PACKET_BYTES = (512 << 20) + 2 * MAX_HEADER_BYTES

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.extraction import Case
 from rtfed.federation.protocol import Total, as_parameters
-from rtfed.federation.task import AnyTask, Fitted, Score, Scores
+from rtfed.federation.task import AnyTask, Fitted
 from rtfed.privacy.release import Release, contribution
 from rtfed.privacy.training import Training
 from rtfed.report.arms import Estimate
+from rtfed.schema.scores import Score, Scores
+from rtfed.studies.extraction import Case
 
 DRAWS = 200
 

@@ -6,9 +6,9 @@ The weights in `rtfed/nets/` were fitted to these inputs: after any change here,
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
-from rtfed.dosimetry.beams import Beams
 from rtfed.dosimetry.geometry import Blurs
-from rtfed.dosimetry.planning import Kind, Planner, Priorities, Scene
+from rtfed.planning.engine import Beams
+from rtfed.planning.quick_plans import Kind, Planner, Priorities, Scene
 
 COUNT = 73
 PRIOR_MM = 20.0

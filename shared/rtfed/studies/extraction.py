@@ -11,16 +11,15 @@ from typing import Any
 
 import joblib
 
-import rtfed
 from rtfed.console import progress
 from rtfed.errors import RtfedError
-from rtfed.federation.cache import FeatureCache, default_cache
-from rtfed.federation.spill import Spill
 from rtfed.federation.task import AnyTask
 from rtfed.privacy.faults import is_machine_fault
 from rtfed.schema.documents import Document
-from rtfed.schema.messages import digest_of
 from rtfed.schema.patient import Patient, Record, Unusable
+from rtfed.studies.cache import FeatureCache, default_cache
+from rtfed.studies.spill import Spill
+from rtfed.wire.messages import digest_of
 
 _FEWEST_FOR_WORKERS = 12
 _NOT_THE_FILES_FAULT = (errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
@@ -127,9 +126,7 @@ def _cached(task: AnyTask, record: Record, kept: FeatureCache, entry: Path | Non
 
 @cache
 def _code_digest(task_folder: Path) -> str:
-    """Changes with the code that features are computed by."""
-    package = Path(rtfed.__file__).parent
-    names = ("dosimetry", "learners", "nets", "phantoms", "readers", "schema", "tabular")
-    folders = [task_folder, *(package / name for name in names)]
+    """Changes with any of rtfed's code, and with that of a task from another package."""
+    folders = Path(__file__).parents[1], task_folder
     sources = [file for folder in folders for kind in ("*.py", "*.safetensors") for file in sorted(folder.rglob(kind))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()

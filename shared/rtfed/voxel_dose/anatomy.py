@@ -5,11 +5,11 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from rtfed.dosimetry.beams import LARGEST_REACH_MM
+from rtfed.anatomy.names import unsided
 from rtfed.dosimetry.geometry import Shape, Targets
-from rtfed.dosimetry.planning import Scene
+from rtfed.planning.engine import LARGEST_REACH_MM
+from rtfed.planning.quick_plans import Scene
 from rtfed.schema.documents import Document
-from rtfed.schema.names import unsided
 from rtfed.schema.patient import Imaging, Unusable
 from rtfed.schema.study import Name
 from rtfed.schema.suitability import suitable_targets

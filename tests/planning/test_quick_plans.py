@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from rtfed.dosimetry import voxel_inputs
-from rtfed.dosimetry.beams import Beams
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.dosimetry.grid import Grid
-from rtfed.dosimetry.planning import Planner, Priorities, Scene
-from rtfed.dosimetry.voxel_inputs import VoxelInputs
 from rtfed.phantoms.shapes import Solid
+from rtfed.planning.engine import Beams
+from rtfed.planning.quick_plans import Planner, Priorities, Scene
+from rtfed.voxel_dose import voxel_inputs
+from rtfed.voxel_dose.voxel_inputs import VoxelInputs
 
 GRID = Grid((41, 61, 61), (3.0, 4.0, 4.0), (-60.0, -120.0, -120.0))
 

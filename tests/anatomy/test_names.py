@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtfed.schema.names import (
+from rtfed.anatomy.names import (
     STANDARD_NAMES,
     is_derived,
     is_planning_target,

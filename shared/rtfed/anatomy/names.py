@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from itertools import permutations, product
 from typing import NamedTuple
 
-from rtfed.schema.organs import ORGANS, Organ
+from rtfed.anatomy.organs import ORGANS, Organ
 
 TARGET = "PTV"
 """The standard name of every planning target volume."""

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.voxel_inputs import COUNT, IN_BODY
 from rtfed.schema import tensors
+from rtfed.voxel_dose.voxel_inputs import COUNT, IN_BODY
 
-FILE = Path(__file__).with_name("body.safetensors")
+FILE = Path(__file__).with_name("backbone.safetensors")
 UNITS = 64
 WIDE = COUNT + 2 * UNITS
 HIDDEN_SCALE, READOUT_SCALE = 0.3, 0.1

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from rtfed.federation.extraction import extract
-from rtfed.federation.studies import load_task
+from rtfed.studies.extraction import extract
+from rtfed.studies.registry import load_task
 
 TASK = load_task("kbp")
 SETTINGS = TASK.defaults(private=True)

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rtfed.errors import InputError
-from rtfed.federation.studies import changed, load_study, plan_of
 from rtfed.privacy.accounting import gaussian_epsilon, gaussian_mu, renyi_budget
-from rtfed.privacy.plan import make_plan
+from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.release import EVERYONE, HELD_OUT, TRAINING, Part, Release
+from rtfed.studies.registry import budget_of, changed, load_study
 
 
 def release(name, **options):
@@ -18,32 +18,32 @@ def release(name, **options):
     return Release(name=name, **plain | options)
 
 
-def second_opinion(plan, part):
+def second_opinion(budget, part):
     """Google's accountant, which convolves privacy loss distributions, from the noise and the clip alone."""
     accountant = PLDAccountant(value_discretization_interval=1e-3)
-    for item in plan.allowances.values():
+    for item in budget.allowances.values():
         if part in item.release.parts:
             accountant.compose(dp_accounting.GaussianDpEvent(item.noise_sd / item.bound), item.release.calls)
-    return accountant.get_epsilon(plan.delta)
+    return accountant.get_epsilon(budget.delta)
 
 
 @pytest.mark.parametrize("epsilon", [0.5, 4, 8])
 @pytest.mark.parametrize("part", Part)
 def test_the_plans_epsilon_agrees_with_a_second_accountant(epsilon, part):
-    plan = plan_of(changed(load_study("kbp"), epsilon=epsilon))
-    assert second_opinion(plan, part) == pytest.approx(epsilon, rel=2e-3)
+    budget = budget_of(changed(load_study("kbp"), epsilon=epsilon))
+    assert second_opinion(budget, part) == pytest.approx(epsilon, rel=2e-3)
 
 
 @pytest.mark.parametrize("part", Part)
 def test_a_release_over_both_parts_counts_in_both(part):
     releases = [release("a", parts=EVERYONE, calls=3), release("b", share=5), release("c", parts=HELD_OUT, calls=2)]
-    assert second_opinion(make_plan(releases, epsilon=2, delta=1e-6), part) == pytest.approx(2, rel=2e-3)
+    assert second_opinion(allocate_budget(releases, epsilon=2, delta=1e-6), part) == pytest.approx(2, rel=2e-3)
 
 
 @given(st.lists(st.tuples(st.sampled_from([TRAINING, HELD_OUT, EVERYONE]), st.floats(0.01, 100)), min_size=1))
 def test_no_mix_of_shares_spends_more_than_epsilon(mix):
     releases = [release(str(n), parts=parts, share=share) for n, (parts, share) in enumerate(mix)]
-    assert make_plan(releases, epsilon=4, delta=1e-5).epsilon() == pytest.approx(4)
+    assert allocate_budget(releases, epsilon=4, delta=1e-5).epsilon() == pytest.approx(4)
 
 
 def test_epsilon_one_needs_the_published_noise():
@@ -52,7 +52,7 @@ def test_epsilon_one_needs_the_published_noise():
 
 def test_shared_noise_is_smaller_except_where_a_sites_own_sum_is_seen():
     releases = [release("masked"), release("seen", by_site=True)]
-    alone, shared = (make_plan(releases, epsilon=4, delta=1e-5, honest_sites=t) for t in (1, 4))
+    alone, shared = (allocate_budget(releases, epsilon=4, delta=1e-5, honest_sites=t) for t in (1, 4))
     assert shared.allowances["masked"].noise_sd == pytest.approx(alone.allowances["masked"].noise_sd / 2)
     assert shared.allowances["seen"].noise_sd == alone.allowances["seen"].noise_sd
     assert shared.epsilon_if_peers_collude() == pytest.approx(second_opinion(shared, Part.TRAINING), rel=2e-3)
@@ -65,7 +65,7 @@ def test_the_lifetime_budget_never_allows_more_than_its_epsilon():
 
 def test_a_release_past_the_limits_is_refused():
     with pytest.raises(InputError, match="past the limits"):
-        make_plan([release("huge", size=2**30)], epsilon=1, delta=1e-5)
+        allocate_budget([release("huge", size=2**30)], epsilon=1, delta=1e-5)
 
 
 @pytest.mark.parametrize(("own", "peers"), [(1e-5, 1e-3), (1e-9, 1e-5), (1e-9, 1e-3), (1e-3, 1e-3), (1e-4, 1e-9)])
@@ -74,7 +74,7 @@ def test_a_release_past_the_limits_is_refused():
 )
 def test_shared_noise_gives_what_the_ledger_records_whatever_the_peers_deltas(own, peers, task, settings):
     study = changed(load_study(task), honest_sites=5, settings=settings)
-    mine, theirs = plan_of(study, delta=own), plan_of(study, delta=peers)
+    mine, theirs = budget_of(study, delta=own), budget_of(study, delta=peers)
     events = []
     for name, item in mine.allowances.items():
         if Part.TRAINING in item.release.parts:

@@ -1,4 +1,4 @@
-"""The plan of a study: every release that a site will answer, how often, and with how much noise."""
+"""A study's privacy budget: every release that a site will answer, how often, and with how much noise."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PrivacyBudget:
     allowances: Mapping[str, Allowance]
     delta: float
 
@@ -54,7 +54,7 @@ class Plan:
             name: replace(item, mu=item.bound / item.noise_sd if item.noise_sd else math.inf)
             for name, item in self.allowances.items()
         }
-        return Plan(own, self.delta).epsilon()
+        return PrivacyBudget(own, self.delta).epsilon()
 
     def most_found(self, false_alarms: float) -> float:
         """The largest share of those who took part that any test with this rate of false alarms can find."""
@@ -104,12 +104,14 @@ def planned(releases: Sequence[Release[Any]], *, shared_noise: bool) -> Sequence
     return releases
 
 
-def make_plan(releases: Sequence[Release[Any]], *, epsilon: float | None, delta: float, honest_sites: int = 1) -> Plan:
+def allocate_budget(
+    releases: Sequence[Release[Any]], *, epsilon: float | None, delta: float, honest_sites: int = 1
+) -> PrivacyBudget:
     """Spends the whole of `epsilon` in each part; None plans exact sums."""
     releases = planned(releases, shared_noise=epsilon is not None and honest_sites > 1)
     if epsilon is None:
         exact = {one.name: Allowance(release=one, bound=one.exact_bound, noise_sd=0.0, mu=math.inf) for one in releases}
-        return Plan(exact, delta)
+        return PrivacyBudget(exact, delta)
     own = _mus(releases, epsilon=epsilon, delta=delta)
     shared = _mus(releases, epsilon=epsilon, delta=SHARED_DELTA) if honest_sites > 1 else own
     # Other sites' noise protects a sum only if it is masked.
@@ -117,7 +119,7 @@ def make_plan(releases: Sequence[Release[Any]], *, epsilon: float | None, delta:
     for one in releases:
         shared_mu, sharing = (own[one.name], 1) if one.by_site else (shared[one.name], honest_sites)
         allowances[one.name] = _allowance(one, own[one.name], shared_mu, sharing)
-    return Plan(allowances, delta)
+    return PrivacyBudget(allowances, delta)
 
 
 def _allowance(release: Release[Any], own_mu: float, shared_mu: float, sharing: int) -> Allowance:

@@ -1,0 +1,1 @@
+"""Runs any task: finds it, computes and caches its features, and stores and applies its models."""
