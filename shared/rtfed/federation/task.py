@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
+from rtfed.errors import InputError
 from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
@@ -14,6 +15,7 @@ from rtfed.report.page import Block, Page
 from rtfed.report.sheets import Frame
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
+from rtfed.schema.prediction import Prediction
 from rtfed.schema.scores import Metric as Metric
 from rtfed.schema.scores import Scores
 
@@ -117,6 +119,10 @@ class Task(ABC, Generic[S, F, M]):
     @abstractmethod
     def demo(self, settings: S, seed: int) -> Sequence[Record]:
         """Generated patients."""
+
+    def prediction(self, model: M, patient: Patient, features: F, settings: S, /) -> Prediction:
+        """What the model says about one patient. If a task has this, `predict` makes its files and pages from it."""
+        raise InputError(f'The task "{self.name}" gives its predictions only as files. Name a folder with `out`.')
 
     def feature_settings(self, settings: S) -> Document:
         """All that `features` depends on. It is the same with noise and without, and keys the cache."""

@@ -17,6 +17,7 @@ from rtfed.report.written import Written, require_plain_folder
 from rtfed.schema.card import Card
 from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
+from rtfed.schema.prediction import Prediction
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.model_file import ModelFile
 
@@ -37,11 +38,51 @@ def predict_all(
 
     `cohort` finds the site's own patients, and is called only for a task that asks for them.
     """
-    task, settings = file.task, file.settings
-    left_out: list[LeftOut] = []
-    undosed: list[LeftOut] = []
+    task, patients = file.task, _Usable(file, records, targets_gy)
+    _claim(task, records, out)
+    frame = partial(_page, file.card)
+    reference = _Lent(file, cohort) if cohort else ()
+    blocks = [*task.predict(PredictionJob(file.model, file.settings, patients, out, reference, frame))]
+    patients.name_the_rest()
+    blocks += _listed("Doses not used", "doses-not-used", patients.without_dose)
+    blocks += _listed("Patients left out", "left-out", patients.left_out)
+    return frame("Prediction", blocks).write(out)
 
-    def usable() -> Iterator[tuple[Patient, Any]]:
+
+def predictions_for(file: ModelFile, records: Sequence[Record]) -> dict[str, Prediction]:
+    """By patient ID, and with nothing written. An unusable patient is left out and named, as by `predict_all`."""
+    task, settings, patients = file.task, file.settings, _Usable(file, records)
+    found = {patient.id: task.prediction(file.model, patient, features, settings) for patient, features in patients}
+    patients.name_the_rest()
+    return found
+
+
+class _Usable:
+    """The patients with their features, read one at a time and once. Raises `InputError` at once if there are none."""
+
+    def __init__(
+        self, file: ModelFile, records: Sequence[Record], targets_gy: Mapping[str, float] | None = None
+    ) -> None:
+        self.left_out: list[LeftOut] = []
+        self.without_dose: list[LeftOut] = []
+        rest = self._read(file, records, targets_gy)
+        if (first := next(rest, None)) is None:
+            raise InputError(none_usable(self.left_out))
+        self._patients = chain([first], rest)
+
+    def __iter__(self) -> Iterator[tuple[Patient, object]]:
+        return self._patients
+
+    def name_the_rest(self) -> None:
+        for patient in self.without_dose:
+            say(f"The dose of {patient.id} was not used: {patient.reason}")
+        for patient in self.left_out:
+            say(f"Left out {patient.id}: {patient.reason}")
+
+    def _read(
+        self, file: ModelFile, records: Sequence[Record], targets_gy: Mapping[str, float] | None
+    ) -> Iterator[tuple[Patient, object]]:
+        task, settings = file.task, file.settings
         for record in progress(records, "Predicting", len(records)) if len(records) > 1 else records:
             dose_fault = None
             try:
@@ -50,26 +91,11 @@ def predict_all(
                 features = task.features(patient, settings, labelled=False)
             except Unusable as error:
                 aside = f" The dose was not used: {dose_fault}" if dose_fault else ""
-                left_out.append(LeftOut(record.id, f"{error}{aside}"))
+                self.left_out.append(LeftOut(record.id, f"{error}{aside}"))
                 continue
             if dose_fault:
-                undosed.append(LeftOut(record.id, dose_fault))
+                self.without_dose.append(LeftOut(record.id, dose_fault))
             yield patient, features
-
-    patients = usable()
-    first = next(patients, None)
-    if first is None:
-        raise InputError(none_usable(left_out))
-    _claim(task, records, out)
-    frame = partial(_page, file.card)
-    reference = _Lent(file, cohort) if cohort else ()
-    blocks = [*task.predict(PredictionJob(file.model, settings, chain([first], patients), out, reference, frame))]
-    for one in undosed:
-        say(f"The dose of {one.id} was not used: {one.reason}")
-    for one in left_out:
-        say(f"Left out {one.id}: {one.reason}")
-    blocks += _listed("Doses not used", "doses-not-used", undosed) + _listed("Patients left out", "left-out", left_out)
-    return frame("Prediction", blocks).write(out)
 
 
 def _claim(task: AnyTask, records: Sequence[Record], out: Path) -> None:

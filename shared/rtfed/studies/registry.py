@@ -15,6 +15,7 @@ from rtfed.schema.documents import read_toml, validated
 from rtfed.schema.study import Study
 
 DEFAULT_DELTA = 1e-5
+_NOISY = "noisy"
 _registered: dict[str, AnyTask] = {}
 
 
@@ -53,6 +54,8 @@ def load_study(source: str | Path) -> Study:
     if not path.is_file():
         raise InputError(f"{source} is neither a study file nor a task. The tasks are: {', '.join(task_names())}.")
     study = validated(Study, read_toml(path), str(path))
+    if study.settings.get(_NOISY, study.private) != study.private:
+        raise InputError(f'{path}: [settings]: {_NOISY} follows from the study\'s "privacy". Delete that line.')
     try:
         releases_of(study)
     except InputError as error:
@@ -65,13 +68,18 @@ def changed(study: Study, **changes: object) -> Study:
 
 
 def settings_of(study: Study) -> Any:
-    """The task's defaults for a study with noise, or for one without, under the study's own settings."""
+    """The task's defaults for a study with noise, or for one without, under the study's own settings.
+
+    Two fields, if the task's settings have them, come from the study itself: `table` and `noisy`.
+    """
     defaults = load_task(study.task).defaults(private=study.private)
     content = _merged(defaults.model_dump(), study.settings)
     if "table" in study.settings:
         raise InputError("[settings]: the clinical columns belong under [table].")
     if "table" in content:
         content["table"] = study.table
+    if _NOISY in type(defaults).model_fields:
+        content[_NOISY] = study.private
     return validated(type(defaults), content, "[settings]")
 
 

@@ -62,10 +62,11 @@ def with_start(study: Study, path: Path | None) -> tuple[Study, Start | None]:
 
 
 def _with_settings_of(file: ModelFile, study: Study, path: Path) -> Study:
-    own = {key: value for key, value in file.card.settings.items() if key != "table"}
+    own = {key: value for key, value in file.card.settings.items() if key not in ("table", "noisy")}
     table = study.table if study.table.columns else file.card.study.table
     asked = settings_of(changed(study, settings=own | study.settings, table=table)).model_dump(mode="json")
-    if differing := [key for key, value in file.settings.model_dump(mode="json").items() if asked[key] != value]:
+    trained_with = file.settings.model_dump(mode="json", exclude={"noisy"})  # Scoring has this study's own noise.
+    if differing := [key for key, value in trained_with.items() if asked[key] != value]:
         raise InputError(
             f"The study differs from {path} in {', '.join(differing)}. A model is evaluated under its own settings"
             " and columns, so delete these from the study."
