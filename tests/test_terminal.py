@@ -10,8 +10,8 @@ import pytest
 
 from rtfed import read_patient
 from rtfed.commands import dvh_table
-from rtfed.console import say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.thorax import make_thorax
 

@@ -6,12 +6,13 @@ Whether that succeeds shows at the coordinator, so it never turns on what any pa
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError, RtfedError
+from rtfed.events import say
 from rtfed.schema.stored import write_stored
 from rtfed.studies.cache import default_cache
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.registry import load_task, settings_of
+from rtfed.terminal import printable
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.erasure import bar_from_caches
 from rtfed_client.home import SiteHome

@@ -8,7 +8,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from rtfed.console import printable
 from rtfed.errors import InputError
 from rtfed.files import private_folder
 from rtfed.homes import in_turn
@@ -24,6 +23,7 @@ from rtfed.schema.patient import Record
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Name
 from rtfed.schema.table_layout import TableLayout
+from rtfed.terminal import printable
 
 CAP_WITH_FILES = 200
 CAP_OF_A_TABLE = 2000

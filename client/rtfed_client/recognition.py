@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from rtfed.console import say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.readers.tables.headers import ID_HEADERS
 from rtfed.schema.patient_ids import canonical_id
 from rtfed_client.cohorts import AddedCohort, added_cohorts

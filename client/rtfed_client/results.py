@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rtfed.console import say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import Fitted, Results
 from rtfed.files import private_folder

@@ -4,7 +4,6 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from rtfed.console import printable
 from rtfed.errors import InputError, Refusal
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
@@ -16,6 +15,7 @@ from rtfed.schema.columns import Column
 from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Study
 from rtfed.studies.registry import budget_of, load_task, settings_of
+from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome

@@ -5,8 +5,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rtfed.console import say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.homes import Busy
 from rtfed.schema.stored import read_stored
 from rtfed.wire.invitation import Invitation

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError, Refusal, RtfedError
+from rtfed.events import say
 from rtfed.files import write_whole
 from rtfed.homes import Busy
 from rtfed.listing import SHORT_ID
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.studies.model_file import model_from_bytes
 from rtfed.studies.registry import load_task, settings_of
+from rtfed.terminal import printable
 from rtfed.wire.messages import Declined, Notice, Offer, Packet, Receipt, Received, Request, Standing, Terms, Welcome
 from rtfed_client import backups
 from rtfed_client.approval import draw_up_timetable

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from rtfed.console import printable, say
 from rtfed.errors import Refusal
+from rtfed.events import say
 from rtfed.listing import SHORT_ID
+from rtfed.terminal import printable
 from rtfed.wire.messages import (
     Declined,
     Hello,

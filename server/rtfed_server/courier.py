@@ -8,8 +8,8 @@ from typing import Any
 from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 
-from rtfed.console import printable
 from rtfed.errors import Refusal
+from rtfed.terminal import printable
 from rtfed.wire.envelope import unwrap, wrap
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Declined, Member, Packet, open_packet

@@ -5,8 +5,8 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.readers.tables.draft import draft_schema, draft_toml
 from rtfed.readers.tables.files import illegible
 from rtfed.readers.tables.headers import header_key
@@ -17,6 +17,7 @@ from rtfed.schema.study import Study
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed.studies.starting import can_start, file_sha256
+from rtfed.terminal import printable
 
 _TIME_UNIT = re.compile(r"(?<![a-z])(day|week|month|year)s?(?![a-z])")
 _LIKE_AN_OUTCOME = re.compile(r"dead|death|died|event|toxic|recur|surviv|follow|(?<![a-z])(os|fu)(?![a-z])")

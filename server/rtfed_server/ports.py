@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rtfed.console import say
 from rtfed.errors import Refusal, RtfedError
+from rtfed.events import say
 from rtfed.wire.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Cause, TurnedAway, release_line
 from rtfed.wire.messages import Enrolment, Hello, Packet, Received, open_packet
 from rtfed_server.clerk import Clerk

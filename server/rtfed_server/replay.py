@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rtfed.console import say
 from rtfed.errors import RtfedError
+from rtfed.events import say
 from rtfed.wire.messages import Packet, Request
 from rtfed_server.witness import agree, witness_of
 

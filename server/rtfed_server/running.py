@@ -6,13 +6,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rtfed.console import printable, say
 from rtfed.errors import Refusal, RtfedError
+from rtfed.events import say
 from rtfed.files import write_whole
 from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
 from rtfed.studies.registry import budget_of
 from rtfed.studies.starting import Start
+from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed.wire.messages import Notice, Offer, Packet, Standing
 from rtfed_server.app import run_server_app

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
-from rtfed.console import say
 from rtfed.errors import RtfedError
+from rtfed.events import say
 from rtfed.homes import only_process
 from rtfed.schema.stored import write_stored
 from rtfed_server.certificates import server_tls

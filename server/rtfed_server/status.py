@@ -4,9 +4,9 @@ import time
 from contextlib import closing
 from typing import Any
 
-from rtfed.console import printable
 from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
+from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed_server.door import Door
 from rtfed_server.home import ServerHome

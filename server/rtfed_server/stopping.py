@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError, RtfedError
+from rtfed.events import say
 from rtfed.federation.settling import settled_by
 from rtfed.listing import SHORT_ID
 from rtfed.studies.starting import can_start
+from rtfed.terminal import printable
 from rtfed.wire.messages import Packet, Request
 from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal

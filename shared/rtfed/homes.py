@@ -67,7 +67,7 @@ def in_turn(lock_file: Path, holder: str) -> Iterator[None]:
 
 def patiently(attempt: Callable[[], T], holder: str) -> T:
     """Repeats an attempt that waits a moment and then raises `Busy` with the locked file. It is never silent."""
-    from rtfed.console import say
+    from rtfed.events import say
 
     end, told = time.monotonic() + PATIENCE_SECONDS, False
     while True:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from rtfed.console import printable
 from rtfed.errors import InputError
+from rtfed.terminal import printable
 
 SHORT_ID = 12
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rtfed.console import say
+from rtfed.events import say
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation
 from rtfed.federation.task import Fitted

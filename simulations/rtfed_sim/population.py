@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.readers.cohort import find_centres, find_patients
 from rtfed.readers.tables.cells import MISSING
 from rtfed.schema.cohort_settings import read_settings
@@ -18,6 +18,7 @@ from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, LeftOut, extract
 from rtfed.studies.predict import none_usable
 from rtfed.studies.registry import load_task, settings_of
+from rtfed.terminal import printable
 from rtfed_sim.options import MOST_SITES, Options, Split
 from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out, real_sites, within_centres
 from rtfed_sim.styles import styled

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rtfed.console import progress
 from rtfed.errors import InputError
+from rtfed.events import progress
 from rtfed.federation.task import AnyTask
 from rtfed.report.arms import Estimate
 from rtfed.schema.scores import Metric, Scores

@@ -147,8 +147,8 @@ def log(context: typer.Context, json: JsonOption = False, home: HomeOption = Non
 def doctor(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
     """Check the connection, the ledger, the policy, the disk and the cohorts, and name what is wrong."""
     opened = open_home(context, home)
-    from rtfed.console import printable
     from rtfed.listing import print_listing
+    from rtfed.terminal import printable
     from rtfed_client.doctor import examine
 
     checks = examine(opened)

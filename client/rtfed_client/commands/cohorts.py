@@ -27,9 +27,9 @@ def add(
     home: HomeOption = None,
 ) -> None:
     """Give a folder or a table a name, and settle how it is read. Nothing is used for a study until you approve it."""
-    from rtfed.console import printable
     from rtfed.readers.tables.telling import id_columns
     from rtfed.schema.patient_ids import canonical_id
+    from rtfed.terminal import printable
     from rtfed_client.cohorts import AddedCohort, added_cohorts, changing_cohorts
 
     folder = _before_a_change(home_folder(home, context))

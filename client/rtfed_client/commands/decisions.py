@@ -73,8 +73,8 @@ def approve(
 ) -> None:
     """Take part in a study, with the cohort as it is now."""
     opened = open_home(context, home)
-    from rtfed.console import printable
     from rtfed.studies.registry import load_task, settings_of
+    from rtfed.terminal import printable
     from rtfed_client import approval
     from rtfed_client.offers import offered_as
     from rtfed_client.review import as_text, review_of_offer
@@ -107,8 +107,8 @@ def approve(
 
 
 def _counts(candidates: "Candidates") -> list[str]:
-    from rtfed.console import printable
     from rtfed.privacy.release import Part
+    from rtfed.terminal import printable
     from rtfed_client.approval import named
 
     held_out = sum(one.part == Part.HELD_OUT for one in candidates.able.values())

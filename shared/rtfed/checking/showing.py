@@ -9,10 +9,10 @@ import numpy as np
 
 from rtfed.anatomy import names
 from rtfed.checking.findings import Findings, NameUse
-from rtfed.console import printable
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.written import Written, replace_files
+from rtfed.terminal import printable
 
 MOST_LINES = 20
 _PAGE = "check.html"

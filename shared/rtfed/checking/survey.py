@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import joblib
 
 from rtfed.anatomy.names import BODY_NAMES, TARGET
-from rtfed.console import progress
+from rtfed.events import progress
 from rtfed.schema.patient import Imaging, Record, Structure, Unusable
 
 TARGET_MEAN_OVER_PRESCRIPTION = (0.9, 1.35)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from rtfed.console import printable, say
+from rtfed.events import say
+from rtfed.terminal import printable
 
 
 def check(

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from joblib import Parallel, cpu_count, delayed
 
-from rtfed.console import printable, progress, say
 from rtfed.dosimetry.contours import ContourRegion
 from rtfed.errors import InputError
+from rtfed.events import progress, say
 from rtfed.readers.cohort import find_files, natural_order
 from rtfed.readers.dicom import DoubtfulDose
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import claim_table
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.patient import Imaging, Record, Structure, Unusable
+from rtfed.terminal import printable
 
 COLUMNS = (
     *("structure", "standard_name", "volume_cc", "min_gy", "mean_gy", "max_gy"),

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray
-from rtfed.console import progress
 from rtfed.errors import RtfedError
+from rtfed.events import progress
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.training import Schedule, Training, local_steps
 from rtfed.wire.messages import Terms

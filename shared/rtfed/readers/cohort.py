@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from rtfed.console import printable, say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.readers import openkbp
 from rtfed.readers.tables.choosing import NoTable, is_table, open_table
 from rtfed.readers.tables.clinical import column_texts, read_clinical
@@ -21,6 +21,7 @@ from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical, Completion
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.patient_ids import canonical_id
+from rtfed.terminal import printable
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.console import printable
 from rtfed.report.page import Plot
+from rtfed.terminal import printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b88a00", "#56b4e9", "#5d3a9b", "#7f7f7f", "#8c510a", "#111")
 _LEFT, _RIGHT, _ABOVE, _BELOW = 46, 12, 24, 38

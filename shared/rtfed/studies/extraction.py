@@ -11,8 +11,8 @@ from typing import Any
 
 import joblib
 
-from rtfed.console import progress
 from rtfed.errors import RtfedError
+from rtfed.events import progress
 from rtfed.federation.task import AnyTask
 from rtfed.privacy.faults import is_machine_fault
 from rtfed.schema.documents import Document

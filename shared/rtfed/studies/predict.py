@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rtfed.console import progress, say
 from rtfed.errors import InputError
+from rtfed.events import progress, say
 from rtfed.federation.task import AnyTask, PredictionJob
 from rtfed.readers import openkbp
 from rtfed.report.folder import PAGE_FILE, claim, patient_folders, require_free

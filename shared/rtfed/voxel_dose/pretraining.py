@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rtfed.arrays import FloatArray, IntArray
-from rtfed.console import progress, say
+from rtfed.events import progress, say
 from rtfed.files import write_whole
 from rtfed.nets.weights import built, flat_weights
 from rtfed.phantoms.varied import REFERENCE_GY, Style, planned_gy, random_style, varied_scene

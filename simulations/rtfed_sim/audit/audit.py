@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rtfed.console import say
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.privacy.release import Part
 from rtfed.report.arms import Estimate
 from rtfed.schema.study import Study

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.console import progress
+from rtfed.events import progress
 from rtfed.privacy.accounting import gaussian_epsilon
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.randomness import Keystream

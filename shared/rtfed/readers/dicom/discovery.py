@@ -11,7 +11,7 @@ from pathlib import Path
 from joblib import Parallel, delayed
 from pydicom.dataset import Dataset
 
-from rtfed.console import progress, say
+from rtfed.events import progress, say
 from rtfed.readers.dicom import files
 from rtfed.readers.dicom.patients import PatientFiles, read_for_prediction, read_patient
 from rtfed.schema.cohort_settings import CohortSettings

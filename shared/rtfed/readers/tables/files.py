@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-from rtfed.console import printable
 from rtfed.errors import InputError
+from rtfed.terminal import printable
 
 MAX_FILE_BYTES = 50 << 20
 MAX_ROWS = 200_000

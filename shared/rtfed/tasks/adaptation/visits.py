@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from rtfed.arrays import IntArray
-from rtfed.console import printable, progress, say
 from rtfed.dosimetry import radiomics
 from rtfed.dosimetry.dvh import Dvh
 from rtfed.errors import InputError
+from rtfed.events import progress, say
 from rtfed.readers.cohort import find_files, find_patients, natural_order
 from rtfed.report.files import as_csv, write_csv
 from rtfed.report.folder import claim_table
@@ -21,6 +21,7 @@ from rtfed.schema.patient import Imaging, Record, Structure, Unusable, Value
 from rtfed.tasks.adaptation.courses import FRACTIONS
 from rtfed.tasks.adaptation.features import WEEKS
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, WEEK
+from rtfed.terminal import printable
 
 PET = ("mtv", "glszm_gln", "glrlm_rln")
 DERIVED = (*PET, *GEUDS, DOSE)
