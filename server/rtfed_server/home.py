@@ -26,7 +26,7 @@ class _Identity(Document):
     secret: Digest
 
 
-class LocalDoor(Document):
+class ControlAddress(Document):
     """Where the running server listens for this machine's `rtfed study` commands."""
 
     format: Literal[1] = 1
@@ -38,7 +38,7 @@ class ServerHome:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.certificate_file = folder / "certificate.pem"
-        self.door_file = folder / "door.json"
+        self.control_file = folder / "door.json"
         self.lock_file = folder / "server.lock"
         self.studies_folder = folder / "journals"
         self.ca_file = folder / "ca.pem"

@@ -42,6 +42,6 @@ def added(answers: Iterable[tuple[str, Packet[Any]]], sites: Sequence[str], size
 
 
 class Rounds(Protocol):
-    """A courier, or a journal in front of one."""
+    """A broadcaster, or a journal in front of one."""
 
     def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums: ...

@@ -17,8 +17,8 @@ from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed.wire.messages import Notice, Offer, Packet, Standing
 from rtfed_server.app import run_server_app
-from rtfed_server.courier import Courier, NotYet, SiteDeclined
-from rtfed_server.door import Door
+from rtfed_server.broadcast import Broadcaster, NotYet, SiteDeclined
+from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, Journaled
 from rtfed_server.link.grid import LinkGrid
@@ -28,7 +28,7 @@ from rtfed_server.results import main_score
 from rtfed_server.stopping import stop
 from rtfed_server.study_folder import REPLY_MARGIN_BYTES, StudyFolder
 
-__all__ = ["approved_rounds", "open_study", "run_study", "stop_study", "with_courier"]
+__all__ = ["approved_rounds", "open_study", "run_study", "stop_study", "with_broadcaster"]
 
 T = TypeVar("T")
 
@@ -49,8 +49,8 @@ def run_study(home: ServerHome, journal: Journal, start: Start | None) -> Path:
         say(f"Study {terms.id[:SHORT_ID]}. Its roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
         if not folder.is_made:
             try:
-                with_courier(
-                    home, journal, lambda courier: make(folder, approved_rounds(journal, courier, start), start)
+                with_broadcaster(
+                    home, journal, lambda broadcaster: make(folder, approved_rounds(journal, broadcaster, start), start)
                 )
             except _Ended as ended:
                 if not folder.is_made:
@@ -79,20 +79,20 @@ def _await_delivery(home: ServerHome, folder: StudyFolder) -> None:
     folder.end()
 
 
-def with_courier(home: ServerHome, journal: Journal, conduct: Callable[[Courier], T]) -> T:
+def with_broadcaster(home: ServerHome, journal: Journal, conduct: Callable[[Broadcaster], T]) -> T:
     terms = journal.terms
     releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
     reply_bytes = 8 * max(release.size for release in releases) + REPLY_MARGIN_BYTES
     largest = max(reply_bytes * len(terms.roster), *(8 * release.parameters for release in releases))
-    with journal.sole_run(), closing(Door(home, largest)) as door:
-        grid, watch = LinkGrid(door, terms, reply_bytes), _Watch(home, journal, door)
+    with journal.sole_run(), closing(ControlClient(home, largest)) as control:
+        grid, watch = LinkGrid(control, terms, reply_bytes), _Watch(home, journal, control)
 
-        def conducted(courier: Courier) -> T:
+        def conducted(broadcaster: Broadcaster) -> T:
             watch.end_if_in_vain({})
             try:
-                return conduct(courier)
+                return conduct(broadcaster)
             except SiteDeclined as declined:  # It may have left, which only its standing says.
-                courier.to(declined.site).tell(Packet(Offer(terms=terms)))
+                broadcaster.to(declined.site).tell(Packet(Offer(terms=terms)))
                 watch.end_if_in_vain({declined.site: ""})
                 raise
 
@@ -106,7 +106,7 @@ def with_courier(home: ServerHome, journal: Journal, conduct: Callable[[Courier]
             raise RtfedError(f"{refusal} {hint}") from None
 
 
-def approved_rounds(journal: Journal, courier: Courier, start: Start | None) -> Journaled:
+def approved_rounds(journal: Journal, broadcaster: Broadcaster, start: Start | None) -> Journaled:
     """Returns once every site has approved."""
     terms = journal.terms
 
@@ -122,14 +122,14 @@ def approved_rounds(journal: Journal, courier: Courier, start: Start | None) -> 
         if start:
             write_whole(journal.files.start_file, start.path.read_bytes(), mode=0o600)
         say(f"Each site's admin approves it with: rtfed client approve {terms.id[:SHORT_ID]}")
-        for site, _ in courier.answers(Packet(Offer(terms=terms)), check):
+        for site, _ in broadcaster.answers(Packet(Offer(terms=terms)), check):
             say(f"{site} has approved.")
         if start:
-            courier.tell(Packet(Notice(kind="start", study=terms.id), journal.files.start_file.read_bytes()))
+            broadcaster.tell(Packet(Notice(kind="start", study=terms.id), journal.files.start_file.read_bytes()))
         journal.begin_training()
     elif journal.stage == "training":
         say(f"Resuming at round {journal.round}.")
-    return Journaled(journal, courier)
+    return Journaled(journal, broadcaster)
 
 
 def _left(site: str, standing: str) -> _Ended:
@@ -144,8 +144,8 @@ def _named(waiting: Mapping[str, str]) -> str:
 class _Watch:
     """Keeps `study status` and the terminal up to date, and ends the waiting when it is in vain."""
 
-    def __init__(self, home: ServerHome, journal: Journal, door: Door) -> None:
-        self._home, self._journal, self._door = home, journal, door
+    def __init__(self, home: ServerHome, journal: Journal, control: ControlClient) -> None:
+        self._home, self._journal, self._control = home, journal, control
         self._looked = self._since = self._told = 0.0
         self._seen: object = None
         self._said = ""
@@ -163,7 +163,7 @@ class _Watch:
             if stage == "training" and now - self._told > _PROGRESS_SECONDS:
                 self._say(f"Round {number} of at most {journal.most_rounds}")
         elif now - self._since > _PATIENCE_SECONDS:
-            awaited = _SERVER if self._door.is_down else _named(waiting)
+            awaited = _SERVER if self._control.is_down else _named(waiting)
             self._say(f"{f'Round {number}' if stage == 'training' else stage.capitalize()}: waiting for {awaited}")
 
     def end_if_in_vain(self, waiting: Mapping[str, str]) -> None:

@@ -18,10 +18,10 @@ from rtfed.events import say
 from rtfed.homes import only_process
 from rtfed.schema.stored import write_stored
 from rtfed_server.certificates import server_tls
-from rtfed_server.home import LocalDoor, ServerHome
+from rtfed_server.endpoints import SMALL_BODY_BYTES, Endpoints, as_app
+from rtfed_server.home import ControlAddress, ServerHome
 from rtfed_server.journal import study_folder, study_ids
 from rtfed_server.limits import GuardedConnection
-from rtfed_server.ports import SMALL_BODY_BYTES, Ports, as_app
 from rtfed_server.study_folder import StudyFolder
 
 _DAY_SECONDS = 86_400
@@ -48,7 +48,7 @@ def serve(home: ServerHome, bind: str | None, port: int | None) -> None:
                 "The certificate authority is now limited to TLS servers. The sites need do nothing, but whoever has"
                 f" installed the old {home.ca_file.name} in a proxy or a system should replace it with {home.ca_file}."
             )
-        home.door_file.unlink(missing_ok=True)
+        home.control_file.unlink(missing_ok=True)
         public = _listen(bind or _default_bind(home.coordinator.host), port or home.coordinator.port)
         with public, _listen("127.0.0.1", 0) as local:
             asyncio.run(_run(home, public, local))
@@ -93,56 +93,60 @@ def _listener(app: ASGIApp, tls: ssl.SSLContext | None) -> _Listener:
 
 
 async def _run(home: ServerHome, public: socket.socket, local: socket.socket) -> None:
-    ports, tls = Ports(home), server_tls(home.certificate_file)
-    listeners = {public: _listener(as_app(ports.public), tls), local: _listener(as_app(ports.local), None)}
+    endpoints, tls = Endpoints(home), server_tls(home.certificate_file)
+    listeners = {public: _listener(as_app(endpoints.public), tls), local: _listener(as_app(endpoints.local), None)}
 
     def close(*_: object) -> None:
-        ports.closing = True
+        endpoints.closing = True
         for listener in listeners.values():
             listener.should_exit = True
 
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, close)
-    write_stored(home.door_file, LocalDoor(port=local.getsockname()[1], token=ports.token))
+    write_stored(home.control_file, ControlAddress(port=local.getsockname()[1], token=endpoints.token))
     say(f"Listening for sites at https://{home.coordinator.address}")
     serving = [listener.serve([sock]) for sock, listener in listeners.items()]
-    chores = _keep_certificate(home, tls, ports), _keep_revocations(home, ports), _keep_salvaging(home, ports)
-    await asyncio.gather(*chores, *serving)
+    await asyncio.gather(
+        _keep_certificate(home, tls, endpoints),
+        _keep_revocations(home, endpoints),
+        _keep_salvaging(home, endpoints),
+        *serving,
+    )
 
 
-async def _keep_salvaging(home: ServerHome, ports: Ports) -> None:
-    while not ports.closing:
+async def _keep_salvaging(home: ServerHome, endpoints: Endpoints) -> None:
+    while not endpoints.closing:
         for study in study_ids(home.studies_folder):
             with contextlib.suppress(RtfedError, OSError):  # The sites' calls meet the same fault, and name it.
                 if (folder := study_folder(home.studies_folder, study)).salvage_due.exists():
-                    await _salvage(folder, ports)
+                    await _salvage(folder, endpoints)
         await asyncio.sleep(0.5)
 
 
-async def _salvage(folder: StudyFolder, ports: Ports) -> None:
+async def _salvage(folder: StudyFolder, endpoints: Endpoints) -> None:
     """In a process of its own, since a replay loads the task and takes as much memory as the study did."""
     process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", "rtfed_server.stopping", folder.path)
-    while process.returncode is None and not ports.closing:
+    while process.returncode is None and not endpoints.closing:
         await asyncio.sleep(0.1)
-    if not ports.closing:
+    if not endpoints.closing:
         folder.salvage_due.unlink(missing_ok=True)
     elif process.returncode is None:
         process.kill()
         await process.wait()
 
 
-async def _keep_revocations(home: ServerHome, ports: Ports) -> None:
+async def _keep_revocations(home: ServerHome, endpoints: Endpoints) -> None:
     """Takes up what a command has revoked in another copy of the home, or could not record itself."""
-    while not ports.closing:
+    while not endpoints.closing:
         await asyncio.sleep(0.5)
         with contextlib.suppress(RtfedError, OSError):  # The sites' calls meet the same fault, and name it.
             home.revocations.reconcile()
 
 
-async def _keep_certificate(home: ServerHome, tls: ssl.SSLContext, ports: Ports) -> None:
+async def _keep_certificate(home: ServerHome, tls: ssl.SSLContext, endpoints: Endpoints) -> None:
     """Renews the server's own certificate in time, and takes up a renewed one without a restart."""
     loaded, next_look = b"", 0.0
-    while not ports.closing:
+    while not endpoints.closing:
         if time.monotonic() >= next_look:
             next_look = time.monotonic() + _DAY_SECONDS
             if home.renewal_is_due() and home.issues_its_own():

@@ -8,7 +8,7 @@ from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
 from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
-from rtfed_server.door import Door
+from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, SiteEntry, each_journal
 
@@ -17,8 +17,8 @@ Row = dict[str, Any]
 
 def _connections(home: ServerHome) -> dict[str, tuple[str, str]]:
     """By signing key, each with what more there is to say of it."""
-    with closing(Door(home)) as door:
-        presence = door.presence()
+    with closing(ControlClient(home)) as control:
+        presence = control.presence()
     no_server = "server not answering" if not presence and is_held(home.lock_file) else "server not running"
 
     def connection(key: str) -> tuple[str, str]:

@@ -25,9 +25,9 @@ from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
 from rtfed_client.timetable import timetable_of
 from rtfed_client.trial import measure
-from rtfed_server.courier import Courier
+from rtfed_server.broadcast import Broadcaster
 from rtfed_server.federation import GridFederation
-from rtfed_server.running import approved_rounds, open_study, with_courier
+from rtfed_server.running import approved_rounds, open_study, with_broadcaster
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 from rtfed_sim.network_parties import Parties, free_port
 
@@ -122,8 +122,8 @@ def rtfed_seconds(folder: Path) -> dict[float, float]:
                 write_stored(Offered(home, journal.terms.id).timetable_file, timetable)
                 parties.start(name)
 
-            def conduct(courier: Courier) -> dict[float, float]:
-                federation, medians = GridFederation(journal.terms, approved_rounds(journal, courier, None), 0), {}
+            def conduct(broadcaster: Broadcaster) -> dict[float, float]:
+                federation, medians = GridFederation(journal.terms, approved_rounds(journal, broadcaster, None), 0), {}
                 for policy in (Policy(), UNHURRIED):
                     for name in SITES:
                         parties.set_policy(name, policy)
@@ -134,7 +134,7 @@ def rtfed_seconds(folder: Path) -> dict[float, float]:
                     medians[policy.reply_step_seconds] = float(np.median(np.diff(moments)))
                 return medians
 
-            return with_courier(parties.server, journal, conduct)
+            return with_broadcaster(parties.server, journal, conduct)
 
 
 if __name__ == "__main__":

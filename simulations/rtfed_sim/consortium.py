@@ -63,7 +63,7 @@ def run_consortium(
             gate = Gate(terms, budget, participants, ledger=ledger, keys=keys, noise=noise)
             apps[node] = client_app(gate.answer, keys, coordinator.public_signing)
         return run_server_app(
-            lambda courier: conduct(GridFederation(terms, courier, seed, start)),
+            lambda broadcaster: conduct(GridFederation(terms, broadcaster, seed, start)),
             InProcessGrid(apps).serve,
             coordinator,
             nodes,

@@ -16,11 +16,11 @@ from rtfed.wire.messages import FEWEST_WITHOUT_NOISE, Packet, Request, Terms
 from rtfed_client.approval import approve
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
-from rtfed_server.courier import Courier
+from rtfed_server.broadcast import Broadcaster
 from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal
 from rtfed_server.rounds import Rounds, Sums
-from rtfed_server.running import approved_rounds, open_study, with_courier
+from rtfed_server.running import approved_rounds, open_study, with_broadcaster
 from rtfed_sim.consortium import ANYTHING_GOES, SiteCases
 from rtfed_sim.network_parties import Parties
 
@@ -44,11 +44,11 @@ def run_on_network(
                 approve_as_dealt(parties.sites[name], journal.terms, cases)
                 parties.start(name)
 
-            def through(courier: Courier) -> T:
-                rounds = _Renamed(approved_rounds(journal, courier, None), names)
+            def through(broadcaster: Broadcaster) -> T:
+                rounds = _Renamed(approved_rounds(journal, broadcaster, None), names)
                 return conduct(GridFederation(journal.terms, rounds, seed, start))
 
-            return with_courier(parties.server, journal, through)
+            return with_broadcaster(parties.server, journal, through)
 
 
 def approve_as_dealt(home: SiteHome, terms: Terms, cases: SiteCases) -> None:

@@ -18,7 +18,7 @@ from rtfed.schema.documents import as_toml
 from rtfed_client.home import Route, SiteHome
 from rtfed_client.policy import Policy
 from rtfed_client.serving import join
-from rtfed_server.door import Door
+from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
 
 SERVER = "server"
@@ -91,8 +91,8 @@ class Parties:
 
     def online(self) -> set[str] | None:
         """The names of the connected sites; None while the server is not up."""
-        with closing(Door(self.server)) as door:
-            presence = door.presence()
+        with closing(ControlClient(self.server)) as control:
+            presence = control.presence()
         members = [site.membership.member for site in self.sites.values()]
         return {member.name for member in members if member.signing in presence.online} if presence else None
 

@@ -32,8 +32,8 @@ from rtfed_client.node import Node
 from rtfed_client.offers import all_offered
 from rtfed_client.site import Site
 from rtfed_client.trial import Measured, Pace
-from rtfed_server import ports
-from rtfed_server.home import LocalDoor, ServerHome
+from rtfed_server import endpoints
+from rtfed_server.home import ControlAddress, ServerHome
 from rtfed_server.journal import each_journal
 
 STUDY = """task = "outcome"
@@ -78,8 +78,8 @@ class World:
         execute, noisy_sum, monotonic = sqlite.Connection.execute, gate.noisy_sum, time.monotonic
         patch.setenv("XDG_STATE_HOME", str(self.folder / "state"))
         patch.setattr(httpx, "Client", partial(httpx.Client, transport=httpx.MockTransport(self.carry)))
-        patch.setattr(ports, "_LONG_POLL_SECONDS", -1)
-        patch.setattr(ports, "_GLANCE_SECONDS", 0)
+        patch.setattr(endpoints, "_LONG_POLL_SECONDS", -1)
+        patch.setattr(endpoints, "_GLANCE_SECONDS", 0)
         patch.setattr(time, "monotonic", lambda: monotonic() + self.skipped)
         patch.setattr(time, "sleep", lambda _: self.tick())
         patch.setattr(os, "fsync", lambda _: self.burn())
@@ -141,14 +141,14 @@ class World:
     def start_server(self):
         home, self.server_lock = ServerHome.open(self.folder / COORDINATOR), contextlib.ExitStack()
         self.server_lock.enter_context(only_process(home.lock_file, ""))
-        self.server = ports.Ports(home)
-        write_stored(home.door_file, LocalDoor(port=1, token=self.server.token))
+        self.server = endpoints.Endpoints(home)
+        write_stored(home.control_file, ControlAddress(port=1, token=self.server.token))
 
     def carry(self, request):
         if request.url.path == "/collect":
             self.tick()
         self.skipped += 0.25
-        app = ports.as_app(self.server.public if request.url.scheme == "https" else self.server.local)
+        app = endpoints.as_app(self.server.public if request.url.scheme == "https" else self.server.local)
 
         async def exchange():
             response = await httpx.ASGITransport(app).handle_async_request(request)

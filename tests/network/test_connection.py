@@ -18,7 +18,7 @@ from rtfed_client import connection
 from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.home import Route, SiteHome
 from rtfed_client.node import Node
-from rtfed_server.home import LocalDoor
+from rtfed_server.home import ControlAddress
 from rtfed_sim.network import UNHURRIED
 from rtfed_sim.network_parties import free_port
 
@@ -206,10 +206,10 @@ def test_the_public_port_serves_nothing_else(caller):
 
 
 def test_the_loopback_port_needs_the_token_from_the_home(parties, site):
-    door = read_stored(LocalDoor, parties.server.door_file)
-    with httpx.Client(base_url=f"http://127.0.0.1:{door.port}", trust_env=False) as local:
+    control = read_stored(ControlAddress, parties.server.control_file)
+    with httpx.Client(base_url=f"http://127.0.0.1:{control.port}", trust_env=False) as local:
         assert local.post("/online", content=b"{}\n").status_code == 401
-        assert local.post("/online", content=b"{}\n", headers={"authorization": door.token}).status_code == 200
+        assert local.post("/online", content=b"{}\n", headers={"authorization": control.token}).status_code == 200
     for home in (parties.server.folder, site.folder):
         assert home.stat().st_mode & 0o077 == 0
 

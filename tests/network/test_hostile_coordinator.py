@@ -29,7 +29,7 @@ from rtfed.wire.messages import (
 )
 from rtfed_client.offers import find_offered
 from rtfed_server.certificates import server_tls
-from rtfed_server.door import Door
+from rtfed_server.control import ControlClient
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 
 
@@ -55,12 +55,14 @@ class Coordinator:
 
     def send(self, header, payload=b"", keys=None):
         key, message_id, replies = self.roster[0].signing, secrets.token_hex(32), []
-        with closing(Door(self.parties.server)) as door:
-            door.post("test", Packet(header, payload).signed(keys or self.parties.server.keys), {message_id: key}, 1e6)
+        with closing(ControlClient(self.parties.server)) as control:
+            control.post(
+                "test", Packet(header, payload).signed(keys or self.parties.server.keys), {message_id: key}, 1e6
+            )
 
             def answered():
                 replies.extend(
-                    fleet_pb2.PullMessagesResponse.FromString(door.collect("test", [message_id])[1]).messages_list
+                    fleet_pb2.PullMessagesResponse.FromString(control.collect("test", [message_id])[1]).messages_list
                 )
                 return replies
 

@@ -22,7 +22,7 @@ from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed.wire.messages import Hello, Packet
 from rtfed_server import app, federation, running, serving
-from rtfed_server.clerk import Clerk
+from rtfed_server.dispatch import Dispatcher
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, study_folder, study_ids
 from rtfed_server.link.superlink import SuperLink
@@ -39,7 +39,7 @@ class Killed(BaseException):
 
 
 class Sites:
-    """Stands in for the courier. The coordinator is killed once the sites have answered the round `fatal`."""
+    """Stands in for the broadcaster. The coordinator is killed once the sites have answered the round `fatal`."""
 
     def __init__(self, inner):
         self._inner, self.fatal, self.asked = inner, None, []
@@ -82,7 +82,7 @@ def consortium(home, enrol, rtfed, tmp_path, tmp_path_factory, monkeypatch):
         def conduct(inner):
             with monkeypatch.context() as patch:
                 sites = Sites(inner)
-                patch.setattr(app, "Courier", lambda *_: sites)
+                patch.setattr(app, "Broadcaster", lambda *_: sites)
                 return test(sites, command)
 
         shutil.rmtree(home.studies_folder, ignore_errors=True)
@@ -222,21 +222,21 @@ def test_the_server_makes_the_model_that_a_journal_of_format_1_had_yet_to_delive
         with closing(sqlite3.connect(home.studies_folder / study / "journal.sqlite")) as sql, sql:
             if sql.execute("UPDATE study SET stage = ? WHERE stage = 'finished'", (stage,)).rowcount:
                 folder_id = study
-    folder, ports = study_folder(home.studies_folder, folder_id), SimpleNamespace(closing=False)
+    folder, endpoints = study_folder(home.studies_folder, folder_id), SimpleNamespace(closing=False)
     site, link = home.roster.sites()[0], SuperLink()
-    clerk = Clerk(home, link)
-    clerk.attend(site)  # Until it is known whether there is a model, a site is told nothing.
+    dispatcher = Dispatcher(home, link)
+    dispatcher.attend(site)  # Until it is known whether there is a model, a site is told nothing.
     assert not any(topic.startswith(folder.id) for topic in link.awaited(site))
-    assert folder.id not in clerk.welcome(site, Packet(Hello(nonce="0" * 64))).stopped
+    assert folder.id not in dispatcher.welcome(site, Packet(Hello(nonce="0" * 64))).stopped
 
     async def serve():
-        salvaging = asyncio.create_task(serving._keep_salvaging(home, ports))
+        salvaging = asyncio.create_task(serving._keep_salvaging(home, endpoints))
         while folder.salvage_due.exists() and not salvaging.done():
             await asyncio.sleep(0.05)
-        ports.closing = True
+        endpoints.closing = True
         await salvaging
 
     asyncio.run(serve())
     assert_alike(FORMAT_1 / "model.rtfed", folder.made / "model.rtfed")
-    clerk.attend(site)
+    dispatcher.attend(site)
     assert f"{folder.id} finish" in link.awaited(site)

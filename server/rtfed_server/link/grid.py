@@ -15,7 +15,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from rtfed.wire.envelope import unwrap
 from rtfed.wire.messages import Member, Terms
-from rtfed_server.door import Door, ServerDown
+from rtfed_server.control import ControlClient, ServerDown
 
 FIRST_NODE = SUPERLINK_NODE_ID + 1
 _RUN_ID = 1
@@ -70,10 +70,10 @@ class InstalledGrid(Grid):
 class LinkGrid(InstalledGrid):
     """For one study. A message that the server has lost, or never got, comes back as an error."""
 
-    def __init__(self, door: Door, terms: Terms, reply_bytes: int) -> None:
+    def __init__(self, control: ControlClient, terms: Terms, reply_bytes: int) -> None:
         self.nodes: Mapping[int, Member] = dict(enumerate(terms.roster, FIRST_NODE))
         super().__init__(self.nodes)
-        self._door = door
+        self._control = control
         self._study = terms.id
         self._reply_bytes = reply_bytes
 
@@ -85,12 +85,12 @@ class LinkGrid(InstalledGrid):
             by_wire.setdefault(unwrap(message), {})[message_id] = self.nodes[message.metadata.dst_node_id].signing
         for wire, to in by_wire.items():
             with contextlib.suppress(ServerDown):
-                self._door.post(self._study, wire, to, self._reply_bytes)
+                self._control.post(self._study, wire, to, self._reply_bytes)
         return pushed
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         try:
-            lost, batch = self._door.collect(self._study, list(message_ids))
+            lost, batch = self._control.collect(self._study, list(message_ids))
         except ServerDown:
             time.sleep(_RETRY_SECONDS)
             return

@@ -16,8 +16,8 @@ from rtfed.errors import Refusal, RtfedError
 from rtfed.events import say
 from rtfed.wire.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Cause, TurnedAway, release_line
 from rtfed.wire.messages import Enrolment, Hello, Packet, Received, open_packet
-from rtfed_server.clerk import Clerk
-from rtfed_server.door import framed, unframed
+from rtfed_server.control import framed, unframed
+from rtfed_server.dispatch import Dispatcher
 from rtfed_server.home import ServerHome
 from rtfed_server.limits import FIRST_REQUEST_SECONDS, Rate
 from rtfed_server.link.superlink import FLEET_PATHS, PULL, PUSH, SuperLink, TurnAway, authenticate, pushed_wire
@@ -44,13 +44,13 @@ def as_app(respond: Callable[[Request], Awaitable[Response]]) -> ASGIApp:
     return app
 
 
-class Ports:
+class Endpoints:
     def __init__(self, home: ServerHome) -> None:
         self.token = secrets.token_hex(32)
         self.closing = False
         self._home = home
         self._link = SuperLink()
-        self._clerk = Clerk(home, self._link)
+        self._dispatcher = Dispatcher(home, self._link)
         self._version = release_line()
         self._by_address = Rate(per_second=5, burst=60)
         self._by_site = Rate(per_second=200, burst=1000)
@@ -89,7 +89,7 @@ class Ports:
             self._link.check_pull(site, body)
             await self._await_work(request, site)
         if path == PUSH:
-            self._clerk.hear(site, pushed_wire(body))
+            self._dispatcher.hear(site, pushed_wire(body))
             self._announce("")
         if self._home.roster.by_node_key(site.node_key) != site:
             raise TurnAway("revoked")
@@ -103,7 +103,7 @@ class Ports:
         async with asyncio.timeout(_UPLOAD_SECONDS) as mine:
             self._uploads[key] = mine
             try:
-                largest = max(self._link.largest_reply(site), self._clerk.largest_reply(site))
+                largest = max(self._link.largest_reply(site), self._dispatcher.largest_reply(site))
                 return await _body(request, SMALL_BODY_BYTES + largest)
             finally:
                 if self._uploads.get(key) is mine:
@@ -111,7 +111,7 @@ class Ports:
 
     async def _await_work(self, request: Request, site: Site) -> None:
         end = time.monotonic() + _LONG_POLL_SECONDS
-        self._clerk.attend(site)
+        self._dispatcher.attend(site)
         while not (self._link.has_work(site) or self.closing or time.monotonic() > end):
             await self._glance(site.member.signing)
             if await request.is_disconnected():
@@ -119,7 +119,7 @@ class Ports:
                 raise ClientDisconnect
             if self._home.roster.by_node_key(site.node_key) != site:
                 return
-            self._clerk.attend(site)
+            self._dispatcher.attend(site)
 
     async def _glance(self, who: str) -> None:
         with contextlib.suppress(TimeoutError):
@@ -160,7 +160,7 @@ class Ports:
         if site.revoked:
             raise TurnAway("revoked")
         say(f"{site.member.name} has connected.")
-        return Packet(self._clerk.welcome(site, packet))
+        return Packet(self._dispatcher.welcome(site, packet))
 
     async def local(self, request: Request) -> Response:
         if not secrets.compare_digest(request.headers.get("authorization", "").encode(), self.token.encode()):
@@ -171,7 +171,7 @@ class Ports:
         sites = {site.member.signing: site for site in self._home.roster.sites() if not site.revoked}
         if request.scope["path"] == "/post":
             to = {message_id: sites[key] for message_id, key in head["to"].items() if key in sites}
-            self._clerk.post(head["study"], wire, to, head["reply_bytes"])
+            self._dispatcher.post(head["study"], wire, to, head["reply_bytes"])
             for key in head["to"].values():
                 self._announce(key)
             return Response(framed(None))

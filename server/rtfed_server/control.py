@@ -12,7 +12,7 @@ import httpx
 
 from rtfed.homes import is_held
 from rtfed.schema.stored import read_stored
-from rtfed_server.home import LocalDoor, ServerHome
+from rtfed_server.home import ControlAddress, ServerHome
 
 _PATIENCE_SECONDS = 5.0
 _SLOWEST_BYTES_PER_SECOND = 2e6
@@ -40,7 +40,7 @@ def unframed(body: bytes) -> tuple[Any, bytes]:
     return json.loads(head), rest
 
 
-class Door:
+class ControlClient:
     def __init__(self, home: ServerHome, largest_bytes: int = 0) -> None:
         """The larger the packets that are to pass, the longer the server may take."""
         self._home = home
@@ -72,8 +72,8 @@ class Door:
         if not is_held(self._home.lock_file):  # Its port may be anybody's by now.
             raise ServerDown
         try:
-            door = read_stored(LocalDoor, self._home.door_file)
-            url, headers = f"http://127.0.0.1:{door.port}/{name}", {"authorization": door.token}
+            address = read_stored(ControlAddress, self._home.control_file)
+            url, headers = f"http://127.0.0.1:{address.port}/{name}", {"authorization": address.token}
             response = self._http.post(url, content=framed(head, rest), headers=headers).raise_for_status()
         except (FileNotFoundError, httpx.HTTPError):
             raise ServerDown from None

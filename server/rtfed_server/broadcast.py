@@ -32,7 +32,7 @@ class SiteDeclined(Refusal):
         self.site = site
 
 
-class Courier:
+class Broadcaster:
     def __init__(self, grid: Grid, keys: Keys, nodes: Mapping[int, Member], watch: Watch | None = None) -> None:
         self._grid = grid
         self._keys = keys
@@ -42,10 +42,10 @@ class Courier:
     def sums(self, packet: Packet[Any], size: int, *, by_site: bool) -> Sums:
         return added(self.answers(packet), [site.name for site in self._nodes.values()], size, by_site=by_site)
 
-    def to(self, site: str) -> "Courier":
-        """A courier to that site alone."""
+    def to(self, site: str) -> "Broadcaster":
+        """A broadcaster to that site alone."""
         nodes = {node: member for node, member in self._nodes.items() if member.name == site}
-        return Courier(self._grid, self._keys, nodes, self._watch)
+        return Broadcaster(self._grid, self._keys, nodes, self._watch)
 
     def tell(self, packet: Packet[Any]) -> None:
         for _ in self.answers(packet):

@@ -38,7 +38,7 @@ Errand = Literal["offer", "stop", "finish"]
 _AGAIN_SECONDS = 4.0
 
 
-class Clerk:
+class Dispatcher:
     def __init__(self, home: ServerHome, link: SuperLink) -> None:
         self._home, self._link = home, link
         self._folders: dict[str, StudyFolder] = {}
