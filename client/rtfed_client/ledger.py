@@ -1,7 +1,6 @@
 """The site's record: what each study cost each patient, what was released, and the log."""
 
 import math
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
-from rtfed.sqlite import Connection
+from rtfed.sqlite import Database, DatabaseError
 from rtfed.wire.messages import Receipt, Request, Terms, digest_of
 from rtfed_client.ledger_file import LedgerError, new_database, opened_database
 from rtfed_client.patients import Alias, Participant
@@ -65,7 +64,7 @@ class Charge:
 
 
 class Ledger:
-    def __init__(self, database: Connection) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
         (self.order,) = database.execute("SELECT renyi_order FROM ledger").fetchone()
 
@@ -82,12 +81,12 @@ class Ledger:
         self._database.close()
 
     @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
+    def _transaction(self) -> Iterator[Database]:
         try:
             with self._database.writing():
                 yield self._database
-        except sqlite3.Error as error:
-            raise LedgerError(f"The ledger cannot be written ({error}), so nothing is sent.") from None
+        except DatabaseError as error:
+            raise LedgerError(f"The ledger cannot be written ({error.reason}), so nothing is sent.") from None
 
     def _keys(self, query: str, *values: str) -> set[str]:
         return {key for (key,) in self._database.execute(query, values)}

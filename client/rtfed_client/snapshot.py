@@ -4,7 +4,6 @@ The file is only ever replaced whole. So no reader stands in the way of an erasu
 """
 
 import secrets
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,11 +12,12 @@ from rtfed.errors import RtfedError
 from rtfed.files import sync_folder
 from rtfed.privacy.release import Part
 from rtfed.schema import tensors
-from rtfed.sqlite import Connection
+from rtfed.sqlite import Database, DatabaseError
 from rtfed.studies.spill import Spill
 from rtfed_client.patients import Participant
 
 SNAPSHOT_FORMAT = 1
+_TABLE = "CREATE TABLE patients (key TEXT NOT NULL, part TEXT NOT NULL, features BLOB NOT NULL);"
 _ROWS = "SELECT key, part, features FROM patients ORDER BY rowid"
 
 Excluded = Callable[[], set[str]]
@@ -25,14 +25,12 @@ _Row = tuple[str, str, bytes]
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Connection]:
+def _opened(path: Path) -> Iterator[Database]:
     try:
-        with closing(Connection(path)) as database:
-            if database.execute("PRAGMA user_version").fetchone()[0] > SNAPSHOT_FORMAT:
-                raise RtfedError(f"{path} was written by a later rtfed. Upgrade rtfed.")
+        with closing(Database(path, SNAPSHOT_FORMAT)) as database, database.explained():
             yield database
-    except (sqlite3.Error, ValueError) as error:
-        raise RtfedError(f"{path} cannot be used: {error}.") from None
+    except ValueError as error:
+        raise DatabaseError(path, error) from None
 
 
 def write_snapshot(path: Path, participants: Sequence[Participant], excluded: Excluded) -> None:
@@ -87,6 +85,5 @@ def _fill(draft: Path, rows: Iterable[_Row]) -> None:
     with _opened(draft) as database:
         database.execute("PRAGMA journal_mode = MEMORY")
         with database.writing():
-            database.execute(f"PRAGMA user_version = {SNAPSHOT_FORMAT}")
-            database.execute("CREATE TABLE patients (key TEXT NOT NULL, part TEXT NOT NULL, features BLOB NOT NULL)")
+            database.migrate(_TABLE, to_format=SNAPSHOT_FORMAT)
             database.executemany("INSERT INTO patients VALUES (?, ?, ?)", rows)

@@ -12,8 +12,8 @@ from rtfed.files import private_folder, write_whole
 from rtfed.homes import only_process
 from rtfed.listing import SHORT_ID
 from rtfed.schema.stored import write_stored
+from rtfed.sqlite import Database
 from rtfed.wire.messages import Packet, Reply, Request, Terms, receipt_in
-from rtfed_server.database import Database
 from rtfed_server.replay import Diverged, Replay
 from rtfed_server.rounds import Rounds, Sum, Sums
 from rtfed_server.study_folder import Manifest, StudyFolder

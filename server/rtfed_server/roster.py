@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError, Refusal
+from rtfed.sqlite import Database
 from rtfed.wire.keys import is_sound_exchange_key
 from rtfed.wire.messages import Enrolment, Member
-from rtfed_server.database import Database
 
 _FORMAT = 1
 _TABLES = """

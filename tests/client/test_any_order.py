@@ -75,7 +75,7 @@ class World:
             self.back_up(name)
 
     def wire_up(self, patch):
-        execute, noisy_sum, monotonic = sqlite.Connection.execute, gate.noisy_sum, time.monotonic
+        execute, noisy_sum, monotonic = sqlite.Database.execute, gate.noisy_sum, time.monotonic
         patch.setenv("XDG_STATE_HOME", str(self.folder / "state"))
         patch.setattr(httpx, "Client", partial(httpx.Client, transport=httpx.MockTransport(self.carry)))
         patch.setattr(endpoints, "_LONG_POLL_SECONDS", -1)
@@ -95,7 +95,7 @@ class World:
             self.summed = len(patients)
             return noisy_sum(allowance, patients, *rest)
 
-        patch.setattr(sqlite.Connection, "execute", executed)
+        patch.setattr(sqlite.Database, "execute", executed)
         patch.setattr(gate, "noisy_sum", counted)
 
     # Processes
