@@ -18,7 +18,7 @@ from sklearn.svm import SVC, SVR, LinearSVC
 from threadpoolctl import threadpool_limits
 
 from rtfed.federation.local import LocalFederation
-from rtfed.learners import hazard, table
+from rtfed.learners import table
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
@@ -156,7 +156,7 @@ def endpoint_intervals(study, draws):
         model, scores = private_run(study, population, seed)
         for (value, error), truth in zip(model.ratios[0], demo.log_ratios(settings, protective_dose=True), strict=True):
             yield "ratios", value - Z95 * error, value + Z95 * error, truth
-        risk = (hazard.log_ratio if metric == "c_index" else method.predict)(model.weights[0], x)
+        risk = -method.days(model.weights[0], x) if metric == "c_index" else method.predict(model.weights[0], x)
         value, error = (scores[name].value if metric in scores else np.nan for name in (metric, f"{metric}_se"))
         yield metric, value - Z95 * error, value + Z95 * error, (pairs & (risk[:, None] > risk)).sum() / pairs.sum()
 

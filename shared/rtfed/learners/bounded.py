@@ -1,4 +1,4 @@
-"""Regression under noise: descent on scores that are bounded by design, and intervals that include the noise.
+"""Bounded-influence regression under noise, with intervals that include the noise. See docs/learners.md.
 
 Clipping a patient's gradient shrinks it more when their outcome is the unexpected one, which biases every
 coefficient. Here the bound is met by a weight that depends only on the predictors, so the summed score is still zero
@@ -8,112 +8,93 @@ released information matrix removes.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rtfed.arrays import FloatArray, IntArray
+from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
+from rtfed.learners import symmetric
 from rtfed.learners.descent import descend
+from rtfed.learners.problem import F, Penalty
+from rtfed.privacy.release import Release
 
 INFORMATION_SHARE = 0.15
 _RATE, _MOMENTUM = 0.5, 0.5
-_LITTLE = 0.15
-_CLEAR_OF_NOISE = 1.0
-"""The information in every direction must be this many times the reach of its noise, or no interval is given."""
+_MOST_LEFT_SHRUNK = 0.15
+"""As a share of the information's trace. A coefficient that stays shrunk biases those that are correlated with it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Descent:
-    weights: FloatArray
+    coefficients: FloatArray
     """Shrunk towards zero, as is best for predicting."""
     point: FloatArray
-    score: Total
-    """The mean of the later gradients, which were taken about `point`."""
+    gradient: Total
+    """The mean of the later gradients, without the penalty. `point` is the mean of where they were taken."""
 
 
 def radius(inputs: int) -> float:
-    """The length of a standardised patient, with the intercept, beyond which they are weighted down."""
+    """R: the length of a patient's standardised inputs, with the intercept, beyond which they are weighted down."""
     return math.sqrt(1 + 0.2 * inputs)
 
 
+def weight(squared_length: float, radius: float) -> float:
+    """w = min(1, R / |z|). With a residual within -1 to 1, the patient's gradient is then no longer than R."""
+    return min(1, radius / math.sqrt(squared_length))
+
+
+def with_information(gradient: Release[F], information: Release[F]) -> list[Release[F]]:
+    """Both releases, with the information paid for out of the gradient's share of the budget."""
+    return [replace(gradient, share=gradient.share - information.share), information]
+
+
 def descend_noisily(
-    gradient: Callable[[FloatArray], Total],
-    start: FloatArray,
-    *,
-    information: float,
-    ridge: FloatArray,
-    lasso: FloatArray,
-    steps: int,
+    gradient: Callable[[FloatArray], Total], start: FloatArray, penalty: Penalty, *, information: float, steps: int
 ) -> Descent:
-    """`information` is a guess at the summed curvature along one standardised input."""
+    """Descends from `start` on `steps` noisy sums of the loss's `gradient`, and averages the last four fifths.
+
+    `information` is a guess at the summed curvature along one standardised input, and so at the gradient's variance.
+    """
     points: list[FloatArray] = []
     totals: list[Total] = []
+    burn_in = steps // 5  # Every step that is left out of the mean wastes its share of the budget.
+    averaged = steps - burn_in
 
-    def penalised(weights: FloatArray) -> FloatArray:
-        total = gradient(weights)
-        points.append(weights)
+    def direction(coefficients: FloatArray) -> FloatArray:
+        total = gradient(coefficients)
+        points.append(coefficients)
         totals.append(total)
-        # The penalty is a prior. Noise makes the data worth less against it, by the ratio of the variances.
-        doubt = 1 + total.noise_sd**2 / (steps - first) / information
-        return np.asarray(
-            (total.value + doubt * ridge * weights + lasso * np.sign(weights)) / (information + doubt * ridge)
-        )
+        # The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much.
+        ridge = (1 + total.noise_sd**2 / averaged / information) * penalty.ridge
+        penalised = total.value + ridge * coefficients + penalty.lasso * np.sign(coefficients)
+        return np.asarray(penalised / (information + ridge))
 
-    first = steps // 5  # Every step that is left out of the mean wastes its share of the budget.
-    weights = descend(penalised, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=first)
-    score = Total(np.mean([one.value for one in totals[first:]], axis=0), totals[0].noise_sd / math.sqrt(steps - first))
-    return Descent(weights, np.mean(points[first:], axis=0), score)
+    coefficients = descend(direction, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=burn_in)
+    mean = Total(np.mean([total.value for total in totals[burn_in:]], axis=0), totals[0].noise_sd / math.sqrt(averaged))
+    return Descent(coefficients, np.mean(points[burn_in:], axis=0), mean)
 
 
-def triangle(matrix: FloatArray) -> FloatArray:
-    """A symmetric matrix in half the numbers, with the same Euclidean length."""
-    rows, columns, factors = _halves(len(matrix))
-    return np.asarray(matrix[rows, columns] * factors)
+def one_step(descent: Descent, information: Total) -> tuple[FloatArray, FloatArray]:
+    """The one-step estimate b + d, where d = -J^-1 g, and its standard errors.
 
-
-def products(terms: FloatArray) -> FloatArray:
-    """The `triangle` of their outer product."""
-    rows, columns, factors = _halves(len(terms))
-    return np.asarray(terms[rows] * terms[columns] * factors)
-
-
-def square(numbers: FloatArray) -> FloatArray:
-    """Undoes `triangle`, along the last axis."""
-    size = math.isqrt(2 * numbers.shape[-1])
-    rows, columns, factors = _halves(size)
-    matrix = np.zeros((*numbers.shape[:-1], size, size))
-    matrix[..., rows, columns] = matrix[..., columns, rows] = numbers / factors
-    return matrix
-
-
-def triangle_size(size: int) -> int:
-    return size * (size + 1) // 2
-
-
-@cache
-def _halves(size: int) -> tuple[IntArray, IntArray, FloatArray]:
-    rows, columns = np.triu_indices(size)
-    return rows, columns, np.where(rows == columns, 1, math.sqrt(2))
-
-
-def corrected(descent: Descent, information: Total) -> tuple[FloatArray, FloatArray]:
-    """Coefficients and standard errors. Where the error is NaN, the coefficient is the shrunk one."""
-    matrix = square(information.value)
+    `information` is the packed J at `descent.point`, b. The covariance is w J^-1 + (s_g^2 + s_J^2 |d|^2) J^-2, with
+    w a typical patient's weight and s the noise of each sum. Where the error is NaN, the coefficient is the shrunk one.
+    """
+    matrix = symmetric.unpack(information.value)
     entry_sd = information.noise_sd / math.sqrt(2)
-    reach = _CLEAR_OF_NOISE * entry_sd * math.sqrt(len(matrix))
-    known = np.flatnonzero(np.diag(matrix) > 2 * reach + 1e-6)  # Rare levels stay as the descent left them.
-    coefficients, errors = descent.weights.copy(), np.full(len(matrix), np.nan)
-    # An input that is left shrunk biases those that go with it, so all such together must count for little.
-    unknown = np.abs(np.delete(np.diag(matrix), known)).sum()
-    matrix = matrix[np.ix_(known, known)]
-    if 0 in known and unknown < _LITTLE * np.trace(matrix) and np.linalg.eigvalsh(matrix)[0] > reach + 1e-6:
+    noise_floor = entry_sd * math.sqrt(len(matrix))
+    clear = np.flatnonzero(np.diag(matrix) > 2 * noise_floor + 1e-6)  # Rare levels stay as the descent left them.
+    left_shrunk = np.abs(np.delete(np.diag(matrix), clear)).sum()
+    matrix = matrix[np.ix_(clear, clear)]
+    coefficients, errors = descent.coefficients.copy(), np.full(len(descent.point), np.nan)
+    enough = 0 in clear and left_shrunk < _MOST_LEFT_SHRUNK * np.trace(matrix)
+    if enough and np.linalg.eigvalsh(matrix)[0] > noise_floor + 1e-6:
         inverse = np.linalg.inv(matrix)
-        step = -inverse @ descent.score.value[known]
-        noise = descent.score.noise_sd**2 + entry_sd**2 * step @ step
-        coefficients[known] = descent.point[known] + step
-        # The score's variance has each patient's weight twice, and the information has it once.
-        usual_weight = min(1, 1.1 * radius(len(descent.point) - 1) * math.sqrt(matrix[0, 0] / np.trace(matrix)))
-        errors[known] = np.sqrt(np.diag(usual_weight * inverse + noise * inverse @ inverse))
+        step = -inverse @ descent.gradient.value[clear]
+        noise_variance = descent.gradient.noise_sd**2 + entry_sd**2 * step @ step
+        coefficients[clear] = descent.point[clear] + step
+        # The gradient's variance has each patient's weight twice, and the information has it once.
+        typical_weight = weight(np.trace(matrix) / matrix[0, 0], 1.1 * radius(len(descent.point) - 1))
+        errors[clear] = np.sqrt(np.diag(typical_weight * inverse + noise_variance * inverse @ inverse))
     return coefficients, errors

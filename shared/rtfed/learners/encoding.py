@@ -53,11 +53,11 @@ def inputs_of(columns: Mapping[str, Column]) -> tuple[Input, ...]:
 
 
 def encode(inputs: tuple[Input, ...], values: Mapping[str, Value]) -> FloatArray:
-    return np.array([one.of(values.get(one.column)) for one in inputs])
+    return np.array([item.of(values.get(item.column)) for item in inputs])
 
 
 def indicators(inputs: tuple[Input, ...]) -> tuple[int, ...]:
-    return tuple(index for index, one in enumerate(inputs) if one.level is not None)
+    return tuple(index for index, item in enumerate(inputs) if item.level is not None)
 
 
 def round_step(half_range: float) -> float:

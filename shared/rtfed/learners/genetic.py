@@ -3,11 +3,8 @@
 A whole generation is fitted and scored in the same few sums. They must be exact.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -15,18 +12,21 @@ from pydantic import Field
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
-from rtfed.learners import scaling
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners import linear, scaling
+from rtfed.learners.problem import F, Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.documents import Document
+from rtfed.schema.layout import Layout, Parts
 
 _CROSSOVER, _MUTATION = 0.8, 0.3
 _BITS = 4
 """For each of C, epsilon and gamma."""
+_SETTING_BITS = 3 * _BITS
+"""A candidate's genes are these, and then one for each input."""
 _FREQUENCIES = 20
 _TERMS = 1 + 2 * _FREQUENCIES
-_REFITS = 3
-"""Least squares first, then reweighted towards the SVR's loss."""
+_ITERATIONS = 3
+"""Of reweighted least squares, which starts unweighted and tends to the SVR's loss."""
 
 
 class Search(Document):
@@ -43,46 +43,59 @@ class Found:
     """The winner's mean absolute leave-one-out error. It won by these errors, so they flatter it."""
 
 
-def releases(search: Search, problem: Problem[Any]) -> list[Release[Any]]:
-    return [*scaling.releases(_own(problem)), *_releases(search, _own(problem))]
+def releases(search: Search, problem: Problem[F]) -> list[Release[F]]:
+    problem = _renamed(problem)
+    return [*scaling.releases(problem), *_releases(search, problem)]
 
 
-def find(search: Search, learner: Learner, problem: Problem[Any], federation: Federation) -> Found:
-    problem, size = _own(problem), search.population
+def find(search: Search, learner: Learner, problem: Problem[F], federation: Federation) -> Found:
+    """The best candidate of the last generation. Its settings replace those of `learner`."""
+    problem, population = _renamed(problem), search.population
     moments_release, errors_release = _releases(search, problem)
+    fitting, scoring = _layouts(population, problem.inputs)
     scale = scaling.measure(problem, federation)
-    frequencies = federation.rng.normal(size=problem.inputs * _FREQUENCIES)
-    common = np.concatenate([[scale.label_mean, scale.label_spread], scale.centre, scale.spread, frequencies])
+    frequencies = federation.rng.normal(size=(problem.inputs, _FREQUENCIES))
 
-    def judged(genes: BoolArray) -> tuple[FloatArray, FloatArray]:
+    def fitness(genes: BoolArray) -> tuple[FloatArray, FloatArray]:
+        """Each candidate's AIC = n log(mean squared error) + 2 inputs, and its mean absolute error."""
         penalty, tube, gamma, kept = _decoded(genes)
-        public = np.concatenate([common, tube, (kept * np.sqrt(2 * gamma)[:, None]).ravel()])
         ridge = np.diag(np.append(1e-6, np.ones(_TERMS - 1))) * penalty[:, None, None]
-        weights = np.zeros((size, _TERMS))
-        for refit in range(_REFITS):
-            earlier = np.concatenate([public, [refit], weights.ravel()])
-            moments = federation.sum(moments_release, earlier).value.reshape(size, _TERMS, -1)
-            inverse = np.linalg.inv(moments[..., :-1] + ridge)
-            weights = settled((inverse @ moments[..., -1:])[..., 0])
-        total = federation.sum(errors_release, np.concatenate([earlier, weights.ravel(), inverse.ravel()]))
-        absolute, squared = total.value.reshape(2, size) / scale.patients
+        coefficients = np.zeros((population, _TERMS))
+        for iteration in range(_ITERATIONS):
+            parameters = fitting.pack(
+                label_mean=scale.label_mean,
+                label_spread=scale.label_spread,
+                centre=scale.centre,
+                spread=scale.spread,
+                frequencies=frequencies,
+                tube=tube,
+                input_scales=kept * np.sqrt(2 * gamma)[:, None],
+                iteration=iteration,
+                coefficients=coefficients,
+            )
+            moments = federation.sum(moments_release, parameters).value.reshape(population, _TERMS, -1)
+            gram, with_target = moments[..., :-1], moments[..., -1:]
+            inverse = np.linalg.inv(gram + ridge)
+            coefficients = settled((inverse @ with_target)[..., 0])
+        total = federation.sum(errors_release, scoring.pack(fit=parameters, coefficients=coefficients, inverse=inverse))
+        absolute, squared = total.value.reshape(2, population) / scale.patients
         return scale.patients * np.log(squared + 1e-9) + 2 * kept.sum(axis=1), absolute * scale.label_spread
 
-    genes, error = _evolve(judged, 3 * _BITS + problem.inputs, search, federation.rng)
+    genes, error = _evolve(fitness, _SETTING_BITS + problem.inputs, search, federation.rng)
     penalty, tube, gamma, kept = (values[0] for values in _decoded(genes[None]))
     tuned = learner.model_copy(update={"penalty": float(penalty), "tube": float(tube), "gamma": float(gamma)})
     return Found(tuned, kept, error)
 
 
 def _evolve(
-    judged: Callable[[BoolArray], tuple[FloatArray, FloatArray]], length: int, search: Search, rng: np.random.Generator
+    fitness: Callable[[BoolArray], tuple[FloatArray, FloatArray]], length: int, search: Search, rng: np.random.Generator
 ) -> tuple[BoolArray, float]:
     """Tournaments, one-point crossover and mutation. The best of each generation lives on unchanged."""
     size = search.population
     genes = rng.random((size, length)) < 0.5
-    genes[:, 3 * _BITS :] &= rng.random((size, length - 3 * _BITS)) < rng.uniform(0.2, 1, (size, 1))
+    genes[:, _SETTING_BITS:] &= rng.random((size, length - _SETTING_BITS)) < rng.uniform(0.2, 1, (size, 1))
     for _ in range(search.generations):
-        aic, errors = judged(genes)
+        aic, errors = fitness(genes)
         # Rounded, so that ties fall the same way in masked sums as in pooled ones.
         aic = settled(aic.round(3), arbitrary=True)
         best, error = genes[aic.argmin()].copy(), float(errors[aic.argmin()])
@@ -97,57 +110,72 @@ def _evolve(
 
 def _decoded(genes: BoolArray) -> tuple[FloatArray, FloatArray, FloatArray, BoolArray]:
     """The penalty (C from 1/8 to 23), the tube (0 to 0.75), gamma (1/128 to 1.4) and the inputs."""
-    c, tube, gamma = (genes[:, : 3 * _BITS].reshape(-1, 3, _BITS) @ 2 ** np.arange(_BITS)).T
-    return 2 ** (3 - c / 2), tube / 20, 2 ** (gamma / 2 - 7), genes[:, 3 * _BITS :]
+    c, tube, gamma = (genes[:, :_SETTING_BITS].reshape(-1, 3, _BITS) @ 2 ** np.arange(_BITS)).T
+    return 2 ** (3 - c / 2), tube / 20, 2 ** (gamma / 2 - 7), genes[:, _SETTING_BITS:]
 
 
-def _own(problem: Problem[Any]) -> Problem[Any]:
+def _renamed(problem: Problem[F]) -> Problem[F]:
     return replace(problem, name=f"{problem.name}: search")
 
 
-def _releases(search: Search, problem: Problem[Any]) -> tuple[Release[Any], Release[Any]]:
-    count, size = problem.inputs, search.population
-    ends = np.cumsum([0, 2, count, count, count * _FREQUENCIES, size, size * count, 1, size * _TERMS])
-    pieces = [slice(*pair) for pair in pairwise(ends)]
+def _layouts(population: int, inputs: int) -> tuple[Layout, Layout]:
+    """The parameters of one iteration; and those of the errors, which add the last iteration's solution."""
+    fitting = Layout(
+        label_mean=(),
+        label_spread=(),
+        centre=inputs,
+        spread=inputs,
+        frequencies=(inputs, _FREQUENCIES),
+        tube=population,
+        input_scales=(population, inputs),
+        iteration=(),
+        coefficients=(population, _TERMS),
+    )
+    return fitting, Layout(fit=fitting, coefficients=(population, _TERMS), inverse=(population, _TERMS, _TERMS))
 
-    def seen(x: FloatArray, y: float, parameters: FloatArray) -> tuple[FloatArray, float, FloatArray]:
-        """The patient's terms for each candidate, their label, and their weight in each candidate's fit."""
-        label, centre, spread, frequencies, tube, stretch, refit, weights = (parameters[piece] for piece in pieces)
-        angles = (stretch.reshape(size, -1) * ((x - centre) / spread)) @ frequencies.reshape(count, -1)
-        terms = np.hstack([np.full((size, 1), math.sqrt(_FREQUENCIES)), np.cos(angles), np.sin(angles)])
-        terms, target = terms / math.sqrt(_FREQUENCIES), (y - label[0]) / label[1]
-        if not refit[0]:
-            return terms, target, np.ones(size)
-        error = np.abs((terms * weights.reshape(size, -1)).sum(axis=1) - target)
-        return terms, target, np.clip((error - tube) / 0.2 + 0.5, 0, 1) / np.maximum(error, 0.1)
 
-    def moments(x: FloatArray, y: float, parameters: FloatArray) -> FloatArray:
-        terms, target, pull = seen(x, y, parameters)
-        with_target = np.column_stack([terms, np.full(size, target)])
-        return np.asarray((terms * pull[:, None])[:, :, None] * with_target[:, None, :])
+def _releases(search: Search, problem: Problem[F]) -> tuple[Release[F], Release[F]]:
+    population = search.population
+    fitting, scoring = _layouts(population, problem.inputs)
 
-    def errors(x: FloatArray, y: float, parameters: FloatArray) -> FloatArray:
-        terms, target, pull = seen(x, y, parameters)
-        weights, inverse = np.split(parameters[ends[-1] :], [size * _TERMS])
-        leverage = pull * (terms * (inverse.reshape(size, _TERMS, _TERMS) @ terms[..., None])[..., 0]).sum(axis=1)
-        error = np.abs((terms * weights.reshape(size, -1)).sum(axis=1) - target) / np.maximum(1 - leverage, 0.02)
-        return np.concatenate([error, error**2])
+    def weighted(x: FloatArray, y: float, fit: Parts) -> tuple[FloatArray, float, FloatArray]:
+        """The patient's terms for each candidate, their standardised label, and their weight in each fit."""
+        features = linear.fourier_features((fit.input_scales * scaling.standardised(x, fit)) @ fit.frequencies)
+        terms = np.hstack([np.ones((population, 1)), features])
+        target = (y - float(fit.label_mean)) / float(fit.label_spread)
+        if not fit.iteration:
+            return terms, target, np.ones(population)
+        error = np.abs((terms * fit.coefficients).sum(axis=1) - target)
+        slope = np.clip((error - fit.tube) / linear.SMOOTHING + 0.5, 0, 1)
+        return terms, target, slope / np.maximum(error, 0.1)
+
+    def moments(x: FloatArray, y: float, fit: Parts) -> FloatArray:
+        terms, target, weight = weighted(x, y, fit)
+        with_target = np.column_stack([terms, np.full(population, target)])
+        return np.asarray((terms * weight[:, None])[:, :, None] * with_target[:, None, :])
+
+    def errors(x: FloatArray, y: float, solved: Parts) -> FloatArray:
+        """Leave-one-out, as for any weighted ridge regression: the residual over 1 - leverage."""
+        terms, target, weight = weighted(x, y, fitting.unpack(solved.fit))
+        leverage = weight * (terms * (solved.inverse @ terms[..., None])[..., 0]).sum(axis=1)
+        error = np.abs((terms * solved.coefficients).sum(axis=1) - target) / np.maximum(1 - leverage, 0.02)
+        return np.array([error, error**2])
 
     return problem.release(
         "fits",
         "Products of random features of the predictors, for each candidate of a generation.",
         moments,
-        size=size * _TERMS * (_TERMS + 1),
-        parameters=int(ends[-1]),
+        size=population * _TERMS * (_TERMS + 1),
+        parameters=fitting,
         clip=1,
         share=1,
-        calls=_REFITS * search.generations,
+        calls=_ITERATIONS * search.generations,
     ), problem.release(
         "errors",
         "Each candidate's leave-one-out errors.",
         errors,
-        size=2 * size,
-        parameters=int(ends[-1]) + size * _TERMS * (1 + _TERMS),
+        size=2 * population,
+        parameters=scoring,
         clip=1,
         share=1,
         calls=search.generations,

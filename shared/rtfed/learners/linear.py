@@ -1,50 +1,39 @@
-"""Logistic regression, SVM and SVR: linear in the standardised inputs, or in random features of them."""
+"""Logistic regression, SVM and SVR: linear in the standardised inputs, or in random Fourier features of them."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cache
 
 import numpy as np
 from scipy.special import expit, logit
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.protocol import Federation
-from rtfed.learners import bounded, newton, scaling
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners import bounded, newton, scaling, symmetric
+from rtfed.learners.problem import F, Learner, Problem
 from rtfed.privacy.release import Release
+from rtfed.schema.layout import Layout, Parts
 
-ADAPTING_RIDGE = 50.0
-"""How firmly a site's own fit is held to the shared model, on standardised inputs."""
-_ROUNDING = 0.2
-"""The SVR's loss is quadratic for this far beyond its tube, so that Newton's method has a curvature."""
-_WIDEST_ERROR = 10.0
-"""Per standard deviation of the input. Beyond it, the data do not fix a coefficient."""
+SMOOTHING = 0.2
+"""The SVR's loss is quadratic over this width about the tube's edge, so that Newton's method has a curvature."""
+_INTERCEPT_PRECISION = 2.0
+"""Of the prior that holds a site's intercept to the shared model's."""
 
 
-@dataclass(frozen=True, eq=False)
-class Parts:
-    """Views of the flat weights."""
-
-    label: FloatArray
-    """For an SVR: the label's centre and spread, and the tube."""
-    centre: FloatArray
-    spread: FloatArray
-    frequencies: FloatArray
-    coefficients: FloatArray
-    """The intercept comes first."""
+def layout(learner: Learner, inputs: int) -> Layout:
+    """Of the weights. Only an SVR uses the label's parts and the tube. The first coefficient is the intercept."""
+    return _layout(inputs, _frequencies(learner))
 
 
 def weight_count(learner: Learner, inputs: int) -> int:
-    return 3 + inputs * (2 + _frequencies(learner)) + _terms(learner, inputs)
+    return layout(learner, inputs).size
 
 
 def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
-    parts = _parts(learner, weights, x.shape[-1])
-    margin = _expanded(parts, x) @ parts.coefficients[1:] + parts.coefficients[0]
+    model = layout(learner, x.shape[-1]).unpack(weights)
+    margin = _features(model, x) @ model.coefficients[1:] + model.coefficients[0]
     if learner.kind == "svr":
-        return np.asarray(parts.label[0] + parts.label[1] * margin)
+        return np.asarray(float(model.label_mean) + float(model.label_spread) * margin)
     if learner.kind == "svm":  # The squared hinge estimates 2p - 1. This keeps p inside 0 to 1 without making ties.
         return np.asarray(0.5 + (np.hypot(margin + 1, 0.1) - np.hypot(margin - 1, 0.1)) / 4)
     return np.asarray(expit(margin))
@@ -52,205 +41,215 @@ def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
 
 def slopes(learner: Learner, weights: FloatArray, inputs: int) -> tuple[FloatArray, FloatArray]:
     """For a linear kernel: the change in the margin for a unit of each input, and the inputs' released means."""
-    parts = _parts(learner, weights, inputs)
-    return parts.coefficients[1:] / parts.spread, parts.centre
+    model = layout(learner, inputs).unpack(weights)
+    return model.coefficients[1:] / model.spread, model.centre
 
 
-def releases(learner: Learner, problem: Problem[Any], *, ratios: bool = False) -> list[Release[Any]]:
+def fourier_features(angles: FloatArray) -> FloatArray:
+    """With angles z.W and W ~ N(0, 2 gamma), two patients' dot product is about exp(-gamma |z - z'|^2)."""
+    return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) / math.sqrt(angles.shape[-1]))
+
+
+def releases(learner: Learner, problem: Problem[F], *, ratios: bool = False) -> list[Release[F]]:
+    """For `fit`, or with `ratios` for `fit_with_ratios`."""
     if not problem.noisy:
         return [*scaling.releases(problem), _quadratic_release(learner, problem)]
     gradient = _gradient_release(learner, problem)
-    if not ratios:
-        return [*scaling.releases(problem), gradient]
-    information = _information_release(learner, problem)
-    return [*scaling.releases(problem), replace(gradient, share=gradient.share - information.share), information]
+    if ratios:
+        return [*scaling.releases(problem), *bounded.with_information(gradient, _information_release(learner, problem))]
+    return [*scaling.releases(problem), gradient]
 
 
-def fit(learner: Learner, problem: Problem[Any], federation: Federation, kept: BoolArray | bool = True) -> FloatArray:
+def fit(learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool = True) -> FloatArray:
     """`kept` marks the inputs to use. It, the penalty, gamma and the tube may differ from those of the releases."""
     return _fit(learner, problem, federation, kept)[0]
 
 
-def fit_with_ratios(learner: Learner, problem: Problem[Any], federation: Federation) -> tuple[FloatArray, FloatArray]:
-    """The weights of a logistic model, and `per_unit` of its log odds ratios without the penalty."""
+def fit_with_ratios(learner: Learner, problem: Problem[F], federation: Federation) -> tuple[FloatArray, FloatArray]:
+    """The weights of a logistic model, and `scaling.per_unit` of its log odds ratios without the penalty."""
     weights, descent = _fit(learner, problem, federation)
-    parts = _parts(learner, weights, problem.inputs)
+    model = layout(learner, problem.inputs).unpack(weights)
     if descent:
-        information = federation.sum(_information_release(learner, problem), _with(weights, descent.point))
-        coefficients, errors = bounded.corrected(descent, information)
+        at_point = _with(learner, problem, weights, descent.point)
+        estimates, errors = bounded.one_step(descent, federation.sum(_information_release(learner, problem), at_point))
     else:
-        at = partial(_quadratic, _quadratic_release(learner, problem), federation, weights)
-        coefficients, hessian = newton.minimise(at, parts.coefficients, np.zeros(len(parts.coefficients)))
-        coefficients, errors = estimable(coefficients, hessian)
-    return weights, per_unit(coefficients[1:], errors[1:], parts.spread)
+        estimates, errors = newton.maximum_likelihood(_loss(learner, problem, federation, weights), model.coefficients)
+    return weights, scaling.per_unit(estimates[1:], errors[1:], model.spread)
 
 
-def estimable(coefficients: FloatArray, hessian: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """With standard errors; both NaN for an input that is constant, repeats others or splits the outcomes cleanly."""
-    errors = np.sqrt(np.diag(newton.inverse(hessian)))
-    return np.where(errors < _WIDEST_ERROR, coefficients, np.nan), np.where(errors < _WIDEST_ERROR, errors, np.nan)
-
-
-def per_unit(coefficients: FloatArray, errors: FloatArray, spread: FloatArray) -> FloatArray:
-    """(input, 2): each log ratio for one unit of the input, and its standard error."""
-    return np.column_stack([coefficients, errors]) / spread[:, None]
-
-
-def adapt(learner: Learner, weights: FloatArray, problem: Problem[Any], local: Federation) -> FloatArray:
-    shared = _parts(learner, weights, problem.inputs).coefficients
-    release = _quadratic_release(learner, problem)
-    ridge = np.full(len(shared), ADAPTING_RIDGE / (problem.inputs if _frequencies(learner) else 1))
-    ridge[0] = 2.0
-    change, _ = newton.minimise(lambda own: _quadratic(release, local, weights, shared + own), 0 * shared, ridge)
-    return _with(weights, shared + change)
+def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
+    shared = layout(learner, problem.inputs).unpack(weights).coefficients
+    precision = np.full(len(shared), newton.ADAPTING_PRECISION / (problem.inputs if _frequencies(learner) else 1))
+    precision[0] = _INTERCEPT_PRECISION
+    adapted = newton.minimise_near(_loss(learner, problem, local, weights), shared, precision)
+    return _with(learner, problem, weights, adapted)
 
 
 def _fit(
-    learner: Learner, problem: Problem[Any], federation: Federation, kept: BoolArray | bool = True
+    learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool = True
 ) -> tuple[FloatArray, bounded.Descent | None]:
     scale = scaling.measure(problem, federation)
-    count, terms = _frequencies(learner), _terms(learner, problem.inputs)
-    frequencies = federation.rng.normal(0, math.sqrt(2 * (learner.gamma or 1 / problem.inputs)), problem.inputs * count)
     rate = float(np.clip(scale.label_mean, 0.02, 0.98))
-    start = np.zeros(terms)
+    start = np.zeros(_term_count(problem.inputs, _frequencies(learner)))
     start[0] = {"logistic": logit(rate), "svm": 2 * rate - 1, "svr": 0.0}[learner.kind]
-    label, spread = [scale.label_mean, scale.label_spread, learner.tube], np.where(kept, scale.spread, scaling.CONSTANT)
-    weights = np.concatenate([label, scale.centre, spread, frequencies, start])
-    penalty = learner.penalty * (np.arange(terms) > 0)
-    ridge, lasso = penalty * (1 - learner.l1_ratio), penalty * learner.l1_ratio
+    gamma = learner.gamma or 1 / problem.inputs
+    weights = layout(learner, problem.inputs).pack(
+        label_mean=scale.label_mean,
+        label_spread=scale.label_spread,
+        tube=learner.tube,
+        centre=scale.centre,
+        spread=np.where(kept, scale.spread, scaling.CONSTANT),
+        frequencies=federation.rng.normal(0, math.sqrt(2 * gamma), (problem.inputs, _frequencies(learner))),
+        coefficients=start,
+    )
+    penalty = learner.penalty_on(np.arange(len(start)) > 0)
     if not problem.noisy:
-        at = partial(_quadratic, _quadratic_release(learner, problem), federation, weights)
-        return _with(weights, newton.minimise(at, start, ridge, lasso)[0]), None
+        coefficients, _ = newton.minimise(_loss(learner, problem, federation, weights), start, penalty)
+        return _with(learner, problem, weights, coefficients), None
     release = _gradient_release(learner, problem)
     curvature = {"logistic": max(rate * (1 - rate), 0.08), "svm": 1.0, "svr": 0.8}[learner.kind]
     descent = bounded.descend_noisily(
-        lambda coefficients: federation.sum(release, _with(weights, coefficients)),
+        lambda coefficients: federation.sum(release, _with(learner, problem, weights, coefficients)),
         start,
-        information=curvature * scale.patients * (0.7 if count else 1),
-        ridge=ridge,
-        lasso=lasso,
+        penalty,
+        information=curvature * scale.patients * (0.7 if _frequencies(learner) else 1),
         steps=learner.steps,
     )
-    return _with(weights, descent.weights), descent
+    return _with(learner, problem, weights, descent.coefficients), descent
 
 
-def _loss(learner: Learner, margin: float, y: float, label: FloatArray) -> tuple[float, float, float]:
-    """One patient's loss, with its slope and curvature along the margin."""
+def _patient_loss(learner: Learner, x: FloatArray, y: float, model: Parts) -> tuple[FloatArray, float, float, float]:
+    """The patient's terms z, which start with a 1; and their loss, its slope and its curvature in the margin z.b."""
+    terms = np.concatenate(((1.0,), _features(model, x)))
+    margin = float(terms @ model.coefficients)
     if learner.kind == "logistic":
-        chance = (1 + math.tanh(margin / 2)) / 2
-        return max(margin, 0) + math.log1p(math.exp(-abs(margin))) - y * margin, chance - y, chance * (1 - chance)
+        p = (1 + math.tanh(margin / 2)) / 2
+        return terms, max(margin, 0) + math.log1p(math.exp(-abs(margin))) - y * margin, p - y, p * (1 - p)
     if learner.kind == "svm":
-        side = 2 * y - 1
-        short = max(1 - side * margin, 0)
-        return short**2, -2 * side * short, 2.0 * (short > 0)
-    error = margin - (y - label[0]) / label[1]
-    beyond = max(abs(error) - label[2] + _ROUNDING / 2, 0)
-    slope = min(beyond / _ROUNDING, 1)
+        sign = 2 * y - 1
+        hinge = max(1 - sign * margin, 0)
+        return terms, hinge**2, -2 * sign * hinge, 2.0 if hinge else 0.0
+    error = margin - (y - float(model.label_mean)) / float(model.label_spread)
+    beyond = max(abs(error) - float(model.tube) + SMOOTHING / 2, 0)
+    slope = min(beyond / SMOOTHING, 1)
     # The curvature of the parabola that lies above the loss, so that no step overshoots.
-    curvature = slope / max(abs(error), 1e-9) if beyond > _ROUNDING else (beyond > 0) / _ROUNDING
-    return slope * (beyond - slope * _ROUNDING / 2), math.copysign(slope, error), curvature
+    curvature = slope / max(abs(error), 1e-9) if beyond > SMOOTHING else (beyond > 0) / SMOOTHING
+    return terms, slope * (beyond - slope * SMOOTHING / 2), math.copysign(slope, error), curvature
 
 
-def _per_patient(
-    learner: Learner, inputs: int, numbers: Callable[[FloatArray, float, float, float], FloatArray]
-) -> Callable[[FloatArray, float, FloatArray], FloatArray]:
-    """`numbers` takes the patient's terms, and the three of `_loss`."""
+def _loss(
+    learner: Learner, problem: Problem[F], federation: Federation, weights: FloatArray
+) -> Callable[[FloatArray], newton.Quadratic]:
+    """The exact summed loss, as a function of the coefficients in `weights`."""
+    release = _quadratic_release(learner, problem)
 
-    def function(x: FloatArray, y: float, weights: FloatArray) -> FloatArray:
-        parts = _parts(learner, weights, inputs)
-        terms = np.concatenate(((1.0,), _expanded(parts, x)))
-        return numbers(terms, *_loss(learner, float(terms @ parts.coefficients), y, parts.label))
+    def at(coefficients: FloatArray) -> newton.Quadratic:
+        total = federation.sum(release, _with(learner, problem, weights, coefficients))
+        sums = _quadratic_layout(len(coefficients)).unpack(total.value)
+        return newton.Quadratic(float(sums.loss), sums.gradient, sums.hessian)
 
-    return function
+    return at
 
 
-def _quadratic_release(learner: Learner, problem: Problem[Any]) -> Release[Any]:
-    def numbers(terms: FloatArray, loss: float, slope: float, curvature: float) -> FloatArray:
-        return np.concatenate(((loss,), slope * terms, (terms[:, None] * (curvature * terms)).ravel()))
+def _quadratic_layout(terms: int) -> Layout:
+    return Layout(loss=(), gradient=terms, hessian=(terms, terms))
 
-    count = _terms(learner, problem.inputs)
+
+def _quadratic_release(learner: Learner, problem: Problem[F]) -> Release[F]:
+    count = _term_count(problem.inputs, _frequencies(learner))
+    result = _quadratic_layout(count)
+
+    def quadratic(x: FloatArray, y: float, model: Parts) -> FloatArray:
+        terms, loss, slope, curvature = _patient_loss(learner, x, y, model)
+        numbers = np.empty(result.size)
+        sums = result.unpack(numbers)
+        sums.loss[()] = loss
+        np.multiply(slope, terms, out=sums.gradient)
+        np.multiply(terms[:, None], curvature * terms, out=sums.hessian)
+        return numbers
+
     return problem.release(
         "fit",
         "How well the model fits, with the slope and curvature of that fit.",
-        _per_patient(learner, problem.inputs, numbers),
-        size=1 + count + count**2,
-        parameters=weight_count(learner, problem.inputs),
+        quadratic,
+        size=result.size,
+        parameters=layout(learner, problem.inputs),
         clip=float(count),
         share=1 - scaling.NOISY_SHARE,
         calls=2 * newton.MOST_STEPS,
     )
 
 
-def _gradient_release(learner: Learner, problem: Problem[Any]) -> Release[Any]:
+def _gradient_release(learner: Learner, problem: Problem[F]) -> Release[F]:
     radius = _radius(learner, problem.inputs)
-    factor = 0.5 if learner.kind == "svm" else 1.0
+    factor = 0.5 if learner.kind == "svm" else 1.0  # The squared hinge's slope is 2 at a margin of 0.
 
-    def numbers(terms: FloatArray, loss: float, slope: float, curvature: float) -> FloatArray:
-        return np.asarray(terms * (factor * slope * min(1, radius / math.sqrt(terms @ terms))))
+    def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
+        terms, _, slope, _ = _patient_loss(learner, x, y, model)
+        return terms * (factor * slope * bounded.weight(float(terms @ terms), radius))
 
     return problem.release(
         "gradient",
         "The direction in which the model's coefficients should move to fit the outcomes better.",
-        _per_patient(learner, problem.inputs, numbers),
-        size=_terms(learner, problem.inputs),
-        parameters=weight_count(learner, problem.inputs),
+        gradient,
+        size=_term_count(problem.inputs, _frequencies(learner)),
+        parameters=layout(learner, problem.inputs),
         clip=radius,
         share=1 - scaling.NOISY_SHARE,
         calls=learner.steps,
     )
 
 
-def _information_release(learner: Learner, problem: Problem[Any]) -> Release[Any]:
+def _information_release(learner: Learner, problem: Problem[F]) -> Release[F]:
     radius = _radius(learner, problem.inputs)
 
-    def numbers(terms: FloatArray, loss: float, slope: float, curvature: float) -> FloatArray:
-        return bounded.triangle(np.outer(terms, terms * curvature * min(1, radius / math.sqrt(terms @ terms))))
+    def information(x: FloatArray, y: float, model: Parts) -> FloatArray:
+        terms, _, _, curvature = _patient_loss(learner, x, y, model)
+        return symmetric.outer(terms) * (curvature * bounded.weight(float(terms @ terms), radius))
 
     return problem.release(
         "information",
         "Products of the predictors, from which the intervals of the odds ratios come.",
-        _per_patient(learner, problem.inputs, numbers),
-        size=bounded.triangle_size(problem.inputs + 1),
-        parameters=weight_count(learner, problem.inputs),
+        information,
+        size=symmetric.size(problem.inputs + 1),
+        parameters=layout(learner, problem.inputs),
         clip=0.25 * radius * math.sqrt(1 + problem.inputs),
         share=bounded.INFORMATION_SHARE,
     )
 
 
-def _quadratic(
-    release: Release[Any], federation: Federation, weights: FloatArray, coefficients: FloatArray
-) -> newton.Quadratic:
-    count = len(coefficients)
-    total = federation.sum(release, _with(weights, coefficients)).value
-    return newton.Quadratic(float(total[0]), total[1 : 1 + count], total[1 + count :].reshape(count, count))
+def _features(model: Parts, x: FloatArray) -> FloatArray:
+    z = scaling.standardised(x, model)
+    return fourier_features(z @ model.frequencies) if model.frequencies.size else z
 
 
-def _expanded(parts: Parts, x: FloatArray) -> FloatArray:
-    standard = (x - parts.centre) / parts.spread
-    if not parts.frequencies.size:
-        return standard
-    angles = standard @ parts.frequencies
-    return np.asarray(np.concatenate([np.cos(angles), np.sin(angles)], axis=-1) / math.sqrt(angles.shape[-1]))
+def _with(learner: Learner, problem: Problem[F], weights: FloatArray, coefficients: FloatArray) -> FloatArray:
+    changed = weights.copy()
+    layout(learner, problem.inputs).unpack(changed).coefficients[:] = coefficients
+    return changed
 
 
-def _parts(learner: Learner, weights: FloatArray, inputs: int) -> Parts:
-    start = 3 + 2 * inputs
-    end = start + inputs * _frequencies(learner)
-    frequencies = weights[start:end].reshape(inputs, -1)
-    return Parts(weights[:3], weights[3 : 3 + inputs], weights[3 + inputs : start], frequencies, weights[end:])
-
-
-def _with(weights: FloatArray, coefficients: FloatArray) -> FloatArray:
-    return np.concatenate([weights[: -len(coefficients)], coefficients])
+@cache
+def _layout(inputs: int, frequencies: int) -> Layout:
+    return Layout(
+        label_mean=(),
+        label_spread=(),
+        tube=(),
+        centre=inputs,
+        spread=inputs,
+        frequencies=(inputs, frequencies),
+        coefficients=_term_count(inputs, frequencies),
+    )
 
 
 def _frequencies(learner: Learner) -> int:
     return learner.frequencies if learner.kernel == "rbf" else 0
 
 
-def _terms(learner: Learner, inputs: int) -> int:
-    return 1 + (2 * _frequencies(learner) or inputs)
+def _term_count(inputs: int, frequencies: int) -> int:
+    return 1 + (2 * frequencies or inputs)
 
 
 def _radius(learner: Learner, inputs: int) -> float:
+    """Fourier features with the intercept have the length sqrt(2), so none is weighted down."""
     return math.sqrt(2) if _frequencies(learner) else bounded.radius(inputs)

@@ -23,9 +23,9 @@ def stepwise_regression(
     unexplained = variance
     while (freedom := patients - len(chosen) - 2) >= 1 and unexplained > 0:
         fits = np.linalg.solve(covariance[np.ix_(chosen, chosen)], covariance[chosen])
-        own_variance = np.diag(covariance) - np.einsum("ij,ij->j", covariance[chosen], fits)
-        new = own_variance > 1e-6 * np.diag(covariance) + 1e-9
-        gains = np.where(new, (cross - cross[chosen] @ fits) ** 2 / np.where(new, own_variance, 1), 0)
+        partial_variance = np.diag(covariance) - np.einsum("ij,ij->j", covariance[chosen], fits)
+        new = partial_variance > 1e-6 * np.diag(covariance) + 1e-9
+        gains = np.where(new, (cross - cross[chosen] @ fits) ** 2 / np.where(new, partial_variance, 1), 0)
         best = int(gains.argmax())
         unexplained -= gains[best]
         if not gains[best] or (unexplained > 0 and fdtrc(1, freedom, gains[best] * freedom / unexplained) > p_to_enter):

@@ -7,9 +7,14 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.settling import settled
+from rtfed.learners.problem import Penalty
 
 MOST_STEPS = 60
-FAINT = 1e-6
+ADAPTING_PRECISION = 50.0
+"""Of the prior that holds a site's coefficients to the shared model's, on standardised inputs."""
+_WIDEST_ERROR = 10.0
+"""Per standard deviation of the input. Beyond it, the data do not fix a coefficient."""
+_JITTER = 1e-6
 """A ridge too weak to change an estimate, which keeps one that the data cannot fix from running away."""
 _CLOSE_ENOUGH = 1e-8
 _LONGEST_STEP = 5.0
@@ -25,15 +30,16 @@ class Quadratic:
     hessian: FloatArray
 
 
-def minimise(
-    at: Callable[[FloatArray], Quadratic], start: FloatArray, ridge: FloatArray, lasso: FloatArray | None = None
-) -> tuple[FloatArray, FloatArray]:
-    """The minimum of the loss + sum(ridge w^2 / 2 + lasso |w|), and the Hessian there. At most `MOST_STEPS` sums."""
-    ridge, lasso = ridge + FAINT, np.zeros(len(start)) if lasso is None else lasso
+Loss = Callable[[FloatArray], Quadratic]
+
+
+def minimise(loss: Loss, start: FloatArray, penalty: Penalty) -> tuple[FloatArray, FloatArray]:
+    """The minimum of `loss` + `penalty`, and the Hessian there. It asks for the loss at most `MOST_STEPS` times."""
+    ridge, lasso = penalty.ridge + _JITTER, penalty.lasso
     best, lowest, hessian = start, np.inf, np.diag(ridge)
     trial = start
     for _ in range(MOST_STEPS):
-        near = at(trial)
+        near = loss(trial)
         objective = float(near.loss + ridge @ trial**2 / 2 + lasso @ np.abs(trial))
         if not settled(objective <= lowest + 1e-5):  # The margin is for the rounding of masked sums.
             trial = best + (trial - best) / 4
@@ -46,23 +52,40 @@ def minimise(
     return best, hessian
 
 
+def minimise_near(loss: Loss, prior_mean: FloatArray, prior_precision: FloatArray) -> FloatArray:
+    """The posterior mode under a normal prior: the minimum of loss(b) + sum(precision (b - mean)^2 / 2)."""
+    zeros = np.zeros(len(prior_mean))
+    return prior_mean + minimise(lambda change: loss(prior_mean + change), zeros, Penalty(prior_precision, zeros))[0]
+
+
+def maximum_likelihood(loss: Loss, start: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The estimates without a penalty, and Wald's standard errors.
+
+    Both are NaN for an input that is constant, repeats others or separates the outcomes.
+    """
+    estimates, hessian = minimise(loss, start, Penalty(np.zeros(len(start)), np.zeros(len(start))))
+    errors = np.sqrt(np.diag(inverse(hessian)))
+    return np.where(errors < _WIDEST_ERROR, estimates, np.nan), np.where(errors < _WIDEST_ERROR, errors, np.nan)
+
+
 def inverse(hessian: FloatArray) -> FloatArray:
     """Rounding cannot make it negative: a direction that the data leave open gets a huge variance."""
-    sizes, directions = np.linalg.eigh(hessian)
-    return np.asarray((directions / np.maximum(sizes, FAINT)) @ directions.T)
+    eigenvalues, directions = np.linalg.eigh(hessian)
+    return np.asarray((directions / np.maximum(eigenvalues, _JITTER)) @ directions.T)
 
 
-def _step(hessian: FloatArray, gradient: FloatArray, weights: FloatArray, lasso: FloatArray) -> FloatArray:
+def _step(hessian: FloatArray, gradient: FloatArray, point: FloatArray, lasso: FloatArray) -> FloatArray:
+    """To the minimum of the quadratic. With a lasso, by coordinate descent with soft thresholding."""
     if not lasso.any():
         return -inverse(hessian) @ gradient
-    new, slope = weights.copy(), gradient.copy()
+    new, slope = point.copy(), gradient.copy()
     for _ in range(_SWEEPS):
         before = new.copy()
         for index, row in enumerate(hessian):
-            pull = row[index] * new[index] - slope[index]
-            change = np.sign(pull) * max(abs(pull) - lasso[index], 0) / max(row[index], FAINT) - new[index]
+            partial = row[index] * new[index] - slope[index]
+            change = np.sign(partial) * max(abs(partial) - lasso[index], 0) / max(row[index], _JITTER) - new[index]
             new[index] += change
             slope += change * row
         if np.abs(new - before).max() < 1e-9:
             break
-    return new - weights
+    return new - point

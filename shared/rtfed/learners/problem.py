@@ -2,21 +2,31 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from rtfed.arrays import FloatArray
+from rtfed.arrays import BoolArray, FloatArray
 from rtfed.privacy.release import TRAINING, Part, Release
 from rtfed.schema.documents import Document
+from rtfed.schema.layout import Layout, Parts
 
 F = TypeVar("F")
 
 Example = tuple[FloatArray, float]
 """Inputs that public bounds have brought to about -1 to 1; and a label of 0 or 1, or for `svr` within -1 to 1."""
+_NO_PARAMETERS = Layout()
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """sum(ridge b^2 / 2 + lasso |b|) over the coefficients b."""
+
+    ridge: FloatArray
+    lasso: FloatArray
 
 
 class Learner(Document):
@@ -48,6 +58,10 @@ class Learner(Document):
             return "lasso" if self.l1_ratio == 1 else "elastic net"
         return f"{self.kind} (RBF)" if self.kernel == "rbf" else self.kind
 
+    def penalty_on(self, penalised: BoolArray | FloatArray) -> Penalty:
+        """`penalised` is 1 for each coefficient that the penalty applies to, and 0 for the others."""
+        return Penalty(self.penalty * penalised * (1 - self.l1_ratio), self.penalty * penalised * self.l1_ratio)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Problem(Generic[F]):
@@ -64,23 +78,37 @@ class Problem(Generic[F]):
     """The inputs that are only ever 0 or 1."""
     parts: frozenset[Part] = TRAINING
 
+    def changed(self, change: Callable[[FloatArray, float], Example | None]) -> "Problem[F]":
+        """With each example passed through `change`, which may leave the patient out."""
+
+        def example(features: F) -> Example | None:
+            given = self.example(features)
+            return given and change(*given)
+
+        return replace(self, example=example)
+
     def release(
         self,
         name: str,
         summary: str,
-        function: Callable[[FloatArray, float, FloatArray], ArrayLike],
+        function: Callable[[FloatArray, float, Parts], ArrayLike],
         *,
         size: int,
         clip: float,
         share: float,
-        parameters: int = 0,
+        parameters: Layout = _NO_PARAMETERS,
         calls: int = 1,
     ) -> Release[F]:
-        """`function` takes the inputs, the label and the parameters. `share` is a fraction of the problem's."""
+        """`function` takes the inputs, the label and the unpacked parameters. `share` is of the problem's."""
+        unpacked: tuple[FloatArray, Parts] | None = None
 
         def of_patient(features: F, values: FloatArray) -> ArrayLike:
+            nonlocal unpacked
+            last = unpacked
+            if last is None or last[0] is not values:  # All patients of a round get the same array.
+                last = unpacked = values, parameters.unpack(values)
             example = self.example(features)
-            return np.zeros(size) if example is None else function(*example, values)
+            return np.zeros(size) if example is None else function(*example, last[1])
 
         return Release(
             name=f"{self.name}: {name}",
@@ -89,13 +117,13 @@ class Problem(Generic[F]):
             size=size,
             clip=clip,
             share=share * self.share,
-            parameters=parameters,
+            parameters=parameters.size,
             calls=calls,
             parts=self.parts,
             exact_bound=2.0**18,
         )
 
 
-def lot(inputs: FloatArray) -> int:
+def patient_hash(inputs: FloatArray) -> int:
     """A number that is as good as random, yet depends on nothing but this patient. It deals folds and resamples."""
     return int.from_bytes(hashlib.blake2b(inputs.tobytes(), digest_size=8).digest(), "little")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,56 +9,52 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
 from rtfed.learners import table
-from rtfed.learners.problem import Example, Learner, Problem, lot
+from rtfed.learners.problem import F, Learner, Problem, patient_hash
 from rtfed.privacy.release import Release
 from rtfed.scores import binary
 
 _SCORING_SHARE = 0.2
 
 
-def releases(learners: Sequence[Learner], problem: Problem[Any], folds: int) -> list[Release[Any]]:
+def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> list[Release[F]]:
     """With noise they share the problem's budget, so each fit gets little of it."""
-    return [
-        release
-        for number in range(len(learners))
-        for fold in range(folds)
-        for training, scoring in [_trial(learners, problem, folds, number, fold)]
-        for release in (*table.releases(learners[number], training), scoring)
-    ]
+    planned = []
+    for number, learner in enumerate(learners):
+        for fold in range(folds):
+            training, scoring = _trial(learners, problem, folds, number, fold)
+            planned += [*table.releases(learner, training), scoring]
+    return planned
 
 
-def cross_validate(
-    learners: Sequence[Learner], problem: Problem[Any], folds: int, federation: Federation
-) -> FloatArray:
-    """Each learner's AUC over the folds; 0.5 where it cannot be told."""
+def cross_validate(learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Federation) -> FloatArray:
+    """Each learner's AUC, averaged over the `folds` by their pairs; 0.5 where it cannot be told."""
     aucs = np.full(len(learners), 0.5)
     for number, learner in enumerate(learners):
         scores = []
         for fold in range(folds):
             training, scoring = _trial(learners, problem, folds, number, fold)
-            scores.append(binary.auc(federation.sum(scoring, table.fit(learner, training, federation))))
-        if found := [score for score in scores if score]:
-            aucs[number] = np.average([one.value for one in found], weights=[one.weight for one in found])
+            if score := binary.auc(federation.sum(scoring, table.fit(learner, training, federation))):
+                scores.append(score)
+        if scores:
+            aucs[number] = np.average([score.value for score in scores], weights=[score.weight for score in scores])
     return settled(aucs, arbitrary=True)
 
 
 def _trial(
-    learners: Sequence[Learner], problem: Problem[Any], folds: int, number: int, fold: int
-) -> tuple[Problem[Any], Release[Any]]:
+    learners: Sequence[Learner], problem: Problem[F], folds: int, number: int, fold: int
+) -> tuple[Problem[F], Release[F]]:
+    """The problem without one fold, and the release that scores on that fold."""
     learner, share = learners[number], problem.share / len(learners) / folds
     name = f"{problem.name}: learner {number + 1}, fold {fold + 1}"
 
-    def in_training(features: Any) -> Example | None:
+    def scored(features: F, weights: FloatArray) -> tuple[float, float] | None:
         example = problem.example(features)
-        return example if example and lot(example[0]) % folds != fold else None
-
-    def scored(features: Any, weights: FloatArray) -> tuple[float, float] | None:
-        example = problem.example(features)
-        if example is None or lot(example[0]) % folds != fold:
+        if example is None or patient_hash(example[0]) % folds != fold:
             return None
         return float(table.predict(learner, weights, example[0])), example[1]
 
-    return replace(problem, name=name, example=in_training, share=share * (1 - _SCORING_SHARE)), binary.release(
+    training = problem.changed(lambda x, y: (x, y) if patient_hash(x) % folds != fold else None)
+    return replace(training, name=name, share=share * (1 - _SCORING_SHARE)), binary.release(
         f"{name}: scores",
         scored,
         parameters=table.weight_count(learner, problem.inputs),

@@ -1,11 +1,11 @@
 """The table learners behind one interface. A model is a flat array, of the same length with noise and without."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.learners import linear, trees
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners.problem import F, Learner, Problem
 from rtfed.privacy.release import Release
 
 
@@ -13,9 +13,9 @@ class _Family(Protocol):
     """What the modules `linear` and `trees` both provide."""
 
     def weight_count(self, learner: Learner, inputs: int) -> int: ...
-    def releases(self, learner: Learner, problem: Problem[Any]) -> list[Release[Any]]: ...
-    def fit(self, learner: Learner, problem: Problem[Any], federation: Federation) -> FloatArray: ...
-    def adapt(self, learner: Learner, weights: FloatArray, problem: Problem[Any], local: Federation) -> FloatArray: ...
+    def releases(self, learner: Learner, problem: Problem[F]) -> list[Release[F]]: ...
+    def fit(self, learner: Learner, problem: Problem[F], federation: Federation) -> FloatArray: ...
+    def adapt(self, learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray: ...
     def predict(self, learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray: ...
 
 
@@ -26,18 +26,21 @@ def _family(learner: Learner) -> _Family:
 
 
 def weight_count(learner: Learner, inputs: int) -> int:
+    """The length of a model of this many `inputs`."""
     return _family(learner).weight_count(learner, inputs)
 
 
-def releases(learner: Learner, problem: Problem[Any]) -> list[Release[Any]]:
+def releases(learner: Learner, problem: Problem[F]) -> list[Release[F]]:
+    """Every sum that `fit` may ask for."""
     return _family(learner).releases(learner, problem)
 
 
-def fit(learner: Learner, problem: Problem[Any], federation: Federation) -> FloatArray:
+def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatArray:
+    """The weights, from the sums of `releases`."""
     return _family(learner).fit(learner, problem, federation)
 
 
-def adapt(learner: Learner, weights: FloatArray, problem: Problem[Any], local: Federation) -> FloatArray:
+def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
     """Tunes the weights on one site's own patients, whose sums are exact."""
     return _family(learner).adapt(learner, weights, problem, local)
 

@@ -14,7 +14,7 @@ from rtfed.arrays import FloatArray
 from rtfed.dosimetry import radiomics
 from rtfed.federation.protocol import Federation, Total
 from rtfed.federation.settling import settled
-from rtfed.learners import bounded, neighbours, table
+from rtfed.learners import neighbours, symmetric, table
 from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
@@ -63,7 +63,7 @@ class Dosiomic(Form):
             return np.empty(0)
         centre = first.value[1:] / patients
         second = federation.sum(products, centre)
-        covariance = (bounded.square(second.value) + 3 * second.noise_sd * np.eye(len(centre))) / patients
+        covariance = (symmetric.unpack(second.value) + 3 * second.noise_sd * np.eye(len(centre))) / patients
         matrix = settled(screened_components(covariance, patients), arbitrary=True)
         reduction = np.vstack([matrix, -centre[:-1] @ matrix]).ravel()
         reduced = _Reduced(federation, self, reduction)
@@ -138,7 +138,7 @@ class Dosiomic(Form):
 
         def products(features: Features, centre: FloatArray) -> FloatArray:
             row = self._row(features) - centre if len(features.dosiomic) else np.zeros(self._width)
-            return bounded.products(row)
+            return symmetric.outer(row)
 
         first = Release(
             name=f"{self.name}: means",
@@ -154,7 +154,7 @@ class Dosiomic(Form):
             name=f"{self.name}: products",
             summary="Products of the same, to screen them and find their principal components.",
             function=products,
-            size=bounded.triangle_size(self._width),
+            size=symmetric.size(self._width),
             parameters=self._width,
             clip=8.0,
         )

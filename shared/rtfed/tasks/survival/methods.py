@@ -10,6 +10,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation, Total
 from rtfed.learners import genetic, hazard, linear
+from rtfed.learners.intervals import Intervals
 from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.scores import Score, Scores
@@ -95,14 +96,15 @@ class Hazard(TimeModel):
         settings = self.settings
         edges = settings.horizon_years * YEAR_DAYS * np.linspace(0, 1, settings.intervals + 1) ** 2
         curve = grid_days(settings.years, settings.horizon_years, noisy=settings.noisy)
-        return hazard.Design(edges, curve, by_centre=self.analysis.baseline == "centre")
+        return hazard.Design(self.inputs, Intervals(edges), curve, by_centre=self.analysis.baseline == "centre")
 
     @property
     def weight_count(self) -> int:
-        return hazard.weight_count(self.design, self.inputs)
+        return self.design.layout.size
 
     def survival(self, weights: FloatArray, x: FloatArray, days: FloatArray) -> FloatArray:
-        return hazard.survival(self.design, weights, hazard.log_ratio(weights, x), days)
+        model = self.design.layout.unpack(weights)
+        return self.design.intervals.survival(model.baseline, hazard.log_ratio(model, x), days)
 
     def days(self, weights: FloatArray, x: FloatArray) -> FloatArray:
         times = self.settings.years[-1] * YEAR_DAYS * np.linspace(0, 1, 101) ** 2
@@ -112,13 +114,15 @@ class Hazard(TimeModel):
         return hazard.adapt(self.design, weights, problem, local)
 
     def _risk(self, weights: FloatArray, x: FloatArray) -> float:
-        return float(hazard.log_ratio(weights, x)) / hazard.usual_spread(weights, self.inputs)
+        model = self.design.layout.unpack(weights)
+        return float(hazard.log_ratio(model, x)) / max(math.sqrt(model.coefficients @ model.coefficients), 1e-9)
 
     def _expected(self, weights: FloatArray, histogram: Histogram) -> tuple[FloatArray, FloatArray]:
-        log_ratios, edges = histogram.risks * hazard.usual_spread(weights, self.inputs), self.design.edges_days
-        cumulative = np.append(0, weights[-self.design.intervals :].cumsum())
-        medians = np.interp(math.log(2) * np.exp(-log_ratios), cumulative, edges)
-        return hazard.survival(self.design, weights, log_ratios, histogram.grid_days), medians
+        model, intervals = self.design.layout.unpack(weights), self.design.intervals
+        log_ratios = histogram.risks * max(math.sqrt(model.coefficients @ model.coefficients), 1e-9)
+        cumulative = np.append(0, model.baseline.cumsum())
+        medians = np.interp(math.log(2) * np.exp(-log_ratios), cumulative, intervals.edges_days)
+        return intervals.survival(model.baseline, log_ratios, histogram.grid_days), medians
 
     def _releases(self, problem: Problem[Row], findings: bool) -> list[Release[Row]]:
         return hazard.releases(self.design, self.analysis.learner, problem, findings=findings)

@@ -8,7 +8,6 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
-from rtfed.learners import hazard
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
@@ -90,7 +89,7 @@ def _baselines(method: Hazard, model: Model, index: int, arm: str) -> list[Block
         return [Notice("With noise, all centres share one baseline hazard. These ratios are not stratified by centre.")]
     years = np.array(method.settings.years)
     rows: list[list[Cell]] = [
-        [site, *map(float, 100 * hazard.survival(method.design, baseline, np.zeros(()), years * YEAR_DAYS))]
+        [site, *map(float, 100 * method.design.intervals.survival(baseline, np.zeros(()), years * YEAR_DAYS))]
         for site, baseline in zip(model.centre_names, model.baselines[index], strict=False)
     ]
     return [

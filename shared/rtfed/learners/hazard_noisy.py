@@ -1,0 +1,130 @@
+"""The piecewise-constant hazard under noise: a Poisson regression by `bounded` descent.
+
+The Kaplan-Meier counts give the baseline's shape. Interval k has the hazard shape_k exp(level + tilt trend_k + z.b).
+"""
+
+import math
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Federation, Total
+from rtfed.learners import bounded, scaling, symmetric
+from rtfed.learners.intervals import LARGEST_LOG_RATIO, Intervals
+from rtfed.learners.problem import F, Learner, Problem
+from rtfed.privacy.release import Release
+from rtfed.schema.layout import Layout, Parts
+from rtfed.scores import kaplan_meier
+
+
+def baseline_shape(intervals: Intervals, curve_days: FloatArray, curve: Total) -> FloatArray:
+    """Events over days at risk, from the counts of a Kaplan-Meier `curve`, shrunk to the mean hazard by their noise."""
+    counts = curve.value.reshape(2, -1)
+    _, all_events = counts[:, 1:]
+    events, widths_days = np.maximum(all_events, 0), np.diff(curve_days)
+    days_at_risk = np.maximum(kaplan_meier.at_risk(counts)[1:] - events / 2, 0) * widths_days
+    prior_events = 2 * curve.noise_sd + 1
+    mean = max(all_events.sum(), prior_events) / max(days_at_risk.sum(), prior_events * widths_days[0])
+    per_day = (events + prior_events) / (days_at_risk + prior_events / mean)
+    cumulative = np.append(0, np.cumsum(per_day * widths_days))
+    return np.asarray(np.diff(np.interp(intervals.edges_days, curve_days, cumulative)))
+
+
+def releases(
+    intervals: Intervals, learner: Learner, problem: Problem[F], share: float
+) -> tuple[Release[F], Release[F]]:
+    """The gradient, which gets `share` of the problem's budget, and the information."""
+    parameters, coefficients = _layouts(intervals, problem.inputs)
+    radius = bounded.radius(problem.inputs + 1)
+
+    def expected_events(z: FloatArray, days: float, model: Parts) -> tuple[FloatArray, float]:
+        """In each interval; and the patient's weight.
+
+        Follow-up stops once one event is expected, which bounds the residual by 1. That time depends on the predictors
+        alone, so it is one more independent censoring, and biases nothing.
+        """
+        hazards = model.shape * np.exp(float(model.level) + z @ model.log_ratios + float(model.tilt) * model.trend)
+        expected = np.minimum((hazards * intervals.exposure(days)).cumsum(), 1)
+        expected[1:] -= expected[:-1].copy()
+        return expected, bounded.weight(1.5 + float(z @ z), radius)  # The level's term is 1, and the trend's about 0.7.
+
+    def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
+        z = scaling.standardised(x, model)
+        residuals, weight = expected_events(z, abs(y), model)
+        residual = residuals.sum()
+        if y > 0 and residual < 1 - 1e-9:
+            residuals[intervals.index(y)] -= 1
+            residual -= 1
+        return weight * coefficients.pack(level=residual, tilt=residuals @ model.trend, log_ratios=residual * z)
+
+    def information(x: FloatArray, y: float, model: Parts) -> FloatArray:
+        z = scaling.standardised(x, model)
+        expected, weight = expected_events(z, abs(y), model)
+        terms = np.column_stack([np.ones(len(intervals)), model.trend, np.tile(z, (len(intervals), 1))])
+        return symmetric.pack(terms.T * (weight * expected) @ terms)
+
+    return problem.release(
+        "gradient",
+        "The direction in which the model's coefficients should move to fit the times better.",
+        gradient,
+        size=coefficients.size,
+        parameters=parameters,
+        clip=radius,
+        share=share,
+        calls=learner.steps,
+    ), problem.release(
+        "information",
+        "Products of the predictors, from which the intervals of the hazard ratios come.",
+        information,
+        size=symmetric.size(coefficients.size),
+        parameters=parameters,
+        clip=0.9 * radius * math.sqrt(1.5 + problem.inputs),
+        share=bounded.INFORMATION_SHARE,
+    )
+
+
+def fit(
+    intervals: Intervals,
+    learner: Learner,
+    sums: tuple[Release[F], Release[F]],
+    federation: Federation,
+    scale: scaling.Scale,
+    shape: FloatArray,
+    *,
+    ratios: bool,
+) -> tuple[FloatArray, FloatArray, FloatArray | None]:
+    """The shrunk coefficients, the baseline and, if asked for, `scaling.per_unit` of the one-step estimates.
+
+    `sums` are those of `releases`. `scale` is of the inputs and of the share who have the event.
+    """
+    gradient, information = sums
+    parameters, coefficients = _layouts(intervals, len(scale.centre))
+    incidence = 1 - np.exp(-(shape.cumsum() - shape / 2))
+    # From -1 at the start to 1 about where the last events are, so that the tilt is nearly independent of the level.
+    trend = np.clip(2 * incidence / min(max(1.2 * scale.label_mean, 0.05), 0.65) - 1, -1, 1)
+
+    def at(point: FloatArray) -> FloatArray:
+        fitted = vars(coefficients.unpack(point))
+        return parameters.pack(centre=scale.centre, spread=scale.spread, shape=shape, trend=trend, **fitted)
+
+    descent = bounded.descend_noisily(
+        lambda point: federation.sum(gradient, at(point)),
+        np.zeros(coefficients.size),
+        learner.penalty_on(coefficients.pack(level=0, tilt=0, log_ratios=1)),
+        information=scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6)),
+        steps=learner.steps,
+    )
+    shrunk = coefficients.unpack(descent.coefficients)
+    baseline = shape * np.exp(np.clip(shrunk.level + shrunk.tilt * trend, -LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
+    if not ratios:
+        return shrunk.log_ratios, baseline, None
+    corrected = bounded.one_step(descent, federation.sum(information, at(descent.point)))
+    estimates, errors = (coefficients.unpack(values).log_ratios for values in corrected)
+    return shrunk.log_ratios, baseline, scaling.per_unit(estimates, errors, scale.spread)
+
+
+def _layouts(intervals: Intervals, inputs: int) -> tuple[Layout, Layout]:
+    """Of the releases' parameters, and of those among them that are fitted."""
+    count = len(intervals)
+    parameters = Layout(centre=inputs, spread=inputs, shape=count, trend=count, level=(), tilt=(), log_ratios=inputs)
+    return parameters, Layout(level=(), tilt=(), log_ratios=inputs)
