@@ -5,7 +5,7 @@ LOWEST ?= .venv-lowest
 PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: benchmarks body install demo test test-lowest lint
+.PHONY: backbone benchmarks body install demo test test-lowest lint
 
 install: $(INSTALLED)
 
@@ -17,7 +17,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/rtfed simulate kbp --out out/demo
 
-body: install
+backbone body: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m rtfed.voxel_dose.pretraining
 
 benchmarks: install

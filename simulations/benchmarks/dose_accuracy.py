@@ -17,8 +17,8 @@ import numpy as np
 from rtfed.federation.local import LocalFederation
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
-from rtfed.tasks.dose import voxel
-from rtfed.tasks.dose.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
+from rtfed.tasks.dose.methods import voxel
+from rtfed.tasks.dose.methods.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
 from rtfed.voxel_dose.voxel_inputs import VoxelInputs
 from rtfed_sim.arms import Setup, fit_arms, fit_together
 from rtfed_sim.options import Options, Split
@@ -53,7 +53,7 @@ def samples():
 
 def sampled_score(models) -> str:
     errors = [
-        np.abs(np.maximum(voxel.dose_at(model.voxel, inputs), 0) - dose).mean()
+        np.abs(np.maximum(voxel.dose_at(model.voxel_model, inputs), 0) - dose).mean()
         for model in models
         for inputs, dose in samples()
     ]
@@ -77,7 +77,7 @@ def arms() -> None:
 
 def skewed() -> None:
     for arm, fitted in fit_arms(STUDY, sites(Split.SKEWED), ("alone", "federated"), 0, quiet=True):
-        print(f"skewed, {arm}: {sampled_score([one.model for one in fitted])}")
+        print(f"skewed, {arm}: {sampled_score([of_site.model for of_site in fitted])}")
 
 
 def sizes() -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtfed.report.arms import comparison
 from rtfed.studies.registry import changed, load_study
-from rtfed.tasks.kbp.scoring import COVERAGE, METRIC, PRIOR
+from rtfed.tasks.kbp.methods.scoring import COVERAGE, METRIC, PRIOR
 from rtfed_sim.options import Options
 from rtfed_sim.simulation import run_simulation
 

@@ -12,8 +12,7 @@ import numpy as np
 from rtfed.readers.cohort import find_patients
 from rtfed.studies.extraction import extract
 from rtfed.studies.model_file import ModelFile, load_model
-from rtfed.tasks.kbp import advice, tradeoffs
-from rtfed.tasks.kbp.model import predict
+from rtfed.tasks.kbp.methods import advice, tradeoffs
 
 RAISES_GY = 0, 4, 8
 RANDOM_DRAWS = 100
@@ -34,20 +33,21 @@ def measure(file: ModelFile, patients: list, cohort: list) -> None:
     flags, squares, random = [], [], []
     offered = monotone = 0
     for _, features in patients:
-        prediction, own = predict(settings, model.weights, model.band, features), features.planned
+        prediction, planned = model.curves(features, settings), features.planned
         planned_gy = settings.reference_gy * features.dvh
-        flags.append([np.logical_or(*advice.excesses(prediction, planned_gy + gy))[own] for gy in RAISES_GY])
-        residual = (planned_gy - prediction.dose_gy)[own]
+        flags.append([np.logical_or(*advice.excesses(prediction, planned_gy + gy))[planned] for gy in RAISES_GY])
+        residual = (planned_gy - prediction.dose_gy)[planned]
         similar = [case for _, case in tradeoffs.similar_cases(features, cohort)]
-        correlations = model.tradeoffs, tradeoffs.among(similar, model, settings), tradeoffs.usual_correlation(len(own))
-        found = [tradeoffs.directions(correlation, prediction, own) for correlation in correlations]
-        squares.append([(residual**2).sum(), *(explained(directions[:, own], residual) for directions in found)])
-        curves = tradeoffs.basis(prediction)[0][own]
+        among = tradeoffs.among(similar, model, model.tradeoffs, settings)
+        correlations = model.tradeoffs, among, tradeoffs.usual_correlation(len(planned))
+        found = [tradeoffs.directions(correlation, prediction, planned) for correlation in correlations]
+        squares.append([(residual**2).sum(), *(explained(directions[:, planned], residual) for directions in found)])
+        curves = tradeoffs.basis(prediction)[0][planned]
         loadings = rng.normal(size=(RANDOM_DRAWS, tradeoffs.DIRECTIONS, len(curves), 2))
-        random.append([explained(np.einsum("opk,dok->dop", curves, one), residual) for one in loadings])
+        random.append([explained(np.einsum("opk,dok->dop", curves, draw), residual) for draw in loadings])
         for direction in (*found[0], *found[1]):
             for step in tradeoffs.STEPS:
-                dose_gy = tradeoffs.offered_gy(prediction, direction, step)[own]
+                dose_gy = tradeoffs.offered_gy(prediction, direction, step)[planned]
                 offered += len(dose_gy)
                 monotone += ((np.diff(dose_gy) <= 0).all(axis=1) & (dose_gy >= 0).all(axis=1)).sum()
     flagged, (total, shared, local, assumed) = np.hstack(flags), np.sum(squares, axis=0)
@@ -66,5 +66,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     files = [load_model(Path(path)) for path in sys.argv[3:]]
     scored, lent = cases(files[0], sys.argv[1]), cases(files[0], sys.argv[2])
-    for one in files:
-        measure(one, scored, lent)
+    for file in files:
+        measure(file, scored, lent)

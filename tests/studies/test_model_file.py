@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from safetensors.numpy import load, save
 
 from rtfed import load_model
 from rtfed.errors import InputError
-from rtfed.schema.tensors import read_note
+from rtfed.schema.tensors import arrays_of, from_arrays, read_note
 from rtfed.studies.model_file import model_from_bytes
 
 STORED = Path(__file__).parents[1] / "formats" / "1" / "models"
@@ -52,8 +53,11 @@ def test_every_stored_model_is_saved_anew_with_the_same_arrays_and_card():
     for file in STORED.glob("*/*.rtfed"):
         then = load_model(file)
         now = model_from_bytes(then.to_bytes(), "copy")
-        assert (then.card.format, now.card) == (1, then.card.model_copy(update={"format": 2}))
-        np.testing.assert_equal(vars(now.model), vars(then.model))
+        changes = {"format": 2}
+        if then.card.task in ("kbp", "dose"):  # The backbone joins their arrays.
+            changes["weights_sha256"] = now.card.weights_sha256
+        assert (then.card.format, now.card) == (1, then.card.model_copy(update=changes))
+        np.testing.assert_equal(arrays_of(now.model), arrays_of(then.model))
         assert now.to_bytes() == then.to_bytes()
 
 
@@ -61,3 +65,18 @@ def test_a_model_with_a_changed_card_is_saved_and_opens(content, tmp_path):
     model = model_from_bytes(content, "model.rtfed")
     replace(model, card=model.card.model_copy(update={"arm": "mine"})).save(tmp_path / "mine.rtfed")
     assert load_model(tmp_path / "mine.rtfed").card.arm == "mine"
+
+
+def test_a_model_of_format_1_may_be_saved_over_its_own_file(tmp_path):
+    file = Path(shutil.copy(STORED / "kbp" / "voxel-exact.rtfed", tmp_path))
+    load_model(file).save(file)
+    assert "backbone.weights" in load(file.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "name", ["backbone.more", "backbone.weights.more", "voxel.weights", "more.weights", "backbone"]
+)
+def test_an_array_that_the_model_has_no_place_for_is_refused(name):
+    model = load_model(STORED / "dose" / "voxel-exact.rtfed").model
+    with pytest.raises(ValueError, match=r"more|no dataclass"):
+        from_arrays(type(model), arrays_of(model) | {name: np.zeros(1)})

@@ -38,7 +38,8 @@ def run_training(
     asked = training.stepwise() if stepwise else training
 
     def ask(weights: FloatArray, step_size: float = 0.0, pull: float = 0.0) -> FloatArray:
-        return federation.sum(asked, np.concatenate([[step_size, pull], np.ravel(public), weights])).value
+        parameters = asked.request.pack(step_size=step_size, pull=pull, public=np.ravel(public), weights=weights)
+        return federation.sum(asked, parameters).value
 
     def mean_gradient(weights: FloatArray, rate: float) -> FloatArray:
         pull = rate * schedule.proximal if schedule.optimiser == "fedprox" else 0.0

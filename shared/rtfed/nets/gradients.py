@@ -55,14 +55,14 @@ class Differentiator:
 
         So there is no chunk, whose slots round differently, and no move to another device when memory runs out.
         """
-        own = split_weights(self._held.network, weights)
-        return lambda example: self._backward(self._held, own, example, self._device).cpu().numpy()
+        tensors = split_weights(self._held.network, weights)
+        return lambda example: self._backward(self._held, tensors, example, self._device).cpu().numpy()
 
     def batched_sum(self, weights: FloatArray, examples: Iterable[Example], *, bound: float) -> FloatArray:
-        own = split_weights(self._held.network, weights)
+        tensors = split_weights(self._held.network, weights)
         total = torch.zeros(len(weights), dtype=torch.float64, device=self._device)
         for chunk in self._chunks(examples):
-            for gradients in self._gradients(chunk, own):
+            for gradients in self._gradients(chunk, tensors):
                 _add_clipped(total, gradients, bound)
         return total.cpu().numpy()
 
@@ -94,8 +94,8 @@ class Differentiator:
                 yield rows
                 chunk = chunk[len(rows) :]
 
-    def _together(self, examples: Sequence[Example], own: list[Tensor]) -> Tensor:
-        module = self._held.reset(own)
+    def _together(self, examples: Sequence[Example], values: list[Tensor]) -> Tensor:
+        module = self._held.reset(values)
         columns = zip(*(example.tensors for example in examples), strict=True)
         batch = [torch.stack([tensor.to(self._device, non_blocking=True) for tensor in column]) for column in columns]
 

@@ -101,5 +101,5 @@ class _Predictor:
     """Of the weights, if it cannot change. Keeping it keeps its memory from being reused."""
 
 
-def _same_memory(one: Any, other: Any) -> bool:
-    return bool(one.__array_interface__ == other.__array_interface__)
+def _same_memory(first: Any, second: Any) -> bool:
+    return bool(first.__array_interface__ == second.__array_interface__)

@@ -22,12 +22,14 @@ class Resettable:
         self.network = network
         self.weights = list(trained(network).values())
         attributes = [vars(layer) for layer in network.modules()]
-        inner = [value for own in attributes for value in own.values() if isinstance(value, dict | list | set | deque)]
+        inner = [
+            value for names in attributes for value in names.values() if isinstance(value, dict | list | set | deque)
+        ]
         containers: list[Any] = [*attributes, *inner]
-        self._containers = [(one, copy(one)) for one in containers]
-        items = [item for one in containers for item in (one.values() if isinstance(one, dict) else one)]
-        self._tensors = [(one, one.clone()) for one in items if isinstance(one, Tensor) and not one.requires_grad]
-        self._arrays = [(one, one.copy()) for one in items if isinstance(one, np.ndarray) and one.flags.writeable]
+        self._containers = [(container, copy(container)) for container in containers]
+        items = [item for group in containers for item in (group.values() if isinstance(group, dict) else group)]
+        self._tensors = [(item, item.clone()) for item in items if isinstance(item, Tensor) and not item.requires_grad]
+        self._arrays = [(item, item.copy()) for item in items if isinstance(item, np.ndarray) and item.flags.writeable]
 
     def reset(self, weights: list[Tensor]) -> nn.Module:
         """The network as it was built, with these weights from `split_weights`."""

@@ -14,8 +14,8 @@ ATTENUATION_PER_MM = 0.003
 """With the inverse square law, it leaves two thirds of the greatest dose at a depth of 10 cm."""
 PIXEL_MM = 2.5
 """Of a beam's view, in the plane of the isocentre."""
-LARGEST_REACH_MM = 500.0
-"""Of a field from its centre."""
+LARGEST_HALF_WIDTH_MM = 500.0
+"""Of a field."""
 _BEAMLET_MM = 6.0
 _MARGIN_MM = 45.0
 _SCATTER_SHARE, _SCATTER_MM = 0.1, 18.0
@@ -34,16 +34,18 @@ class Beams:
         self.angles = angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
         self._sines, self._cosines = np.array([np.sin(angles), np.cos(angles)], np.float32)[:, :, None]
         offsets_mm = targets.centres_mm - self._isocentre_mm
-        reach_mm = np.array([np.abs(offsets_mm[:, 0]).max(), np.hypot(*offsets_mm[:, 1:].T).max()])
-        reach_mm = np.minimum(reach_mm, LARGEST_REACH_MM)
-        self._half = np.ceil((1.05 * reach_mm + _MARGIN_MM) / PIXEL_MM).astype(int)
+        half_width_mm = np.array([np.abs(offsets_mm[:, 0]).max(), np.hypot(*offsets_mm[:, 1:].T).max()])
+        half_width_mm = np.minimum(half_width_mm, LARGEST_HALF_WIDTH_MM)
+        self._half = np.ceil((1.05 * half_width_mm + _MARGIN_MM) / PIXEL_MM).astype(int)
         self.view_shape = (len(angles), 2 * int(self._half[0]) + 1, 2 * int(self._half[1]) + 1)
         self._along, self._across = (
-            _beamlet_profiles(half, reach, penumbra_mm) for half, reach in zip(self._half, reach_mm, strict=True)
+            _beamlet_profiles(half, mm, penumbra_mm) for half, mm in zip(self._half, half_width_mm, strict=True)
         )
         corners = np.ravel_multi_index(np.ix_(*([s.start, s.stop - 1] for s in body.box)), self._grid.shape).ravel()
         _, across, onward = self._in_beams(corners)
-        traced_mm = np.minimum([reach_mm[0] + _MARGIN_MM, np.abs(across).max(), np.abs(onward).max()], LARGEST_REACH_MM)
+        traced_mm = np.minimum(
+            [half_width_mm[0] + _MARGIN_MM, np.abs(across).max(), np.abs(onward).max()], LARGEST_HALF_WIDTH_MM
+        )
         self._cells = [int(mm / _DEPTH_STEP_MM) + 2 for mm in traced_mm]
         self._depths_mm = self._trace(body)
 
@@ -120,9 +122,9 @@ def lattice(shape: Shape, step_mm: float) -> tuple[IntArray, float]:
     return voxels[shape.holds(voxels)], float(np.prod(strides * shape.grid.spacing_mm))
 
 
-def _beamlet_profiles(half: int, reach_mm: float, penumbra_mm: float) -> FloatArray:
+def _beamlet_profiles(half: int, half_width_mm: float, penumbra_mm: float) -> FloatArray:
     """(pixel, beamlet). The outermost pixels get nothing, as they stand for all that lies beyond."""
-    count = int(1.05 * reach_mm / _BEAMLET_MM) + 2
+    count = int(1.05 * half_width_mm / _BEAMLET_MM) + 2
     gaps_mm = np.arange(-half, half + 1)[:, None] * PIXEL_MM - np.arange(-count, count + 1) * _BEAMLET_MM
     profiles = (1 - _SCATTER_SHARE) * gaussian(gaps_mm, penumbra_mm) + _SCATTER_SHARE * gaussian(gaps_mm, _SCATTER_MM)
     profiles[[0, -1]] = 0

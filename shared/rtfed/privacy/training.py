@@ -13,6 +13,7 @@ from rtfed.privacy.clipping import sum_of_clipped
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release
 from rtfed.schema.documents import Document
+from rtfed.schema.layout import Layout
 
 F = TypeVar("F")
 F_contra = TypeVar("F_contra", contravariant=True)
@@ -70,7 +71,7 @@ class Gradients(Protocol[F_contra]):
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Release[F]):
-    """A call is one round. Its parameters: the size of a step, the proximal pull, public numbers, the weights."""
+    """A call is one round."""
 
     objective: Gradients[F]
     schedule: Schedule
@@ -78,11 +79,14 @@ class Training(Release[F]):
     size: int = field(init=False)
     parameters: int = field(init=False)
     calls: int = field(init=False)
+    request: Layout = field(init=False, repr=False, compare=False)
+    """The parameters: the size of a step, FedProx's pull, the objective's public numbers, and the weights."""
 
     def __post_init__(self) -> None:
         size = self.objective.size
+        request = Layout(step_size=(), pull=(), public=self.objective.public, weights=size)
         vars(self).update(
-            function=self._gradient, size=size, parameters=2 + self.objective.public + size, calls=self.schedule.rounds
+            function=self._gradient, size=size, request=request, parameters=request.size, calls=self.schedule.rounds
         )
 
     @property
@@ -98,8 +102,8 @@ class Training(Release[F]):
         return replace(self, schedule=self.schedule.model_copy(update={"rounds": self.calls * self.steps, "steps": 1}))
 
     def unpack(self, parameters: FloatArray) -> tuple[float, float, FloatArray, FloatArray]:
-        (step_size, pull), public, weights = np.split(parameters, [2, 2 + self.objective.public])
-        return float(step_size), float(pull), public, weights
+        parts = self.request.unpack(parameters)
+        return float(parts.step_size), float(parts.pull), parts.public, parts.weights
 
     def _gradient(self, features: F, parameters: FloatArray) -> ArrayLike:
         *_, public, weights = self.unpack(parameters)
@@ -120,13 +124,15 @@ def noisy_round(
     The objective is shown one patient at a time, and is not trusted to clip. A fault of the machine is raised.
     """
     step_size, pull, public, weights = training.unpack(parameters)
+    step = Layout(public=len(public), weights=len(weights))
 
     def gradients(numbers: FloatArray) -> Callable[[tuple[F, Words]], ArrayLike]:
-        gradient = training.objective.gradient_at(numbers[len(public) :], numbers[: len(public)])
+        parts = step.unpack(numbers)
+        gradient = training.objective.gradient_at(parts.weights, parts.public)
         return lambda patient: gradient(*patient)
 
     def noisy_gradient(at: FloatArray) -> FloatArray:
-        sample, numbers = _sample(patients, training.sampling, secret), np.concatenate([public, at])
+        sample, numbers = _sample(patients, training.sampling, secret), step.pack(public=public, weights=at)
         numbers.flags.writeable = False  # It saves a copy.
         total = sum_of_clipped(gradients, sample, numbers, size=training.size, bound=bound, warn=True)
         return secret.add_noise(total, noise_sd)

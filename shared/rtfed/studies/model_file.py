@@ -46,7 +46,7 @@ class ModelFile:
         """Replaces only a file that rtfed wrote there, or a copy of this same model."""
         same_model = b""
         with suppress(InputError):
-            if path.is_file() and load_model(path).card.weights_sha256 == _weights_sha256(self.model):
+            if path.is_file() and _weights_sha256(load_model(path).model) == _weights_sha256(self.model):
                 same_model = path.read_bytes()
         write_output(path, self.to_bytes(), instead_of=same_model)
 
@@ -68,10 +68,11 @@ def model_from_bytes(content: bytes, where: str) -> ModelFile:
         if (note["format"] != 1 or "checksum" in note) and not _is_whole(content, note.pop("checksum")):
             raise InputError(f"{where} is damaged: it does not match its checksum. Copy it again.")
         card = validated(Card, note, where)
-        model = tensors.from_bytes(load_task(card.task).model_type, content)
+        arrays = tensors.read_arrays(content)
+        model = tensors.from_arrays(load_task(card.task).model_type, arrays)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{where} is not an rtfed model file, or it is damaged.") from None
-    if _weights_sha256(model) != card.weights_sha256:
+    if _sha256(arrays) != card.weights_sha256:
         raise InputError(f"{where} is damaged: its weights do not match its card. Copy it again.")
     return ModelFile(card, model)
 
@@ -81,8 +82,12 @@ def _is_whole(content: bytes, checksum: object) -> bool:
     return hashlib.sha256(blank).hexdigest() == checksum
 
 
-def _weights_sha256(model: Any) -> str:
+def _weights_sha256(model: object) -> str:
+    return _sha256(tensors.arrays_of(model))
+
+
+def _sha256(arrays: tensors.Arrays) -> str:
     digest = hashlib.sha256()
-    for _, array in sorted(vars(model).items()):
-        digest.update(array.tobytes())
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
     return digest.hexdigest()

@@ -1,80 +1,89 @@
 """The voxel net in NumPy, which needs no torch: two hidden layers, and a readout of them and of the inputs.
 
-The body is its hidden layers as `make body` trains them on phantoms. Inputs and hidden units together are the
-"wide" features, on which a study fits a linear head.
+A backbone is its hidden layers as `make backbone` trains them on phantoms. Inputs and hidden units together are the
+"wide" features, on which a study fits a linear head. A head means nothing on another backbone, so a model carries its
+own, and requests bring it to the sites. Its shapes are fixed here; only its numbers travel.
 """
 
-import hashlib
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.schema import tensors
+from rtfed.schema.layout import Layout
 from rtfed.voxel_dose.voxel_inputs import COUNT, IN_BODY
 
-FILE = Path(__file__).with_name("backbone.safetensors")
+FOLDER = Path(__file__).with_name("backbones")
+"""Each file is named by the first 12 digits of its SHA-256."""
+FIRST = "53da919135f8"
+"""Model files of format 1 only name this backbone, so its file stays for ever."""
+SHIPPED = FIRST
+"""What new models are built on."""
+
 UNITS = 64
 WIDE = COUNT + 2 * UNITS
 HIDDEN_SCALE, READOUT_SCALE = 0.3, 0.1
 """They give the hidden units the size of the inputs, and the readout's weights the size of the others."""
-SHAPES = ((COUNT, UNITS), (UNITS, UNITS), (1, UNITS), (WIDE,))
-"""Of the parts of a net's flat weights: the first layer, the second, its bias, and the readout."""
-_ENDS = np.cumsum([np.prod(shape) for shape in SHAPES]).tolist()
-SIZE: int = _ENDS[-1]
+NET = Layout(first=(COUNT, UNITS), second=(UNITS, UNITS), bias=UNITS, readout=WIDE)
+BACKBONE = Layout(identity=(), standardiser=(COUNT, COUNT), weights=NET)
+"""As it travels in a request."""
+_NO_MOMENTS = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class Backbone:
     standardiser: FloatArray
     """The matrix by which the inputs are centred and scaled."""
     weights: FloatArray
     """Of a net whose readout is zero."""
     moments: FloatArray
-    """Second moments of the wide features over the phantoms' voxels."""
+    """Second moments of the wide features over the phantoms' voxels. No request needs them."""
+    identity: FloatArray = field(default_factory=lambda: np.array(0.0))
+    """The name of its file as a hexadecimal fraction, by which features that were computed with it are recognised."""
 
-    def wide(self, inputs: FloatArray, weights: FloatArray | None = None) -> FloatArray:
-        """(voxel, wide feature), by the body's own hidden layers or those in `weights`. Zero outside the body."""
-        first, second, bias = self._own_layers if weights is None else self._layers(weights)
-        lower = np.maximum(inputs @ first, 0)
-        upper = np.maximum(lower @ second + inputs[..., IN_BODY, None] * bias, 0)
+    def packed(self) -> FloatArray:
+        return BACKBONE.pack(identity=self.identity, standardiser=self.standardiser, weights=self.weights)
+
+    @staticmethod
+    def unpacked(flat: FloatArray) -> "Backbone":
+        parts = BACKBONE.unpack(flat)
+        return Backbone(parts.standardiser, parts.weights, _NO_MOMENTS, parts.identity)
+
+    def wide(self, inputs: FloatArray, net: FloatArray | None = None) -> FloatArray:
+        """(voxel, wide feature), by the backbone's hidden layers or those of `net`. Zero outside the body."""
+        layers = NET.unpack(np.asarray(self.weights if net is None else net, np.float32))
+        lower = np.maximum(inputs @ (np.asarray(self.standardiser, np.float32) @ layers.first), 0)
+        upper = np.maximum(lower @ layers.second + inputs[..., IN_BODY, None] * layers.bias, 0)
         return np.concatenate([inputs, HIDDEN_SCALE * lower, HIDDEN_SCALE * upper], axis=-1)
 
-    @cached_property
-    def _own_layers(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        return self._layers(self.weights)
+    def net_dose(self, net: FloatArray, inputs: FloatArray) -> FloatArray:
+        """What a voxel net that was trained from this backbone adds to each voxel's dose."""
+        readout = NET.unpack(net).readout
+        if not readout.any():
+            return np.zeros(inputs.shape[:-1], np.float32)
+        return np.asarray(self.wide(inputs, net) @ (READOUT_SCALE * readout).astype(np.float32))
 
-    def _layers(self, weights: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        parts = np.split(np.asarray(weights, np.float32), _ENDS[:-1])
-        first, second, bias, _ = (part.reshape(shape) for part, shape in zip(parts, SHAPES, strict=True))
-        return self.standardiser @ first, second, bias
+
+def shipped() -> Backbone:
+    return installed(SHIPPED)
+
+
+def first() -> Backbone:
+    return installed(FIRST)
 
 
 @cache
-def shipped() -> Body:
-    return tensors.from_bytes(Body, FILE.read_bytes())
+def installed(name: str) -> Backbone:
+    stored = tensors.from_bytes(Backbone, (FOLDER / f"{name}.safetensors").read_bytes())
+    return replace(stored, identity=np.array(int(name, 16) / 16 ** len(name)))
 
 
-@cache
-def shipped_name() -> str:
-    return hashlib.sha256(FILE.read_bytes()).hexdigest()[:12]
-
-
-def is_idle(weights: FloatArray) -> bool:
-    return not weights[-WIDE:].any()
-
-
-def output(weights: FloatArray, inputs: FloatArray) -> FloatArray:
-    """What a net adds to each voxel's dose."""
-    if is_idle(weights):
-        return np.zeros(inputs.shape[:-1], np.float32)
-    return np.asarray(shipped().wide(inputs, weights) @ (READOUT_SCALE * weights[-WIDE:]).astype(np.float32))
-
-
-def blended(shared: FloatArray, own: FloatArray, share: float) -> FloatArray:
-    """Between a net and one tuned from it. If the shared net adds nothing, the other's output simply shrinks."""
-    if is_idle(shared):
-        shared = np.concatenate([own[:-WIDE], shared[-WIDE:]])
-    return share * shared + (1 - share) * own
+def blended_nets(shared: FloatArray, tuned: FloatArray, share: float) -> FloatArray:
+    """`share` of a net and the rest of one tuned from it. If the first adds nothing, the other's output shrinks."""
+    if not NET.unpack(shared).readout.any():
+        shared = tuned.copy()
+        NET.unpack(shared).readout.fill(0)
+    return share * shared + (1 - share) * tuned

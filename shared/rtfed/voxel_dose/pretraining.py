@@ -1,8 +1,10 @@
-"""Trains the shipped body on generated patients alone: `make body`.
+"""Trains a backbone on generated patients alone: `make backbone`.
 
 One net learns the doses of many planning styles at once, with a readout for each. Its hidden units thus come to
 span the ways in which clinics differ from the quick plans, and a study has only to choose among those.
 """
+
+import hashlib
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from rtfed.files import write_whole
 from rtfed.nets.weights import built, flat_weights
 from rtfed.phantoms.varied import REFERENCE_GY, Style, planned_gy, random_style, varied_scene
 from rtfed.schema import tensors
-from rtfed.voxel_dose.backbone import FILE, READOUT_SCALE, UNITS, Body
+from rtfed.voxel_dose.backbone import FOLDER, READOUT_SCALE, UNITS, Backbone
 from rtfed.voxel_dose.voxel_inputs import IN_BODY, PLAN, VoxelInputs
 from rtfed.voxel_dose.voxel_net import VoxelNet
 
@@ -24,13 +26,13 @@ _BODY_VOXELS, _STRUCTURE_VOXELS = 3072, 160
 _BATCH = 1024
 
 
-def pretrain(*, phantoms: int = 200, steps: int = 5000) -> tuple[Body, float]:
-    """The body, and its mean absolute error in Gy over the last steps."""
+def pretrain(*, phantoms: int = 200, steps: int = 5000) -> tuple[Backbone, float]:
+    """The backbone, and its mean absolute error in Gy over the last steps."""
     styles = [random_style(np.random.default_rng([1, number])) for number in range(_STYLES)]
     examples = [_example(number, styles) for number in progress(range(phantoms), "Planning phantoms", phantoms)]
     inputs, residuals, chosen = (np.concatenate(column) for column in zip(*examples, strict=True))
     standardiser = _standardiser(inputs)
-    network = built(lambda: nn.ModuleList([VoxelNet(standardiser), nn.Linear(UNITS, _STYLES)]))
+    network = built(lambda: nn.ModuleList([VoxelNet(), nn.Linear(UNITS, _STYLES)]))
     net, readouts = network.children()
     assert isinstance(net, VoxelNet)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
@@ -38,7 +40,7 @@ def pretrain(*, phantoms: int = 200, steps: int = 5000) -> tuple[Body, float]:
     rng, errors = np.random.default_rng(0), []
     for _ in progress(range(steps), "Training", steps):
         batch = rng.integers(len(inputs), size=_BATCH)
-        by_style = READOUT_SCALE * readouts(net.hidden(torch.tensor(inputs[batch]))[-1])
+        by_style = READOUT_SCALE * readouts(net.hidden(torch.tensor(inputs[batch]), torch.tensor(standardiser))[-1])
         error = (by_style.gather(1, torch.tensor(chosen[batch])) - torch.tensor(residuals[batch])).abs().mean()
         optimiser.zero_grad()
         error.backward()
@@ -46,8 +48,8 @@ def pretrain(*, phantoms: int = 200, steps: int = 5000) -> tuple[Body, float]:
         schedule.step()
         errors.append(error.item())
     weights = flat_weights(net).astype(np.float32)
-    wide = Body(standardiser, weights, np.empty(0)).wide(inputs[::4])
-    return Body(standardiser, weights, wide.T @ wide / len(wide)), REFERENCE_GY * float(np.mean(errors[-100:]))
+    wide = Backbone(standardiser, weights, np.empty(0)).wide(inputs[::4])
+    return Backbone(standardiser, weights, wide.T @ wide / len(wide)), REFERENCE_GY * float(np.mean(errors[-100:]))
 
 
 def _example(number: int, styles: list[Style]) -> tuple[FloatArray, FloatArray, IntArray]:
@@ -56,7 +58,7 @@ def _example(number: int, styles: list[Style]) -> tuple[FloatArray, FloatArray, 
     scene = varied_scene(rng)
     structures = [*scene.named_organs.values(), *(shape.voxels for shape, _ in scene.targets.levels)]
     voxels = np.concatenate(
-        [rng.choice(scene.body.voxels, _BODY_VOXELS), *(rng.choice(own, _STRUCTURE_VOXELS) for own in structures)]
+        [rng.choice(scene.body.voxels, _BODY_VOXELS), *(rng.choice(part, _STRUCTURE_VOXELS) for part in structures)]
     )
     voxels = voxels[scene.body.holds(voxels)]
     inputs = VoxelInputs(scene, _BEAMS, REFERENCE_GY).at(voxels)
@@ -76,6 +78,8 @@ def _standardiser(inputs: FloatArray) -> FloatArray:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    body, error_gy = pretrain()
-    write_whole(FILE, tensors.to_bytes(body, "Format 1. Trained on generated patients only, by `make body`."))
-    say(f"Wrote {FILE}. Its error on the phantoms is {error_gy:.2f} Gy.")
+    backbone, error_gy = pretrain()
+    content = tensors.to_bytes(backbone, "Trained on generated patients only, by `make backbone`.")
+    name = hashlib.sha256(content).hexdigest()[:12]
+    write_whole(FOLDER / f"{name}.safetensors", content)
+    say(f'Its error on the phantoms is {error_gy:.2f} Gy. To ship it, set SHIPPED = "{name}" in backbone.py.')

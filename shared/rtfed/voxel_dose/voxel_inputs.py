@@ -1,6 +1,6 @@
 """What a dose model knows about a voxel. All of it follows from the contours, and none of it from the dose.
 
-The weights in `rtfed/nets/` were fitted to these inputs: after any change here, run `make body`.
+Every backbone and every stored model was fitted to these inputs, so a change here is a change of the model format.
 """
 
 import numpy as np

@@ -18,8 +18,7 @@ from rtfed.schema.patient import Unusable
 from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.model_file import ModelFile
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.dose.model import predict
-from rtfed.tasks.dose.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
+from rtfed.tasks.dose.methods.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
 from rtfed.tasks.dose.task import TASK
 from rtfed_sim.arms import fit_together
 from rtfed_sim.splitting import Site
@@ -91,7 +90,7 @@ def test_the_federated_model_predicts_as_the_pooled_one():
 def test_the_prediction_does_not_depend_on_the_planned_dose():
     unplanned = replace(phantom(3), imaging=replace(phantom(3).imaging, dose=None))
     blind = TASK.features(unplanned, SETTINGS, labelled=False)
-    np.testing.assert_array_equal(predict(model(), blind, SETTINGS)[0], predict(model(), features(3), SETTINGS)[0])
+    np.testing.assert_array_equal(model().doses(blind, SETTINGS)[0], model().doses(features(3), SETTINGS)[0])
     with pytest.raises(Unusable, match="no dose"):
         TASK.features(unplanned, SETTINGS, labelled=True)
 
@@ -131,8 +130,8 @@ def test_planning_priorities_come_from_the_table_and_only_for_the_patch_model():
         settings_of(study(PRIORITY))
 
 
-def test_a_model_of_another_pretrained_body_is_refused():
-    with pytest.raises(InputError, match="pre-trained body"):
+def test_a_study_that_names_an_unknown_backbone_is_refused():
+    with pytest.raises(InputError, match="pre-trained backbone"):
         settings_of(study(body="0123456789ab"))
 
 
@@ -152,6 +151,16 @@ def test_a_predicted_rtdose_lines_up_with_its_structure_set(rtfed, model_file, t
         read_gy = structure.region.dvh(imaging.dose).dose_at_percent_gy(50)
         assert read_gy == pytest.approx(float(medians[structure.name]), abs=0.02)
         assert read_gy == pytest.approx(planned[structure.name].dose_at_percent_gy(50), abs=7)
+
+
+def test_a_prediction_has_a_dvh_for_each_structure_also_where_two_share_a_name():
+    imaging = phantom(3).imaging
+    renamed = [replace(part, name="PTV") if part.prescription_gy else part for part in imaging.structures]
+    patient = replace(phantom(3), imaging=replace(imaging, structures=tuple(renamed)))
+    predicted = TASK.prediction(model(), patient, features(3), SETTINGS)
+    assert len(predicted.structures) == len(renamed)
+    in_second = predicted.dose.values.ravel()[imaging.targets[1].region.voxels(imaging.grid)]
+    assert predicted.structures["PTV (2)"].dose_gy[49] == pytest.approx(np.median(in_second), abs=1e-3)
 
 
 def test_the_scores_are_the_challenges_on_the_written_file(rtfed, model_file, real_data, openkbp, tmp_path):

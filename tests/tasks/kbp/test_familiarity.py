@@ -6,7 +6,7 @@ from rtfed.federation.local import LocalFederation
 from rtfed.phantoms.planned import make_phantom
 from rtfed.schema.patient import Unusable, VoxelRegion
 from rtfed.studies.registry import load_task
-from rtfed.tasks.kbp import familiarity
+from rtfed.tasks.kbp.methods import familiarity
 
 TASK = load_task("kbp")
 SETTINGS = TASK.defaults(private=False).model_copy(update={"organs": ("Parotid_L", "Larynx")})

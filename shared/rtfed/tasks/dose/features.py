@@ -129,7 +129,7 @@ def _priorities(patient: Patient, inputs: Inputs) -> FloatArray:
 
 def _sample(usable: IntArray, structures: list[IntArray]) -> IntArray:
     rng = np.random.default_rng(0)
-    parts = [own for voxels in structures if len(own := voxels[np.isin(voxels, usable, kind="table")])]
+    parts = [part for voxels in structures if len(part := voxels[np.isin(voxels, usable, kind="table")])]
     each = int(_SHARE_IN_STRUCTURES * SAMPLES / len(parts))
     anywhere = rng.choice(usable, SAMPLES - each * len(parts))
     return rng.permutation(np.concatenate([anywhere, *(rng.choice(voxels, each) for voxels in parts)]))

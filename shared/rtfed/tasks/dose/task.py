@@ -1,20 +1,14 @@
 """The dose task."""
 
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from rtfed.federation.task import Task
-from rtfed.phantoms.planned import phantom_records
-from rtfed.privacy.release import Release
-from rtfed.schema.patient import Patient, Record
 from rtfed.schema.scores import Metric
-from rtfed.tasks.dose import delivery, model, pages, scoring
+from rtfed.tasks.dose import demo, model, predict, report
 from rtfed.tasks.dose.features import Features, features_of
+from rtfed.tasks.dose.methods.scoring import METRIC
 from rtfed.tasks.dose.model import Model
 from rtfed.tasks.dose.settings import Convolutional, Inputs, Settings
-
-_DEMO_PATIENTS = 100
 
 
 class Dose(Task[Settings, Features, Model]):
@@ -26,11 +20,14 @@ class Dose(Task[Settings, Features, Model]):
     patient_files = ("dose.csv", "dose.dcm", "dvh.csv", "tables/predicted-dose.csv")
     starts_from_a_model = True
     features = staticmethod(features_of)
+    releases = staticmethod(model.releases)
     fit = staticmethod(model.fit)
     adapt = staticmethod(model.adapt)
-    score = staticmethod(scoring.score)
-    predict = staticmethod(delivery.deliver)
-    report = staticmethod(pages.report)
+    score = staticmethod(model.score)
+    prediction = staticmethod(predict.prediction)
+    predict = staticmethod(predict.predict)
+    report = staticmethod(report.report)
+    demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
@@ -52,30 +49,20 @@ class Dose(Task[Settings, Features, Model]):
         )
 
     def metric(self, settings: Settings) -> Metric:
-        return scoring.METRIC
+        return METRIC
 
     def reads(self, settings: Settings) -> list[str]:
-        return [
+        lines = [
             "The contours of the body and the targets, and the targets' prescriptions",
             f"The contours of: {', '.join(settings.organs)}",
             "The planned dose in the whole body",
-            *[f"The planning priorities: {', '.join(settings.priorities)}"] * bool(settings.priorities),
         ]
+        if settings.priorities:
+            lines.append(f"The planning priorities: {', '.join(settings.priorities)}")
+        return lines
 
     def feature_settings(self, settings: Settings) -> Inputs:
         return settings.inputs
-
-    def releases(self, settings: Settings) -> list[Release[Features]]:
-        return [*model.releases(settings), scoring.release(settings)]
-
-    def demo(self, settings: Settings, seed: int) -> list[Record]:
-        records = phantom_records(settings.organs, settings.prescriptions_gy, count=_DEMO_PATIENTS, seed=seed)
-        usual = {name: (least + greatest) / 2 for name, (least, greatest) in settings.priorities.items()}
-        return [replace(record, load=partial(_with_priorities, record, usual)) for record in records]
-
-
-def _with_priorities(record: Record, priorities: dict[str, float]) -> Patient:
-    return replace(record.load(), clinical=priorities)
 
 
 TASK = Dose()

@@ -1,20 +1,20 @@
 """A patient as the kbp models see one. Every array has a row for each organ of the study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.schema.patient import Imaging, Patient, Structure, Unusable
-from rtfed.tasks.kbp.inputs import input_count, organ_inputs
-from rtfed.voxel_dose.anatomy import Anatomy
-from rtfed.voxel_dose.voxel_inputs import FALL_OFF, PRIOR_MM, VoxelInputs
+from rtfed.schema.patient import Patient, Unusable
+from rtfed.voxel_dose.anatomy import PERCENTS, Anatomy, planned_dvh
+from rtfed.voxel_dose.backbone import WIDE, Backbone, first, shipped
+from rtfed.voxel_dose.voxel_inputs import COUNT, FALL_OFF, IN_BODY, IN_FIELD, PLAN, PRIOR_MM, VoxelInputs
 
-PERCENTS = np.arange(1, 100)
 SAMPLES = 2 * len(PERCENTS)
 """Voxels for each organ. Sorted by dose and averaged in pairs, they give the dose at each percent."""
 HISTOGRAM_POINTS = 20
-MOST_OUTSIDE_PERCENT = 5.0
+SCALARS = ("organ's volume", "targets' volume", "overlap with the targets", "share outside the field")
+ORGAN_VOLUME, TARGET_VOLUME, OVERLAP, OUT_OF_FIELD = range(len(SCALARS))
 _MOST_VOXELS = 20 * SAMPLES
 
 
@@ -24,7 +24,7 @@ class Features:
 
     present: BoolArray
     voxels: FloatArray
-    """(organ, sample, input)."""
+    """(organ, sample, feature): the wide features, then `_interactions`."""
     histograms: FloatArray
     """(organ, kind, point): quantiles of the distance to the targets in decimetres, then of three expected doses."""
     scalars: FloatArray
@@ -32,14 +32,21 @@ class Features:
     dvh: FloatArray
     """(organ, percent), of the plan; zero where `planned` is false."""
     planned: BoolArray
+    backbone_identity: FloatArray = field(default_factory=lambda: first().identity)
+    """Of the backbone whose hidden units are in `voxels`."""
+
+    def voxels_on(self, backbone: Backbone) -> FloatArray:
+        """`voxels` with this backbone's hidden units. Computing them anew takes several times as long as a gradient."""
+        if float(backbone.identity) == float(self.backbone_identity):
+            return self.voxels
+        voxels = self.voxels.copy()
+        voxels[..., :WIDE] = backbone.wide(voxels[..., :COUNT])
+        return voxels
 
     @property
     def prior(self) -> FloatArray:
         """(organ, sample): the untrained guess, the largest prescription x exp(-distance / 20 mm)."""
         return self.voxels[:, :, FALL_OFF]
-
-
-SCALARS = ("organ's volume", "targets' volume", "overlap with the targets", "share outside the field")
 
 
 def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Features:
@@ -71,16 +78,22 @@ def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Fea
             (targets.union.head_foot_distance_mm(whole) > 0).mean(),
         )
         samples.append(voxels[np.argsort(expected[0], kind="stable")[(_midpoints(SAMPLES) * len(voxels)).astype(int)]])
-        if (curve := _planned_dvh_gy(imaging, organ)) is not None:
-            dvh[row], planned[row] = curve / anatomy.reference_gy, True
+        if curve := planned_dvh(imaging, organ):
+            dvh[row], planned[row] = curve.dose_at_percent_gy(PERCENTS) / anatomy.reference_gy, True
     if labelled and not planned.any():
         raise Unusable("the dose grid covers none of the study's organs.")
 
     geometric = VoxelInputs(scene, anatomy.beams, anatomy.reference_gy).at(np.concatenate(samples))
-    inputs = np.zeros((count, SAMPLES, input_count(anatomy)), np.float32)
-    for row, own in zip(organs, np.split(geometric, len(organs)), strict=True):
-        inputs[row] = organ_inputs(own, scalars[row], anatomy, row)
-    return Features(np.isin(np.arange(count), list(organs)), inputs, histograms, scalars, dvh, planned)
+    backbone, sampled = shipped(), np.zeros((count, SAMPLES, feature_count(anatomy)), np.float32)
+    for row, inputs in zip(organs, np.split(geometric, len(organs)), strict=True):
+        sampled[row] = np.hstack([backbone.wide(inputs), _interactions(inputs, scalars[row], anatomy, row)])
+    present = np.isin(np.arange(count), list(organs))
+    return Features(present, sampled, histograms, scalars, dvh, planned, backbone.identity)
+
+
+def feature_count(anatomy: Anatomy) -> int:
+    """Of a voxel."""
+    return WIDE + 3 * len(set(anatomy.groups)) + 2 * (1 + len(SCALARS))
 
 
 def dvh_of_samples(dose: FloatArray) -> FloatArray:
@@ -89,11 +102,14 @@ def dvh_of_samples(dose: FloatArray) -> FloatArray:
     return (hottest_first[:, ::2] + hottest_first[:, 1::2]) / 2
 
 
-def _planned_dvh_gy(imaging: Imaging, organ: Structure) -> FloatArray | None:
-    if imaging.dose is None:
-        return None
-    dvh = organ.region.dvh(imaging.dose)
-    return dvh.dose_at_percent_gy(PERCENTS) if dvh.outside_percent <= MOST_OUTSIDE_PERCENT else None
+def _interactions(inputs: FloatArray, scalars: FloatArray, anatomy: Anatomy, organ: int) -> FloatArray:
+    """(voxel, feature): products that let the dose differ by organ, and by the organ's whole anatomy."""
+    plan, in_field, in_body = inputs.T[[PLAN, IN_FIELD, IN_BODY]]
+    group = np.eye(len(set(anatomy.groups)))[anatomy.groups[organ]]
+    context = np.array([plan.mean(), *scalars])
+    by_group = np.kron(group[:, None], [in_body, plan, in_field])
+    by_context = np.kron(context[:, None], [in_field, in_field * (1 - plan)])
+    return np.vstack([by_group, by_context]).T
 
 
 def _midpoints(count: int) -> FloatArray:

@@ -1,59 +1,73 @@
-"""A fitted kbp model of either kind, and what it predicts."""
+"""A kbp model: how it is fitted, adapted to a site, and scored."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.errors import InputError
 from rtfed.federation.protocol import Federation
+from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import Release
-from rtfed.tasks.kbp import band, paper, voxel
+from rtfed.schema.scores import Scores
 from rtfed.tasks.kbp.features import Features
+from rtfed.tasks.kbp.methods import band, familiarity, scoring, tradeoffs
+from rtfed.tasks.kbp.methods.predictor import METHODS, Predictor
 from rtfed.tasks.kbp.settings import Settings
+from rtfed.voxel_dose.backbone import Backbone
+
+_COUNT = count_release(share=1)
+_OPTIMISM_PATIENTS = {"voxel": 16.0, "net": 19.0, "paper": 9.0}
+"""A model of n patients fits them better than new ones, by a factor of about 1 + this / n. The band allows for it."""
 
 
-class Kind(Protocol):
-    """What the modules `voxel` and `paper` both provide."""
-
-    def weights_shape(self, settings: Settings) -> tuple[int, ...]: ...
-    def dvh(self, weights: FloatArray, features: Features) -> FloatArray: ...
-    def releases(self, settings: Settings) -> list[Release[Features]]: ...
-    def fit(self, federation: Federation, settings: Settings, patients: float) -> FloatArray: ...
-    def adapt(self, weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray: ...
-
-
-KINDS: dict[str, Kind] = {"voxel": voxel, "net": voxel, "paper": paper}
-_HIGHEST_DOSE = 1.15
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    weights: FloatArray
-    band: FloatArray
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(Predictor):
     ranges: FloatArray
+    """Of the anatomy that it has seen; see `familiarity`."""
     tradeoffs: FloatArray
+    """The correlations of the organs' residuals; see `tradeoffs`."""
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """Each is (organ, percent)."""
-
-    dose_gy: FloatArray
-    low_gy: FloatArray
-    high_gy: FloatArray
-
-
-def curves(settings: Settings, weights: FloatArray, features: Features) -> FloatArray:
-    """The DVHs as fractions of the highest prescription, from weights of any layout."""
-    kind = KINDS[settings.model]
-    return np.clip(kind.dvh(weights.reshape(kind.weights_shape(settings)), features), 0, _HIGHEST_DOSE)
+def releases(settings: Settings) -> list[Release[Features]]:
+    return [
+        _COUNT,
+        *METHODS[settings.model].releases(settings),
+        band.release(settings),
+        familiarity.release(settings),
+        tradeoffs.release(settings),
+        *scoring.releases(settings),
+    ]
 
 
-def predict(settings: Settings, weights: FloatArray, band_terms: FloatArray, features: Features) -> Prediction:
-    dvh = curves(settings, weights, features)
-    return Prediction(*(settings.reference_gy * curve for curve in (dvh, *band.edges(band_terms, dvh))))
+def fit(federation: Federation, settings: Settings) -> Model:
+    method, start = METHODS[settings.model], federation.start
+    if start is not None and (settings.model == "paper" or start.weights.shape != method.weights_shape(settings)):
+        raise InputError('A kbp study starts only from a "voxel" or "net" model of its organs, and trains such a one.')
+    backbone = settings.backbone if start is None else start.backbone
+    patients = patient_count(federation, _COUNT)
+    return _calibrated(federation, method.fit(federation, settings, patients), backbone, patients, settings)
 
 
-def weight_count(settings: Settings) -> int:
-    return int(np.prod(KINDS[settings.model].weights_shape(settings)))
+def adapt(model: Model, local: Federation, settings: Settings) -> Model:
+    patients = patient_count(local, _COUNT)
+    weights = METHODS[settings.model].adapt(model.weights, model.backbone, local, settings, patients)
+    return _calibrated(local, weights, model.backbone, patients, settings)
+
+
+def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    parameters = model.packed(settings)
+    overall, by_organ = (held_out.sum(release, parameters) for release in scoring.releases(settings))
+    return scoring.scores(overall, by_organ, settings)
+
+
+def _calibrated(
+    federation: Federation, weights: FloatArray, backbone: Backbone, patients: float, settings: Settings
+) -> Model:
+    """Around the fitted DVHs: their band, the trade-offs within it, and the range of anatomy that was seen."""
+    predictor = Predictor(weights=weights, backbone=backbone, band=np.empty(0))
+    predictor = replace(predictor, band=band.fit(federation, predictor, patients, settings))
+    correlation = tradeoffs.fit(federation, predictor, patients, settings)
+    terms = band.widened(predictor.band, 1 + _OPTIMISM_PATIENTS[settings.model] / patients)
+    ranges = familiarity.fit(federation, settings)
+    return Model(weights=weights, backbone=backbone, band=terms, ranges=ranges, tradeoffs=correlation)

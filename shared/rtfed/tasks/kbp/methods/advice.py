@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.tasks.kbp.features import PERCENTS
-from rtfed.tasks.kbp.model import Prediction
+from rtfed.tasks.kbp.methods.predictor import Curves
+from rtfed.voxel_dose.anatomy import PERCENTS
 
 NEAR_MAXIMUM = 2
 """The percent of an organ's volume at which its hottest part is read."""
@@ -20,7 +20,7 @@ _HOT_ALLOWANCE_GY = 2.0
 
 
 @dataclass(frozen=True)
-class Objective:
+class UpperObjective:
     """At most `volume_percent` of the organ gets more than `dose_gy`."""
 
     dose_gy: float
@@ -28,22 +28,23 @@ class Objective:
     priority: int
 
 
-def objectives(organ: str, dose_gy: FloatArray, overlap: float) -> list[Objective]:
+def objectives(organ: str, dose_gy: FloatArray, overlap: float) -> list[UpperObjective]:
     """Points of a DVH. None lies in the share that overlaps a target, save a serial organ's near-maximum."""
     priorities = {min(int(np.ceil(100 * (overlap + (1 - overlap) * place))), 99): _PRIORITY for place in _PLACES}
     if organ.startswith(_SERIAL):
         priorities = {int(PERCENTS[0]): _SERIAL_PRIORITY} | priorities
     points = [
-        Objective(round(float(dose_gy[percent - 1]), 2), percent, priority) for percent, priority in priorities.items()
+        UpperObjective(round(float(dose_gy[percent - 1]), 2), percent, priority)
+        for percent, priority in priorities.items()
     ]
     return [points[0], *(point for point in points[1:] if point.dose_gy >= _LEAST_OBJECTIVE_GY)]
 
 
-def excesses(prediction: Prediction, planned_gy: FloatArray) -> tuple[BoolArray, BoolArray]:
+def excesses(predicted: Curves, planned_gy: FloatArray) -> tuple[BoolArray, BoolArray]:
     """For each organ, whether the plan's mean dose is above the band, and whether its near-maximum is.
 
     A single point leaves the band far more often than a mean does, so it gets an allowance.
     """
-    most_gy = np.maximum(prediction.high_gy.mean(axis=1), prediction.dose_gy.mean(axis=1) + _LEAST_MEAN_EXCESS_GY)
-    over_gy = planned_gy - prediction.high_gy
+    most_gy = np.maximum(predicted.high_gy.mean(axis=1), predicted.dose_gy.mean(axis=1) + _LEAST_MEAN_EXCESS_GY)
+    over_gy = planned_gy - predicted.high_gy
     return planned_gy.mean(axis=1) > most_gy, over_gy[:, NEAR_MAXIMUM - 1] > _HOT_ALLOWANCE_GY

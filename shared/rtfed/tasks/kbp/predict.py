@@ -1,12 +1,13 @@
 """What the planner gets for a new patient: one page, and the files to act on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.exporters.dvh import write_dvhs
 from rtfed.federation.task import PredictionJob
 from rtfed.report.dvh import COLOURS, Curve, dvh_chart
 from rtfed.report.files import Cell, write_csv
@@ -14,88 +15,110 @@ from rtfed.report.folder import patient_folder, remove_output
 from rtfed.report.page import Block, Heading, Notice, Plot, Stepper, Table, Text
 from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Imaging, Patient
-from rtfed.tasks.kbp import advice, familiarity, tradeoffs
-from rtfed.tasks.kbp.features import MOST_OUTSIDE_PERCENT, PERCENTS, Features
-from rtfed.tasks.kbp.model import Model, Prediction, predict
-from rtfed.tasks.kbp.pages import AXIS_OVER_PRESCRIPTION, band_plot
+from rtfed.schema.prediction import DvhBand, Dvhs
+from rtfed.tasks.kbp.features import OVERLAP, Features
+from rtfed.tasks.kbp.methods import advice, familiarity, tradeoffs
+from rtfed.tasks.kbp.methods.predictor import Curves
+from rtfed.tasks.kbp.model import Model
+from rtfed.tasks.kbp.report import AXIS_OVER_PRESCRIPTION, band_plot
 from rtfed.tasks.kbp.settings import Settings
+from rtfed.voxel_dose.anatomy import MOST_OUTSIDE_PERCENT, PERCENTS
 
 Job = PredictionJob[Settings, Features, Model]
 
 _OBJECTIVE_HEADERS = ("structure", "type", "dose", "volume", "priority")
 _HOT = advice.NEAR_MAXIMUM - 1
-_OVERLAP = 2
-"""Its place in `Features.scalars`."""
-_WORTH_NAMING = 0.3
+_LEAST_NAMED_SHARE = 0.3
 """Of a direction's largest change."""
 _CASES_NAMED = 5
 _NO_DOSE = "There is no dose yet. Export it beside the structures to check the plan against these bands."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OrganDvhs(Dvhs):
+    warnings: Mapping[str, Sequence[str]]
+    """For each organ that is unlike those of the model's patients, how it differs."""
+    curves: Curves
+    """The same DVHs with a row for each of the study's organs. Only the rows in `names` mean anything."""
+    names: Mapping[int, str]
+    """The contoured organs as the input spells them, by row."""
+
+
+def prediction(model: Model, patient: Patient, features: Features, settings: Settings) -> OrganDvhs:
+    """The DVH and its 80% band, for each of the study's organs that the patient has."""
+    imaging, curves = patient.require_imaging(), model.curves(features, settings)
+    names = {row: organ.name for row, name in enumerate(settings.organs) if (organ := imaging.organ(name))}
+    structures = {
+        name: DvhBand(
+            volume_percent=PERCENTS.astype(float),
+            dose_gy=curves.dose_gy[row],
+            low_gy=curves.low_gy[row],
+            high_gy=curves.high_gy[row],
+        )
+        for row, name in names.items()
+    }
+    warnings = {name: why for row, name in names.items() if (why := familiarity.warnings(model.ranges, features, row))}
+    return OrganDvhs(structures=structures, warnings=warnings, curves=curves, names=names)
+
+
+def predict(job: Job) -> list[Block]:
+    sheets = (_sheet(job, patient, features) for patient, features in job.patients)
+    return bind(sheets, ["Could probably be spared more", "Unlike the model's patients"], job.frame)
 
 
 @dataclass(frozen=True)
 class _Case:
     settings: Settings
     features: Features
-    prediction: Prediction
+    curves: Curves
     names: Mapping[int, str]
-    """The contoured organs as the input spells them, by row."""
     folder: Path
 
     def objectives(self, dose_gy: FloatArray) -> list[list[Cell]]:
         return [
             [name, "upper", point.dose_gy, point.volume_percent, point.priority]
             for row, name in self.names.items()
-            for point in advice.objectives(
-                self.settings.organs[row], dose_gy[row], self.features.scalars[row, _OVERLAP]
-            )
+            for point in advice.objectives(self.settings.organs[row], dose_gy[row], self.features.scalars[row, OVERLAP])
         ]
 
-    def points(self, *curves_gy: FloatArray) -> list[list[Cell]]:
-        values = np.stack(curves_gy, axis=-1).astype(float).round(3).tolist()
-        return [[name, int(p), *values[row][p - 1]] for row, name in self.names.items() for p in PERCENTS]
-
-
-def deliver(job: Job) -> list[Block]:
-    sheets = (_sheet(job, patient, features) for patient, features in job.patients)
-    return bind(sheets, ["Could probably be spared more", "Unlike the model's patients"], job.frame)
+    def points(self, dose_gy: FloatArray) -> list[list[Cell]]:
+        return [
+            [name, percent, round(gy, 3)]
+            for row, name in self.names.items()
+            for percent, gy in zip(PERCENTS.tolist(), dose_gy[row].tolist(), strict=True)
+        ]
 
 
 def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
-    imaging, settings = patient.require_imaging(), job.settings
-    names = {row: organ.name for row, name in enumerate(settings.organs) if (organ := imaging.organ(name))}
-    prediction = predict(settings, job.model.weights, job.model.band, features)
-    case = _Case(settings, features, prediction, names, patient_folder(job.out, patient.id))
-    points = case.points(prediction.dose_gy, prediction.low_gy, prediction.high_gy)
-    write_csv(case.folder / "dvh.csv", ["structure", "volume_percent", "dose_gy", "low_gy", "high_gy"], points)
-    unusual = {
-        name: why for row, name in names.items() if (why := familiarity.warnings(job.model.ranges, features, row))
-    }
-    flagged, check = _plan_check(case, imaging)
+    predicted = prediction(job.model, patient, features, job.settings)
+    case = _Case(job.settings, features, predicted.curves, predicted.names, patient_folder(job.out, patient.id))
+    write_dvhs(predicted, case.folder)
+    flagged, check = _plan_check(case, patient.require_imaging())
     caption = "Predicted DVHs. Plans for such anatomy lie inside the band at about 80% of the points of a DVH."
     blocks = [
-        *_warnings(unusual),
+        *_warnings(predicted.warnings),
         *check,
-        band_plot(prediction, features, settings, names, caption),
+        band_plot(case.curves, features, job.settings, case.names, caption),
         *_objectives(case),
         *_tradeoffs(case, job, patient.id),
         *_as_read(case, patient),
     ]
-    return Sheet(patient.id, case.folder, blocks, [flagged, ", ".join(unusual) or "none"])
+    return Sheet(patient.id, case.folder, blocks, [flagged, ", ".join(predicted.warnings) or "none"])
 
 
-def _warnings(unusual: Mapping[str, list[str]]) -> list[Block]:
-    reasons = dict.fromkeys(reason for own in unusual.values() for reason in own)
+def _warnings(unusual: Mapping[str, Sequence[str]]) -> list[Block]:
+    if not unusual:
+        return []
+    reasons = dict.fromkeys(reason for of_organ in unusual.values() for reason in of_organ)
     lines = [f"{', '.join(name for name in unusual if why in unusual[name])}: {why}." for why in reasons]
-    return [Notice("\n".join([*lines, "For such an organ the prediction is less certain than its band."]))] * bool(
-        lines
-    )
+    return [Notice("\n".join([*lines, "For such an organ the prediction is less certain than its band."]))]
 
 
 def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
     """The verdict in a few words, and in full."""
-    prediction, file = case.prediction, case.folder / "plan-check.csv"
+    curves, file = case.curves, case.folder / "plan-check.csv"
     planned_gy = case.settings.reference_gy * case.features.dvh
-    curves_gy = np.array([planned_gy, prediction.dose_gy, prediction.low_gy, prediction.high_gy], float)
+    curves_gy = np.array([planned_gy, curves.dose_gy, curves.low_gy, curves.high_gy], float)
     means_gy, hottest_gy = curves_gy.mean(axis=2), curves_gy[:, :, _HOT]
     if imaging.dose is None:
         remove_output(file)
@@ -104,25 +127,22 @@ def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
         why = Notice(f"There is no plan check: {imaging.dose_fault}") if imaging.dose_fault else Text(_NO_DOSE)
         return "no plan check", [Heading("What a plan should reach"), why, Table("organs", headers, expected, 1)]
 
-    in_mean, in_hottest = advice.excesses(prediction, planned_gy)
+    in_mean, in_hottest = advice.excesses(curves, planned_gy)
     rows: list[list[Cell]] = []
     blocks: list[Block] = [Heading("Plan check")]
     for row, name in case.names.items():
-        numbers = [*means_gy[[0, 1, 3], row].round(2), *hottest_gy[[0, 1, 3], row].round(2)]
+        planned_mean, predicted_mean, _, high_mean = means_gy[:, row].round(2)
+        planned_hot, predicted_hot, _, high_hot = hottest_gy[:, row].round(2)
         if not case.features.planned[row]:
-            rows.append([name, "not checked", None, *numbers[1:3], None, *numbers[4:]])
+            rows.append([name, "not checked", None, predicted_mean, high_mean, None, predicted_hot, high_hot])
             blocks.append(Notice(f"{name} is not checked: over {MOST_OUTSIDE_PERCENT:g}% lies outside the dose grid."))
             continue
-        rows.append([name, "yes" if in_mean[row] or in_hottest[row] else "no", *numbers])
-        if rows[-1][1] == "yes":
-            what, start = ("mean dose", 0) if in_mean[row] else (f"D{advice.NEAR_MAXIMUM}%", 3)
-            planned, predicted, highest = numbers[start : start + 3]
-            blocks.append(
-                Notice(
-                    f"{name} could probably be spared more: its {what} is {planned:.1f} Gy, where {predicted:.1f} Gy"
-                    f" is predicted and the band ends at {highest:.1f} Gy."
-                )
-            )
+        mean_gy, hot_gy = (planned_mean, predicted_mean, high_mean), (planned_hot, predicted_hot, high_hot)
+        rows.append([name, "yes" if in_mean[row] or in_hottest[row] else "no", *mean_gy, *hot_gy])
+        if in_mean[row]:
+            blocks.append(_spare_more(name, "mean dose", *mean_gy))
+        elif in_hottest[row]:
+            blocks.append(_spare_more(name, f"D{advice.NEAR_MAXIMUM}%", *hot_gy))
     hot = f"d{advice.NEAR_MAXIMUM}"
     columns = [f"{kind}_{what}_gy" for what in ("mean", hot) for kind in ("planned", "predicted", "high")]
     write_csv(file, ["structure", "flagged", *columns], rows)
@@ -134,11 +154,18 @@ def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
     return verdict, [*blocks, Table("organs", ["Structure", "Flagged", *headers], rows, 1)]
 
 
+def _spare_more(organ: str, metric: str, planned_gy: float, predicted_gy: float, high_gy: float) -> Notice:
+    return Notice(
+        f"{organ} could probably be spared more: its {metric} is {planned_gy:.1f} Gy, where {predicted_gy:.1f} Gy"
+        f" is predicted and the band ends at {high_gy:.1f} Gy."
+    )
+
+
 def _objectives(case: _Case) -> list[Block]:
-    rows = case.objectives(case.prediction.low_gy)
+    rows = case.objectives(case.curves.low_gy)
     write_csv(case.folder / "objectives.csv", _OBJECTIVE_HEADERS, rows)
     shown = [
-        [name, ",  ".join(f"D{volume}% \u2264 {dose:.1f} Gy" for own, _, dose, volume, _ in rows if own == name)]
+        [name, ",  ".join(f"D{volume}% \u2264 {dose:.1f} Gy" for organ, _, dose, volume, _ in rows if organ == name)]
         for name in case.names.values()
     ]
     return [
@@ -155,7 +182,8 @@ def _tradeoffs(case: _Case, job: Job, patient_id: str) -> list[Block]:
     cohort = [(other, features) for other, features in job.reference if other != patient_id]
     similar = tradeoffs.similar_cases(case.features, cohort)
     if len(similar) >= tradeoffs.FEWEST_CASES:
-        correlation = tradeoffs.among([features for _, features in similar], job.model, case.settings)
+        cases = [features for _, features in similar]
+        correlation = tradeoffs.among(cases, job.model, job.model.tradeoffs, case.settings)
         source = f"the {len(similar)} most similar plans of this site's cohort"
     else:
         correlation, source = job.model.tradeoffs, "the plans that the model was trained on"
@@ -168,12 +196,12 @@ def _tradeoffs(case: _Case, job: Job, patient_id: str) -> list[Block]:
     blocks: list[Block] = [Heading("Trade-offs"), Text(text)]
     points: list[list[Cell]] = []
     objectives: list[list[Cell]] = []
-    for number, direction_gy in enumerate(tradeoffs.directions(correlation, case.prediction, case.features.present), 1):
-        offers_gy = {step: tradeoffs.offered_gy(case.prediction, direction_gy, step) for step in tradeoffs.STEPS}
+    for number, direction_gy in enumerate(tradeoffs.directions(correlation, case.curves, case.features.present), 1):
+        offers_gy = {step: tradeoffs.offered_gy(case.curves, direction_gy, step) for step in tradeoffs.STEPS}
         for step, offer_gy in offers_gy.items():
             points += [[number, step, *row] for row in case.points(offer_gy)]
             objectives += [[number, step, *row] for row in case.objectives(offer_gy)]
-        steps = sorted((offers_gy | {0: case.prediction.dose_gy}).items())
+        steps = sorted((offers_gy | {0: case.curves.dose_gy}).items())
         plots = {f"{step:+d}" if step else "predicted": _step_plot(case, gy, number, step) for step, gy in steps}
         blocks.append(Stepper(f"Direction {number}. {_in_words(case, direction_gy)}", plots, "-2"))
     write_csv(case.folder / "trade-offs.csv", ["direction", "step", "structure", "volume_percent", "dose_gy"], points)
@@ -183,7 +211,7 @@ def _tradeoffs(case: _Case, job: Job, patient_id: str) -> list[Block]:
 
 def _in_words(case: _Case, direction_gy: FloatArray) -> str:
     sizes_gy, means_gy = np.abs(direction_gy).mean(axis=1), direction_gy.mean(axis=1)
-    named = [row for row in np.argsort(-sizes_gy) if sizes_gy[row] > _WORTH_NAMING * sizes_gy.max()]
+    named = [row for row in np.argsort(-sizes_gy) if sizes_gy[row] > _LEAST_NAMED_SHARE * sizes_gy.max()]
     tilted = [row for row in named if abs(means_gy[row]) < sizes_gy[row] / 2]
     groups = {
         "spares": [row for row in named if means_gy[row] > 0 and row not in tilted],
@@ -197,7 +225,7 @@ def _in_words(case: _Case, direction_gy: FloatArray) -> str:
 def _step_plot(case: _Case, offer_gy: FloatArray, direction: int, step: int) -> Plot:
     curves = []
     for row, name in case.names.items():
-        colour, predicted_gy = COLOURS[row % len(COLOURS)], case.prediction.dose_gy[row]
+        colour, predicted_gy = COLOURS[row % len(COLOURS)], case.curves.dose_gy[row]
         change = f" ({(offer_gy[row] - predicted_gy).mean():+z.1f})" if step else ""
         curves += [Curve(predicted_gy[::2], colour, dashed=True)] if step else []
         curves.append(Curve(offer_gy[row, ::2], colour, f"{name}: mean {offer_gy[row].mean():.1f} Gy{change}"))
@@ -214,7 +242,9 @@ def _as_read(case: _Case, patient: Patient) -> list[Block]:
         rows.append([target.name, target.prescription_gy, volume_cc, *doses_gy.tolist()])
     headers = ["Target", "Prescribed (Gy)", "Volume (cc)", "D98% (Gy)", "D50% (Gy)", "D2% (Gy)"][: len(rows[0])]
     absent = [organ for row, organ in enumerate(case.settings.organs) if row not in case.names]
-    notes = [f"Not contoured, or not recognised by name: {', '.join(absent)}."] * bool(absent) + [*patient.notes]
+    notes = list(patient.notes)
+    if absent:
+        notes.insert(0, f"Not contoured, or not recognised by name: {', '.join(absent)}.")
     return [
         Heading("What the prediction rests on"),
         Table("targets", headers, rows, 1),

@@ -12,15 +12,15 @@ from rtfed.report.dvh import COLOURS, Curve, dvh_chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Plot, Table, Text
 from rtfed.report.plots import plot
-from rtfed.tasks.dose import scoring
 from rtfed.tasks.dose.features import TARGET, Features
-from rtfed.tasks.dose.model import Model, predict
+from rtfed.tasks.dose.methods import scoring
+from rtfed.tasks.dose.model import Model
 from rtfed.tasks.dose.settings import Settings
+from rtfed.voxel_dose.anatomy import PERCENTS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PERCENTS = np.arange(1, 100)
 _AXIS_OVER_PRESCRIPTION = 1.12
 _DIFFERENCE_OVER_PRESCRIPTION = 0.2
 _VIEWS = (("Axial", "R", "L"), ("Coronal", "R", "L"), ("Sagittal", "A", "P"))
@@ -46,7 +46,7 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
         arm = "private" if "private" in results.models else next(iter(results.models))
         fitted, features = results.models[arm], results.held_out[0]
         settings = fitted.settings
-        dose, _ = predict(fitted.model, features, settings)
+        dose, _ = fitted.model.doses(features, settings)
         error_gy = settings.reference_gy * scoring.dose_error(dose, features)
         blocks += [
             Heading("Predicted against planned dose"),
@@ -61,10 +61,9 @@ def dvh_plot(names: Sequence[str], predicted_gy: FloatArray, planned_gy: FloatAr
     """The curves are (structure, percent); a planned one of NaN is left out."""
     curves = []
     for name, predicted, planned, colour in zip(names, predicted_gy, planned_gy, cycle(COLOURS)):
-        curves += [
-            Curve(predicted, colour, name),
-            *[Curve(planned, colour, dashed=True)] * bool(np.isfinite(planned[0])),
-        ]
+        curves.append(Curve(predicted, colour, name))
+        if np.isfinite(planned[0]):
+            curves.append(Curve(planned, colour, dashed=True))
     caption = "Predicted DVHs" + (", and dashed the planned ones." if len(curves) > len(names) else ".")
     return dvh_chart(curves, _AXIS_OVER_PRESCRIPTION * settings.reference_gy, caption)
 
@@ -113,7 +112,7 @@ def _dvh_plot(dose: FloatArray, features: Features, settings: Settings) -> Plot:
         f"Target, {gy:g} Gy" if row == TARGET else settings.organs[row]
         for row, gy in zip(features.rows, features.prescriptions_gy, strict=True)
     ]
-    volumes = (features.volume(one).ravel() for one in (dose, np.where(features.planned, features.dose, np.nan)))
+    volumes = (features.volume(values).ravel() for values in (dose, np.where(features.planned, features.dose, np.nan)))
     predicted, planned = (
         np.array([np.percentile(volume[voxels], 100 - PERCENTS) for voxels in features.structures])
         for volume in volumes

@@ -10,8 +10,9 @@ from rtfed.report.page import Block, Heading, Plot, Table, Text
 from rtfed.report.plots import ARM_COLOURS
 from rtfed.schema.scores import Scores
 from rtfed.tasks.kbp.features import Features
-from rtfed.tasks.kbp.model import Model, Prediction, predict
-from rtfed.tasks.kbp.scoring import COVERAGE, METRIC, PRIOR, WIDTH
+from rtfed.tasks.kbp.methods.predictor import Curves
+from rtfed.tasks.kbp.methods.scoring import COVERAGE, METRIC, PRIOR, WIDTH
+from rtfed.tasks.kbp.model import Model
 from rtfed.tasks.kbp.settings import Settings
 
 AXIS_OVER_PRESCRIPTION = 1.15
@@ -23,7 +24,7 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
     model, settings = results.models[arm].model, results.models[arm].settings
 
     def values(name: str, scores: Sequence[Scores]) -> list[float | None]:
-        return [one[name].value if name in one else None for one in scores]
+        return [of_arm[name].value if name in of_arm else None for of_arm in scores]
 
     arms = list(results.scores.values())
     organs = [
@@ -52,7 +53,7 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
 
 
 def _examples(model: Model, settings: Settings, patients: Sequence[Features], arm: str) -> list[Plot]:
-    predictions = [predict(settings, model.weights, model.band, features) for features in patients]
+    predictions = [model.curves(features, settings) for features in patients]
     errors_gy = [
         np.abs(prediction.dose_gy - settings.reference_gy * features.dvh)[features.planned, ::2].mean()
         for prediction, features in zip(predictions, patients, strict=True)
@@ -67,15 +68,15 @@ def _examples(model: Model, settings: Settings, patients: Sequence[Features], ar
 
 
 def band_plot(
-    prediction: Prediction, features: Features, settings: Settings, names: Mapping[int, str], caption: str
+    predicted: Curves, features: Features, settings: Settings, names: Mapping[int, str], caption: str
 ) -> Plot:
     colour = ARM_COLOURS["private"]
 
     def curves(row: int) -> list[Curve]:
         planned = Curve(settings.reference_gy * features.dvh[row], "#000", "planned", dashed=True)
         return [
-            Curve(prediction.low_gy[row], colour, "80% band", up_to_gy=prediction.high_gy[row]),
-            Curve(prediction.dose_gy[row], colour, "predicted"),
+            Curve(predicted.low_gy[row], colour, "80% band", up_to_gy=predicted.high_gy[row]),
+            Curve(predicted.dose_gy[row], colour, "predicted"),
             *([planned] if features.planned[row] else []),
         ]
 

@@ -5,7 +5,8 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
-from rtfed.tasks.kbp.features import Features
+from rtfed.schema.layout import Layout
+from rtfed.tasks.kbp.features import ORGAN_VOLUME, TARGET_VOLUME, Features
 from rtfed.tasks.kbp.settings import Settings
 
 _WORDS = (
@@ -13,7 +14,10 @@ _WORDS = (
     ("the targets are smaller", "the targets are larger"),
     ("it lies further from the targets", "it lies closer to the targets"),
 )
+_SUMS = Layout(count=1, values=len(_WORDS), squares=len(_WORDS))
+"""Of one organ."""
 _CONSTANT = 0.4
+"""Stands for 1 in the count, at the size of the measures."""
 _LEAST_SD = 0.05
 _SDS = 3.0
 _FEWEST_PATIENTS = 5
@@ -24,7 +28,7 @@ def release(settings: Settings) -> Release[Features]:
         name="range",
         summary="For each organ, the mean and spread of its volume, the targets' volume and their nearness.",
         function=_sums,
-        size=len(settings.organs) * (1 + 2 * len(_WORDS)),
+        size=len(settings.organs) * _SUMS.size,
         clip=0.6 * np.sqrt(len(settings.organs)),
         share=4,
     )
@@ -33,13 +37,13 @@ def release(settings: Settings) -> Release[Features]:
 def fit(federation: Federation, settings: Settings) -> FloatArray:
     """(organ, measure, lowest and highest). Noise widens a range; an organ that was hardly seen has an empty one."""
     total = federation.sum(release(settings))
-    counts, sums, squares = np.split(total.value.reshape(len(settings.organs), -1), [1, 1 + len(_WORDS)], axis=1)
-    counts, count_sd = counts / _CONSTANT, total.noise_sd / _CONSTANT
+    sums = _SUMS.unpack(total.value.reshape(len(settings.organs), -1))
+    counts, count_sd = sums.count / _CONSTANT, total.noise_sd / _CONSTANT
     patients = np.maximum(counts, max(count_sd, 1))
-    mean = sums / patients
-    variance = np.maximum(squares / patients - mean**2, _LEAST_SD**2) + (total.noise_sd / patients) ** 2
-    reach = np.where(counts + 3 * count_sd > _FEWEST_PATIENTS - 0.5, _SDS * np.sqrt(variance), -1)
-    return np.stack([mean - reach, mean + reach], axis=-1)
+    mean = sums.values / patients
+    variance = np.maximum(sums.squares / patients - mean**2, _LEAST_SD**2) + (total.noise_sd / patients) ** 2
+    half_width = np.where(counts + 3 * count_sd > _FEWEST_PATIENTS - 0.5, _SDS * np.sqrt(variance), -1)
+    return np.stack([mean - half_width, mean + half_width], axis=-1)
 
 
 def warnings(ranges: FloatArray, features: Features, organ: int) -> list[str]:
@@ -53,7 +57,7 @@ def warnings(ranges: FloatArray, features: Features, organ: int) -> list[str]:
 
 
 def _measures(features: Features) -> FloatArray:
-    return np.column_stack([features.scalars[:, :2], features.prior.mean(axis=1) - 0.4])
+    return np.column_stack([features.scalars[:, [ORGAN_VOLUME, TARGET_VOLUME]], features.prior.mean(axis=1) - 0.4])
 
 
 def _sums(features: Features, _: FloatArray) -> FloatArray:

@@ -1,18 +1,13 @@
 """The dose score and the DVH score of the OpenKBP challenge, on held-out patients."""
 
-from functools import partial
-
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
-from rtfed.privacy.release import HELD_OUT, Release
+from rtfed.federation.protocol import Total
+from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Metric, Scores
 from rtfed.scores.ratios import ratio
-from rtfed.tasks.dose import voxel
 from rtfed.tasks.dose.features import TARGET, Features
-from rtfed.tasks.dose.model import Model, predict, weight_count
-from rtfed.tasks.dose.settings import Settings
 
 METRIC = Metric(
     name="dose_score_gy",
@@ -26,6 +21,8 @@ DVH_SCORE, PLAN_DOSE_SCORE, PLAN_DVH_SCORE = "dvh_score_gy", "quick_plan_dose_sc
 _UNITS = np.array([0.1, 0.4])
 """Of the model's errors and of the quick plan's: each brings its scores well below 1."""
 _USUAL_POINTS = 25
+ERRORS = Layout(patients=(), in_voxels=2, points=(), in_dvhs=2)
+"""Each count, and its summed errors: the model's and the quick plan's."""
 
 
 def dose_error(dose: FloatArray, features: Features) -> float:
@@ -34,7 +31,9 @@ def dose_error(dose: FloatArray, features: Features) -> float:
 
 def dvh_errors(dose: FloatArray, features: Features) -> FloatArray:
     """In D0.1cc and the mean of each organ, and D99, D95 and D1 of each target. There is no dose outside the body."""
-    predicted, planned, unknown = (features.volume(one).ravel() for one in (dose, features.dose, ~features.planned))
+    predicted, planned, unknown = (
+        features.volume(values).ravel() for values in (dose, features.dose, ~features.planned)
+    )
     tenth_cc = max(1, round(0.1 / features.grid.voxel_cc))
 
     def points(values: FloatArray, row: int) -> FloatArray:
@@ -50,32 +49,24 @@ def dvh_errors(dose: FloatArray, features: Features) -> FloatArray:
     return np.concatenate(errors)
 
 
-def release(settings: Settings) -> Release[Features]:
-    return Release(
-        name="scores",
-        summary="The error of the predicted dose, in all voxels and at some points of the DVHs.",
-        function=partial(_errors, settings),
-        size=6,
-        parameters=weight_count(settings),
-        clip=2.0,
-        share=1,
-        parts=HELD_OUT,
-    )
+def errors(dose: FloatArray, quick_plan: FloatArray, features: Features) -> FloatArray:
+    """One patient's `ERRORS`, from two doses in the body's voxels."""
+    in_voxels = np.array([dose_error(dose, features), dose_error(quick_plan, features)]) / _UNITS
+    by_point = np.array([dvh_errors(dose, features), dvh_errors(quick_plan, features)]).T / _UNITS
+    points, in_dvhs = len(by_point) / _USUAL_POINTS, by_point.sum(axis=0) / _USUAL_POINTS
+    return ERRORS.pack(patients=1, in_voxels=in_voxels, points=points, in_dvhs=in_dvhs)
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
-    total = held_out.sum(release(settings), np.concatenate([model.voxel, model.convolutional]))
-    names = (METRIC.name, PLAN_DOSE_SCORE), (DVH_SCORE, PLAN_DVH_SCORE)
+def scores(total: Total, reference_gy: float) -> Scores:
+    """From the sum of the patients' `errors`."""
+    sums = ERRORS.unpack(total.value)
+    ratios = [
+        ((METRIC.name, PLAN_DOSE_SCORE), sums.in_voxels, sums.patients),
+        ((DVH_SCORE, PLAN_DVH_SCORE), sums.in_dvhs, sums.points),
+    ]
     return {
         name: value
-        for pair, (count, *sums) in zip(names, total.value.reshape(2, 3), strict=True)
-        for name, errors, unit in zip(pair, sums, _UNITS * settings.reference_gy, strict=True)
-        if (value := ratio(errors, count, total.noise_sd, unit=float(unit)))
+        for names, summed, count in ratios
+        for name, error, unit in zip(names, summed, _UNITS * reference_gy, strict=True)
+        if (value := ratio(error, float(count), total.noise_sd, unit=float(unit)))
     }
-
-
-def _errors(settings: Settings, features: Features, weights: FloatArray) -> FloatArray:
-    doses = predict(Model(weights[: voxel.SIZE], weights[voxel.SIZE :]), features, settings)
-    in_voxels = np.array([dose_error(dose, features) for dose in doses]) / _UNITS
-    in_dvhs = np.array([dvh_errors(dose, features) for dose in doses]).T / _UNITS
-    return np.array([[1, *in_voxels], np.array([len(in_dvhs), *in_dvhs.sum(axis=0)]) / _USUAL_POINTS])

@@ -1,17 +1,14 @@
 """The DVH error and the band's coverage on held-out patients."""
 
-from functools import partial
-
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Total
 from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.scores import Metric, Scores
 from rtfed.scores.ratios import ratio
-from rtfed.tasks.kbp import band
 from rtfed.tasks.kbp.features import Features, dvh_of_samples
-from rtfed.tasks.kbp.model import Model, predict, weight_count
+from rtfed.tasks.kbp.methods.predictor import Predictor, request, with_predictor
 from rtfed.tasks.kbp.settings import Settings
 
 METRIC = Metric(
@@ -30,11 +27,12 @@ _UNITS = np.array([0.1, 1.5, 0.5, 0.5])
 
 def releases(settings: Settings) -> tuple[Release[Features], Release[Features]]:
     organs = len(settings.organs)
-    parameters = int(np.prod(band.terms_shape(settings))) + weight_count(settings)
+    parameters = request(settings).size
+    of_organs = with_predictor(lambda features, predictor: _by_organ(features, predictor, settings), settings)
     overall: Release[Features] = Release(
         name="scores",
         summary="The error of the predicted DVHs, and how often the band holds the planned ones.",
-        function=lambda features, model: _by_organ(settings, features, model).mean(axis=0),
+        function=lambda features, flat: of_organs(features, flat).mean(axis=0),
         size=1 + len(_UNITS),
         parameters=parameters,
         clip=1.7,
@@ -44,7 +42,7 @@ def releases(settings: Settings) -> tuple[Release[Features], Release[Features]]:
     by_organ = Release(
         name="scores by organ",
         summary="The same for each organ.",
-        function=partial(_by_organ, settings),
+        function=of_organs,
         size=organs * overall.size,
         parameters=parameters,
         clip=1.7 * np.sqrt(organs),
@@ -54,9 +52,8 @@ def releases(settings: Settings) -> tuple[Release[Features], Release[Features]]:
     return overall, by_organ
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
-    parameters = np.concatenate([model.band.ravel(), model.weights.ravel()])
-    overall, by_organ = (held_out.sum(release, parameters) for release in releases(settings))
+def scores(overall: Total, by_organ: Total, settings: Settings) -> Scores:
+    """From the totals of the two `releases`."""
     rows = [("", overall.value, overall.noise_sd)]
     for organ, row in zip(settings.organs, by_organ.value.reshape(len(settings.organs), -1), strict=True):
         rows.append((f"/{organ}", row, by_organ.noise_sd))
@@ -69,10 +66,9 @@ def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     }
 
 
-def _by_organ(settings: Settings, features: Features, parameters: FloatArray) -> FloatArray:
-    terms, weights = np.split(parameters, [len(parameters) - weight_count(settings)])
-    prediction = predict(settings, weights, terms.reshape(band.terms_shape(settings)), features)
-    predicted, low, high = np.array([prediction.dose_gy, prediction.low_gy, prediction.high_gy]) / settings.reference_gy
+def _by_organ(features: Features, predictor: Predictor, settings: Settings) -> FloatArray:
+    """For each organ: 1 for its count, then its four scores over `_UNITS`. All are zero if it has no planned DVH."""
+    predicted, low, high = predictor.relative(features, settings)
     planned = features.dvh
     points = [
         np.abs(predicted - planned),

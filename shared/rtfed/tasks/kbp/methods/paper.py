@@ -14,8 +14,10 @@ from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
 from rtfed.learners.moments import principal_components, stepwise_regression
 from rtfed.privacy.release import Release
-from rtfed.tasks.kbp.features import HISTOGRAM_POINTS, PERCENTS, SCALARS, Features, dvh_of_samples
+from rtfed.tasks.kbp.features import HISTOGRAM_POINTS, SCALARS, Features, dvh_of_samples
 from rtfed.tasks.kbp.settings import Settings
+from rtfed.voxel_dose.anatomy import PERCENTS
+from rtfed.voxel_dose.backbone import Backbone
 
 _HISTOGRAMS = 4
 _INPUTS = 1 + _HISTOGRAMS * HISTOGRAM_POINTS + len(SCALARS)
@@ -24,14 +26,14 @@ _CONSTANT = 0.3
 _TYPICAL = np.array([0.2, 0.4, 0.25, 0.55])[:, None]
 """Round values that roughly centre each histogram."""
 _OUTCOME_SCALE = 3.0
-_SHARED_MODEL_WORTH_PATIENTS = 10
+_SHARED_EFFECTIVE_PATIENTS = 10
 
 
 def weights_shape(settings: Settings) -> tuple[int, ...]:
     return len(settings.organs), _INPUTS, len(PERCENTS)
 
 
-def dvh(weights: FloatArray, features: Features) -> FloatArray:
+def dvh(weights: FloatArray, backbone: Backbone, features: Features) -> FloatArray:
     curves = dvh_of_samples(features.prior) + np.einsum("oi,oip->op", _inputs(features), weights)
     return np.sort(curves, axis=1)[:, ::-1]
 
@@ -58,9 +60,11 @@ def fit(federation: Federation, settings: Settings, patients: float) -> FloatArr
     return settled(_reduction(settings.resolution) @ np.array(fits) @ to_curve, arbitrary=not total.noise_sd)
 
 
-def adapt(weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray:
-    own = patients / (patients + _SHARED_MODEL_WORTH_PATIENTS)
-    return own * fit(local, settings, patients) + (1 - own) * weights
+def adapt(
+    weights: FloatArray, backbone: Backbone, local: Federation, settings: Settings, patients: float
+) -> FloatArray:
+    local_share = patients / (patients + _SHARED_EFFECTIVE_PATIENTS)
+    return local_share * fit(local, settings, patients) + (1 - local_share) * weights
 
 
 def _fit_organ(moments: FloatArray, noise_sd: float, settings: Settings) -> FloatArray:

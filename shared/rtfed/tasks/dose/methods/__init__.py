@@ -1,0 +1,1 @@
+"""The dose models, and their scores."""

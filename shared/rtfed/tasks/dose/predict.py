@@ -1,0 +1,97 @@
+"""A patient's predicted dose, and what is written of it: the dose in the input's own format, its DVHs, and a page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtfed.dosimetry.dvh import Dvh
+from rtfed.dosimetry.grid import Volume
+from rtfed.exporters.dose import write_dose
+from rtfed.exporters.dvh import write_dvhs
+from rtfed.federation.task import PredictionJob
+from rtfed.report.files import Cell
+from rtfed.report.folder import patient_folder
+from rtfed.report.page import Block, Heading, Notice, Table, Text
+from rtfed.report.sheets import Sheet, bind
+from rtfed.schema.patient import Imaging, Patient, Structure
+from rtfed.schema.prediction import Dose, DvhBand
+from rtfed.tasks.dose.features import Features
+from rtfed.tasks.dose.methods.scoring import dose_error
+from rtfed.tasks.dose.model import Model
+from rtfed.tasks.dose.report import dvh_plot, slices_plot
+from rtfed.tasks.dose.settings import Settings
+from rtfed.voxel_dose.anatomy import PERCENTS, planned_dvh
+
+Job = PredictionJob[Settings, Features, Model]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PredictedDose(Dose):
+    dvhs: Mapping[str, Dvh]
+    """Of `structures`, in full, for their means and any other metric."""
+
+
+def prediction(model: Model, patient: Patient, features: Features, settings: Settings) -> PredictedDose:
+    """The dose, and the DVHs of the targets and the study's organs. They have no band, so its edges are NaN."""
+    imaging, (dose, _) = patient.require_imaging(), model.doses(features, settings)
+    volume = Volume(imaging.grid, settings.reference_gy * features.volume(dose))
+    dvhs = {name: structure.region.dvh(volume) for name, structure in _structures(imaging, settings).items()}
+    percents, no_edge = PERCENTS.astype(float), np.full(len(PERCENTS), np.nan)
+    structures = {
+        name: DvhBand(
+            volume_percent=percents, dose_gy=dvh.dose_at_percent_gy(percents), low_gy=no_edge, high_gy=no_edge
+        )
+        for name, dvh in dvhs.items()
+    }
+    return PredictedDose(dose=volume, structures=structures, dvhs=dvhs)
+
+
+def predict(job: Job) -> list[Block]:
+    sheets = (_sheet(job, patient, features) for patient, features in job.patients)
+    return bind(sheets, ["Dose score against the plan (Gy)"], job.frame)
+
+
+def _structures(imaging: Imaging, settings: Settings) -> dict[str, Structure]:
+    """The targets and the study's organs by name. Where a name comes again, it is numbered."""
+    named: dict[str, Structure] = {}
+    for structure in (*imaging.targets, *filter(None, map(imaging.organ, settings.organs))):
+        name, number = structure.name, 1
+        while named.setdefault(name, structure) is not structure:
+            number += 1
+            name = f"{structure.name} ({number})"
+    return named
+
+
+def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
+    imaging, settings, folder = patient.require_imaging(), job.settings, patient_folder(job.out, patient.id)
+    predicted = prediction(job.model, patient, features, settings)
+    file = write_dose(predicted, patient, folder)
+    write_dvhs(predicted, folder)
+    blocks: list[Block] = [
+        Text(f"The dose is in {file.name}. It is a prediction from the contours: no beams have been found to give it.")
+    ]
+    if missing := [name for name in settings.organs if not imaging.organ(name)]:
+        blocks.append(Notice(f"Not contoured, so the prediction does not spare them: {', '.join(missing)}."))
+    dose = predicted.dose.values.ravel()[features.body] / settings.reference_gy
+    blocks += [slices_plot(dose, features, settings), *_dvh_section(predicted, imaging, settings)]
+    error_gy = settings.reference_gy * dose_error(dose, features) if features.planned.any() else None
+    return Sheet(patient.id, folder, blocks, [error_gy])
+
+
+def _dvh_section(predicted: PredictedDose, imaging: Imaging, settings: Settings) -> list[Block]:
+    predicted_gy = np.array([curve.dose_gy for curve in predicted.structures.values()])
+    planned_gy = np.full_like(predicted_gy, np.nan)
+    rows: list[list[Cell]] = []
+    for place, (name, structure) in enumerate(_structures(imaging, settings).items()):
+        dvh, planned_mean_gy = predicted.dvhs[name], None
+        if planned := planned_dvh(imaging, structure):
+            planned_gy[place], planned_mean_gy = planned.dose_at_percent_gy(PERCENTS), planned.mean_gy
+        points_gy = [*dvh.dose_at_percent_gy([95, 1]).tolist(), float(dvh.dose_at_cc_gy(0.1))]
+        rows.append([name, structure.prescription_gy, dvh.mean_gy, planned_mean_gy, *points_gy])
+    headers = ["Structure", "Prescription (Gy)", "Mean (Gy)", "planned", "D95% (Gy)", "D1% (Gy)", "D0.1cc (Gy)"]
+    return [
+        Heading("DVHs"),
+        dvh_plot(list(predicted.structures), predicted_gy, planned_gy, settings),
+        Table("predicted-dose", headers, rows, decimals=1),
+    ]

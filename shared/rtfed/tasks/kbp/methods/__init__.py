@@ -1,0 +1,1 @@
+"""The DVH models, their band, and the advice that follows from them."""
