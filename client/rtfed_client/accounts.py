@@ -1,55 +1,90 @@
-"""The site's studies and budgets, as its admin is shown them."""
+"""The site's studies and budgets. The fields' names are the keys of the commands' JSON."""
+
+from dataclasses import dataclass
 
 from rtfed_client.home import SiteHome
-from rtfed_client.offers import all_offered
+from rtfed_client.ledger import Charge, StudyEntry
+from rtfed_client.offers import State, all_offered
 
 
-def study_rows(home: SiteHome) -> list[dict[str, object]]:
+@dataclass(frozen=True)
+class StudySummary:
+    id: str
+    state: State
+    task: str
+    cohort: str
+    epsilon: float | None
+    round: int
+    offered: str
+    """The date."""
+    title: str
+
+
+@dataclass(frozen=True)
+class StudyCost:
+    id: str
+    cohort: str
+    open: bool
+    rounds: int
+    patients: int
+    noise: bool
+    epsilon: float | None
+    epsilon_if_peers_collude: float | None
+    budget_percent: float | None
+    """Of a patient's lifetime budget."""
+
+
+@dataclass(frozen=True)
+class Spending:
+    studies: list[StudyCost]
+    patients: int
+    excluded: int
+    without_guarantee: int
+    """The patients who were in a study without noise."""
+    lifetime_epsilon: float
+    largest_share: float | None
+    """The most that a patient has spent, as a share of the lifetime budget."""
+
+
+def study_summaries(home: SiteHome) -> list[StudySummary]:
     rounds = {entry.id: entry.round for entry in home.ledger.studies()}
     return [
-        {
-            "id": one.terms.id,
-            "state": one.state,
-            "task": one.terms.study.task,
-            "cohort": one.terms.study.cohort_name,
-            "epsilon": one.terms.study.epsilon if one.terms.study.private else None,
-            "round": rounds.get(one.terms.id, 0),
-            "offered": f"{one.received:%Y-%m-%d}",
-            "title": one.terms.study.title,
-        }
-        for one in all_offered(home)
-    ]
-
-
-def ledger_rows(home: SiteHome) -> list[dict[str, object]]:
-    lifetime_budget = home.ledger.lifetime_budget(home.policy)
-    return [
-        {
-            "id": entry.id,
-            "cohort": entry.cohort,
-            "open": entry.open,
-            "rounds": entry.round,
-            "patients": charge.patients,
-            "noise": charge.cost is not None,
-            "epsilon": entry.epsilon,
-            "epsilon_if_peers_collude": entry.colluding_epsilon,
-            "budget_percent": None
-            if charge.cost is None or lifetime_budget <= 0
-            else 100 * charge.cost / lifetime_budget,
-        }
-        for entry in home.ledger.studies()
-        for charge in [home.ledger.charge(entry.id)]
-    ]
-
-
-def budget_lines(home: SiteHome) -> list[str]:
-    spent, lifetime_budget = home.ledger.spent(), home.ledger.lifetime_budget(home.policy)
-    lines = [f"\nPatients in the ledger: {len(spent)}. Excluded: {len(home.ledger.excluded_patients())}."]
-    if spent and lifetime_budget > 0:
-        lines.append(
-            f"The most that a patient has spent is {max(spent.values()) / lifetime_budget:.0%} of the lifetime budget"
-            f" (epsilon {home.policy.lifetime_epsilon:g})."
+        StudySummary(
+            id=offered.terms.id,
+            state=offered.state,
+            task=offered.terms.study.task,
+            cohort=offered.terms.study.cohort_name,
+            epsilon=offered.terms.study.epsilon if offered.terms.study.private else None,
+            round=rounds.get(offered.terms.id, 0),
+            offered=f"{offered.received:%Y-%m-%d}",
+            title=offered.terms.study.title,
         )
-    if exact := home.ledger.without_guarantee():
-        lines.append(f"No lifetime guarantee is claimed for {len(exact)} patients, who were in a study without noise.")
-    return lines
+        for offered in all_offered(home)
+    ]
+
+
+def spending(home: SiteHome) -> Spending:
+    ledger, policy = home.ledger, home.policy
+    spent, lifetime_budget = ledger.spent(), ledger.lifetime_budget(policy)
+    return Spending(
+        studies=[_cost(entry, ledger.charge(entry.id), lifetime_budget) for entry in ledger.studies()],
+        patients=len(spent),
+        excluded=len(ledger.excluded_patients()),
+        without_guarantee=len(ledger.without_guarantee()),
+        lifetime_epsilon=policy.lifetime_epsilon,
+        largest_share=max(spent.values()) / lifetime_budget if spent and lifetime_budget > 0 else None,
+    )
+
+
+def _cost(entry: StudyEntry, charge: Charge, lifetime_budget: float) -> StudyCost:
+    return StudyCost(
+        id=entry.id,
+        cohort=entry.cohort,
+        open=entry.open,
+        rounds=entry.round,
+        patients=charge.patients,
+        noise=charge.cost is not None,
+        epsilon=entry.epsilon,
+        epsilon_if_peers_collude=entry.colluding_epsilon,
+        budget_percent=None if charge.cost is None or lifetime_budget <= 0 else 100 * charge.cost / lifetime_budget,
+    )

@@ -3,11 +3,13 @@
 Whether that succeeds shows at the coordinator, so it never turns on what any patient's row or files hold.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
+from rtfed.privacy.release import Part
+from rtfed.report.page import Page
 from rtfed.schema.stored import write_stored
 from rtfed.studies.cache import default_cache
 from rtfed.studies.extraction import LeftOut, extract
@@ -23,8 +25,6 @@ from rtfed_client.snapshot import write_snapshot
 from rtfed_client.timetable import Timetable, check_needs, least_needs, timetable_of
 from rtfed_client.trial import measure
 
-_MOST_NAMED = 5
-
 
 @dataclass(frozen=True)
 class Candidates:
@@ -38,6 +38,26 @@ class Candidates:
     cohort: frozenset[str]
     """The keys of all who are not excluded."""
 
+    @property
+    def held_out(self) -> int:
+        return sum(patient.part == Part.HELD_OUT for patient in self.able.values())
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What the admin is shown, and then approves."""
+
+    study_id: str
+    review: Page
+    timetable: Timetable
+    candidates: Candidates
+    notices: list[str]
+    """What the task has to say about these patients."""
+
+    def check_affordable(self, *, leave_out: bool) -> None:
+        if self.candidates.over_budget and not leave_out:
+            raise InputError("Some patients cannot afford this study. Approve it with --leave-out, or reject it.")
+
 
 def check_approvable(home: SiteHome, offered: Offered) -> None:
     home.check_current()
@@ -49,7 +69,8 @@ def check_approvable(home: SiteHome, offered: Offered) -> None:
     if (state := offered.state) != "pending":
         raise InputError(f"This study is {state} already.")
     if obstacle := offered.obstacle():
-        raise InputError(f"{obstacle} The policy is in {home.policy_file}." if "allow" in obstacle else obstacle)
+        hint = f" The policy is in {home.policy_file}." if obstacle.of_policy else ""
+        raise InputError(obstacle.reason + hint)
 
 
 def draw_up_timetable(home: SiteHome, offered: Offered) -> Timetable:
@@ -95,6 +116,29 @@ def read_candidates(home: SiteHome, offered: Offered) -> Candidates:
     )
 
 
+def propose(home: SiteHome, offered: Offered, review: Page, timetable: Timetable) -> Proposal:
+    study, candidates = offered.terms.study, read_candidates(home, offered)
+    features = [patient.features for patient in candidates.able.values()]
+    notices = list(load_task(study.task).notices(features, settings_of(study))) if features else []
+    return Proposal(offered.terms.id, review, timetable, candidates, notices)
+
+
+def decide(home: SiteHome, offered: Offered, proposal: Proposal, *, leave_out: bool, unattended: bool) -> None:
+    """Unattended, a refusal over the budget turns on the whole cohort, and so not on who meets the study's rules."""
+    candidates = proposal.candidates
+    if (
+        unattended
+        and not leave_out
+        and home.ledger.may_be_over_budget(offered.budget(), candidates.cohort, home.policy)
+    ):
+        raise InputError(
+            "With this study, those of this cohort add up to more than a patient's lifetime budget. Approve it with"
+            " --leave-out, which goes on without those who cannot afford it, or reject it."
+        )
+    proposal.check_affordable(leave_out=leave_out)
+    approve(home, offered, candidates.able, proposal.timetable, candidates.cohort)
+
+
 def approve(
     home: SiteHome,
     offered: Offered,
@@ -117,8 +161,3 @@ def approve(
         finally:
             if offered.state != "approved":
                 offered.features_file.unlink(missing_ok=True)
-
-
-def named(patient_ids: Sequence[str]) -> str:
-    more = len(patient_ids) - _MOST_NAMED
-    return printable(", ".join(patient_ids[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")

@@ -5,6 +5,7 @@ With each reply a site signs a receipt, which the coordinator keeps and shows at
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from rtfed.errors import InputError, Refusal, RtfedError
@@ -14,6 +15,7 @@ from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.wire.messages import Packet, Receipt, Terms, open_packet
 from rtfed_client.cohorts import added_cohort
+from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.erasure import sweep
 from rtfed_client.home import SiteHome
 from rtfed_client.recognition import recognise
@@ -28,6 +30,14 @@ class _Restored(Document):
     """Marks a home whose open studies are closed, and which has yet to see the coordinator's receipts."""
 
     format: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class Mended:
+    charged: int
+    """The studies that went on after the backup."""
+    unreachable: str | None
+    """Why the coordinator was not heard, if so. The client then charges the rest when it connects."""
 
 
 def receipt_for(home: SiteHome, terms: Terms, budget: PrivacyBudget) -> Receipt:
@@ -75,6 +85,18 @@ def close_open_studies(home: SiteHome) -> int:
     sweep(home)
     home.ledger.note("", "restored", f"{len(opened)} studies closed")
     return len(opened)
+
+
+def charge_what_is_missing(home: SiteHome) -> Mended:
+    """The second half of `restored`, by the coordinator's receipts."""
+    try:
+        with contextlib.closing(Connection(home.membership, home.route)) as connection:
+            receipts = own_receipts(home, connection.hello().receipts)
+    except Unreachable as fault:
+        return Mended(charge_again(home, ()), str(fault))
+    charged = charge_again(home, receipts)
+    home.restored_file.unlink()
+    return Mended(charged, None)
 
 
 def charge_again(home: SiteHome, receipts: Iterable[Receipt]) -> int:

@@ -9,6 +9,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
@@ -16,7 +17,15 @@ from pydantic import ValidationError
 
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.schema.documents import Document
-from rtfed.wire.invitation import ENROL_PATH, HELLO_PATH, VERSION_HEADER, Coordinator, TurnedAway, release_line
+from rtfed.wire.invitation import (
+    ENROL_PATH,
+    HELLO_PATH,
+    VERSION_HEADER,
+    Coordinator,
+    TurnedAway,
+    certificates_in,
+    release_line,
+)
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import (
     MAX_HEADER_BYTES,
@@ -49,6 +58,16 @@ class Unreachable(RtfedError):
     def __init__(self, cause: str, text: str) -> None:
         super().__init__(f"No connection ({cause}). {text}")
         self.cause = cause
+
+
+def changed_route(route: Route, proxy: str | None, ca_bundle: Path | None) -> Route:
+    """`proxy` is a URL, "none" or "system". What is None stays as it is."""
+    if proxy is not None:
+        chosen = None if proxy == "system" else "" if proxy == "none" else checked_proxy(proxy)
+        route = route.model_copy(update={"proxy": chosen})
+    if ca_bundle is not None:
+        route = route.model_copy(update={"authorities": certificates_in(ca_bundle.read_bytes(), ca_bundle)})
+    return route
 
 
 def checked_proxy(text: str) -> str:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
 
@@ -13,7 +14,7 @@ from rtfed.listing import SHORT_ID
 from rtfed.wire.keys import fingerprint
 from rtfed_client import backups
 from rtfed_client.cohorts import AddedCohort, added_cohorts
-from rtfed_client.connection import Connection
+from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.home import SiteHome
 from rtfed_client.node import Node
 from rtfed_client.timetable import size
@@ -22,7 +23,17 @@ LEAST_FREE_BYTES = 200e6
 _PROBE_BYTES = 1 << 20
 
 
-def examine(home: SiteHome) -> list[dict[str, object]]:
+@dataclass(frozen=True)
+class Check:
+    """The fields' names are the keys of the command's JSON."""
+
+    id: str
+    ok: bool
+    cause: str | None
+    detail: str
+
+
+def examine(home: SiteHome) -> list[Check]:
     membership = home.membership
 
     def keys() -> str:
@@ -83,8 +94,8 @@ def _cohort(cohort: AddedCohort) -> str:
     return str(cohort.path)
 
 
-def _run(name: str, check: Callable[[], str]) -> dict[str, object]:
+def _run(name: str, check: Callable[[], str]) -> Check:
     try:
-        return {"id": name, "ok": True, "cause": None, "detail": check()}
+        return Check(name, ok=True, cause=None, detail=check())
     except (RtfedError, OSError) as error:
-        return {"id": name, "ok": False, "cause": getattr(error, "cause", name), "detail": str(error)}
+        return Check(name, ok=False, cause=error.cause if isinstance(error, Unreachable) else name, detail=str(error))

@@ -81,6 +81,10 @@ class SiteHome:
             raise InputError(f"{folder} is not a site's home. Make one with: rtfed client join FILE")
         return home
 
+    def close(self) -> None:
+        if "ledger" in vars(self):
+            self.ledger.close()
+
     @property
     def _identity(self) -> _Identity:
         return read_stored(_Identity, self._identity_file)

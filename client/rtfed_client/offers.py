@@ -1,6 +1,7 @@
 """The studies that a site has been offered, each with a folder in its home."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
@@ -32,6 +33,13 @@ class _Stored(Document):
     terms: Terms
     received: AwareDatetime
     ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    of_policy: bool = False
+    """Whether the site's own policy file is what stands in the way."""
 
 
 class Offered:
@@ -79,28 +87,32 @@ class Offered:
     def _roster_fault(self) -> str:
         return roster_fault(self._home, self.terms)
 
-    def obstacle(self) -> str:
+    def obstacle(self) -> Obstacle | None:
         """Why this site takes no part as things stand, if so. It never depends on patients."""
         terms, study = self.terms, self.terms.study
         if self._roster_fault:
-            return self._roster_fault
+            return Obstacle(self._roster_fault)
         if study.task not in _installed_tasks():
-            return f'The task "{study.task}" is not installed at this site.'
+            return Obstacle(f'The task "{study.task}" is not installed at this site.')
         try:
             self._home.policy.check(study)
         except Refusal as refusal:
-            return str(refusal)
+            return Obstacle(str(refusal), of_policy=True)
         if terms.too_few_sites:
-            return terms.too_few_sites
+            return Obstacle(terms.too_few_sites)
         if (not study.private or study.honest_sites > 1) and terms.roster_fingerprint not in self._home.trusted:
-            return "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
-        return ""
+            return Obstacle(
+                "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
+            )
+        return None
 
     def end(self, ending: Ending) -> None:
-        """Does nothing to a study that has ended."""
+        """Does nothing to a study that has ended, but that a stopped one is finished by its model."""
         with self.deciding():
             state = self.state
-            if state not in ("pending", "approved"):
+            if state == "stopped" and ending == "finished" and self.model_file.exists():
+                self.features_file.unlink(missing_ok=True)  # If a kill has left it, the stop still holds for it.
+            elif state not in ("pending", "approved"):
                 return
             write_stored(self.folder / _FILE, self._stored.model_copy(update={"ending": ending}))
             self._home.ledger.note(self.terms.id, ending, "")

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,32 @@ _FEW_PATIENTS = 20
 _NO_TRAITS = Traits(marks=frozenset(), target_cc=None)
 
 
-def site_results(home: SiteHome, offered: Offered) -> Path:
-    """The folder of the results. Once they are made, the study's copy of the features is deleted."""
+@dataclass(frozen=True)
+class SiteResults:
+    report: Path
+    metric: str
+    estimates: dict[str, Estimate]
+    """By arm. There are none if the site kept no patients for the study, or too few."""
+
+
+def site_results(home: SiteHome, offered: Offered, copy_to: Path | None = None) -> SiteResults:
+    folder = _results_folder(home, offered)
+    if copy_to is not None and copy_to.resolve() != folder.resolve():
+        _copy(folder, copy_to)
+        folder = copy_to
+    return _stored_results(folder)
+
+
+def _stored_results(folder: Path) -> SiteResults:
+    if not (folder / METRICS_FILE).exists():
+        return SiteResults(folder / PAGE_FILE, "", {})
+    metrics = json.loads((folder / METRICS_FILE).read_bytes())
+    estimates = {arm: Estimate(value, *metrics["intervals"][arm]) for arm, value in metrics["arms"].items()}
+    return SiteResults(folder / PAGE_FILE, metrics["metric"], estimates)
+
+
+def _results_folder(home: SiteHome, offered: Offered) -> Path:
+    """Once the results are made, the study's copy of the features is deleted."""
     state, out = offered.state, offered.results_folder
     if state != "finished" and not offered.model_file.exists():
         raise InputError(f"This study is {state}, so it has no results.")
@@ -48,7 +73,7 @@ def site_results(home: SiteHome, offered: Offered) -> Path:
     return out
 
 
-def copy_results(folder: Path, out: Path) -> None:
+def _copy(folder: Path, out: Path) -> None:
     own, theirs = folder / METRICS_FILE, out / METRICS_FILE
     if not (own.exists() and theirs.exists() and own.read_bytes() == theirs.read_bytes()):
         claim(out)
@@ -59,10 +84,8 @@ def _write_without_patients(home: SiteHome, offered: Offered, out: Path) -> None
     study = offered.terms.study
     blocks: list[Block]
     if (out / METRICS_FILE).exists():
-        metrics = json.loads((out / METRICS_FILE).read_bytes())
-        estimates = {arm: Estimate(value, *metrics["intervals"][arm]) for arm, value in metrics["arms"].items()}
         blocks = [Notice(NOT_PRIVATE), Text("The full report is gone. It is deleted when a patient in it is excluded.")]
-        if estimates:
+        if estimates := _stored_results(out).estimates:
             blocks += comparison(load_task(study.task).metric(settings_of(study)), estimates)
     else:
         _shared_model(offered).save(out / MODEL_FILE)
@@ -129,8 +152,10 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
 def _compared(metric: Metric, estimates: Mapping[str, Estimate], patients: int) -> list[Block]:
     if not estimates:
         return [Text(f"They are too few, or too alike, to give the {metric.label}.")]
-    few = [Notice(f"With {patients} patients the intervals are too narrow. Do not choose a model by them.")]
-    return [*few * (patients < _FEW_PATIENTS), *comparison(metric, estimates)]
+    blocks: list[Block] = []
+    if patients < _FEW_PATIENTS:
+        blocks.append(Notice(f"With {patients} patients the intervals are too narrow. Do not choose a model by them."))
+    return [*blocks, *comparison(metric, estimates)]
 
 
 def _arms(

@@ -3,24 +3,28 @@
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from rtfed.errors import InputError, Refusal
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
 from rtfed.report.files import Cell
+from rtfed.report.folder import claim
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.columns import Column
 from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Study
-from rtfed.studies.registry import budget_of, load_task, settings_of
+from rtfed.studies.real_study import refuse_demo_settings
+from rtfed.studies.registry import budget_of, load_study, load_task, settings_of, task_names
 from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger_file import RENYI_ORDER
-from rtfed_client.offers import Offered, find_offered
+from rtfed_client.offers import Offered, find_offered, offered_as
 from rtfed_client.policy import Policy
 from rtfed_client.timetable import Timetable, check_needs, duration, least_needs, size
 
@@ -31,7 +35,26 @@ _STABLE_IDS = (
 )
 
 
+@dataclass(frozen=True)
+class Review:
+    page: Page
+    file: Path
+
+
+def write_review(home: SiteHome, study: str, out: Path | None) -> Review:
+    """`study` is a study file, a task's name, or the first letters of an offer's ID."""
+    if Path(study).is_file() or study in task_names() or not home.has_joined:
+        page = review_of_file(load_study(study), home.policy if home.has_joined else Policy())
+        out = out or Path("rtfed-review")
+    else:
+        offered = offered_as(home, study)
+        page, out = review_of_offer(home, offered), out or offered.folder / "review"
+    claim(out)
+    return Review(page, page.write(out))
+
+
 def review_of_file(study: Study, policy: Policy) -> Page:
+    refuse_demo_settings(study)
     sites = ", ".join(study.sites) or "All that are enrolled when the study is offered."
     draft = Notice("This is a study file, not an offer. The offer adds the sites and their keys, and has its own ID.")
     try:
@@ -50,7 +73,7 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
         )
     ]
     if obstacle := offered.obstacle():
-        opening.append(Notice(f"It cannot be approved as things stand. {obstacle}"))
+        opening.append(Notice(f"It cannot be approved as things stand. {obstacle.reason}"))
     policy, sites = home.policy, [*_roster(home, offered)]
     here: list[Block] = []
     if cohort := added_cohorts(home.folder).get(terms.study.cohort_name):
@@ -58,6 +81,8 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
     is_timed = offered.state != "pending" and offered.timetable_file.exists()
     timetable = read_stored(Timetable, offered.timetable_file) if is_timed else None
     try:
+        if offered.state == "pending":
+            refuse_demo_settings(terms.study)
         return _page(terms.study, policy, opening, sites, here, timetable)
     except InputError as error:  # It may quote the coordinator's text.
         raise InputError(f"This site cannot run the study, so reject it. {printable(str(error))}") from None

@@ -168,7 +168,7 @@ class Site:
         if state == "pending":
             cohort = terms.study.cohort_name
             missing = "" if cohort in added_cohorts(self._home.folder) else f'It has no cohort "{cohort}" yet.'
-            note = offered.obstacle() or missing
+            note = obstacle.reason if (obstacle := offered.obstacle()) else missing
         return Standing(request=digest, state=state, note=note)
 
     def _open(self, study: str) -> Offered:
@@ -181,7 +181,7 @@ class Site:
         """The policy and the pinned rosters are read again for every request."""
         home, offered = self._home, self._open(study)
         if obstacle := offered.obstacle():
-            raise Refusal(obstacle)
+            raise Refusal(obstacle.reason)
         if study not in self._loaded:
             pacer, terms, budget = self._pacer(offered, step), offered.terms, offered.budget()
             features_type = load_task(terms.study.task).features_type

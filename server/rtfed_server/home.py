@@ -80,6 +80,10 @@ class ServerHome:
         home.revocations.reconcile()
         return home
 
+    def close(self) -> None:
+        if "roster" in vars(self):
+            self.roster.close()
+
     @cached_property
     def _identity(self) -> _Identity:
         return read_stored(_Identity, self._identity_file)

@@ -8,9 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from rtfed.errors import InputError
 from rtfed.files import private_folder, write_whole
 from rtfed.homes import only_process
-from rtfed.listing import SHORT_ID
+from rtfed.listing import SHORT_ID, one_study
 from rtfed.schema.stored import write_stored
 from rtfed.sqlite import Database
 from rtfed.wire.messages import Packet, Reply, Request, Terms, receipt_in
@@ -254,6 +255,19 @@ def study_folder(studies: Path, study: str) -> StudyFolder:
     if not folder.manifest_file.exists():
         Journal(folder.path).close()
     return folder
+
+
+def chosen_study(studies: Path, start: str | None, *, only_open: bool = True) -> StudyFolder:
+    """By the first letters of its ID. Without them the only study, or with `only_open` the only open one."""
+    if start is not None:
+        return study_folder(studies, one_study(start, study_ids(studies), "rtfed study status"))
+    found = [study_folder(studies, study) for study in study_ids(studies)]
+    if only_open and len(found) > 1:
+        found = [folder for folder in found if folder.ending not in ("finished", "stopped")]
+    if len(found) != 1:
+        which = "are open" if only_open else "are known here"
+        raise InputError(f"{len(found) or 'No'} studies {which}. Name one by its ID; see: rtfed study status")
+    return found[0]
 
 
 def each_journal(studies: Path) -> Iterator[Journal]:

@@ -10,11 +10,20 @@ from rtfed.listing import SHORT_ID
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
 from rtfed.schema.documents import validated
 from rtfed.schema.study import Study
-from rtfed.studies.registry import budget_of
+from rtfed.studies.real_study import refuse_demo_settings
+from rtfed.studies.registry import budget_of, load_study
+from rtfed.studies.starting import Start, with_start
 from rtfed.wire.messages import Terms
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, each_journal
 from rtfed_server.study_folder import Manifest, StudyFolder
+
+
+def real_study(source: str | Path, model: Path | None) -> tuple[Study, Start | None]:
+    """A study as it would be offered to real sites, with the model that it starts from or evaluates."""
+    study, start = with_start(load_study(source), model)
+    refuse_demo_settings(study)
+    return study, start
 
 
 def open_study(home: ServerHome, study: Study, out: Path, *, to_run: bool = False) -> Journal:

@@ -42,7 +42,7 @@ class _Ended(RtfedError):
     """The study was stopped, or a site has left it."""
 
 
-def run_study(home: ServerHome, journal: Journal, start: Start | None) -> Path:
+def run_study(home: ServerHome, journal: Journal, start: Start | None, on_score: Callable[[str], None] | None) -> Path:
     """Returns the report's path."""
     terms, folder = journal.terms, journal.files
     with journal.sole_run():
@@ -57,8 +57,8 @@ def run_study(home: ServerHome, journal: Journal, start: Start | None) -> Path:
                     raise
                 say(f"{ended} Its training was complete, so it has its model.")
         made, page = write_made(folder, journal.out)
-        if not made.cut_short and (score := main_score(terms.study, made.scores)):
-            print(score, flush=True)
+        if on_score and not made.cut_short and (score := main_score(terms.study, made.scores)):
+            on_score(score)
         if folder.ending == "delivery":
             say(f"The results are in {journal.out}. The server hands them to the sites, even if this command ends.")
             _await_delivery(home, folder)
@@ -188,8 +188,8 @@ class _Watch:
             self._said, self._told = text, time.monotonic()
 
 
-def stop_study(home: ServerHome, study: Journal | StudyFolder) -> None:
+def stop_study(home: ServerHome, folder: StudyFolder) -> None:
     """Waits for no `study run`. Sites that are not reached now learn of it when they next connect."""
-    stop(study.files if isinstance(study, Journal) else study)
+    stop(folder)
     if not is_held(home.lock_file):
         say("The server is not running. The sites learn of this once it is: rtfed server start")

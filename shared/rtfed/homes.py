@@ -1,21 +1,14 @@
-"""Where a party keeps its state, and how its processes take turns."""
+"""The locks by which the processes and threads that share a home take turns."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, TypeVar
-
-import typer
+from typing import TypeVar
 
 from rtfed.errors import RtfedError
+from rtfed.events import say
 
-HomeOption = Annotated[
-    Path | None,
-    typer.Option("--home", metavar="DIR", help="The state folder. By default RTFED_HOME, else the user's data folder."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 20.0
@@ -23,21 +16,6 @@ PATIENCE_SECONDS = 20.0
 
 class Busy(RtfedError):
     """Another process holds a lock."""
-
-
-def home_group(help_text: str) -> typer.Typer:
-    def remember(context: typer.Context, home: HomeOption = None) -> None:
-        context.obj = home
-
-    return typer.Typer(callback=remember, help=help_text, no_args_is_help=True)
-
-
-def home_folder(given: Path | None, context: typer.Context | None = None) -> Path:
-    """`--home` may stand after the command, or before it, where its group has put it into the context."""
-    import platformdirs
-
-    chosen = given or (context.obj if context else None) or os.environ.get("RTFED_HOME")
-    return Path(chosen or platformdirs.user_data_path("rtfed", appauthor=False)).absolute()
 
 
 @contextmanager
@@ -67,8 +45,6 @@ def in_turn(lock_file: Path, holder: str) -> Iterator[None]:
 
 def patiently(attempt: Callable[[], T], holder: str) -> T:
     """Repeats an attempt that waits a moment and then raises `Busy` with the locked file. It is never silent."""
-    from rtfed.events import say
-
     end, told = time.monotonic() + PATIENCE_SECONDS, False
     while True:
         try:

@@ -1,16 +1,22 @@
 """What listing commands print."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from rtfed.errors import InputError
 from rtfed.terminal import printable
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 SHORT_ID = 12
 
 
-def print_listing(rows: Sequence[Mapping[str, object]], *, as_json: bool, empty: str) -> None:
+def print_listing(entries: "Sequence[DataclassInstance]", *, as_json: bool, empty: str) -> None:
     """As columns, with digests shortened; or in full as JSON."""
+    rows = [asdict(entry) for entry in entries]
     if as_json or not rows:
         print(json.dumps(rows, indent=2) if as_json else empty)
         return

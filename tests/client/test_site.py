@@ -8,7 +8,7 @@ import pytest
 
 from rtfed.errors import RtfedError
 from rtfed.homes import Busy
-from rtfed.studies.registry import changed, load_study, task_names
+from rtfed.studies.registry import changed, load_study, load_task, task_names
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Notice, Offer, Packet, Terms, open_packet
 from rtfed_client import site
@@ -177,3 +177,43 @@ def test_a_ledger_that_is_locked_when_the_client_connects_does_not_end_it(hospit
 
     monkeypatch.setattr(site.Site, "greet", greet)
     assert re.search("still locked.*the next connection", hospital.command().err, re.DOTALL)
+
+
+@pytest.mark.parametrize(("ending", "state"), [("stop", "finished"), ("reject", "rejected")])
+def test_a_model_that_comes_after_a_stop_finishes_the_study(hospital, deliver, ending, state):
+    terms = hospital.approved(STUDY)
+    offered = Offered(hospital.home, terms.id)
+    features = offered.features_file.read_bytes()
+    if ending == "stop":
+        hospital.site.handle(Packet(Notice(kind="stop", study=terms.id)))
+    else:
+        hospital.command("reject", terms.id)
+    charged = hospital.listed("ledger")
+    offered.features_file.write_bytes(features)  # As a kill in the middle of the stop would leave it.
+    for _ in range(2):
+        deliver(hospital, terms)
+    assert [study["state"] for study in hospital.listed("studies")] == [state]
+    assert [entry["event"] for entry in hospital.listed("log")].count(state) == 1
+    assert (hospital.listed("ledger"), offered.features_file.exists()) == (charged, False)
+    assert hospital.command("results", terms.id).status == 0
+    assert "kept no patients" in (offered.results_folder / "report.html").read_text()
+
+
+def test_a_setting_that_needs_a_simulator_is_refused_at_review_and_approval(hospital, tmp_path):
+    adaptation = load_study("adaptation")
+    terms = hospital.offer(changed(adaptation, settings={"score_by": "truth"}))
+    (file := tmp_path / "study.toml").write_text(
+        load_task("adaptation").study_file.read_text().replace("[settings]", '[settings]\nscore_by = "truth"')
+    )
+    for command in (("review", terms.id), ("review", file, "--out", tmp_path / "page"), ("approve", terms.id, "--yes")):
+        done = hospital.command(*command)
+        assert (done.status, 'score_by = "truth"' in done.err) == (2, True)
+    assert hospital.listed("ledger") == []
+    sound = hospital.offer(changed(adaptation, settings={"score_by": "outcomes"}))
+    assert hospital.command("review", sound.id).status == 0
+
+
+@pytest.mark.parametrize(("change", "is_policy"), [({"epsilon": 9.0}, True), ({"task": "allowance"}, False)])
+def test_a_refusal_points_to_the_policy_file_only_if_the_policy_is_the_obstacle(hospital, change, is_policy):
+    done = hospital.command("approve", hospital.offer(changed(STUDY, **change)).id, "--yes")
+    assert (done.status, "policy.toml" in done.err) == (2, is_policy)

@@ -23,7 +23,7 @@ from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.offers import find_offered
 from rtfed_client.site import Site
 from rtfed_server.running import open_study
-from rtfed_server.status import study_rows
+from rtfed_server.status import study_statuses
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="suspends processes, as only POSIX can")
@@ -102,7 +102,7 @@ class Trial:
         return self._rtfed(*arguments, "--home", self.parties.server.folder)
 
     def status(self):
-        return next(row for row in study_rows(self.parties.server) if row["id"] == self.id)
+        return next(row for row in study_statuses(self.parties.server) if row.id == self.id)
 
     def leave(self, site):
         assert self._rtfed("client", "reject", self.id, "--home", site.home.folder).status == 0
@@ -153,10 +153,10 @@ def test_a_site_that_comes_back_after_a_stop_during_delivery_gets_the_model(tria
     trial.restart_server()
     trial.b.connect()
     assert find_offered(trial.b.home, trial.id).state == "approved"
-    assert (status, trial.status()["waiting_for"]) == (0, trial.names[1:])
+    assert (status, trial.status().waiting_for) == (0, trial.names[1:])
     assert trial.b.answer(Notice).kind == "finish"
     assert find_offered(trial.b.home, trial.id).model_file.read_bytes() == (trial.out / "model.rtfed").read_bytes()
-    assert (trial.status()["state"], trial.status()["waiting_for"]) == ("finished", [])
+    assert (trial.status().state, trial.status().waiting_for) == ("finished", [])
 
 
 @pytest.mark.parametrize("lost", ["model.rtfed", ""], ids=["the model", "the offer too"])
@@ -169,7 +169,7 @@ def test_a_site_that_has_lost_its_model_to_a_restore_gets_it_again(trial, lost):
     trial.a.site.greet(trial.a.connection.hello)
     trial.a.answer(Notice)
     assert (folder / "model.rtfed").read_bytes() == (trial.out / "model.rtfed").read_bytes()
-    assert trial.status()["state"] == "finished"
+    assert trial.status().state == "finished"
 
 
 def test_a_stop_yields_the_model_if_the_sites_have_answered_its_last_round_since_the_run_died(trial, parties):
@@ -190,8 +190,8 @@ def test_a_stop_yields_the_model_if_a_site_was_still_holding_its_reply_to_the_la
 
 
 def test_a_stop_reaches_the_sites_while_the_run_is_suspended(trial, parties):
-    trial.a.answer(Request, meanwhile=lambda: parties.wait_until(lambda: trial.status()["round"]))
-    parties.wait_until(lambda: trial.status()["waiting_for"] == trial.names[1:])
+    trial.a.answer(Request, meanwhile=lambda: parties.wait_until(lambda: trial.status().round))
+    parties.wait_until(lambda: trial.status().waiting_for == trial.names[1:])
     trial.run.send_signal(signal.SIGSTOP)
     stop = parties.start("stop", "study", "stop", trial.id)
     assert stop.wait(40) == 0
@@ -209,14 +209,14 @@ def test_a_site_that_leaves_during_training_ends_the_study(trial, parties):
     assert trial.run.wait(60) == 1
     assert "The study is stopped" in parties.log("run")
     assert trial.a.answer(Notice).kind == "stop"
-    assert trial.status()["state"] == "stopped"
+    assert trial.status().state == "stopped"
 
 
 def test_a_site_that_leaves_a_paused_study_shows_so(trial, parties):
     trial.a.answer(Request, meanwhile=lambda: parties.kill("run"))
     trial.leave(trial.a)
     trial.a.answer(Offer)
-    assert trial.status()["sites"][0]["state"] in ("left", "rejected")
+    assert trial.status().sites[0].state in ("left", "rejected")
 
 
 def test_nothing_leaves_a_site_between_a_message_and_its_reply(trial, monkeypatch):

@@ -17,7 +17,7 @@ from rtfed_client.offers import Offered
 from rtfed_client.timetable import Timetable
 from rtfed_server.results import fit_and_score
 from rtfed_server.running import open_study
-from rtfed_server.status import study_rows
+from rtfed_server.status import study_statuses
 from rtfed_sim.consortium import run_consortium
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 
@@ -62,7 +62,7 @@ class Trial:
         return self.parties.sites["c"].ledger.study(self.id).round
 
     def status(self):
-        (row,) = study_rows(self.parties.server)
+        (row,) = study_statuses(self.parties.server)
         return row
 
     def reach(self, stage):
@@ -76,7 +76,7 @@ class Trial:
         if stage == "asked":
             self.send(signal.SIGSTOP, "c")
             self.send(signal.SIGCONT, "run")
-            if not any(time.sleep(0.1) or self.status()["round"] > self.answered() for _ in range(30)):
+            if not any(time.sleep(0.1) or self.status().round > self.answered() for _ in range(30)):
                 self.send(signal.SIGCONT, "c")  # On a busy machine c was frozen too early.
                 self.reach(stage)
 
@@ -101,8 +101,8 @@ def test_the_study_goes_on_after_a_kill(trial, parties, victim, stage):
 
 def test_a_site_that_is_down_is_named(trial, parties):
     parties.kill("b")
-    parties.wait_until(lambda: trial.status()["waiting_for"] == ["b"])
-    assert (trial.status()["state"], trial.status()["running"]) == ("training", True)
+    parties.wait_until(lambda: trial.status().waiting_for == ["b"])
+    assert (trial.status().state, trial.status().running) == ("training", True)
     trial.start("b")
 
 
@@ -112,9 +112,9 @@ def test_a_full_disk_sends_nothing_until_there_is_room(trial, parties):
     pid, unlimited = parties.processes["c"].pid, resource.RLIM_INFINITY
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, unlimited))
     trial.send(signal.SIGCONT, "run")
-    parties.wait_until(lambda: "fault" in trial.status()["sites"][2]["note"])
-    assert trial.status()["round"] == trial.answered() + 1
-    assert "c" in trial.status()["waiting_for"]
+    parties.wait_until(lambda: "fault" in trial.status().sites[2].note)
+    assert trial.status().round == trial.answered() + 1
+    assert "c" in trial.status().waiting_for
     before = trial.answered()
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
     parties.wait_until(lambda: trial.answered() > before)
@@ -134,9 +134,9 @@ def test_a_checkpoint_is_the_model_so_far_and_asks_the_sites_nothing(trial, part
     monkeypatch.setattr(Kbp, "starts_from_a_model", True)
     parties.wait_until(lambda: trial.answered() > 3)
     parties.kill("run")
-    before, file = trial.status()["round"], parties.folder / "checkpoint.rtfed"
+    before, file = trial.status().round, parties.folder / "checkpoint.rtfed"
     assert rtfed("study", "checkpoint", "--out", file, "--home", parties.server.folder).status == 0
-    assert (trial.status()["round"], trial.status()["running"]) == (before, False)
+    assert (trial.status().round, trial.status().running) == (before, False)
     trial.start("run")
     assert load_model(file).card.arm == "checkpoint"
     assert load_model(file).model.weights.any()
@@ -148,7 +148,7 @@ def test_after_all_that_the_model_is_unchanged_and_no_round_was_charged_twice(tr
     study = trial.study
     expected = run_consortium(study, budget_of(study), dealt, lambda federation: fit_and_score(study, federation), 0)
     assert tensors.to_bytes(load_model(trial.out / "model.rtfed").model, "") == tensors.to_bytes(expected.model, "")
-    rounds = trial.status()["round"]
+    rounds = trial.status().round
     for home in parties.sites.values():
         released = [entry.detail.partition(":")[0] for entry in home.ledger.log() if entry.event == "released"]
         assert released == [f"round {number}" for number in range(1, rounds + 1)]
@@ -165,7 +165,7 @@ def test_running_a_finished_study_again_restores_its_files_and_asks_nothing(tria
 
 
 def test_a_home_from_an_old_backup_stops_the_site_until_it_is_mended(trial, parties, rtfed):
-    parties.wait_until(lambda: trial.status()["round"] > 1)
+    parties.wait_until(lambda: trial.status().round > 1)
     parties.kill("c")
     backup = parties.folder / "backup"
     old = parties.start("backup")

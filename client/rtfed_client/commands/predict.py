@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rtfed.commands.options import HomeOption
 from rtfed.errors import InputError
-from rtfed.homes import HomeOption, home_folder
+from rtfed_client.commands import site
 
 _TARGET = re.compile(r"(?P<name>.*\S)\s*=\s*(?P<number>[0-9]{1,6}([.,][0-9]{1,2})?)\s*(c?gy)?", re.IGNORECASE)
 
@@ -30,22 +30,8 @@ def predict(
     home: HomeOption = None,
 ) -> None:
     """Apply a model to new patients, on this machine."""
-    from rtfed.readers.cohort import find_patients
-    from rtfed.schema.cohort_settings import read_settings
-    from rtfed.studies.model_file import load_model
-    from rtfed.studies.predict import predict_all
-    from rtfed_client.cohorts import added_cohort
-    from rtfed_client.erasure import without_excluded
-
     targets_gy = _prescriptions_gy(target or ())
-    file = load_model(model)
-    table, own = file.card.study.table, read_settings(path, settings)
-    lent = None if cohort is None else added_cohort(home_folder(home), cohort)
-    names = lent.settings().structures.under(own.structures) if lent else own.structures
-    own = replace(own, structures=names.with_targets(targets_gy), dose_optional=True)
-    records = find_patients(path, columns=table.without_outcomes(), settings=own)
-    similar = (lambda: without_excluded(home_folder(home), lent.records(table))) if lent else None
-    print(predict_all(file, records, out, targets_gy=targets_gy, cohort=similar))
+    print(site(None, home).predict(model, path, out, targets_gy=targets_gy, cohort=cohort, settings=settings))
 
 
 def _prescriptions_gy(texts: Sequence[str]) -> dict[str, float]:

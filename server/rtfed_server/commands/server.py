@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtfed.errors import InputError
-from rtfed.homes import HomeOption, JsonOption, home_folder, home_group
+from rtfed.commands.options import HomeOption, JsonOption, home_folder, home_group
+from rtfed.listing import print_listing
 
 if TYPE_CHECKING:
-    from rtfed_server.home import ServerHome
+    from rtfed_server.service import CoordinatorService
 
 app = home_group("The coordinator's server, and the sites that may connect to it.")
 
@@ -17,24 +17,10 @@ _Certificate = Annotated[Path | None, typer.Option(help="The institution's certi
 _Key = Annotated[Path | None, typer.Option(help="Its private key, as PEM.")]
 
 
-def open_home(context: typer.Context, home: Path | None) -> "ServerHome":
-    from rtfed_server.home import ServerHome
+def coordinator(context: typer.Context, home: Path | None) -> "CoordinatorService":
+    from rtfed_server.service import CoordinatorService
 
-    return ServerHome.open(home_folder(home, context))
-
-
-def _reconciled(context: typer.Context, home: Path | None) -> "ServerHome":
-    opened = open_home(context, home)
-    opened.revocations.reconcile()
-    return opened
-
-
-def _own(certificate: Path | None, key: Path | None) -> bytes | None:
-    from rtfed_server.certificates import institutions
-
-    if bool(certificate) != bool(key):
-        raise InputError("Give --certificate and --key together.")
-    return institutions(certificate, key) if certificate and key else None
+    return CoordinatorService(home_folder(home, context))
 
 
 @app.command()
@@ -48,11 +34,10 @@ def init(
     home: HomeOption = None,
 ) -> None:
     """Make the coordinator's keys and certificate, once."""
-    from rtfed_server.home import ServerHome
-
-    made = ServerHome.create(home_folder(home, context), host, port, _own(certificate, key), ca)
-    print(f"The coordinator of https://{made.coordinator.address} is set up in {made.folder}.")
-    print(f"Its fingerprint: {_fingerprint(made.coordinator.key)}\nNext: rtfed server start")
+    service = coordinator(context, home)
+    made = service.create(host, port, certificate=certificate, key=key, ca=ca)
+    print(f"The coordinator of https://{made.address} is set up in {service.folder}.")
+    print(f"Its fingerprint: {_fingerprint(made.key)}\nNext: rtfed server start")
 
 
 @app.command()
@@ -63,10 +48,7 @@ def start(
     home: HomeOption = None,
 ) -> None:
     """Serve the sites, until stopped."""
-    opened = open_home(context, home)
-    from rtfed_server.serving import serve
-
-    serve(opened, bind, port)
+    coordinator(context, home).serve(bind, port)
 
 
 @app.command()
@@ -78,7 +60,7 @@ def invite(
     home: HomeOption = None,
 ) -> None:
     """Write a site's invitation, which works once."""
-    invitation = _reconciled(context, home).invite(site, days, out)
+    invitation = coordinator(context, home).invite(site, out, days=days)
     print(f"{out} lets {site} join once, until {invitation.expires:%Y-%m-%d %H:%M} UTC: rtfed client join {out.name}")
     print(f"This coordinator's fingerprint: {_fingerprint(invitation.coordinator.key)}")
 
@@ -86,38 +68,30 @@ def invite(
 @app.command()
 def sites(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
     """List the sites that are invited, enrolled or revoked."""
-    from rtfed.listing import print_listing
-    from rtfed_server.status import site_rows
-
     empty = "No sites yet. Invite one with: rtfed server invite SITE --out FILE"
-    print_listing(site_rows(_reconciled(context, home)), as_json=json, empty=empty)
+    print_listing(coordinator(context, home).sites(), as_json=json, empty=empty)
 
 
 @app.command()
 def revoke(context: typer.Context, site: str, home: HomeOption = None) -> None:
     """Shut a site out at once, and void its invitation."""
-    _reconciled(context, home).revoke(site)
+    coordinator(context, home).revoke(site)
     print(f"{site} is revoked. A study that includes it cannot go on; end it with: rtfed study stop")
 
 
 @app.command()
 def restored(context: typer.Context, home: HomeOption = None) -> None:
     """After a restore on another machine, confirm that no site which was revoked is still listed as enrolled."""
-    opened = open_home(context, home)
-    opened.revocations.reconcile(vouched=True)
-    admitted = [site.member.name for site in opened.roster.sites() if not site.revoked]
-    print(f"These sites may connect: {', '.join([*admitted, *opened.roster.invitations()]) or 'none'}.")
+    admitted = coordinator(context, home).confirm_restore()
+    print(f"These sites may connect: {', '.join(admitted) or 'none'}.")
     print("Next: rtfed server start")
 
 
 @app.command()
 def renew(context: typer.Context, certificate: _Certificate = None, key: _Key = None, home: HomeOption = None) -> None:
     """Replace the certificate. The server keeps running, and the sites need do nothing."""
-    opened, own = open_home(context, home), _own(certificate, key)
-    if own is None and not opened.issues_its_own():
-        raise InputError("The certificate is the institution's. Give the new one with --certificate and --key.")
-    opened.renew(own)
-    print(f"The new certificate is valid until {opened.certificate_expiry():%Y-%m-%d}.")
+    expiry = coordinator(context, home).renew(certificate=certificate, key=key)
+    print(f"The new certificate is valid until {expiry:%Y-%m-%d}.")
 
 
 def _fingerprint(key: str) -> str:

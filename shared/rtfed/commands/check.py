@@ -38,6 +38,7 @@ def check(
     own = read_settings(path, settings)
     folders = openkbp_folders(path)
     fixed_names = bool(folders) and not may_hold_dicom(path, folders)  # There are no plans to choose or names to map.
+    wants_settings = bool(columns.columns) or not fixed_names
 
     def offer(name: str, text: str) -> None:
         """The export is the user's: only a folder that they have named is written to."""
@@ -54,14 +55,14 @@ def check(
 
     try:
         findings = examine(path, chosen, own)
-    except InputError as error:
-        if SETTINGS_FILE in str(error):  # The message sends the user to that file.
+    except InputError:
+        if wants_settings and path.exists():  # The remedy is often a line in that file.
             offer(SETTINGS_FILE, starters.settings_text(columns))
         raise
     print(showing.as_json(findings) if json else "\n".join(showing.as_lines(findings)), flush=True)
     for note in findings.notes:
         say(printable(note))
-    if columns.columns or not fixed_names:
+    if wants_settings:
         offer(SETTINGS_FILE, starters.settings_text(columns))
     if findings.names and not fixed_names:
         offer(MAPPING_FILE, starters.mapping_text(findings.names))

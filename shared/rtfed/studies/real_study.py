@@ -1,0 +1,18 @@
+"""What a simulation may ask for, and a study of real patients may not."""
+
+from rtfed.errors import InputError
+from rtfed.schema.documents import as_toml
+from rtfed.schema.study import Study
+from rtfed.studies.registry import load_task
+
+
+def refuse_demo_settings(study: Study) -> None:
+    """They need what only a simulator knows, so real patients would pay for sums that hold nothing but noise."""
+    for key, value in load_task(study.task).demo_settings.items():
+        if key in study.settings and study.settings[key] == value:
+            remedy = "A real study must leave it out, or give it another value."
+            if study.evaluate_only:
+                remedy = "An evaluation has its model's settings, so a real one needs a model that was made without it."
+            raise InputError(
+                f"[settings]: {key} = {as_toml(value)} is only for simulations on generated patients. {remedy}"
+            )
