@@ -15,8 +15,8 @@ from rtfed.phantoms.response import RESPONSES
 from rtfed.schema.patient import Unusable
 from rtfed.schema.study import Study
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.adaptation import population
-from rtfed.tasks.adaptation.scoring import gap_closed
+from rtfed.tasks.adaptation.methods import population, scaling
+from rtfed.tasks.adaptation.methods.scoring import gap_closed
 from rtfed.tasks.adaptation.settings import PAPER_MARKERS
 from rtfed.tasks.adaptation.task import TASK
 from rtfed_sim.options import Options
@@ -38,16 +38,17 @@ def values(study: Study, arms: tuple[str, ...], seeds: int) -> None:
         pairs = [(arm, "recommended") for arm in arms]
         pairs += [(arms[-1], policy) for policy in ("search", "td", "protocol", "fixed", "informed")]
         for arm, policy in pairs:
-            own = scores[arm]
-            found = own[f"reward/{policy}"].value, gap_closed(own, policy), own[f"over_limit/{policy}"].value
-            rows[arm if policy == "recommended" else policy].append([*found, own["dqn_to_search_gy"].value])
-    for name, row in rows.items():
-        reward, gap, over_limit, apart_gy = np.transpose(row)
-        each = " ".join(f"{one:.0%}" for one in gap)
-        apart = f"; DQN to search {apart_gy.mean():.2f} Gy, at most {apart_gy.max():.2f}" * (name in arms)
+            of_arm = scores[arm]
+            reward, over_limit = (of_arm[f"{name}/{policy}"].value for name in ("reward", "over_limit"))
+            row = [reward, gap_closed(of_arm, policy), over_limit, of_arm["dqn_to_search_gy"].value]
+            rows[arm if policy == "recommended" else policy].append(row)
+    for name, by_seed in rows.items():
+        rewards, gap, past_limit, apart_gy = np.transpose(by_seed)
+        each = " ".join(f"{share:.0%}" for share in gap)
+        apart = f"; DQN to search {apart_gy.mean():.2f} Gy, at most {apart_gy.max():.2f}" if name in arms else ""
         print(
-            f"  {name:<10} reward {reward.mean():.3f}; gap closed {gap.mean():.0%} ({each}); past the limit"
-            f" {over_limit.mean():.1%} ({over_limit.min():.1%} to {over_limit.max():.1%}){apart}"
+            f"  {name:<10} reward {rewards.mean():.3f}; gap closed {gap.mean():.0%} ({each}); past the limit"
+            f" {past_limit.mean():.1%} ({past_limit.min():.1%} to {past_limit.max():.1%}){apart}"
         )
 
 
@@ -63,7 +64,8 @@ def selection(simulator: str, seeds: int) -> None:
                 courses.append(TASK.features(record.load(), settings, labelled=True))
             except Unusable:
                 continue
-        chosen = population.fit(LocalFederation.of(courses), settings, len(courses))[0].chosen
+        federation, count = LocalFederation.of(courses), len(courses)
+        chosen = population.fit(federation, settings, scaling.fit(federation, settings, count), count)[0].chosen
         names = {settings.columns[column] for column in chosen if column < len(settings.columns)}
         missed = ", ".join(sorted(set(PAPER_MARKERS) - names)) or "none"
         print(f"  seed {seed}: missed {missed}; {len(names.intersection(IRRELEVANT))} irrelevant columns taken")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rtfed.phantoms.courses import BOOSTS_GY, known_records
+from rtfed.phantoms.courses import BOOSTS_GY, simulate
 from rtfed.phantoms.response import RESPONSES, lkb_risk
 
 
@@ -11,10 +11,11 @@ def test_the_protocols_limit_is_a_mean_lung_dose_of_twenty_gray():
 
 @pytest.mark.parametrize("setting", RESPONSES)
 def test_outcomes_happen_as_often_as_the_truth_says_and_more_often_at_higher_doses(setting):
-    patients = [record.load() for record in known_records(setting, count=300, seed=7)]
-    curves = np.array([[patient.truth.control, patient.truth.risk] for patient in patients])
+    patients = [simulate(setting, f"hospital-{1 + number % 4}", (7, number)) for number in range(300)]
+    curves = np.array([[truth.control, truth.risk] for _, truth in patients])
     assert (np.diff(curves) >= 0).all()
-    given = [np.abs(BOOSTS_GY - patient.truth.clinic_gy).argmin() for patient in patients]
-    outcomes = [[patient.rows[-1]["local_control"], patient.rows[-1]["pneumonitis"]] for patient in patients]
+    given = [np.abs(BOOSTS_GY - truth.clinic_gy).argmin() for _, truth in patients]
+    outcomes = [[rows[-1]["local_control"], rows[-1]["pneumonitis"]] for rows, _ in patients]
     assert np.mean(outcomes, axis=0) == pytest.approx(curves[range(300), :, given].mean(axis=0), abs=0.06)
-    assert all(63 <= round(p.truth.first_gy + 10 * p.truth.protocol_gy, 6) <= 86 for p in patients)
+    totals_gy = [20 * rows[0]["dose_per_fraction"] + 10 * truth.protocol_gy for rows, truth in patients]
+    assert all(63 <= round(total_gy, 6) <= 86 for total_gy in totals_gy)

@@ -16,7 +16,7 @@ def visits(
 ) -> None:
     """Make the adaptation task's table from each visit's PET and dose. Nothing leaves this computer."""
     from rtfed.studies.registry import load_study
-    from rtfed.tasks.adaptation.visits import write_table
+    from rtfed.tasks.adaptation.methods.visits import write_table
 
     schema = load_study(study).table
     write_table(path, csv, tumour_name=tumour, table=table, schema=schema, settings_folder=settings)

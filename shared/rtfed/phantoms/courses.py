@@ -3,36 +3,38 @@
 Thirty fractions, with visits in weeks 0, 2, 4 and 6. The markers reflect the hidden traits of `response`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.phantoms.response import FIELD, RESPONSES, TRAITS, TUMOUR, VOLUME, Response, lkb_risk
-from rtfed.schema.patient import Patient, Record, Value
+from rtfed.schema.patient import Value
 
 BOOSTS_GY = np.arange(10, 51) / 10
 """The doses per fraction that the last ten fractions may have."""
-_LIMIT = 0.172
-_TOTAL_GY = 63, 86
+_LIMIT, _TOTAL_GY = 0.172, (63, 86)
+"""The hospitals' protocol has this limit on the risk, and this range of the total dose."""
 _MISSED_VISIT = {2: 0.06, 4: 0.02}
 _MISSED_MARKER = 0.05
 _LUNG_SHARE, _LUNG_SHARE_BY_VOLUME, _LUNG_SHARE_SD = 0.275, 0.10, 0.16
 _TRAIT_DRAWS = ndtri(np.random.default_rng(0).permuted(np.tile((np.arange(400) + 0.5) / 400, (TRAITS, 1)), axis=1)).T
 
+Reward = Callable[[FloatArray, FloatArray], FloatArray]
+"""From the chances of local control and of pneumonitis."""
+
 
 @dataclass(frozen=True)
 class _Marker:
-    """On a log scale: median + level . traits + exposure x (drift + reaction . traits) + an own offset + noise."""
+    """On a log scale: median + level . traits + exposure x (drift + reaction . traits) + an offset + noise."""
 
     median: float
     level: tuple[float, ...]
     drift: float
     reaction: tuple[float, ...]
-    own_sd: float
+    offset_sd: float
     noise_sd: float
 
 
@@ -75,51 +77,20 @@ class Truth:
     control: FloatArray
     risk: FloatArray
     """With `control`, the patient's own probability at each of `BOOSTS_GY`."""
-    first_gy: float
-    """The total of the first twenty fractions."""
     protocol_gy: float
     clinic_gy: float
-    informed_gy: Mapping[str, float]
-    """By reward, the best choice for someone who knows the simulator and the hospital, and sees the rows to week 4."""
+    informed_gy: Callable[[Reward], float]
+    """The best choice for a reward, by someone who knows the simulator and the hospital, and the rows to week 4."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnownPatient(Patient):
-    """A simulated patient to score a policy on. No model is trained on one."""
+def simulate(
+    setting: str, site: str, seed: Sequence[int], irrelevant: Sequence[str] = ()
+) -> tuple[tuple[dict[str, Value], ...], Truth]:
+    """One patient's rows, and their truth.
 
-    truth: Truth
-
-
-def true_reward(kind: str, control: FloatArray, risk: FloatArray) -> FloatArray:
-    gain = control * (1 - risk) if kind == "cure" else np.sqrt(control) * (1 - 0.8 * risk)
-    return np.asarray(gain * (risk < _LIMIT))
-
-
-def hospital_records(setting: str, *, count: int, seed: int, irrelevant: Sequence[str] = ()) -> dict[str, list[Record]]:
-    """Patients to train on, with nothing but their rows. `irrelevant` names further columns, which mean nothing."""
-    ends = np.rint(count * np.cumsum([0, *(hospital.share for hospital in HOSPITALS.values())])).astype(int)
-    return {
-        name: [_record(setting, name, (seed, 0, number), irrelevant, known=False) for number in range(first, end)]
-        for name, first, end in zip(HOSPITALS, ends[:-1], ends[1:], strict=True)
-    }
-
-
-def known_records(setting: str, *, count: int, seed: int, irrelevant: Sequence[str] = ()) -> list[Record]:
-    """Other patients of the same hospitals, each with their truth."""
-    shares = [hospital.share for hospital in HOSPITALS.values()]
-    names = np.random.default_rng(seed).choice(list(HOSPITALS), count, p=shares).tolist()
-    return [_record(setting, name, (seed, 1, number), irrelevant, known=True) for number, name in enumerate(names)]
-
-
-def _record(setting: str, site: str, key: tuple[int, int, int], irrelevant: Sequence[str], *, known: bool) -> Record:
-    patient_id = f"simulated-{'scored-' * known}{key[-1] + 1}"
-    return Record(patient_id, partial(_patient, patient_id, setting, site, key, tuple(irrelevant), known=known))
-
-
-def _patient(
-    patient_id: str, setting: str, site: str, key: Sequence[int], irrelevant: Sequence[str], *, known: bool
-) -> Patient:
-    rng, hospital, response = np.random.default_rng(key), HOSPITALS[site], RESPONSES[setting]
+    `setting` is one of `RESPONSES`, and `site` one of `HOSPITALS`. `irrelevant` names columns that mean nothing.
+    """
+    rng, hospital, response = np.random.default_rng(seed), HOSPITALS[site], RESPONSES[setting]
     traits = hospital.traits + rng.normal(size=TRAITS)
     geometry = _LUNG_SHARE_BY_VOLUME * traits[VOLUME] + rng.normal(0, _LUNG_SHARE_SD)
     plan = _Plan(response, _LUNG_SHARE * np.exp(geometry), coverage=rng.normal(1, 0.02))
@@ -140,27 +111,27 @@ def _patient(
 
     attended = np.array([rng.random() >= _MISSED_VISIT.get(week, 0) for week in (0, 2, 4, 6)])
     exposure = np.cumsum([0, first_gy, first_gy, clinic_gy]) / 4.6
-    belief = _Belief(np.array(hospital.traits))
-    belief.see(_LUNG_SHARE_BY_VOLUME * np.eye(TRAITS)[[VOLUME]], np.array([geometry]), 0, _LUNG_SHARE_SD)
+    evidence = [(_LUNG_SHARE_BY_VOLUME * np.eye(TRAITS)[[VOLUME]], np.array([geometry]), 0.0, _LUNG_SHARE_SD)]
     last_sampled = rng.random() < 0.4
     for name, marker in MARKERS.items():
         loadings = marker.level + np.outer(exposure, marker.reaction)
-        deviations = loadings @ traits + rng.normal(0, marker.own_sd) + rng.normal(0, marker.noise_sd, 4)
+        deviations = loadings @ traits + rng.normal(0, marker.offset_sd) + rng.normal(0, marker.noise_sd, 4)
         seen = attended & (rng.random(4) >= _MISSED_MARKER) & (name not in hospital.unmeasured)
         seen[3] &= last_sampled
         for row, value, there in zip(rows, np.exp(deviations + exposure * marker.drift), seen, strict=True):
             row[name] = float(f"{marker.median * value:.4g}") if there else None
-        if known:
-            belief.see(loadings[:3][seen[:3]], deviations[:3][seen[:3]], marker.own_sd, marker.noise_sd)
+        evidence.append((loadings[:3][seen[:3]], deviations[:3][seen[:3]], marker.offset_sd, marker.noise_sd))
     for row, values in zip(rows, _irrelevant(rng, len(irrelevant)), strict=True):
         row.update(zip(irrelevant, values.tolist(), strict=True))
 
     kept = tuple(row for row, there in zip(rows, attended, strict=True) if there)
-    if not known:
-        return Patient(patient_id, clinical=kept[0], rows=kept)
-    informed_gy = plan.best_boosts_gy(first_gy, belief.draws())
-    truth = Truth(*plan.chances(first_gy, traits), 20 * first_gy, protocol_gy, clinic_gy, informed_gy)
-    return KnownPatient(patient_id, clinical=kept[0], rows=kept, truth=truth)
+
+    def informed_gy(reward: Reward) -> float:
+        draws, allowed = _posterior_draws(np.array(hospital.traits), evidence), _in_total_range(first_gy)
+        values = reward(*plan.chances(first_gy, draws[:, None])).mean(axis=0)
+        return float(BOOSTS_GY[allowed][values[allowed].argmax()])
+
+    return kept, Truth(*plan.chances(first_gy, traits), protocol_gy, clinic_gy, informed_gy)
 
 
 def _irrelevant(rng: np.random.Generator, count: int) -> FloatArray:
@@ -203,31 +174,21 @@ class _Plan:
     def protocol_boost_gy(self, first_gy: float, field: FloatArray) -> float:
         """The highest dose that keeps the population's LKB risk within the limit; if none does, the lowest."""
         lung_gy = 2 * self.period_gy(np.array(first_gy))[1] + self.period_gy(BOOSTS_GY, field)[1]
-        allowed = in_total_range(20 * first_gy)
+        allowed = _in_total_range(first_gy)
         safe = allowed & (lkb_risk(lung_gy, 30.8, 0.37) <= _LIMIT)
         return float(BOOSTS_GY[safe].max() if safe.any() else BOOSTS_GY[allowed].min())
 
-    def best_boosts_gy(self, first_gy: float, draws: FloatArray) -> dict[str, float]:
-        allowed, chances = in_total_range(20 * first_gy), self.chances(first_gy, draws[:, None])
-        values = {kind: true_reward(kind, *chances).mean(axis=0) for kind in ("cure", "control")}
-        return {kind: float(BOOSTS_GY[allowed][value[allowed].argmax()]) for kind, value in values.items()}
 
-
-def in_total_range(first_gy: float) -> BoolArray:
-    totals_gy = np.round(first_gy + 10 * BOOSTS_GY, 6)
+def _in_total_range(first_gy: float) -> BoolArray:
+    totals_gy = np.round(20 * first_gy + 10 * BOOSTS_GY, 6)
     return np.asarray((_TOTAL_GY[0] <= totals_gy) & (totals_gy <= _TOTAL_GY[1]))
 
 
-class _Belief:
-    """The exact posterior of the traits. All that is seen of them is linear, with Gaussian noise."""
-
-    def __init__(self, mean: FloatArray) -> None:
-        self._precision, self._weighted = np.eye(TRAITS), mean
-
-    def see(self, loadings: FloatArray, seen: FloatArray, shared_sd: float, own_sd: float) -> None:
-        gain = np.linalg.solve(shared_sd**2 + own_sd**2 * np.eye(len(seen)), loadings).T
-        self._precision, self._weighted = self._precision + gain @ loadings, self._weighted + gain @ seen
-
-    def draws(self) -> FloatArray:
-        covariance = np.linalg.inv(self._precision)
-        return np.asarray(covariance @ self._weighted + _TRAIT_DRAWS @ np.linalg.cholesky(covariance).T)
+def _posterior_draws(mean: FloatArray, evidence: Sequence[tuple[FloatArray, FloatArray, float, float]]) -> FloatArray:
+    """From the exact posterior of the traits. Each piece of evidence is loadings . traits + an offset + noise."""
+    precision, weighted = np.eye(TRAITS), mean
+    for loadings, seen, offset_sd, noise_sd in evidence:
+        gain = np.linalg.solve(offset_sd**2 + noise_sd**2 * np.eye(len(seen)), loadings).T
+        precision, weighted = precision + gain @ loadings, weighted + gain @ seen
+    covariance = np.linalg.inv(precision)
+    return np.asarray(covariance @ weighted + _TRAIT_DRAWS @ np.linalg.cholesky(covariance).T)

@@ -4,9 +4,9 @@ from contextlib import suppress
 import pytest
 
 from rtfed.federation.local import LocalFederation
-from rtfed.phantoms.courses import hospital_records, known_records
 from rtfed.schema.patient import Unusable
 from rtfed.studies.registry import changed, load_study, settings_of
+from rtfed.tasks.adaptation import demo
 from rtfed.tasks.adaptation.task import TASK
 
 
@@ -17,7 +17,7 @@ class Lungs:
         self.settings = self.settings_with()
         self.patients = self.simulate()
         self.training = self.courses(self.patients)
-        self.known = self.courses([record.load() for record in known_records("lq-lkb", count=500, seed=50)])
+        self.known = self.courses([record.load() for record in demo.sites(self.settings, 50, scored=500).scored])
         self.model = TASK.fit(LocalFederation.of(self.training), self.settings)
 
     @staticmethod
@@ -25,9 +25,8 @@ class Lungs:
         quick = {"steps": 24, "scaling_steps": 6, "dqn_steps": 1000}
         return settings_of(changed(load_study("adaptation"), privacy=privacy, settings=quick | settings))
 
-    @staticmethod
-    def simulate(count=600, irrelevant=()):
-        hospitals = hospital_records("lq-lkb", count=count, seed=50, irrelevant=irrelevant)
+    def simulate(self, settings=None):
+        hospitals = demo.sites(settings or self.settings, 50, scored=0).training
         return [record.load() for records in hospitals.values() for record in records]
 
     def courses(self, patients, settings=None):

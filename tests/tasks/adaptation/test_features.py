@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -5,8 +8,8 @@ from rtfed.errors import InputError
 from rtfed.schema import tensors
 from rtfed.schema.patient import Patient, Unusable
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.adaptation.courses import DOSING
 from rtfed.tasks.adaptation.features import features_of
+from rtfed.tasks.adaptation.methods.courses import CHANGES, LEVELS, variables
 
 STUDY = load_study("adaptation")
 SETTINGS = settings_of(STUDY)
@@ -42,9 +45,27 @@ def test_a_markers_level_and_change_are_the_least_squares_line_through_the_visit
     course = features_of(patient(*{0, 2, 4}.difference(weeks)), SETTINGS, labelled=True)
     values = np.arcsinh([{0: 80, 2: 50, 4: 20}[week] for week in weeks])
     change, level = np.polyfit((np.array(weeks) - 2) / 4, values, 1)
-    mtv = DOSING + 2 * SETTINGS.columns.index("mtv")
-    assert course.values[2, mtv : mtv + 2] == pytest.approx([level, change])
-    assert not course.known[:, DOSING:mtv].any()
+    mtv, layout = SETTINGS.columns.index("mtv"), variables(course.columns + 1)
+    state, known = layout.unpack(course.values[2]).state, layout.unpack(course.known).state
+    assert [state[LEVELS][mtv], state[CHANGES][mtv]] == pytest.approx([level, change])
+    assert not known[:, LEVELS][:, :mtv].any()
+    assert not known[:, CHANGES][:, :mtv].any()
+
+
+def test_a_real_site_loads_neither_the_simulator_nor_torch():
+    site = f"""
+import sys
+from rtfed.schema.patient import Patient
+from rtfed.studies.registry import load_study, load_task, settings_of
+
+task, settings = load_task("adaptation"), settings_of(load_study("adaptation"))
+assert task.releases(settings) and task.features(Patient("p", rows={patient().rows}), settings, labelled=True)
+unwanted = {{"rtfed.phantoms.courses", "rtfed.phantoms.response", "torch"}}
+print(len(unwanted & set(sys.modules)))
+task.demo(settings, 0)
+print(len(unwanted & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", site], capture_output=True, text=True).stdout.split() == ["0", "2"]
 
 
 def test_a_prediction_sees_nothing_that_comes_after_the_decision():

@@ -1,15 +1,13 @@
 """From a patient's rows to their course."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.phantoms.courses import KnownPatient
 from rtfed.schema.patient import Patient, Unusable
-from rtfed.tasks.adaptation.courses import Course, course_of, period_gy
-from rtfed.tasks.adaptation.scoring import packed_truth
+from rtfed.tasks.adaptation.methods.courses import Course, course_of, period_gy
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, OUTCOMES, WEEK, Settings
 
 WEEKS = (0, 2, 4, 6)
@@ -18,13 +16,22 @@ _RATES = {"tumour_geud": (0.6, 1.5), "lung_geud": (0.01, 1.2)}
 """What a gEUD can be, against the EQD2 of the prescribed dose. Outside, a column has been misunderstood."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScoredPatient(Patient):
+    """A generated patient with their `scoring.TRUTH`. No model is trained on one."""
+
+    truth: FloatArray
+
+
 def features_of(patient: Patient, settings: Settings, *, labelled: bool) -> Course:
     """Without `labelled`, nothing after the visit of week 4 is looked at: not even the dose that follows it."""
     markers = np.arcsinh(by_visit(patient, settings.columns))
     dose_gy, geud_gy = by_visit(patient, [DOSE])[:3, 0], by_visit(patient, GEUDS)
-    outcomes = _outcomes(patient) if labelled else np.full(2, np.nan)
+    outcomes = by_visit(patient, OUTCOMES)[3]
+    if labelled and np.isnan(outcomes).all():
+        raise Unusable(f"there is no row for week 6 with {' or '.join(OUTCOMES)}.")
     if not labelled:
-        markers[3], geud_gy[3] = np.nan, np.nan
+        markers[3] = geud_gy[3] = outcomes[:] = np.nan
     if not (labelled and dose_gy[2] >= _LEAST_DOSE_GY):
         dose_gy[2] = np.nan
     dose_gy[:2] = np.where(np.isnan(dose_gy[:2]), dose_gy[1::-1], dose_gy[:2])
@@ -35,9 +42,7 @@ def features_of(patient: Patient, settings: Settings, *, labelled: bool) -> Cour
     course = course_of(markers, dose_gy, geud_gy, outcomes)
     if labelled and np.isnan(course.geud_gy[3]).any():
         raise Unusable(f"the final dose is unknown. Give both gEUDs in week 6, or {DOSE} in week 4.")
-    if isinstance(patient, KnownPatient) and labelled:
-        return replace(course, truth=packed_truth(patient.truth))
-    return course
+    return replace(course, truth=patient.truth) if labelled and isinstance(patient, ScoredPatient) else course
 
 
 def by_visit(patient: Patient, names: Sequence[str]) -> FloatArray:
@@ -48,13 +53,6 @@ def by_visit(patient: Patient, names: Sequence[str]) -> FloatArray:
             raise Unusable(f"there is a row for week {row[WEEK]:g}; expected the weeks 0, 2, 4 and 6.")
         values[WEEKS.index(row[WEEK])] = np.array([row.get(name) for name in names], dtype=float)
     return values
-
-
-def _outcomes(patient: Patient) -> FloatArray:
-    outcomes = by_visit(patient, OUTCOMES)[3]
-    if np.isnan(outcomes).all():
-        raise Unusable(f"there is no row for week 6 with {' or '.join(OUTCOMES)}.")
-    return np.asarray(outcomes)
 
 
 def _check_geud(name: str, series_gy: FloatArray, expected_gy: FloatArray) -> None:

@@ -1,67 +1,29 @@
-"""The model, how it is fitted, and the doses that it chooses."""
+"""The model, and how it is fitted, adapted and scored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from rtfed.arrays import FloatArray, IntArray
+from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import Release
-from rtfed.tasks.adaptation import agents, coverage, fitting, gan, population, scaling
-from rtfed.tasks.adaptation.courses import Course
-from rtfed.tasks.adaptation.environment import Environment, Outlook
-from rtfed.tasks.adaptation.nets import Nets
-from rtfed.tasks.adaptation.population import Normal
-from rtfed.tasks.adaptation.scaling import Scaling
+from rtfed.schema.scores import Scores
+from rtfed.tasks.adaptation.methods import agents, coverage, fitting, gan, population, scaling, scoring
+from rtfed.tasks.adaptation.methods.courses import Course
+from rtfed.tasks.adaptation.methods.environment import Environment
+from rtfed.tasks.adaptation.methods.nets import Nets
+from rtfed.tasks.adaptation.methods.population import Normal
 from rtfed.tasks.adaptation.settings import Settings
 
-POLICIES = ("recommended", "dqn", "search", "td")
-WORST_SHORTFALL = 0.02
-"""If the DQN's dose is expected to bring this much less than the search's, the search's is recommended."""
 _COUNT = count_release(share=2)
 _GENERATED = 2000
 _ADAPTING = 0.4
-"""How far a site may move the shared weights, against how far the study moved them from its prior."""
+"""The standard deviation of a site's prior around the shared weights, against that of the study's prior."""
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
-    """All that a choice of dose needs."""
-
-    chosen: IntArray
-    """The columns of the state, as in `Scaling`."""
-    scales: FloatArray
-    weights: FloatArray
-    variances: FloatArray
-    doubt: FloatArray
-    covariance: FloatArray
-    lung_edge_gy: FloatArray
-    observation_scales: FloatArray
-    q_weights: FloatArray
-    td_table: FloatArray
-
-    def scaling(self, settings: Settings) -> Scaling:
-        return Scaling(self.chosen.astype(np.int64), len(settings.columns), *self.scales)
-
-    def environment(self, settings: Settings) -> Environment:
-        learnt = self.weights, self.variances, self.doubt, self.covariance, float(self.lung_edge_gy[0])
-        return Environment(settings, self.scaling(settings), *learnt)
-
-    def choices(self, outlook: Outlook) -> IntArray:
-        """The number of each of `POLICIES`' dose, along the first axis; -1 if no dose is allowed."""
-        values = [
-            agents.q_values(self.q_weights, self.observation_scales, outlook.observation),
-            outlook.reward,
-            self.td_table[agents.cell_of(outlook.observation, self.observation_scales)],
-        ]
-        dqn, search, td = choices = agents.best(np.array(values), outlook.allowed)
-        rewards = np.take_along_axis(outlook.reward[None], choices[:2, ..., None], axis=-1)[..., 0]
-        return np.array([np.where(rewards[0] >= rewards[1] - WORST_SHORTFALL, dqn, search), dqn, search, td])
-
-
-@dataclass(frozen=True, eq=False)
-class Model(Policy):
+class Model(agents.Policy):
     mean: FloatArray
     """With `covariance`, of the profiles."""
     generator: FloatArray
@@ -80,58 +42,76 @@ def releases(settings: Settings) -> list[Release[Course]]:
         _COUNT,
         scaling.release(settings),
         population.release(settings),
-        *[gan.release(settings)] * settings.gan,
+        *([gan.release(settings)] if settings.gan else []),
         *fitting.releases(settings),
         *coverage.releases(settings),
+        *scoring.releases(settings),
     ]
 
 
 def fit(federation: Federation, settings: Settings) -> Model:
-    rng = federation.rng
+    rng, nets = federation.rng, Nets.of(settings)
+    # The state, and generated patients who resemble the real ones in it.
     patients = patient_count(federation, _COUNT)
-    scales, normal = population.fit(federation, settings, patients)
+    scales, normal = population.fit(federation, settings, scaling.fit(federation, settings, patients), patients)
     generator = gan.fit(federation, settings, scales, normal, patients) if settings.gan else np.zeros(0)
     profiles = gan.generate(generator, normal, agents.EPISODES, rng)
+    # The environment: the transition and outcome nets, and how uncertain they are.
     generated = population.courses_from(profiles[:_GENERATED], scales) if settings.gan else None
-    prior = fitting.prior(Nets.of(settings), scales, normal.covariance, rng)
+    prior = fitting.prior(nets, scales, normal.covariance, rng)
     fitted = fitting.fit(federation, settings, scales, prior, patients, generated)
-    doubt = fitting.doubt(Nets.of(settings), fitted, prior, profiles[:, : len(scales.centre)])
+    posterior = fitting.posterior_covariance(nets, fitted, prior, profiles[:, nets.state])
     edge_gy = coverage.lung_edge_gy(federation, settings, scales, patients)
-    environment = Environment(settings, scales, fitted.weights, fitted.variances, doubt, normal.covariance, edge_gy)
-    return _with_agents(environment, normal, generator, coverage.received(federation, settings), rng)
+    learnt = fitted.weights, fitted.variances, posterior, normal.covariance, np.array([edge_gy])
+    environment = Environment(scales.chosen, np.array([scales.centre, scales.scale]), *learnt)
+    # The agents, which learn in it.
+    return _with_agents(environment, settings, normal, generator, coverage.received(federation, settings), rng)
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     """The nets move towards the site's patients, and the agents learn again. The stated uncertainty stays."""
-    scales = model.scaling(settings)
+    scales = model.scaling(len(settings.columns))
     prior = fitting.prior(Nets.of(settings), scales, model.covariance, local.rng)
     prior = replace(prior, mean=model.weights, sd=_ADAPTING * prior.sd)
     fitted = fitting.fit(local, settings, scales, prior, patient_count(local, _COUNT))
-    environment = replace(model.environment(settings), weights=fitted.weights, variances=fitted.variances)
+    environment = replace(model, weights=fitted.weights, variances=fitted.variances)
     received = np.maximum(model.received, coverage.received(local, settings))
-    return _with_agents(environment, model.normal, model.generator, received, local.rng)
+    return _with_agents(environment, settings, model.normal, model.generator, received, local.rng)
 
 
 def with_reward(model: Model, settings: Settings) -> Model:
     """Agents for other settings of the reward, in the same environment. No patient is needed."""
-    rng = np.random.default_rng(0)
-    return _with_agents(model.environment(settings), model.normal, model.generator, model.received, rng)
+    return _with_agents(model, settings, model.normal, model.generator, model.received, np.random.default_rng(0))
+
+
+def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    parameters = model.packed(settings)
+    errors, agreement, *truth = (held_out.sum(release, parameters) for release in scoring.releases(settings))
+    found = scoring.brier_scores(errors) | scoring.agreement_scores(agreement)
+    if truth:
+        found |= scoring.true_scores(*truth)
+    return {name: value for name, value in found.items() if value}
+
+
+def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    errors, _, *truth = scoring.releases(settings)
+    total = held_out.sum(truth[0] if truth else errors, model.packed(settings))
+    found = scoring.true_scores(total, briefly=True) if truth else scoring.brier_scores(total)
+    return {name: value for name, value in found.items() if value}
 
 
 def _with_agents(
-    environment: Environment, normal: Normal, generator: FloatArray, received: FloatArray, rng: np.random.Generator
+    environment: Environment,
+    settings: Settings,
+    normal: Normal,
+    generator: FloatArray,
+    received: FloatArray,
+    rng: np.random.Generator,
 ) -> Model:
-    scales = environment.scales
-    memory = agents.explore(environment, gan.generate(generator, normal, agents.EPISODES, rng), rng)
-    q_weights, learning_curve = agents.train_dqn(memory, environment.settings.dqn_steps, rng)
+    memory = agents.explore(environment, settings, gan.generate(generator, normal, agents.EPISODES, rng), rng)
+    q_weights, learning_curve = agents.train_dqn(memory, settings.dqn_steps, rng)
     return Model(
-        chosen=scales.chosen,
-        scales=np.array([scales.centre, scales.scale]),
-        weights=environment.weights,
-        variances=environment.variances,
-        doubt=environment.doubt,
-        covariance=normal.covariance,
-        lung_edge_gy=np.array([environment.lung_edge_gy]),
+        **{field.name: getattr(environment, field.name) for field in fields(Environment)},
         observation_scales=memory.scaling,
         q_weights=q_weights,
         td_table=agents.train_td(memory),

@@ -1,7 +1,9 @@
 """What adaptation adds to a study's report: the true value of each policy, and the paper's comparisons."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.stats import wilcoxon
@@ -10,16 +12,20 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import Results
 from rtfed.report.files import Cell
-from rtfed.report.page import Block, Heading, Notice, Table, Text
+from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
+from rtfed.report.plots import ARM_COLOURS, plot
 from rtfed.schema.scores import Scores
-from rtfed.tasks.adaptation import figures, gan, scoring
-from rtfed.tasks.adaptation.advice import NO_ADVICE
-from rtfed.tasks.adaptation.courses import ACTIONS_GY, Course, stacked
-from rtfed.tasks.adaptation.model import Model, fit, with_reward
-from rtfed.tasks.adaptation.nets import OUTCOMES, Nets
-from rtfed.tasks.adaptation.population import courses_from
-from rtfed.tasks.adaptation.scaling import scaled, three_levels
+from rtfed.tasks.adaptation.methods import gan, scoring
+from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, Course, stacked
+from rtfed.tasks.adaptation.methods.nets import GROWTHS, OUTCOMES, Nets
+from rtfed.tasks.adaptation.methods.population import courses_from
+from rtfed.tasks.adaptation.methods.scaling import three_levels
+from rtfed.tasks.adaptation.model import Model, fit, score_briefly, with_reward
+from rtfed.tasks.adaptation.predict import NO_ADVICE
 from rtfed.tasks.adaptation.settings import GEUDS, Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BASELINES = {
     "protocol": "The protocol: the highest dose within the population's LKB limit",
@@ -28,7 +34,7 @@ _BASELINES = {
     "informed": "The best policy that sees the same measurements",
     "clairvoyant": "The best dose, knowing each patient's hidden traits",
 }
-_AGREEMENT = {
+_LABELS = {
     "brier/control": "Brier score of local control",
     "brier/risk": "Brier score of pneumonitis",
     "no_dose_share": "Share of patients for whom no dose qualifies",
@@ -39,23 +45,27 @@ _AGREEMENT = {
 }
 _ABLATION_SHARE = 0.3
 _GENERATED = 4000
+_PATIENTS_SHOWN = 34
+_VERDICT_COLOURS = {"good": "#009e73", "bad": "#d55e00", "potentially good": "#e69f00"}
 
 
 def report(results: Results[Settings, Course, Model]) -> list[Block]:
     arm = next((arm for arm in ("federated", "private") if arm in results.models), next(iter(results.models)))
     model, settings = results.models[arm].model, results.models[arm].settings
     simulated = scoring.TRUE_REWARD.name in results.scores.get(arm, {})
-    rows = [[label, *(_value(s, name) for s in results.scores.values())] for name, label in _AGREEMENT.items()]
+    rows = [[label, *(_value(scores, name) for scores in results.scores.values())] for name, label in _LABELS.items()]
+    markers = [settings.columns[column] for column in model.columns(settings).values()]
+    curves = {name: fitted.model.learning_curve for name, fitted in results.models.items()}
     blocks: list[Block] = [
-        Notice("The patients and their outcomes are simulated. " * simulated + NO_ADVICE),
+        Notice(f"The patients and their outcomes are simulated. {NO_ADVICE}" if simulated else NO_ADVICE),
         *(_true_values(results.scores) if simulated else []),
         Heading("Against the outcomes and the clinic"),
         Text("Agreeing with the clinic does not show benefit, and neither does differing from it."),
         Table("agreement", ["", *results.scores], rows, decimals=3),
         *_verdicts(results.scores),
         Heading("What was learnt"),
-        Text(f"The {arm} model's state holds: {', '.join([*_kept(model, settings).values(), *GEUDS])}."),
-        figures.learning_curves({k: v.model.learning_curve for k, v in results.models.items()}, settings.dqn_steps),
+        Text(f"The {arm} model's state holds: {', '.join([*markers, *GEUDS])}."),
+        _plot_learning_curves(curves, settings.dqn_steps),
     ]
     if results.held_out:
         held_out = stacked(results.held_out)
@@ -68,20 +78,16 @@ def _value(scores: Scores, name: str, unit: float = 1.0) -> float | None:
     return unit * scores[name].value if name in scores else None
 
 
-def _kept(model: Model, settings: Settings) -> dict[int, str]:
-    """The names of the state's markers, by slot."""
-    return {slot: settings.columns[i] for slot, i in enumerate(model.chosen.tolist()) if i < len(settings.columns)}
-
-
 def _true_values(scores: Mapping[str, Scores]) -> list[Block]:
-    def row(label: str, own: Scores, policy: str) -> list[Cell]:
-        percents = (_value(own, f"{name}/{policy}", 100) for name in ("over_limit", "control", "risk"))
-        reward, gap = own[f"reward/{policy}"].value, 100 * scoring.gap_closed(own, policy)
-        return [label, f"{reward:.3f}", gap, *percents, own[f"dose_gy/{policy}"].value]
+    def row(label: str, scores: Scores, policy: str) -> list[Cell]:
+        percents = (_value(scores, f"{name}/{policy}", 100) for name in ("over_limit", "control", "risk"))
+        reward, gap = scores[f"reward/{policy}"].value, 100 * scoring.gap_closed(scores, policy)
+        return [label, f"{reward:.3f}", gap, *percents, scores[f"dose_gy/{policy}"].value]
 
-    rows = [row(f"DQN, {arm}", own, "recommended") for arm, own in scores.items()]
-    for arm in (arm for arm in ("federated", "private") if arm in scores):
-        rows += [row(f"Search, {arm}", scores[arm], "search"), row(f"TD(0), {arm}", scores[arm], "td")]
+    rows = [row(f"DQN, {arm}", scores[arm], "recommended") for arm in scores]
+    for arm in ("federated", "private"):
+        if arm in scores:
+            rows += [row(f"Search, {arm}", scores[arm], "search"), row(f"TD(0), {arm}", scores[arm], "td")]
     rows += [row(label, next(iter(scores.values())), policy) for policy, label in _BASELINES.items()]
     headers = ["Policy", "True reward", "Gap closed (%)", "True risk past the limit (%)", "Control (%)"]
     return [
@@ -97,8 +103,7 @@ def _true_values(scores: Mapping[str, Scores]) -> list[Block]:
 
 def _verdicts(scores: Mapping[str, Scores]) -> list[Block]:
     rows: list[list[Cell]] = [
-        [f"DQN, {arm}", *(_value(own, f"verdict/{name}", 100) for name in scoring.VERDICTS)]
-        for arm, own in scores.items()
+        [f"DQN, {arm}", *(_value(scores[arm], f"verdict/{name}", 100) for name in scoring.VERDICTS)] for arm in scores
     ]
     if (good := _value(next(iter(scores.values()), {}), "verdict/clinic good", 100)) is not None:
         rows.append(["Clinic", good, 100 - good, 0.0])
@@ -113,11 +118,12 @@ def _verdicts(scores: Mapping[str, Scores]) -> list[Block]:
 
 
 def _transitions(model: Model, settings: Settings, held_out: Course) -> list[Block]:
-    nets, recipe = Nets.of(settings), model.scaling(settings).recipe
+    nets, recipe = Nets.of(settings), model.scaling(len(settings.columns)).recipe
     errors, known = nets.errors(model.weights, held_out, recipe)
-    targets = scaled(held_out, recipe)[0][..., nets.inputs :]
+    targets = nets.data(held_out, recipe)[1]
+    names = {slot: settings.columns[column] for slot, column in model.columns(settings).items()}
     rows: list[list[Cell]] = []
-    for net, name in (*_kept(model, settings).items(), *zip((-4, -3), GEUDS, strict=True)):
+    for net, name in (*names.items(), *enumerate(GEUDS, GROWTHS.start)):
         error, target = (values[..., net][known[..., net] > 0] for values in (errors, targets))
         if len(target) > 1 and target.std() > 0.02:
             levels = [three_levels((values - target.mean()) / target.std()) for values in (target, target + error)]
@@ -138,27 +144,27 @@ def _decisions(arm: str, model: Model, settings: Settings, held_out: Course) -> 
         return []
 
     def doses_gy(model: Model, settings: Settings) -> FloatArray:
-        outlook = model.environment(settings).outlook(held_out)
+        outlook = model.outlook(held_out, settings)
         return np.asarray(ACTIONS_GY[scoring.delivered(model.choices(outlook), outlook)][:, usable])
 
     other = settings.model_copy(update={"reward": "control" if settings.reward == "cure" else "cure"})
     (model_gy, *_, td_gy), other_gy = doses_gy(model, settings), doses_gy(with_reward(model, other), other)[0]
     _, first_gy, clinic_gy = held_out.dose_gy[usable].T
-    outcomes = held_out.values[usable, 2, OUTCOMES].astype(bool).tolist()
-    verdicts = [scoring.verdict(a, b, more) for (a, b), more in zip(outcomes, model_gy - clinic_gy, strict=True)]
+    controlled, pneumonitis = held_out.values[usable, 2, OUTCOMES].astype(bool).T
+    verdicts = list(map(scoring.verdict, controlled, pneumonitis, model_gy - clinic_gy))
     changed = np.abs(clinic_gy - first_gy) > 0.051
-    groups = {name: own for name, own in (("Not adapted", ~changed), ("Adapted", changed)) if own.any()}
+    groups = {name: group for name, group in (("Not adapted", ~changed), ("Adapted", changed)) if group.any()}
     rows: list[list[Cell]] = []
-    for reward, own_gy in ((settings.reward, model_gy), (other.reward, other_gy)):
+    for reward, advised_gy in ((settings.reward, model_gy), (other.reward, other_gy)):
         for name, group in groups.items():
-            more_gy = (own_gy - clinic_gy)[group].round(6)
+            more_gy = (advised_gy - clinic_gy)[group].round(6)
             p = f"{wilcoxon(more_gy).pvalue:.2g}" if more_gy.any() else "1"
             rows.append([reward, name, len(more_gy), float(np.median(more_gy)), float(np.mean(more_gy**2) ** 0.5), p])
-    shown = slice(figures.SHOWN)
+    shown = slice(_PATIENTS_SHOWN)
     return [
         Heading(f"The {arm} model's doses beside the clinic's"),
-        figures.decisions(clinic_gy[shown], model_gy[shown], td_gy[shown], verdicts[shown]),
-        figures.boxes({name: np.array([first_gy, clinic_gy, model_gy])[:, own] for name, own in groups.items()}),
+        _plot_decisions(clinic_gy[shown], model_gy[shown], td_gy[shown], verdicts[shown]),
+        _plot_boxes({name: np.array([first_gy, clinic_gy, model_gy])[:, group] for name, group in groups.items()}),
         Table("wilcoxon", ["Reward", "Group", "Patients", "Median above clinic (Gy)", "RMSE (Gy)", "Wilcoxon p"], rows),
     ]
 
@@ -170,29 +176,86 @@ def _generated(model: Model, settings: Settings, patients: Sequence[Course], *, 
         split = int(_ABLATION_SHARE * len(patients))
         training = [replace(course, truth=np.zeros(0)) for course in patients[:split]]
         rows: list[list[Cell]] = []
-        for used in (False, True):
-            own = settings.model_copy(update={"gan": used})
+        for label, used in (("Without the GAN", False), ("With the GAN", True)):
+            varied = settings.model_copy(update={"gan": used})
             federation = LocalFederation.of(training, patients[split:])
-            model = fit(federation, own)
-            scores = scoring.score_briefly(model, federation, own)
-            rows.append([f"With{'out' * (not used)} the GAN", scores[scoring.TRUE_REWARD.name].value])
+            model = fit(federation, varied)  # The last one has a GAN, which the histograms show.
+            rows.append([label, score_briefly(model, federation, varied)[scoring.TRUE_REWARD.name].value])
         tables.append(Table("gan", ["", "True reward"], rows, decimals=3))
         text += f"To see what the GAN adds, {split} held-out patients trained two more models, without noise,"
         text += " and the others scored them."
     elif not settings.gan:
         text += "This study did without the GAN; gan = true under [settings] adds it."
-    kept, rng = _kept(model, settings), np.random.default_rng(0)
+    columns, rng = model.columns(settings), np.random.default_rng(0)
 
-    def week_4(course: Course, columns: Sequence[int]) -> FloatArray:
-        return np.hstack([course.markers[:, 2, list(columns)], course.geud_gy[:, 2]])
+    def week_4(course: Course, markers: Iterable[int]) -> FloatArray:
+        return np.hstack([course.markers[:, 2, list(markers)], course.geud_gy[:, 2]])
 
-    def made(generator: FloatArray) -> FloatArray:
+    def drawn(generator: FloatArray) -> FloatArray:
         profiles = gan.generate(generator, model.normal, _GENERATED, rng)
-        return week_4(courses_from(profiles, model.scaling(settings)), list(kept))
+        return week_4(courses_from(profiles, model.scaling(len(settings.columns))), columns.keys())
 
-    sources = {"normal distribution": made(np.zeros(0))} | (
-        {"GAN": made(model.generator)} if len(model.generator) else {}
-    )
-    real = week_4(stacked(patients), model.chosen[list(kept)].tolist())
-    plot = figures.histograms([*kept.values(), *GEUDS], real, sources)
-    return [Heading("Generated patients, with and without the GAN"), Text(text), *tables, plot]
+    sources = {"normal distribution": drawn(np.zeros(0))}
+    if len(model.generator):
+        sources["GAN"] = drawn(model.generator)
+    names = [*(settings.columns[column] for column in columns.values()), *GEUDS]
+    histograms = _plot_histograms(names, week_4(stacked(patients), columns.values()), sources)
+    return [Heading("Generated patients, with and without the GAN"), Text(text), *tables, histograms]
+
+
+def _plot_learning_curves(curves: Mapping[str, FloatArray], steps: int) -> Plot:
+    def draw(figure: "Figure") -> None:
+        axes = figure.subplots()
+        for arm, curve in curves.items():
+            axes.plot(np.linspace(0, steps, len(curve), endpoint=False), curve, color=ARM_COLOURS.get(arm), label=arm)
+        axes.set(xlabel="Steps of the deep Q-network", ylabel="Mean reward of an episode")
+        axes.legend()
+
+    return plot(draw, "The reward that each Q-network collects in its own learned environment.", inches=(7.5, 2.6))
+
+
+def _plot_decisions(clinic_gy: FloatArray, model_gy: FloatArray, td_gy: FloatArray, verdicts: list[str]) -> Plot:
+    def draw(figure: "Figure") -> None:
+        axes, numbers = figure.subplots(), np.arange(1, len(clinic_gy) + 1)
+        axes.vlines(numbers, clinic_gy, model_gy, color="0.8", zorder=0)
+        axes.plot(numbers, clinic_gy, "s", color="#0072b2", markersize=4, label="clinic")
+        axes.plot(numbers, td_gy, "x", color="0.4", markersize=4, label="TD(0)")
+        for name, colour in _VERDICT_COLOURS.items():
+            judged = np.array(verdicts) == name
+            axes.plot(numbers[judged], model_gy[judged], "o", color=colour, label=f"DQN: {name}")
+        axes.set(xlabel="Patient", ylabel="Gy per fraction", ylim=(1, 5))
+        figure.legend(loc="outside upper center", ncols=5)
+
+    return plot(draw, f"The doses of the first {len(clinic_gy)} held-out patients.")
+
+
+def _plot_boxes(groups: Mapping[str, FloatArray]) -> Plot:
+    """Each group has rows for the first dose per fraction, the clinic's last, and the model's."""
+
+    def draw(figure: "Figure") -> None:
+        for number, (name, doses_gy) in enumerate(groups.items(), 1):
+            axes = figure.add_subplot(1, len(groups), number)
+            axes.boxplot(list(doses_gy), tick_labels=["first two thirds", "clinic", "DQN"], showfliers=False)
+            axes.set(title=f"{name} ({doses_gy.shape[1]})", ylabel="Gy per fraction", ylim=(1, 5))
+
+    return plot(draw, "Doses per fraction, by whether the clinic changed the dose in week 4.", inches=(7.5, 2.8))
+
+
+def _plot_histograms(names: list[str], real: FloatArray, generated: Mapping[str, FloatArray]) -> Plot:
+    """One column of the arrays for each name."""
+    rows = math.ceil(len(names) / 5)
+
+    def draw(figure: "Figure") -> None:
+        for column, name in enumerate(names):
+            axes = figure.add_subplot(rows, 5, column + 1)
+            seen = real[np.isfinite(real[:, column]), column]
+            made = np.concatenate([values[:, column] for values in generated.values()])
+            edges = np.histogram_bin_edges([*seen, *np.quantile(made, [0.01, 0.99])], 24)
+            for label, values in {"held-out patients": seen, **{k: v[:, column] for k, v in generated.items()}}.items():
+                shares = np.histogram(values, edges)[0] / max(len(values), 1)
+                axes.stairs(shares, edges, fill=values is seen, alpha=0.4 if values is seen else 1, label=label)
+            axes.set(title=name, yticks=[])
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+
+    caption = "Week 4 of held-out and of generated courses. Markers are on the arcsinh scale, gEUDs in Gy."
+    return plot(draw, caption, inches=(9, 0.5 + 1.6 * rows))

@@ -76,6 +76,11 @@ class Settings(Columns):
         return self
 
     @property
+    def examined(self) -> int:
+        """How many columns, from the first, a study looks at."""
+        return len(self.columns if self.all_moments else self.markers)
+
+    @property
     def slots(self) -> int:
         """The markers in a model's state. A slot that selection does not fill stays blank."""
         return len(self.markers) + min(len(self.candidates), self.most_selected)

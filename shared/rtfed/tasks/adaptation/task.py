@@ -7,17 +7,14 @@ from types import MappingProxyType
 import numpy as np
 
 from rtfed.federation.task import DemoSites, Task
-from rtfed.phantoms.courses import MARKERS, hospital_records, known_records
-from rtfed.privacy.release import Release
 from rtfed.schema.patient import Record
 from rtfed.schema.scores import Metric
-from rtfed.tasks.adaptation import advice, model, report, scoring
-from rtfed.tasks.adaptation.courses import Course
+from rtfed.tasks.adaptation import model, predict, report
 from rtfed.tasks.adaptation.features import features_of
+from rtfed.tasks.adaptation.methods import scoring
+from rtfed.tasks.adaptation.methods.courses import Course
 from rtfed.tasks.adaptation.model import Model
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, OUTCOMES, Columns, Settings
-
-_DEMO_PATIENTS, _DEMO_SCORED = 600, 2000
 
 
 class Adaptation(Task[Settings, Course, Model]):
@@ -29,11 +26,13 @@ class Adaptation(Task[Settings, Course, Model]):
     patient_files = ("tables/doses.csv",)
     demo_settings: Mapping[str, str] = MappingProxyType({"score_by": "truth"})
     features = staticmethod(features_of)
+    releases = staticmethod(model.releases)
     fit = staticmethod(model.fit)
     adapt = staticmethod(model.adapt)
-    score = staticmethod(scoring.score)
-    score_briefly = staticmethod(scoring.score_briefly)
-    predict = staticmethod(advice.deliver)
+    score = staticmethod(model.score)
+    score_briefly = staticmethod(model.score_briefly)
+    prediction = staticmethod(predict.prediction)
+    predict = staticmethod(predict.predict)
     report = staticmethod(report.report)
 
     def defaults(self, *, private: bool) -> Settings:
@@ -58,18 +57,13 @@ class Adaptation(Task[Settings, Course, Model]):
     def feature_settings(self, settings: Settings) -> Columns:
         return Columns(markers=settings.markers, candidates=settings.candidates)
 
-    def releases(self, settings: Settings) -> list[Release[Course]]:
-        return [*model.releases(settings), *scoring.releases(settings)]
-
     def demo(self, settings: Settings, seed: int) -> list[Record]:
         return [record for records in self.demo_sites(settings, seed).training.values() for record in records]
 
     def demo_sites(self, settings: Settings, seed: int) -> DemoSites:
-        irrelevant = [name for name in settings.columns if name not in MARKERS]
-        return DemoSites(
-            hospital_records(settings.simulator, count=_DEMO_PATIENTS, seed=seed, irrelevant=irrelevant),
-            known_records(settings.simulator, count=_DEMO_SCORED, seed=seed, irrelevant=irrelevant),
-        )
+        from rtfed.tasks.adaptation import demo  # A real site never loads the simulator.
+
+        return demo.sites(settings, seed)
 
 
 TASK = Adaptation()

@@ -1,12 +1,14 @@
-"""A small fully connected net with eLU units, and Adam. At these sizes NumPy is quicker than torch."""
+"""A small fully connected net with eLU units, and Adam. At these sizes torch takes two to four times as long."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.schema.layout import Layout
+
+Trace = list[tuple[FloatArray, FloatArray]]
+"""Each layer's activations and their slopes, from the inputs to the last hidden layer."""
 
 
 def elu(values: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -15,64 +17,53 @@ def elu(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     return np.maximum(values, 0) + (slopes - 1), slopes
 
 
-@dataclass(frozen=True)
 class Perceptron:
-    """Its weights are one flat array."""
+    """Its weights are one flat array: for each layer a matrix, whose last row holds the biases."""
 
-    sizes: Sequence[int]
-
-    @property
-    def weight_count(self) -> int:
-        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+    def __init__(self, *widths: int) -> None:
+        self.layout = Layout(**{f"layer_{n}": (rows + 1, units) for n, (rows, units) in enumerate(pairwise(widths))})
 
     def start(self, rng: np.random.Generator) -> FloatArray:
         """Weights with which every output is zero."""
-        weights = np.zeros(self.weight_count)
+        weights = np.zeros(self.layout.size)
         for layer in self._layers(weights)[:-1]:
             layer[:] = rng.normal(0, len(layer) ** -0.5, layer.shape)
         return weights
 
     def __call__(self, weights: FloatArray, inputs: FloatArray) -> FloatArray:
-        return self.forward(weights, inputs)[-1][0]
+        return self.forward(weights, inputs)[0]
 
-    def forward(self, weights: FloatArray, inputs: FloatArray) -> list[tuple[FloatArray, FloatArray]]:
-        """Each layer's activations and slopes, from the inputs to the outputs."""
+    def forward(self, weights: FloatArray, inputs: FloatArray) -> tuple[FloatArray, Trace]:
         *hidden, last = self._layers(weights)
         trace = [(inputs, np.ones(1, inputs.dtype))]
         for layer in hidden:
             trace.append(elu(trace[-1][0] @ layer[:-1] + layer[-1]))
-        return [*trace, (trace[-1][0] @ last[:-1] + last[-1], trace[0][1])]
+        return trace[-1][0] @ last[:-1] + last[-1], trace
 
     def backward(
-        self,
-        weights: FloatArray,
-        trace: Sequence[tuple[FloatArray, FloatArray]],
-        errors: FloatArray,
-        *,
-        clip: float | None = None,
+        self, weights: FloatArray, trace: Trace, errors: FloatArray, *, clip: float | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        """The gradient of the weights, summed over rows that are each no longer than `clip`, and of the inputs."""
-        pairs = []
-        for layer, (inputs, slopes) in zip(self._layers(weights)[::-1], trace[-2::-1], strict=True):
-            pairs.append((inputs, errors))
+        """From the loss's gradient by the outputs, `errors`: its gradient by the weights, and by the inputs.
+
+        The first is a sum over the rows, of which each is cut to the length `clip`.
+        """
+        layers = []
+        for layer, (inputs, slopes) in zip(self._layers(weights)[::-1], trace[::-1], strict=True):
+            layers.append((inputs, errors))
             errors = errors @ layer[:-1].T * slopes
         if clip is not None:
-            squares = sum(((inputs**2).sum(axis=1) + 1) * (own**2).sum(axis=1) for inputs, own in pairs)
-            shrink = clip / np.maximum(np.sqrt(squares), clip)[:, None]
-            pairs = [(inputs, own * shrink) for inputs, own in pairs]
-        parts = [part for inputs, own in pairs[::-1] for part in ((inputs.T @ own).ravel(), own.sum(axis=0))]
+            squares = sum(((inputs**2).sum(axis=1) + 1) * (deltas**2).sum(axis=1) for inputs, deltas in layers)
+            factors = clip / np.maximum(np.sqrt(squares), clip)[:, None]
+            layers = [(inputs, deltas * factors) for inputs, deltas in layers]
+        parts = [part for inputs, deltas in layers[::-1] for part in ((inputs.T @ deltas).ravel(), deltas.sum(axis=0))]
         return np.concatenate(parts), errors
 
     def _layers(self, weights: FloatArray) -> list[FloatArray]:
-        layers, at = [], 0
-        for inputs, outputs in pairwise(self.sizes):
-            layers.append(weights[at : at + (inputs + 1) * outputs].reshape(inputs + 1, outputs))
-            at += layers[-1].size
-        return layers
+        return list(vars(self.layout.unpack(weights)).values())
 
 
 class Adam:
-    """Its rate falls to zero over `steps`."""
+    """With beta_1 = `momentum` and beta_2 = 0.99. Its rate falls linearly to zero over `steps`."""
 
     def __init__(self, weights: FloatArray, *, rate: float, steps: int, momentum: float = 0.9) -> None:
         self.weights = weights

@@ -1,17 +1,15 @@
 """Which doses the patients in training received. Beyond those, the nets only extrapolate."""
 
-import math
-
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
-from rtfed.tasks.adaptation.courses import ACTIONS_GY, Course
-from rtfed.tasks.adaptation.scaling import Scaling
+from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, LUNG, Course
+from rtfed.tasks.adaptation.methods.scaling import Scaling
 from rtfed.tasks.adaptation.settings import Settings
 
-BEYOND_EDGE = 0.1
+_BEYOND_EDGE = 0.1
 """The share of patients whose final lung gEUD lies beyond the edge of the data."""
 _CUTS = np.arange(0, 2.1, 0.3)
 """In standard deviations of its logarithm."""
@@ -20,7 +18,7 @@ _NOISE_MARGIN, _EDGE_MARGIN = 2.5, 1.5
 
 
 def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
-    bins = np.arange(math.ceil(len(ACTIONS_GY) / settings.dose_bin))
+    bins = np.arange(len(ACTIONS_GY[:: settings.dose_bin]))
     return Release(
         name="doses",
         summary="How many patients received each dose per fraction in the last third of the course.",
@@ -31,7 +29,7 @@ def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
     ), Release(
         name="lung doses",
         summary="How many patients' final lung gEUD lies in each of a few high ranges.",
-        function=lambda course, cuts_gy: np.arange(len(_CUTS)) == (course.geud_gy[3, 1] > cuts_gy).sum() - 1,
+        function=lambda course, cuts_gy: np.arange(len(_CUTS)) == (course.geud_gy[3, LUNG] > cuts_gy).sum() - 1,
         size=len(_CUTS),
         parameters=len(_CUTS),
         clip=1.0,
@@ -47,8 +45,9 @@ def received(federation: Federation, settings: Settings) -> FloatArray:
 
 
 def lung_edge_gy(federation: Federation, settings: Settings, scales: Scaling, patients: float) -> float:
-    cuts_gy = np.exp(scales.centre[1] + _CUTS * scales.scale[1])
+    """The 90th percentile of the final lung gEUD, from a histogram. Noise moves it down."""
+    cuts_gy = np.exp(scales.centre[LUNG] + _CUTS * scales.scale[LUNG])
     total = federation.sum(releases(settings)[1], cuts_gy)
     margins = _EDGE_MARGIN * total.noise_sd * np.sqrt(1 + np.arange(len(_CUTS)))
     above = (total.value[::-1].cumsum() - margins)[::-1] / patients
-    return float(np.interp(-BEYOND_EDGE, -np.minimum.accumulate(above), cuts_gy))
+    return float(np.interp(-_BEYOND_EDGE, -np.minimum.accumulate(above), cuts_gy))

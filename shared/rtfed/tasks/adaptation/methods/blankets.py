@@ -1,4 +1,4 @@
-"""Extended Markov blankets, from a covariance matrix alone."""
+"""Extended Markov blankets, by forward and backward selection on a covariance matrix alone."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from rtfed.arrays import FloatArray
 
 Group = Sequence[int]
 """The rows of the matrix that stand for one variable."""
-FALSE_ALARMS = 0.01
+_FAMILYWISE_ERROR = 0.01
 """The chance that one blanket takes in any irrelevant variable."""
 
 
@@ -25,11 +25,12 @@ def extended_blankets(
 
     An outcome comes with what is always conditioned on.
     """
-    family = list(dict.fromkeys(one for pair in outcomes for one in blanket(covariance, patients, variables, *pair)))
+    nearest = (member for pair in outcomes for member in blanket(covariance, patients, variables, *pair))
+    family = list(dict.fromkeys(nearest))
     for place in range(most):
         if place < len(family) < most:
             kin = blanket(covariance, patients, variables, variables[family[place]])
-            family += [one for one in kin if one not in family]
+            family += [member for member in kin if member not in family]
     return family[:most]
 
 
@@ -37,17 +38,17 @@ def blanket(
     covariance: FloatArray, patients: float, variables: Sequence[Group], target: Group, given: Group = ()
 ) -> list[int]:
     """Grows by the variable that tells most about the target, then drops those that the others make needless."""
-    steady = covariance + 1e-6 * np.eye(len(covariance))
-    level = FALSE_ALARMS / max(len(variables), 1)
+    definite = covariance + 1e-6 * np.eye(len(covariance))
+    level = _FAMILYWISE_ERROR / max(len(variables), 1)
     members: list[int] = []
 
     def p_value(variable: int) -> float:
         """By Wilks' test, that the variable is independent of the target, given the other members."""
         others = [*given, *(row for member in members if member != variable for row in variables[member])]
-        own = list(variables[variable])
-        sets = ([*others, *target], [*others, *own], [*others, *own, *target], others)
-        information = np.dot([np.linalg.slogdet(steady[np.ix_(rows, rows)])[1] for rows in sets], [1, 1, -1, -1])
-        return float(chdtrc(len(own) * len(target), max(patients - len(others) - 4, 0) * max(information, 0)))
+        tested = list(variables[variable])
+        sets = ([*others, *target], [*others, *tested], [*others, *tested, *target], others)
+        information = np.dot([np.linalg.slogdet(definite[np.ix_(rows, rows)])[1] for rows in sets], [1, 1, -1, -1])
+        return float(chdtrc(len(tested) * len(target), max(patients - len(others) - 4, 0) * max(information, 0)))
 
     outside = [index for index, group in enumerate(variables) if list(group) != list(target)]
     while outside and p_value(best := min(outside, key=p_value)) < level:

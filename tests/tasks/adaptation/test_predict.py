@@ -1,18 +1,25 @@
 import csv
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logit
 
 from rtfed.schema.patient import Patient
+from rtfed.schema.prediction import DoseAdvice
 from rtfed.studies.registry import load_study
-from rtfed.tasks.adaptation.advice import advise
-from rtfed.tasks.adaptation.nets import Nets
+from rtfed.tasks.adaptation import demo
+from rtfed.tasks.adaptation.methods.nets import Nets
 from rtfed.tasks.adaptation.settings import PAPER_MARKERS
 from rtfed.tasks.adaptation.task import TASK
+
+
+def advise(model, patient, settings):
+    return TASK.prediction(model, patient, TASK.features(patient, settings, labelled=False), settings)
 
 
 @st.composite
@@ -31,38 +38,42 @@ def any_patient(draw):
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(any_patient(), st.sampled_from([0, 0.05, 1]), st.sampled_from(["continuous", "three-level"]))
 def test_no_recommendation_breaks_the_risk_limit_or_the_total_dose_whatever_the_weights(lungs, patient, damage, state):
-    own = lungs.settings.model_copy(update={"state": state})
-    nets, rng = Nets.of(own), np.random.default_rng(0)
+    study = lungs.settings.model_copy(update={"state": state})
+    nets, rng = Nets.of(study), np.random.default_rng(0)
     weights = np.maximum(lungs.model.weights + rng.normal(0, damage, nets.shape) * nets.used, nets.least)
     q_weights = lungs.model.q_weights + rng.normal(0, damage, lungs.model.q_weights.shape)
     model = replace(lungs.model, weights=weights, q_weights=q_weights)
-    advice = advise(model, own, patient, TASK.features(patient, own, labelled=False))
-    doses_gy, control, risk = advice.curves[:, [0, 2, 5]].T
+    advice = advise(model, patient, study)
+    doses_gy, control, risk = advice.curves.dose_per_fraction_gy, advice.curves.control, advice.curves.risk
     totals_gy = 10 * (patient.rows[0]["dose_per_fraction"] + patient.rows[1]["dose_per_fraction"] + doses_gy)
     qualifies = (risk <= 0.172) & (np.abs(totals_gy - 74.5) <= 11.5 + 1e-6)
     assert (np.diff([control, risk]) >= 0).all()
-    if advice.choice is None:
+    assert isinstance(advice, DoseAdvice)
+    if advice.gy_per_fraction is None:
+        assert advice.total_gy is None
         assert not qualifies.any()
         assert advice.notes[0].startswith("No dose qualifies")
     else:
         assert qualifies[advice.choice]
+        assert advice.gy_per_fraction == doses_gy[advice.choice]
+        assert advice.total_gy == pytest.approx(totals_gy[advice.choice])
 
 
 def test_missing_markers_widen_the_bands_and_are_named(lungs):
     whole = next(p for p in lungs.patients if len(p.rows) == 4 and all(row["tgfb1"] for row in p.rows[:3]))
     bare = replace(whole, rows=tuple(row | dict.fromkeys(PAPER_MARKERS) for row in whole.rows))
-    full, empty = (
-        advise(lungs.model, lungs.settings, p, TASK.features(p, lungs.settings, labelled=False)) for p in (whole, bare)
+    full, empty = (advise(lungs.model, patient, lungs.settings) for patient in (whole, bare))
+    narrow, wide = (
+        logit([c.control_high, c.risk_high]) - logit([c.control_low, c.risk_low]) for c in (full.curves, empty.curves)
     )
-    assert (empty.outlook.sd[12] > full.outlook.sd[12]).all()
+    assert (wide[:, 12] > narrow[:, 12]).all()
     assert "tgfb1" in empty.notes[-1]
 
 
 def test_a_model_whose_patients_are_lost_in_the_noise_gives_no_dose(lungs):
-    cases = [(patient, TASK.features(patient, lungs.settings, labelled=False)) for patient in lungs.patients[:5]]
     blind = replace(lungs.model, received=0 * lungs.model.received)
-    assert any(advise(lungs.model, lungs.settings, *case).choice is not None for case in cases)
-    assert all(advise(blind, lungs.settings, *case).choice is None for case in cases)
+    assert any(advise(lungs.model, patient, lungs.settings).gy_per_fraction for patient in lungs.patients[:5])
+    assert all(advise(blind, patient, lungs.settings).gy_per_fraction is None for patient in lungs.patients[:5])
 
 
 def test_the_doses_marked_as_received_are_those_of_the_training_patients(lungs):
@@ -98,9 +109,8 @@ def test_a_table_is_scored_by_its_outcomes_and_its_model_gives_doses(lungs, rtfe
 
 
 def test_generated_patients_keep_their_hospitals_and_are_scored_by_the_truth(rtfed, tmp_path, monkeypatch):
-    monkeypatch.setattr("rtfed.tasks.adaptation.task._DEMO_PATIENTS", 40)
-    monkeypatch.setattr("rtfed.tasks.adaptation.task._DEMO_SCORED", 40)
-    monkeypatch.setattr("rtfed.tasks.adaptation.agents.EPISODES", 300)
+    monkeypatch.setattr(demo, "sites", partial(demo.sites, trained=40, scored=40))
+    monkeypatch.setattr("rtfed.tasks.adaptation.methods.agents.EPISODES", 300)
     study = tmp_path / "study.toml"
     study.write_text(TASK.study_file.read_text().replace("gan = false", "gan_steps = 2\nsteps = 4\ndqn_steps = 20"))
     assert rtfed("simulate", study, "--arms", "pooled", "--out", tmp_path).status == 0

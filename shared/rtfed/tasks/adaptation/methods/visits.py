@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from rtfed.report.folder import claim_table
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.patient import Imaging, Record, Structure, Unusable, Value
-from rtfed.tasks.adaptation.courses import FRACTIONS
 from rtfed.tasks.adaptation.features import WEEKS
+from rtfed.tasks.adaptation.methods.courses import ALPHA_BETA_GY, FRACTIONS
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, WEEK
 from rtfed.terminal import printable
 
@@ -27,20 +27,18 @@ PET = ("mtv", "glszm_gln", "glrlm_rln")
 DERIVED = (*PET, *GEUDS, DOSE)
 MTV_SHARE_OF_PEAK = 0.4
 SUV_BIN = 0.25
-TUMOUR_A, LUNG_A = -10, 1
-_TUMOUR_ALPHA_BETA_GY, _LUNG_ALPHA_BETA_GY = 10, 4
+GEUD_EXPONENTS = (-10, 1)
 _MOST_OUTSIDE = 0.01
 
 Rows = dict[float, dict[str, Value]]
 """One patient's, by week."""
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(NamedTuple):
     """Ten fractions of a plan."""
 
     dose_gy: float
-    geuds_gy: tuple[float, float]
+    geuds_gy: list[float]
 
 
 def pet_columns(imaging: Imaging, tumour: Structure) -> dict[str, Value]:
@@ -75,10 +73,9 @@ def period_of(imaging: Imaging, tumour: Structure) -> Period | None:
     if not len(voxels) or np.isnan(lung_gy).mean() > _MOST_OUTSIDE or of_tumour.outside_percent > 100 * _MOST_OUTSIDE:
         raise Unusable("the dose does not cover the lungs and the tumour. Calculate it on a larger grid.")
     of_lung = Dvh.of_voxels(lung_gy[np.isfinite(lung_gy)], imaging.grid.voxel_cc)
-    share = FRACTIONS / imaging.fractions
-    tumour_geud_gy = share * of_tumour.eqd2(imaging.fractions, alpha_beta_gy=_TUMOUR_ALPHA_BETA_GY).geud_gy(TUMOUR_A)
-    lung_geud_gy = share * of_lung.eqd2(imaging.fractions, alpha_beta_gy=_LUNG_ALPHA_BETA_GY).geud_gy(LUNG_A)
-    return Period(max(prescriptions_gy) / imaging.fractions, (tumour_geud_gy, lung_geud_gy))
+    tissues, fractions = zip((of_tumour, of_lung), ALPHA_BETA_GY, GEUD_EXPONENTS, strict=True), imaging.fractions
+    of_plan_gy = [dvh.eqd2(fractions, alpha_beta_gy=ratio_gy).geud_gy(a) for dvh, ratio_gy, a in tissues]
+    return Period(max(prescriptions_gy) / fractions, [FRACTIONS / fractions * geud_gy for geud_gy in of_plan_gy])
 
 
 def derived_rows(visits: Mapping[int, Record], tumour_name: str) -> Rows:

@@ -1,0 +1,1 @@
+"""The steps of the method: state, scaling, selection, generated courses, nets, environment, agents and scores."""

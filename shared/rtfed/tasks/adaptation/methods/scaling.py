@@ -1,0 +1,92 @@
+"""Centres and scales, as joint M-estimates with a tanh score: a marker's unit can be anything, and a sum is bounded."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rtfed.arrays import FloatArray, IntArray
+from rtfed.federation.protocol import Federation
+from rtfed.privacy.release import Release
+from rtfed.schema.layout import Layout
+from rtfed.tasks.adaptation.methods.courses import CHANGES, Course, state_index, state_size, variables
+from rtfed.tasks.adaptation.settings import Settings
+
+_FARTHEST_SD = 5.0
+_TERTILE = 0.43
+_MEAN_ABSOLUTE = 0.556
+"""Of tanh of a standard normal value."""
+_LEAST_SCALE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    chosen: IntArray
+    """For each slot of the state, a column's number, or `columns` for the blank one."""
+    columns: int
+    centre: FloatArray
+    scale: FloatArray
+    """With `centre`, for each number of the state."""
+
+    @cached_property
+    def recipe(self) -> FloatArray:
+        """For each of the slots' `variables`: where it is in a course's values, its centre and its scale."""
+        everything, layout = variables(self.columns + 1), variables(len(self.chosen))
+        at = everything.unpack(np.arange(everything.size, dtype=float))
+        index = np.concatenate([state_index(self.chosen), at.given, at.steps[self.chosen], at.growths, at.outcomes])
+        centre = layout.pack(state=self.centre, given=0, steps=self.centre[CHANGES] / 2, growths=0, outcomes=0)
+        scale = layout.pack(state=self.scale, given=1, steps=self.scale[CHANGES], growths=1, outcomes=1)
+        return np.array([index, centre, scale])
+
+
+def recipe_shape(slots: int) -> tuple[int, int]:
+    return 3, variables(slots).size
+
+
+def scaled(course: Course, recipe: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """By period, the standardised `variables`, in which missing means zero, and how far each is known."""
+    index = recipe[0].astype(np.intp)
+    known = course.known.take(index, axis=-1)
+    values = (course.values.take(index, axis=-1) - recipe[1]) / recipe[2]
+    return np.minimum(np.maximum(values, -_FARTHEST_SD), _FARTHEST_SD) * known, known
+
+
+def three_levels(values: FloatArray) -> FloatArray:
+    """Low, middle and high, as -1, 0 and 1: the thirds of a standard normal value."""
+    return np.asarray(np.sign(values) * (np.abs(values) > _TERTILE))
+
+
+def release(settings: Settings) -> Release[Course]:
+    size = state_size(settings.examined)
+    trials = Layout(centre=size, scale=size)
+
+    def deviations(course: Course, parameters: FloatArray) -> FloatArray:
+        trial = trials.unpack(parameters)
+        score = np.tanh((course.values[2, :size] - trial.centre) / trial.scale)
+        return np.asarray(np.array([score, 2 * (np.abs(score) - _MEAN_ABSOLUTE)]) * course.known[2, :size])
+
+    return Release(
+        name="scales",
+        summary="How far each marker and dose lies from a trial centre, to find its typical value and spread.",
+        function=deviations,
+        size=trials.size,
+        parameters=trials.size,
+        clip=0.9 * np.sqrt(size),
+        share=12,
+        calls=settings.scaling_steps,
+    )
+
+
+def fit(federation: Federation, settings: Settings, patients: float) -> Scaling:
+    """Of every examined column, by fixed-point steps towards the root of the mean `deviations`."""
+    count, deviations = settings.examined, release(settings)
+    centre = np.concatenate([np.log([75, 18, 1, 0.3, 2.3]), np.tile([4.0, 0.0], count)])
+    scale = np.concatenate([[0.15, 0.3, 0.08, 0.3, 0.12], np.tile([4.0, 0.5], count)])
+    # Noise on few patients must not carry the search to doses that nobody could have.
+    least, most, widest = centre - 6 * scale, centre + 6 * scale, 3 * scale
+    for _ in range(settings.scaling_steps):
+        of_centre, of_scale = federation.sum(deviations, [centre, scale]).value.reshape(2, -1) / patients
+        centre = np.clip(centre + scale * np.arctanh(of_centre.clip(-0.95, 0.95)), least, most)
+        factor = np.arctanh((of_scale / 2 + _MEAN_ABSOLUTE).clip(0.18, 0.95)) / np.arctanh(_MEAN_ABSOLUTE)
+        scale = np.clip(scale * factor, _LEAST_SCALE, widest)
+    return Scaling(np.arange(count), len(settings.columns), centre, scale)
