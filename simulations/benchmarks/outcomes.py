@@ -28,7 +28,8 @@ from rtfed.studies.extraction import Case, Traits, extract
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.tabular import demo, summary
 from rtfed.tabular.curves import grid_days, points_at
-from rtfed.tasks.describe.pages import curves_of
+from rtfed.tabular.endpoints import suffix
+from rtfed.tasks.describe.report import curves_of
 from rtfed_sim.consortium import run_consortium
 from rtfed_sim.options import Options
 from rtfed_sim.simulation import run_simulation
@@ -80,15 +81,16 @@ def gbm(data, repeats):
     model, errors = task.fit(LocalFederation.of(rows), settings), {}
     for index, (method, choice) in enumerate(zip(task.methods(settings), model.choice, strict=True)):
         name, scores = method.endpoint.name, nested.scores["pooled"]
-        figures = [scores[key + f"@{name}" * bool(index)].value for key in ("c_index", "error_days", "auc_at_median")]
+        figures = [scores[key + suffix(settings, index)].value for key in ("c_index", "error_days", "auc_at_median")]
         print("{:16} nested: C {:.3f}, error {:.0f} days, AUC {:.3f}".format(name, *figures))
         x, days = map(np.array, zip(*map(method.example, rows), strict=True))
-        if method.analysis.method == "svr":
-            svr = make_pipeline(StandardScaler(), SVR(C=choice[1], epsilon=choice[2], gamma=choice[3]))
-            kept = x[:, choice[4 : 4 + x.shape[1]] > 0]
+        if settings.models[index].method == "svr":
+            found = method.regression.choice_layout.unpack(choice[np.isfinite(choice)])
+            exact = SVR(C=float(found.c), epsilon=float(found.epsilon), gamma=float(found.gamma))
+            svr, kept = make_pipeline(StandardScaler(), exact), x[:, found.kept > 0]
             predicted = days.std() * cross_val_predict(svr, kept, days / days.std(), cv=LeaveOneOut())
             errors[name], auc = np.abs(predicted - days), roc_auc_score(days > np.median(days), predicted)
-            print(f"{'':16} as the paper, by the search's own leave-one-out: error {choice[0]:.0f} days")
+            print(f"{'':16} as the paper, by the search's own leave-one-out: error {found.error_days:.0f} days")
             print(f"{'':16} exact kernel: error {errors[name].mean():.0f} days, AUC {auc:.3f}, {kept.shape[1]} inputs")
     print(f"The median for everyone: error {np.abs(days - np.median(days)).mean():.0f} days")
     for other in ("svr-clinical", "svr-dvh"):
@@ -126,7 +128,7 @@ def learners(data, repeats):
 
 def generated(study):
     task, settings = load_task(study.task), settings_of(study)
-    records = demo.records(settings, [("days", "event")] * ("days" in settings.columns), 0, count=10_000)
+    records = demo.records(settings, [("days", "event")] if "days" in settings.columns else [], 0, count=10_000)
     return [task.features(record.load(), settings, labelled=True) for record in records]
 
 
@@ -156,7 +158,7 @@ def endpoint_intervals(study, draws):
         model, scores = private_run(study, population, seed)
         for (value, error), truth in zip(model.ratios[0], demo.log_ratios(settings, protective_dose=True), strict=True):
             yield "ratios", value - Z95 * error, value + Z95 * error, truth
-        risk = -method.days(model.weights[0], x) if metric == "c_index" else method.predict(model.weights[0], x)
+        risk = method.predict(model.weights[0], x) * (-1 if metric == "c_index" else 1)
         value, error = (scores[name].value if metric in scores else np.nan for name in (metric, f"{metric}_se"))
         yield metric, value - Z95 * error, value + Z95 * error, (pairs & (risk[:, None] > risk)).sum() / pairs.sum()
 
@@ -166,16 +168,18 @@ def describe_intervals(study, draws):
     settings, exact = settings_of(study), settings_of(changed(study, privacy="none"))
     population = generated(study)
     whole = load_task("describe").fit(LocalFederation.of(population), exact)
-    true_figures, true_curve = list(summary.figures(exact, whole.sums[0], 0)), curves_of(whole, exact, 0)["all"]
+    true_figures, true_curve = list(summary.estimates(exact, whole.total)), curves_of(whole, exact, 0)["all"]
     coarse, fine = (points_at(grid_days(exact.years, 10, noisy=noisy), exact.years) for noisy in (True, False))
     for seed in range(draws):
         model, _ = private_run(study, population, seed)
-        noise_sd, patients = model.sums_noise_sd[0], model.sums[0, 0]
+        noise_sd, patients = model.total.noise_sd, summary.patient_count(settings, model.total)
         yield "count", patients - Z95 * noise_sd, patients + Z95 * noise_sd, 400
-        for one, true in zip(summary.figures(settings, model.sums[0], noise_sd), true_figures, strict=True):
-            yield "shares" if one.level else "means", one.value - one.reach, one.value + one.reach, true.value
+        for found, true in zip(summary.estimates(settings, model.total), true_figures, strict=True):
+            ends = found.value - found.half_width, found.value + found.half_width
+            yield "shares" if found.level else "means", *ends, true.value
         for counts, true in zip(model.histograms, whole.histograms, strict=True):
-            yield "medians", *histograms.quantile(counts, 0.5, model.noise_sd[0])[1:], histograms.quantile(true, 0.5)[0]
+            _, *ends = histograms.quantile(counts, 0.5, float(model.noise.histograms))
+            yield "medians", *ends, histograms.quantile(true, 0.5)[0]
         curve = curves_of(model, settings, 0)["all"]
         for point, true_point in zip(coarse, fine, strict=True):
             yield "Kaplan-Meier", curve.low[point], curve.high[point], true_curve.survival[true_point]

@@ -11,8 +11,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Total
 from rtfed.scores import binary, histograms, kaplan_meier
-from rtfed.tabular.settings import Follow
-from rtfed.tasks.survival.scoring import Histogram
+from rtfed.tasks.survival.methods.histogram import histogram_for
 
 RNG = np.random.default_rng(3)
 RISK = RNG.normal(size=1500)
@@ -55,10 +54,10 @@ def test_a_noisy_auc_is_centred_on_the_exact_one_and_knows_its_noise():
 
 @pytest.mark.parametrize(("noise_sd", "tolerance"), [(0, 0.001), (3, 0.008)])
 def test_the_c_index_is_that_of_lifelines(noise_sd, tolerance):
-    histogram = Histogram.of(Follow(), noisy=noise_sd > 0)
+    histogram = histogram_for((1, 2, 5), 10, noisy=noise_sd > 0)
     rows = list(zip(RISK, np.where(EVENT, DAYS, -DAYS), strict=True))
     counts = LocalFederation.of(rows).sum(histogram.release("scores", lambda pair, _: pair, 0)).value
-    found = [histogram.main_score(Total(one, noise_sd))[0] for one in with_noise(counts, noise_sd, 200)]
+    found = [histogram.main_score(Total(drawn, noise_sd))[0] for drawn in with_noise(counts, noise_sd, 200)]
     values = [score.value for score in found]
     assert np.mean(values) == pytest.approx(concordance_index(DAYS, -RISK, EVENT), abs=tolerance)
     assert np.mean([score.noise_sd for score in found]) == pytest.approx(np.std(values), rel=0.15, abs=1e-9)

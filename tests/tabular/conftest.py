@@ -40,7 +40,7 @@ def patients():
 
 
 @dataclass
-class Desk:
+class Runs:
     """Writes a study and a table, and runs the commands on them."""
 
     folder: object
@@ -74,8 +74,8 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path, rtfed):
-    return Desk(tmp_path, rtfed)
+def runs(tmp_path, rtfed):
+    return Runs(tmp_path, rtfed)
 
 
 @pytest.fixture

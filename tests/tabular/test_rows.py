@@ -7,7 +7,7 @@ from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.schema.patient import Imaging, Patient, Structure, Unusable, VoxelRegion
 from rtfed.tabular.rows import decoded, row_of
 from rtfed.tabular.settings import Columns
-from rtfed.tasks.survival.prediction import rescaled
+from rtfed.tasks.survival.features import rescaled
 
 GRID = Grid((1, 2, 6000), (1.0, 1.0, 10.0))
 RAMP = np.linspace(0, 60, 6000)
@@ -26,8 +26,10 @@ def patient(factor=1.0, clinical=None):
 
 
 def value(name, unit, who):
-    layout = Columns(table={"columns": {name: {"type": "number", "unit": unit, "range": (0, 9000), "optional": True}}})
-    return row_of(who, layout, needed=frozenset({name})).values[0]
+    declared = Columns(
+        table={"columns": {name: {"type": "number", "unit": unit, "range": (0, 9000), "optional": True}}}
+    )
+    return row_of(who, declared, needed=frozenset({name})).values[0]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_a_name_that_is_no_metric_is_refused():
 
 
 def test_rescaled_dvh_columns_are_those_of_the_rescaled_dose():
-    layout = Columns(dvh_sets=["PTV"])
-    before, after = (decoded(row_of(patient(factor), layout), layout) for factor in (1, 0.8))
+    declared = Columns(dvh_sets=["PTV"])
+    before, after = (decoded(row_of(patient(factor), declared), declared) for factor in (1, 0.8))
     del before["PTV:mean BED(10)"], after["PTV:mean BED(10)"]  # Here the dose per fraction changes, too.
     assert rescaled(before, 0.8) == pytest.approx(after, abs=0.1)

@@ -21,8 +21,8 @@ def design(frame):
     return pd.DataFrame({"age": frame.age, "male": frame.male, **stages, "dose": frame.dose}).astype(float) / PER_STEP
 
 
-def ratios(desk, name="model"):
-    return desk.result(f"{name}-ratios-federated").iloc[:, 2:5].to_numpy()
+def ratios(runs, name="model"):
+    return runs.result(f"{name}-ratios-federated").iloc[:, 2:5].to_numpy()
 
 
 def cox(predictors, frame, time, stratified):
@@ -31,90 +31,90 @@ def cox(predictors, frame, time, stratified):
     return np.exp(np.column_stack([fitted.params_, fitted.confidence_intervals_]))
 
 
-def test_two_endpoints_get_the_odds_ratios_of_statsmodels_and_each_site_is_left_out(desk, patients, columns):
+def test_two_endpoints_get_the_odds_ratios_of_statsmodels_and_each_site_is_left_out(runs, patients, columns):
     settings = """
         final_fit = true
         leave_one_site_out = 3
         models = [{ name = "death", event = "dead" }, { name = "toxicity", event = "toxic" }]
     """
-    study = desk.study("outcome", settings, columns + 'toxic = { type = "yes-no", outcome = true }')
-    desk.simulate(study, patients, *FEDERATED)
+    study = runs.study("outcome", settings, columns + 'toxic = { type = "yes-no", outcome = true }')
+    runs.simulate(study, patients, *FEDERATED)
     for name, event in (("death", "dead"), ("toxicity", "toxic")):
         theirs = sm.Logit(patients[event], sm.add_constant(design(patients))).fit(disp=False)
         expected = np.exp(np.column_stack([theirs.params, theirs.conf_int()]))[1:]
-        assert ratios(desk, name) == pytest.approx(expected, abs=1e-4)
+        assert ratios(runs, name) == pytest.approx(expected, abs=1e-4)
     west, x = patients.centre == "West", design(patients)
     peer = make_pipeline(StandardScaler(), LogisticRegression(C=0.2, tol=1e-8)).fit(x[~west], patients.dead[~west])
-    left_out = desk.result("left-out-sites").set_index(["Model", "Site"]).AUC
+    left_out = runs.result("left-out-sites").set_index(["Model", "Site"]).AUC
     assert left_out["death", "West"] == pytest.approx(
         roc_auc_score(patients.dead[west], peer.decision_function(x[west])), abs=0.002
     )
-    assert float(desk.result("centres")["West"][1]) == pytest.approx(patients.age[west].mean(), abs=0.05)
-    assert "South <b>" not in (desk.folder / "out" / "report.html").read_text()
+    assert float(runs.result("centres")["West"][1]) == pytest.approx(patients.age[west].mean(), abs=0.05)
+    assert "South <b>" not in (runs.folder / "out" / "report.html").read_text()
 
 
 @pytest.mark.parametrize("baseline", ["common", "centre"])
-def test_hazard_ratios_on_the_glioma_table_are_within_3_percent_of_cox(desk, real_data, baseline):
+def test_hazard_ratios_on_the_glioma_table_are_within_3_percent_of_cox(runs, real_data, baseline):
     frame = pd.read_csv(real_data / "outcomes/tcga-glioma/cohort.csv")
     frame = frame[frame.groupby("centre").age.transform("size") >= 20]
     names = list(load_study("survival").table.columns)[:7]
-    study = desk.folder / "glioma.toml"
+    study = runs.folder / "glioma.toml"
     default = load_task("survival").study_file.read_text()
     study.write_text(default.replace("final_fit = false", "final_fit = true").replace('= "common"', f'= "{baseline}"'))
-    desk.simulate(study, frame, *FEDERATED)
+    runs.simulate(study, frame, *FEDERATED)
     x = frame.assign(type=frame.type == "LGG", kps=frame.kps.fillna(80))[names].astype(float)
     expected = cox(x / [10, 1, 1, 1, 10, 10, 10], frame, "os_days_from_rt_end", baseline == "centre")
-    print(f"Largest difference: {np.abs(ratios(desk) / expected - 1).max():.1%}")
-    assert ratios(desk) == pytest.approx(expected, rel=0.03)
+    print(f"Largest difference: {np.abs(ratios(runs) / expected - 1).max():.1%}")
+    assert ratios(runs) == pytest.approx(expected, rel=0.03)
 
 
-def test_stratified_hazard_ratios_are_those_of_cox_and_a_drifting_ratio_is_noticed(desk, patients):
+def test_stratified_hazard_ratios_are_those_of_cox_and_a_drifting_ratio_is_noticed(runs, patients):
     patients.loc[patients.male == 1, "days"] = np.ceil(25 * np.sqrt(patients.days))
-    desk.simulate(desk.study("survival", 'final_fit = true\nmodels = [{ baseline = "centre" }]'), patients, *FEDERATED)
-    assert ratios(desk) == pytest.approx(cox(design(patients), patients, "days", True), rel=0.03)
-    p = desk.result("model-proportional-hazards-federated").set_index("Predictor").p
+    runs.simulate(runs.study("survival", 'final_fit = true\nmodels = [{ baseline = "centre" }]'), patients, *FEDERATED)
+    assert ratios(runs) == pytest.approx(cox(design(patients), patients, "days", True), rel=0.03)
+    p = runs.result("model-proportional-hazards-federated").set_index("Predictor").p
     assert p["male: yes"] == "< 0.001"
     assert float(p["dose"]) > 0.01
 
 
 @pytest.mark.parametrize("task", ["outcome", "survival"])
-def test_with_shuffled_labels_every_arm_scores_at_chance(desk, patients, task):
+def test_with_shuffled_labels_every_arm_scores_at_chance(runs, patients, task):
     patients[["dead", "days"]] = patients[["dead", "days"]].sample(frac=1, random_state=0).to_numpy()
-    metrics = desk.simulate(desk.study(task), patients, "--folds", "3")
+    metrics = runs.simulate(runs.study(task), patients, "--folds", "3")
     assert list(metrics["arms"].values()) == pytest.approx([0.5] * 5, abs=0.07)
 
 
-def test_a_genetic_search_inside_the_folds_finds_nothing_in_shuffled_times(desk, patients):
+def test_a_genetic_search_inside_the_folds_finds_nothing_in_shuffled_times(runs, patients):
     patients[["dead", "days"]] = patients[["dead", "days"]].sample(frac=1, random_state=0).to_numpy()
-    study = desk.study("survival", 'models = [{ method = "svr", search = { generations = 3, population = 8 } }]')
-    assert desk.simulate(study, patients, "--folds", "2", "--arms", "pooled")["arms"]["pooled"] == pytest.approx(
+    study = runs.study("survival", 'models = [{ method = "svr", search = { generations = 3, population = 8 } }]')
+    assert runs.simulate(study, patients, "--folds", "2", "--arms", "pooled")["arms"]["pooled"] == pytest.approx(
         0.5, abs=0.06
     )
 
 
-def test_the_genetic_search_runs_through_the_gates_and_keeps_the_predictor_that_matters(desk, patients):
+def test_the_genetic_search_runs_through_the_gates_and_keeps_the_predictor_that_matters(runs, patients):
     patients["days"] = np.ceil(3000 - 30 * patients.age + patients.days / 10)
-    study = desk.study("survival", 'models = [{ method = "svr", search = { generations = 4, population = 8 } }]')
-    arms = desk.simulate(study, patients, "--arms", "federated,private,adapted")["arms"]
+    study = runs.study("survival", 'models = [{ method = "svr", search = { generations = 4, population = 8 } }]')
+    arms = runs.simulate(study, patients, "--arms", "federated,private,adapted")["arms"]
     assert min(arms.values()) > 0.8
-    assert "age" in desk.result("model-search").Predictors[0]
-    predicted = desk.predict("federated", patients[:12].drop(columns=["dead", "days"]))["predictions"].prediction
+    assert "age" in runs.result("model-search").Predictors[0]
+    predicted = runs.predict("federated", patients[:12].drop(columns=["dead", "days"]))["predictions"].prediction
     assert np.abs(predicted - patients.days[:12]).median() < 120
 
 
-def test_selection_runs_through_the_gates_and_explanations_add_up_for_a_tree(desk, patients):
+def test_selection_runs_through_the_gates_and_explanations_add_up_for_a_tree(runs, patients):
     patients["dead"] = (np.abs(patients.dose - 55) > 8).astype(int)
-    study = desk.study("outcome", 'models = [{ folds = 2, learners = [{ kind = "logistic" }, { kind = "tree" }] }]')
-    assert desk.simulate(study, patients, "--arms", "federated,private")["arms"]["federated"] > 0.93
-    files = desk.predict("federated", patients[:3].drop(columns=["dead", "days"]))
+    study = runs.study("outcome", 'models = [{ folds = 2, learners = [{ kind = "logistic" }, { kind = "tree" }] }]')
+    assert runs.simulate(study, patients, "--arms", "federated,private")["arms"]["federated"] > 0.93
+    files = runs.predict("federated", patients[:3].drop(columns=["dead", "days"]))
     totals = files["explanations"].groupby("patient_id").contribution.sum()
     assert totals.to_numpy() == pytest.approx(files["predictions"].prediction.to_numpy())
     assert files["predictions"].main_reasons.str.startswith("dose").any()
 
 
-def test_predicted_mean_survival_is_that_of_cox_and_what_if_stays_inside_the_doses_seen(desk, patients):
-    desk.simulate(desk.study("survival", "final_fit = true\nmodels = [{ penalty = 0 }]"), patients, *FEDERATED)
-    files = desk.predict("federated", patients[:2].drop(columns=["dead", "days"]))
+def test_predicted_mean_survival_is_that_of_cox_and_what_if_stays_inside_the_doses_seen(runs, patients):
+    runs.simulate(runs.study("survival", "final_fit = true\nmodels = [{ penalty = 0 }]"), patients, *FEDERATED)
+    files = runs.predict("federated", patients[:2].drop(columns=["dead", "days"]))
     theirs = CoxPHFitter().fit(pd.concat([design(patients), patients[["days", "dead"]]], axis=1), "days", "dead")
     expected = theirs.predict_survival_function(design(patients)[:2], times=np.arange(1826)).sum()
     assert files["predictions"].prediction.to_numpy() == pytest.approx(expected.to_numpy(), rel=0.03)
@@ -123,73 +123,73 @@ def test_predicted_mean_survival_is_that_of_cox_and_what_if_stays_inside_the_dos
     assert curve.prediction.is_monotonic_increasing
 
 
-def test_describe_gives_the_figures_of_pandas_and_finds_an_unusual_patient(desk, patients):
-    assert list(desk.simulate(desk.study("describe"), patients)["arms"]) == ["alone", "pooled", "federated", "private"]
-    metrics = desk.simulate(desk.study("describe"), patients, *FEDERATED)
+def test_describe_gives_the_figures_of_pandas_and_finds_an_unusual_patient(runs, patients):
+    assert list(runs.simulate(runs.study("describe"), patients)["arms"]) == ["alone", "pooled", "federated", "private"]
+    metrics = runs.simulate(runs.study("describe"), patients, *FEDERATED)
     assert metrics["arms"]["federated"] == pytest.approx(0, abs=1e-6)
-    table = desk.result("patients").set_index("Unnamed: 0")
+    table = runs.result("patients").set_index("Unnamed: 0")
     assert table.Value["Patients"] == 360
     assert list(table.loc["age, mean (years)"][["Value", "SD or count"]]) == pytest.approx(
         [patients.age.mean(), patients.age.std()]
     )
     assert table.Value["stage: III (%)"] == pytest.approx(100 * (patients.stage == "III").mean())
-    medians = desk.result("quantiles").query("Quantile == 'median'").set_index("Column").Value
+    medians = runs.result("quantiles").query("Quantile == 'median'").set_index("Column").Value
     assert medians["dose"] == pytest.approx(patients.dose.median(), abs=0.15)
-    assert desk.result("log-rank-1").p[0] == "< 0.001"
+    assert runs.result("log-rank-1").p[0] == "< 0.001"
     patients.loc[1, "age"] = 5
-    rarest = desk.predict("federated", patients[:20])["predictions"].sort_values("prediction").iloc[0]
+    rarest = runs.predict("federated", patients[:20])["predictions"].sort_values("prediction").iloc[0]
     assert (rarest.patient_id, rarest.rarest) == ("p1", "age 5 years")
 
 
-def test_a_ratio_that_the_noise_leaves_biased_is_marked_and_has_no_interval(desk, patients):
-    desk.simulate(desk.study("outcome"), patients, "--arms", "private", "--epsilon", "0.5")
-    table = desk.result("model-ratios-private")
+def test_a_ratio_that_the_noise_leaves_biased_is_marked_and_has_no_interval(runs, patients):
+    runs.simulate(runs.study("outcome"), patients, "--arms", "private", "--epsilon", "0.5")
+    table = runs.result("model-ratios-private")
     assert set(table.Note) == {"shrunk"}
     assert table[["95% from", "to", "p"]].isna().all().all()
-    assert "must not be quoted as an effect" in (desk.folder / "out" / "report.html").read_text()
+    assert "must not be quoted as an effect" in (runs.folder / "out" / "report.html").read_text()
 
 
-def test_a_private_study_that_pays_for_every_extra_keeps_to_its_plan(desk, patients):
+def test_a_private_study_that_pays_for_every_extra_keeps_to_its_plan(runs, patients):
     settings = """
         by_centre = true
         final_fit = true
         leave_one_site_out = 3
         models = [{ baseline = "centre", steps = 4 }]
     """
-    desk.simulate(desk.study("survival", settings), patients, "--arms", "private", "--epsilon", "40")
-    assert desk.result("left-out-sites")["C-index"].between(0.6, 0.85).all()
-    assert "not stratified by centre" in (desk.folder / "out" / "report.html").read_text()
+    runs.simulate(runs.study("survival", settings), patients, "--arms", "private", "--epsilon", "40")
+    assert runs.result("left-out-sites")["C-index"].between(0.6, 0.85).all()
+    assert "not stratified by centre" in (runs.folder / "out" / "report.html").read_text()
 
 
 @pytest.mark.parametrize("task", ["outcome", "survival"])
-def test_a_site_without_events_a_constant_column_and_an_empty_level_leave_the_other_ratios_right(desk, patients, task):
+def test_a_site_without_events_a_constant_column_and_an_empty_level_leave_the_other_ratios_right(runs, patients, task):
     patients.loc[patients.centre == "North", "dead"] = 0
     patients["male"], patients["stage"] = 1, patients.stage.replace("II", "I")
-    metrics = desk.simulate(desk.study(task, "final_fit = true"), patients, "--arms", "alone,federated,adapted")
+    metrics = runs.simulate(runs.study(task, "final_fit = true"), patients, "--arms", "alone,federated,adapted")
     x = design(patients)[["age", "III", "dose"]]
     if task == "outcome":
         theirs = sm.Logit(patients.dead, sm.add_constant(x)).fit(disp=False)
         expected = np.exp(np.column_stack([theirs.params, theirs.conf_int()]))[1:]
     else:
         expected = cox(x, patients, "days", False)
-    table = desk.result("model-ratios-federated")
+    table = runs.result("model-ratios-federated")
     assert list(table.Note[1:3]) == ["cannot be estimated"] * 2
-    assert ratios(desk)[[0, 3, 4]] == pytest.approx(expected, rel=0.02)
+    assert ratios(runs)[[0, 3, 4]] == pytest.approx(expected, rel=0.02)
     assert metrics["sites"]["alone"]["North"] is None
 
 
 @pytest.mark.parametrize("task", ["outcome", "survival"])
-def test_check_tells_a_site_what_is_odd_about_its_table(desk, patients, columns, task):
+def test_check_tells_a_site_what_is_odd_about_its_table(runs, patients, columns, task):
     columns = columns.replace("range = [0, 100] }", "range = [0, 100], optional = true }")
     own = patients[:30].assign(dead=0, male=1).drop(columns="age")
     own.loc[0, "stage"] = "IV"
-    study = desk.study(task, columns=columns)
-    finished = desk.rtfed("check", desk.table(own), "--study", study, "--out", desk.folder / "check")
+    study = runs.study(task, columns=columns)
+    finished = runs.rtfed("check", runs.table(own), "--study", study, "--out", runs.folder / "check")
     said = " ".join((finished.out + finished.err).split())
     for message in ("dead is yes for none of the 29", "male is yes for every", "age is missing for every", '"IV"'):
         assert message in said
-    refused = desk.rtfed(
-        "check", desk.table(own.drop(columns="dose")), "--study", study, "--out", desk.folder / "check"
+    refused = runs.rtfed(
+        "check", runs.table(own.drop(columns="dose")), "--study", study, "--out", runs.folder / "check"
     )
     assert refused.status == 2
     assert "dose" in refused.err
@@ -205,8 +205,8 @@ def test_check_tells_a_site_what_is_odd_about_its_table(desk, patients, columns,
         ("models = []", "at least one model"),
     ],
 )
-def test_a_wrong_study_is_refused_with_the_cause(desk, settings, message):
-    finished = desk.rtfed("simulate", desk.study("survival", settings), "--out", desk.folder / "out")
+def test_a_wrong_study_is_refused_with_the_cause(runs, settings, message):
+    finished = runs.rtfed("simulate", runs.study("survival", settings), "--out", runs.folder / "out")
     assert finished.status == 2
     assert message in finished.err
 
@@ -221,10 +221,10 @@ def test_no_sites_own_sum_is_visible_unless_the_study_asks(task):
     assert "summary" in visible(by_centre=True)
 
 
-def test_small_centres_and_patients_without_one_are_left_out_and_repeats_are_averaged(desk, patients):
+def test_small_centres_and_patients_without_one_are_left_out_and_repeats_are_averaged(runs, patients):
     patients.loc[:4, "centre"], patients.loc[5, "centre"] = "Tiny", "NA"
     options = "--min-patients", "20", "--arms", "pooled", "--folds", "2"
-    once, twice = (desk.simulate(desk.study("outcome"), patients, *options, "--repeats", n) for n in (1, 2))
+    once, twice = (runs.simulate(runs.study("outcome"), patients, *options, "--repeats", n) for n in (1, 2))
     assert (list(twice["sites"]["pooled"]), twice["left_out"]) == (["North", "South <b>", "West"], 6)
     assert 0 < abs(once["arms"]["pooled"] - twice["arms"]["pooled"]) < 0.05
-    assert list(desk.result("sites")["Scored on"]) == [57, 60, 60]
+    assert list(runs.result("sites")["Scored on"]) == [57, 60, 60]

@@ -1,7 +1,8 @@
 """Chooses among learners by cross-validation inside the training patients."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,9 +12,40 @@ from rtfed.federation.settling import settled
 from rtfed.learners import table
 from rtfed.learners.problem import F, Learner, Problem, patient_hash
 from rtfed.privacy.release import Release
+from rtfed.schema.layout import Layout
 from rtfed.scores import binary
 
 _SCORING_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """A model that may be any of several learners. Its weights have room for the largest."""
+
+    learners: Sequence[Learner]
+    inputs: int
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(number=(), padded=max(table.weight_count(learner, self.inputs) for learner in self.learners))
+
+    def pack(self, number: int, weights: FloatArray) -> FloatArray:
+        """From the `weights` of the learner of this `number`."""
+        packed = self.layout.pack(number=number, padded=0)
+        self.chosen(packed)[1][:] = weights
+        return packed
+
+    def chosen(self, packed: FloatArray) -> tuple[Learner, FloatArray]:
+        """The learner, and a view of its weights."""
+        parts = self.layout.unpack(packed)
+        learner = self.learners[int(parts.number) % len(self.learners)]
+        return learner, parts.padded[: table.weight_count(learner, self.inputs)]
+
+    def adapt(self, packed: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
+        adapted = packed.copy()
+        learner, weights = self.chosen(adapted)
+        weights[:] = table.adapt(learner, weights, problem, local)
+        return adapted
 
 
 def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> list[Release[F]]:

@@ -13,7 +13,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import HELD_OUT, Part, Release
 from rtfed.schema.scores import Metric, Score, Scores
-from rtfed.scores.histograms import grouping_loss, tied_share
+from rtfed.scores.histograms import attenuation, tied_share
 from rtfed.scores.ratios import ratio
 
 F = TypeVar("F")
@@ -50,7 +50,10 @@ def release(
     share: float = 1.0,
     parts: frozenset[Part] = HELD_OUT,
 ) -> Release[F]:
-    """`scored` gives a patient's predicted probability and their label, or None to leave them out."""
+    """`scored` gives a patient's predicted probability and their label, or None to leave them out.
+
+    It takes their features and the model's `parameters` numbers. `noisy` chooses the coarse bins.
+    """
     edges = _edges(noisy)
 
     def histograms(features: F, model: FloatArray) -> FloatArray:
@@ -123,15 +126,16 @@ def auc_with_error(total: Total) -> tuple[Score | None, float]:
     others, cases = float(without.sum()), float(events.sum())
     if min(others, cases) <= max(2 * total.noise_sd * math.sqrt(len(events)), 0.5):
         return None, math.nan
-    beats = (without.cumsum() - without / 2) / others
-    beaten = 1 - (events.cumsum() - events / 2) / cases
-    area = float(events @ beats / cases)
-    by_case, by_other = (beats - area) / cases, (beaten - area) / others
+    case_placements = (without.cumsum() - without / 2) / others
+    other_placements = 1 - (events.cumsum() - events / 2) / cases
+    area = float(events @ case_placements / cases)
+    # The slopes of the AUC against each count. Chance and noise both follow from them, by the delta method.
+    by_case, by_other = (case_placements - area) / cases, (other_placements - area) / others
     noise = total.noise_sd**2 * (by_case @ by_case + by_other @ by_other)
     sampling = max(float(events @ by_case**2 + without @ by_other**2), 0)
-    left = grouping_loss(tied_share(without + events)) if total.noise_sd else 1.0
-    area = min(max(0.5 + (area - 0.5) / left, 0), 1)
-    return Score(area, cases * others, math.sqrt(noise) / left), math.sqrt(sampling + noise) / left
+    factor = attenuation(tied_share(without + events)) if total.noise_sd else 1.0
+    area = min(max(0.5 + (area - 0.5) / factor, 0), 1)
+    return Score(area, cases * others, math.sqrt(noise) / factor), math.sqrt(sampling + noise) / factor
 
 
 @cache

@@ -6,7 +6,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.schema.scores import Score
-from rtfed.scores.histograms import grouping_loss, tied_share
+from rtfed.scores.histograms import attenuation, tied_share
 
 
 def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> tuple[Score, float] | None:
@@ -30,6 +30,7 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
         higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2
         return np.asarray(higher - value * earlier.sum(axis=0))
 
+    # The slopes of C against each count. Chance and noise both follow from them, by the delta method.
     by_censored = as_the_later(dead_by) / pairs
     by_event = (as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0))[:, 1:] / pairs
     if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(by_event.size):
@@ -37,9 +38,9 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     noise = noise_sd**2 * float((by_censored**2).sum() + (by_event**2).sum())
     sampling = max(float((censored * by_censored**2).sum() + (events[:, 1:] * by_event**2).sum()), 0)
     tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
-    left = grouping_loss(tied_share(counts.sum(axis=(1, 2))), tied_times) if noise_sd else 1.0
-    value = min(max(0.5 + (value - 0.5) / left, 0), 1)
-    return Score(value, pairs, math.sqrt(noise) / left), math.sqrt(noise + sampling) / left
+    factor = attenuation(tied_share(counts.sum(axis=(1, 2))), tied_times) if noise_sd else 1.0
+    value = min(max(0.5 + (value - 0.5) / factor, 0), 1)
+    return Score(value, pairs, math.sqrt(noise) / factor), math.sqrt(noise + sampling) / factor
 
 
 def _from_the_end(counts: FloatArray) -> FloatArray:

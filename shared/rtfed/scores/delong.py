@@ -24,6 +24,6 @@ def delong_p(first: FloatArray, second: FloatArray, events: BoolArray) -> float:
     """Two-sided. NaN with fewer than two patients of either outcome."""
     if min(np.sum(events), np.sum(~events)) < 2:
         return math.nan
-    gaps = [one - other for one, other in zip(placements(first, events), placements(second, events), strict=True)]
+    gaps = [a - b for a, b in zip(placements(first, events), placements(second, events), strict=True)]
     variance = sum(gap.var(ddof=1) / len(gap) for gap in gaps)
     return float(2 * ndtr(-abs(gaps[0].mean()) / math.sqrt(max(variance, 1e-300))))

@@ -24,7 +24,7 @@ def tied_share(counts: FloatArray) -> float:
     return float(shares @ shares)
 
 
-def grouping_loss(*tied_shares: float) -> float:
+def attenuation(*tied_shares: float) -> float:
     """What is left of a concordance's lead over 0.5 after coarse bins have tied these shares of the pairs.
 
     Tied patients lie closer than others by about the same share, so the loss is about its square.
@@ -42,12 +42,13 @@ def quantile(counts: FloatArray, share: float, noise_sd: float = 0.0) -> tuple[f
     """With the ends of its 95% interval, all as fractions of the range. The ends are edges of bins."""
     if not is_clear(counts, noise_sd):
         return math.nan, math.nan, math.nan
+    # A bin's edge is outside the interval if the share below it differs from `share` by more than chance and noise.
     total, below = counts.sum(), np.arange(len(counts) + 1)
     edges, shares = below / len(counts), np.append(0, counts.cumsum()) / total
     noise = noise_sd**2 * (below * (1 - share) ** 2 + below[::-1] * share**2) / total**2
-    reach = Z95 * np.sqrt(noise + share * (1 - share) / total)
+    half_width = Z95 * np.sqrt(noise + share * (1 - share) / total)
     rising = cumulative(counts)
     upper = int(rising.searchsorted(share - 1e-9))
     value = float(np.interp(share, rising[upper - 1 : upper + 1], edges[upper - 1 : upper + 1]))
-    low = edges[(shares + reach < share) & (edges <= value)].max(initial=0)
-    return value, float(low), float(edges[(shares - reach > share) & (edges >= value)].min(initial=1))
+    low = edges[(shares + half_width < share) & (edges <= value)].max(initial=0)
+    return value, float(low), float(edges[(shares - half_width > share) & (edges >= value)].min(initial=1))

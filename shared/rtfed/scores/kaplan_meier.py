@@ -48,26 +48,27 @@ def at_risk(counts: FloatArray) -> FloatArray:
 
 
 def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
-    """With 95% intervals: Greenwood's on the log-log scale or, with noise, plain ones that include it."""
+    """With 95% intervals: Greenwood's on the log-log scale or, if each count has `noise_sd`, plain ones with it."""
     counts = _possible(counts)
     risk, events = at_risk(counts), counts[1]
     known = _clear(risk, noise_sd)
     safe = np.where(known, risk, np.inf)
     survival = np.cumprod(1 - events / safe)
-    left = np.maximum(safe - events, 1e-9)
-    greenwood = np.cumsum(events / (safe * left))
+    survivors = np.maximum(safe - events, 1e-9)
+    greenwood = np.cumsum(events / (safe * survivors))
     variance = np.maximum(greenwood, 0)
     if noise_sd:
+        # The delta method: the slopes of log S at each point against the count in each cell.
         point, cell = np.indices((len(risk), len(risk)))
         by_censored = greenwood[np.minimum(point, cell)]
-        by_event = by_censored - (cell > 0) * (cell <= point) / left
+        by_event = by_censored - (cell > 0) * (cell <= point) / survivors
         variance = variance + noise_sd**2 * (by_censored**2 + by_event**2).sum(axis=1)
         low, high = (survival * (1 + side * Z95 * np.sqrt(variance)) for side in (-1, 1))
         survival = np.minimum.accumulate(survival)
     else:
         inside = np.clip(survival, 1e-12, 1 - 1e-12)
-        reach = np.minimum(Z95 * np.sqrt(variance) / -np.log(inside), 50)
-        low, high = (np.where(survival > 1e-9, inside ** np.exp(side * reach), 0) for side in (1, -1))
+        half_width = np.minimum(Z95 * np.sqrt(variance) / -np.log(inside), 50)
+        low, high = (np.where(survival > 1e-9, inside ** np.exp(side * half_width), 0) for side in (1, -1))
     survival, low, high = (np.where(known, np.clip(values, 0, 1), np.nan) for values in (survival, low, high))
     return Curve(survival, low, high, np.where(known, risk, np.nan))
 
@@ -94,9 +95,10 @@ def log_rank(counts: FloatArray, noise_sd: float = 0.0) -> LogRank | None:
     excess = (counts[:, 1] * known - shares * all_events).sum(axis=1)
     weights = np.where(known, all_events * (1 - hazard) / np.maximum(1 - 1 / risk, 1e-9), 0)
     covariance = np.diag(shares @ weights) - (shares * weights) @ shares.T
-    own = (np.eye(len(counts))[:, :, None] - shares[:, None, :]) * known
-    by_censored = -(own * hazard).cumsum(axis=2)
-    for slopes in (by_censored, (by_censored + own)[:, :, 1:]):
+    # The noise, by the delta method: the slopes of each group's excess against each count.
+    membership = (np.eye(len(counts))[:, :, None] - shares[:, None, :]) * known
+    by_censored = -(membership * hazard).cumsum(axis=2)
+    for slopes in (by_censored, (by_censored + membership)[:, :, 1:]):
         covariance += noise_sd**2 * np.einsum("ghk,fhk->gf", slopes, slopes)
     freedom = int(np.linalg.matrix_rank(covariance[1:, 1:], tol=1e-6))
     if not freedom:

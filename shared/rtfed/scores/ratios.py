@@ -11,3 +11,9 @@ def ratio(numerator: float, denominator: float, noise_sd: float, *, unit: float 
         return None
     value = float(numerator / denominator)
     return Score(unit * value, float(denominator), unit * noise_sd * math.hypot(1, value) / float(denominator))
+
+
+def share_variance(share: float, patients: float) -> float:
+    """p (1 - p) / n, with two patients of each kind added to p, so that a share of 0 is not certain."""
+    adjusted = (share * patients + 2) / (patients + 4)
+    return adjusted * (1 - adjusted) / patients

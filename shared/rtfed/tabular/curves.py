@@ -24,7 +24,7 @@ def grid_days(years: Sequence[float], horizon_years: float, *, noisy: bool) -> F
 
 
 def points_at(grid: FloatArray, years: Sequence[float]) -> list[int]:
-    return [int(np.abs(grid - one * YEAR_DAYS).argmin()) for one in years]
+    return [int(np.abs(grid - stated * YEAR_DAYS).argmin()) for stated in years]
 
 
 def draw_curve(axes: "Axes", grid: FloatArray, curve: Curve, label: str, colour: str, *, band: bool = True) -> None:

@@ -26,19 +26,19 @@ _ORGAN_VOXELS = 100
 
 
 def records(
-    layout: Columns, timed: Sequence[tuple[str, str]], seed: int, *, organs: Sequence[str] = (), count: int = PATIENTS
+    declared: Columns, timed: Sequence[tuple[str, str]], seed: int, *, organs: Sequence[str] = (), count: int = PATIENTS
 ) -> list[Record]:
     """`timed` pairs each time with its event. Any other yes-no outcome follows the same risk, by logistic chance."""
     rng = np.random.default_rng([seed, 6])
-    rows = [{name: _drawn(column, rng) for name, column in layout.columns.items()} for _ in range(count)]
-    effects = log_ratios(layout, protective_dose=bool(timed))
+    rows = [{name: _drawn(column, rng) for name, column in declared.columns.items()} for _ in range(count)]
+    effects = log_ratios(declared, protective_dose=bool(timed))
     for row in rows:
-        risk = float((encode(layout.inputs, row) - [0.3 * bool(one.level) for one in layout.inputs]) @ effects)
-        for name, column in layout.columns.items():
-            if name in layout.outcomes and column.type == "yes-no":
+        risk = float((encode(declared.inputs, row) - [0.3 * bool(item.level) for item in declared.inputs]) @ effects)
+        for name, column in declared.columns.items():
+            if name in declared.outcomes and column.type == "yes-no":
                 row[name] = float(rng.random() < expit(risk - 1))
         for time, event in timed:
-            column = layout.columns[time]
+            column = declared.columns[time]
             longest = units.converted(column.range[1], column.unit, "days") if column.range else math.inf
             days = 2.5 * YEAR_DAYS * (rng.exponential() * math.exp(-risk)) ** (1 / 1.2)
             followed = min(rng.uniform(0.5, 8) * YEAR_DAYS, longest)
@@ -49,13 +49,13 @@ def records(
     ]
 
 
-def log_ratios(layout: Columns, *, protective_dose: bool) -> FloatArray:
+def log_ratios(declared: Columns, *, protective_dose: bool) -> FloatArray:
     """The true effect of one unit of each input."""
-    effects = np.resize(_EFFECTS, len(layout.inputs)) / max(1, math.sqrt(len(layout.inputs) / len(_EFFECTS)))
-    for index, one in enumerate(layout.inputs):
-        if metric_named(one.column):
+    effects = np.resize(_EFFECTS, len(declared.inputs)) / max(1, math.sqrt(len(declared.inputs) / len(_EFFECTS)))
+    for index, item in enumerate(declared.inputs):
+        if metric_named(item.column):
             effects[index] = (-1 if protective_dose else 1) * (abs(effects[index]) + 0.1)
-        effects[index] *= 0 if one.missing else 1.5 if one.level else 3
+        effects[index] *= 0 if item.missing else 1.5 if item.level else 3
     return np.asarray(effects)
 
 
@@ -73,8 +73,8 @@ def _imaging(organs: Sequence[str], rng: np.random.Generator) -> Imaging | None:
     if not organs:
         return None
     grid = Grid((1, len(organs), _ORGAN_VOXELS), (5.0, 5.0, 5.0))
-    peaks_gy, reach = 66 * rng.beta(5, 2, (len(organs), 1)), rng.uniform(0.3, 1.2, (len(organs), 1))
-    dose = peaks_gy * np.exp(-((np.linspace(0, 1, _ORGAN_VOXELS) / reach) ** 2))
+    peaks_gy, widths = 66 * rng.beta(5, 2, (len(organs), 1)), rng.uniform(0.3, 1.2, (len(organs), 1))
+    dose = peaks_gy * np.exp(-((np.linspace(0, 1, _ORGAN_VOXELS) / widths) ** 2))
     structures = tuple(
         Structure(name, standard_name(name), VoxelRegion(np.arange(_ORGAN_VOXELS) + row * _ORGAN_VOXELS))
         for row, name in enumerate(organs)

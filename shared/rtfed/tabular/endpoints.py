@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from rtfed.learners.problem import Example, Problem
 from rtfed.privacy.limits import check_count
 from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.patient import Patient, Unusable
-from rtfed.schema.scores import Metric, Score, Scores
+from rtfed.schema.scores import Score, Scores
 from rtfed.tabular import summary
 from rtfed.tabular.other_sites import OtherSites, by_site
 from rtfed.tabular.rows import Row, column_notices, row_of
@@ -29,6 +29,7 @@ S = TypeVar("S", bound=EndpointSettings)
 _SUMMARY_SHARE = 0.05
 _SITE_SCORES_SHARE = 0.2
 _FEW_EVENTS = 5
+_FINAL, _OTHERS = "all patients", "other sites"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,9 +40,9 @@ class Fit:
     ratios: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
     """(input, 2): the log ratio for a unit of the input, and its standard error. Without an error it is shrunk."""
     choice: FloatArray = field(default_factory=partial(np.zeros, 0))
-    """What a choice among candidates found."""
+    """Each learner's AUC in cross-validation, or what the search over an SVR found."""
     curve: FloatArray = field(default_factory=partial(np.zeros, 0))
-    """The noise of the Kaplan-Meier counts, and then the counts."""
+    """The Kaplan-Meier counts and their noise."""
     proportional_p: FloatArray = field(default_factory=partial(np.zeros, 0))
     baselines: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
     """(centre, interval)."""
@@ -70,6 +71,7 @@ class Method(Protocol):
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]: ...
     def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit: ...
     def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray: ...
+    def predict(self, weights: FloatArray, x: FloatArray) -> FloatArray: ...
 
     def scoring(self, *, noisy: bool) -> Release[Row]:
         """Its parameters are the weights."""
@@ -80,9 +82,17 @@ class Method(Protocol):
     def scores(self, total: Total, weights: FloatArray) -> Scores: ...
 
 
+M = TypeVar("M", bound=Method)
+
+
 def suffix(settings: EndpointSettings, index: int) -> str:
     """What ends the names of this model's scores."""
     return f"@{settings.endpoints[index].name}" if index else ""
+
+
+def with_weights(methods: Sequence[M], stacked: FloatArray) -> list[tuple[M, FloatArray]]:
+    """Each method with its row of a `Model`'s weights, less the padding."""
+    return [(method, row[: method.weight_count]) for method, row in zip(methods, stacked, strict=True)]
 
 
 class EndpointTask(Task[S, Row, Model]):
@@ -93,12 +103,9 @@ class EndpointTask(Task[S, Row, Model]):
     @abstractmethod
     def methods(self, settings: S) -> Sequence[Method]: ...
 
-    @abstractmethod
-    def metric(self, settings: S) -> Metric: ...
-
     def reads(self, settings: S) -> list[str]:
         computed = [name for name, column in settings.columns.items() if column.optional and metric_named(name)]
-        doses = [f"From the dose files, where the table lacks them: {', '.join(computed)}"] * bool(computed)
+        doses = [f"From the dose files, where the table lacks them: {', '.join(computed)}"] if computed else []
         return [f"The clinical columns: {', '.join(settings.table.columns)}", *doses]
 
     def feature_settings(self, settings: S) -> Columns:
@@ -106,12 +113,12 @@ class EndpointTask(Task[S, Row, Model]):
             table=settings.table,
             dvh_sets=settings.dvh_sets,
             predictors=_predictors(settings),
-            outcomes_used=tuple((one.event, one.time) for one in settings.endpoints),
+            outcomes_used=tuple((endpoint.event, endpoint.time) for endpoint in settings.endpoints),
         )
 
     def features(self, patient: Patient, settings: S, /, *, labelled: bool) -> Row:
         row = row_of(patient, settings, needed=frozenset(_predictors(settings)))
-        if labelled and not any(method.example(row) for method in self.methods(settings)):
+        if labelled and not any(_has_outcome(row, settings, endpoint) for endpoint in settings.endpoints):
             raise Unusable("the outcome is missing.")
         return row
 
@@ -133,11 +140,12 @@ class EndpointTask(Task[S, Row, Model]):
     def releases(self, settings: S) -> list[Release[Row]]:
         releases = [self._summary(settings)]
         for method in self.methods(settings):
-            training, final, others = _problems(method, settings.noisy)
+            training = _problem(method, noisy=settings.noisy)
             releases += [*method.releases(training, findings=not settings.final_fit), _scoring(method, settings)]
             if settings.final_fit:
-                releases += method.releases(final, findings=True)
+                releases += method.releases(_on_everyone(training, _FINAL), findings=True)
             if sites := settings.leave_one_site_out:
+                others = _on_everyone(training, _OTHERS)
                 needed = [*method.releases(others, findings=False), _site_scoring(method, settings)]
                 releases += [by_site(release, times=sites) for release in needed]
             check_count(releases)
@@ -147,32 +155,29 @@ class EndpointTask(Task[S, Row, Model]):
         patients = summary.measure(federation, self._summary(settings))
         scored, fits, left_out = [], [], []
         for method in self.methods(settings):
-            training, final, _ = _problems(method, settings.noisy)
+            training = _problem(method, noisy=settings.noisy)
             fit = method.fit(training, federation, findings=settings.findings and not settings.final_fit)
             scored.append(fit.weights)
-            fits.append(
-                method.fit(final, federation, findings=True) if settings.findings and settings.final_fit else fit
-            )
+            if settings.findings and settings.final_fit:
+                fit = method.fit(_on_everyone(training, _FINAL), federation, findings=True)
+            fits.append(fit)
             sites = patients.centre_names if settings.findings and len(patients.centre_names) > 1 else []
             scores = [_left_out(method, settings, federation, site) for site in sites[: settings.leave_one_site_out]]
             left_out.append(np.reshape(scores, (-1, 2)))
-        stacked: dict[str, Any] = {one.name: _stacked([getattr(fit, one.name) for fit in fits]) for one in fields(Fit)}
-        return Model(**vars(patients), **stacked, scored_weights=_stacked(scored), left_out_scores=_stacked(left_out))
+        stacked = {part.name: _stacked([getattr(fit, part.name) for fit in fits]) for part in fields(Fit)}
+        stacked |= {"scored_weights": _stacked(scored), "left_out_scores": _stacked(left_out)}
+        return Model(patients.centres, patients.sums, patients.sums_noise_sd, **stacked)
 
     def adapt(self, model: Model, local: Federation, settings: S) -> Model:
         """From the weights that have not seen the site's held-out patients, so that those can still score it."""
-        weights = _stacked(
-            [
-                method.adapt(shared[: method.weight_count], _problems(method, noisy=False)[0], local)
-                for method, shared in zip(self.methods(settings), model.scored_weights, strict=True)
-            ]
-        )
+        shared = with_weights(self.methods(settings), model.scored_weights)
+        weights = _stacked([method.adapt(start, _problem(method, noisy=False), local) for method, start in shared])
         return replace(model, weights=weights, scored_weights=weights)
 
     def score(self, model: Model, held_out: Federation, settings: S) -> Scores:
         scores: dict[str, Score] = {}
-        for index, method in enumerate(self.methods(settings)):
-            weights, metric = model.scored_weights[index, : method.weight_count], self.metric(settings).name
+        metric = self.metric(settings).name
+        for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
             totals = _score_totals(method, settings, held_out, weights)
             found = dict(method.scores(summary.pooled(totals.values()), weights))
             for site, total in totals.items() if len(totals) > 1 else ():
@@ -184,9 +189,8 @@ class EndpointTask(Task[S, Row, Model]):
     def score_briefly(self, model: Model, held_out: Federation, settings: S) -> Scores:
         """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
         scores = {}
-        for index, method in enumerate(self.methods(settings)):
-            release = replace(method.scoring(noisy=False), parts=HELD_OUT)
-            total = held_out.sum(release, model.scored_weights[index, : method.weight_count])
+        for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
+            total = held_out.sum(replace(method.scoring(noisy=False), parts=HELD_OUT), weights)
             if main := method.main_score(total, with_error=False):
                 scores[self.metric(settings).name + suffix(settings, index)] = main[0]
         return scores
@@ -205,13 +209,16 @@ class _Needs(Columns):
 
 
 def _predictors(settings: EndpointSettings) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(one.column for endpoint in settings.endpoints for one in endpoint.inputs))
+    return tuple(dict.fromkeys(item.column for endpoint in settings.endpoints for item in endpoint.inputs))
 
 
-def _problems(method: Method, noisy: bool) -> tuple[Problem[Row], Problem[Row], Problem[Row]]:
-    """For the training patients, for the final fit, and for the fits without one site."""
+def _has_outcome(row: Row, declared: Columns, endpoint: Endpoint) -> bool:
+    return not any(math.isnan(row.values[declared.position(name)]) for name in (endpoint.event, endpoint.time) if name)
+
+
+def _problem(method: Method, *, noisy: bool) -> Problem[Row]:
     endpoint = method.endpoint
-    training = Problem(
+    return Problem(
         name=endpoint.name,
         inputs=len(endpoint.inputs),
         example=method.example,
@@ -219,8 +226,10 @@ def _problems(method: Method, noisy: bool) -> tuple[Problem[Row], Problem[Row], 
         share=endpoint.share,
         indicators=indicators(endpoint.inputs),
     )
-    final = replace(training, name=f"{endpoint.name}, all patients", parts=EVERYONE)
-    return training, final, replace(final, name=f"{endpoint.name}, other sites")
+
+
+def _on_everyone(training: Problem[Row], purpose: str) -> Problem[Row]:
+    return replace(training, name=f"{training.name}, {purpose}", parts=EVERYONE)
 
 
 def _scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
@@ -240,12 +249,13 @@ def _score_totals(
 
 
 def _site_scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
-    name, share = f"{method.endpoint.name}, other sites: scores", _SITE_SCORES_SHARE * method.endpoint.share
+    name, share = f"{method.endpoint.name}, {_OTHERS}: scores", _SITE_SCORES_SHARE * method.endpoint.share
     return replace(method.scoring(noisy=settings.noisy), name=name, share=share, parts=EVERYONE, by_site=True)
 
 
 def _left_out(method: Method, settings: EndpointSettings, federation: Federation, site: str) -> tuple[float, float]:
-    fit = method.fit(_problems(method, settings.noisy)[2], OtherSites(federation, site), findings=False)
+    others = _on_everyone(_problem(method, noisy=settings.noisy), _OTHERS)
+    fit = method.fit(others, OtherSites(federation, site), findings=False)
     main = method.main_score(federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site])
     return (main[0].value, main[1]) if main else (math.nan, math.nan)
 

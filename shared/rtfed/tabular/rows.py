@@ -32,41 +32,41 @@ class Row:
     """Points of whole DVHs, for `describe`."""
 
 
-def row_of(patient: Patient, layout: Columns, *, needed: frozenset[str] = frozenset()) -> Row:
+def row_of(patient: Patient, declared: Columns, *, needed: frozenset[str] = frozenset()) -> Row:
     """Raises `Unusable` if a `needed` DVH column is in neither the table nor the dose, and may not be missing."""
-    values = {name: patient.clinical.get(name) for name in layout.columns}
+    values = {name: patient.clinical.get(name) for name in declared.columns}
     dvhs: dict[str, Dvh] = {}
-    for name, column in layout.columns.items():
+    for name, column in declared.columns.items():
         if values[name] is None and (metric := metric_named(name)):
             try:
                 values[name] = _computed(patient, name, column, metric, dvhs)
             except Unusable as error:
                 if name in needed and column.if_missing == "leave-out":
                     raise Unusable(f"{name} is not in the table, and {error}") from None
-    return encoded(values, layout)
+    return encoded(values, declared)
 
 
-def encoded(values: Mapping[str, Value], layout: Columns) -> Row:
+def encoded(values: Mapping[str, Value], declared: Columns) -> Row:
     def number(value: Value, column: Column) -> float:
         return column.levels.index(value) if isinstance(value, str) else value if isinstance(value, float) else math.nan
 
-    numbers = [number(values.get(name), column) for name, column in layout.columns.items()]
-    return Row(np.array(numbers, dtype=np.float64), encode(layout.inputs, values))
+    numbers = [number(values.get(name), column) for name, column in declared.columns.items()]
+    return Row(np.array(numbers, dtype=np.float64), encode(declared.inputs, values))
 
 
-def decoded(row: Row, layout: Columns) -> dict[str, Value]:
+def decoded(row: Row, declared: Columns) -> dict[str, Value]:
     return {
         name: None if math.isnan(value) else column.levels[int(value)] if column.levels else float(value)
-        for (name, column), value in zip(layout.columns.items(), row.values, strict=True)
+        for (name, column), value in zip(declared.columns.items(), row.values, strict=True)
     }
 
 
 class Timed:
     """Reads a time and an event from rows."""
 
-    def __init__(self, layout: Columns, time: str, event: str) -> None:
-        self._time, self._event = layout.position(time), layout.position(event)
-        self._unit_days = units.converted(1, layout.columns[time].unit, "days")
+    def __init__(self, declared: Columns, time: str, event: str) -> None:
+        self._time, self._event = declared.position(time), declared.position(event)
+        self._unit_days = units.converted(1, declared.columns[time].unit, "days")
 
     def signed_days(self, row: Row) -> float:
         """Negative if censored, and NaN if either is missing."""
@@ -74,9 +74,9 @@ class Timed:
         return (_SHORTEST_DAYS if days < _SHORTEST_DAYS else days) * (2 * float(row.values[self._event]) - 1)
 
 
-def histogram_release(name: str, layout: Columns, numbers: Sequence[str], *, bins: int) -> Release[Row]:
-    places = np.array([layout.position(number) for number in numbers], dtype=np.intp)
-    low, high = np.array([layout.columns[number].range for number in numbers]).reshape(-1, 2).T
+def histogram_release(name: str, declared: Columns, numbers: Sequence[str], *, bins: int) -> Release[Row]:
+    places = np.array([declared.position(number) for number in numbers], dtype=np.intp)
+    low, high = np.array([declared.columns[number].range for number in numbers]).reshape(-1, 2).T
 
     def counts(row: Row, _: FloatArray) -> FloatArray:
         fractions = (row.values[places] - low) / (high - low)
@@ -113,19 +113,19 @@ def dvh_of(imaging: Imaging | None, name: str) -> Dvh:
     return dvh
 
 
-def column_notices(rows: Sequence[Row], layout: Columns, names: Sequence[str]) -> list[str]:
+def column_notices(rows: Sequence[Row], declared: Columns, names: Sequence[str]) -> list[str]:
     """What a site's admin should know about these columns before approving."""
     notices = []
     for name in names:
-        column = layout.columns[name]
-        values = np.array([row.values[layout.position(name)] for row in rows])
+        column = declared.columns[name]
+        values = np.array([row.values[declared.position(name)] for row in rows])
         known = np.unique(values[np.isfinite(values)])
         if not len(known):
             notices.append(f"{name} is missing for every patient here. They count as missing, and not as any value.")
         elif len(known) == 1 and np.isfinite(values).all() and len(rows) > 1:
             value = column.choices[int(known[0])] if column.choices else f"{known[0]:g}"
             filled = column.fill is not None and value in (column.fill, f"{column.fill}".removesuffix(".0"))
-            cause = ", which is what the study fills in for a missing value" * filled
+            cause = ", which is what the study fills in for a missing value" if filled else ""
             notices.append(
                 f"{name} is {value} for every patient here{cause}. If that is right, nothing is wrong: what it means"
                 " for the outcome is learnt from the other sites."

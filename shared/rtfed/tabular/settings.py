@@ -166,7 +166,7 @@ class EndpointSettings(TableSettings):
         endpoints, whole = [], sum(analysis.share for analysis in self.models)
         for number, analysis in enumerate(self.models, 1):
             chosen = self._predictors(analysis)
-            places = [place for place, one in enumerate(self.inputs) if one.column in chosen]
+            places = [place for place, item in enumerate(self.inputs) if item.column in chosen]
             if not 0 < len(places) <= MAX_INPUTS:
                 raise ValueError(f"a model needs 1 to {MAX_INPUTS} predictors and levels, and one has {len(places)}")
             endpoints.append(

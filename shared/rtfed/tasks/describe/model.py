@@ -7,18 +7,28 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation, Total
-from rtfed.privacy.release import EVERYONE, Release
+from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
+from rtfed.schema.layout import Layout, Parts
+from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores import histograms, kaplan_meier
 from rtfed.tabular import summary
 from rtfed.tabular.curves import grid_days
 from rtfed.tabular.rows import Row, Timed, histogram_release
+from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.settings import Curves, Settings
 
-PERCENTS = np.array([2, 10, 20, 35, 50, 65, 80, 90, 98])
-"""The volumes at which a DVH is described. With noise, every other one."""
+METRIC = Metric(
+    name="gap_percent",
+    label="Gap",
+    unit="percentage points",
+    higher_is_better=False,
+    meaning="The gap is the mean difference between a description's percentages and the patients' true ones, over every"
+    " level of a category and every tenth of a number's range.",
+)
 COARSE_BINS = 10
 _FINE_BINS = 1000
 _FINE_DOSE_BINS = 200
+_NOISE = Layout(histograms=(), doses=(), curves=())
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,39 +40,68 @@ class Model(summary.Summary):
     curves: FloatArray
     """(set of curves, group, 2, point), as `kaplan_meier` takes them. Group 0 is those of no level."""
     noise_sd: FloatArray
-    """Of the histograms, the doses and the curves."""
+
+    @property
+    def noise(self) -> Parts:
+        """The standard deviation in each count of the `histograms`, the `doses` and the `curves`."""
+        return _NOISE.unpack(self.noise_sd)
 
 
-def releases(settings: Settings) -> dict[str, Release[Row]]:
-    """By the field of the model. One that would be empty is left out."""
-    bins = COARSE_BINS if settings.noisy else _FINE_BINS
-    wanted = {
-        "sums": summary.release(settings, share=4, by_site=settings.by_centre),
-        "histograms": replace(histogram_release("histograms", settings, settings.numbers, bins=bins), share=2),
-        "doses": _doses_release(settings),
-        "curves": _curves_release(settings),
-    }
-    return {name: replace(release, parts=EVERYONE) for name, release in wanted.items() if release.size}
+def releases(settings: Settings) -> list[Release[Row]]:
+    return [release for release in _releases(settings) if release.size]
 
 
 def fit(federation: Federation, settings: Settings) -> Model:
-    planned = releases(settings)
-    patients = summary.measure(federation, planned["sums"])
-    counts, doses, curves = (
-        federation.sum(planned[name]) if name in planned else Total(np.zeros(0))
-        for name in ("histograms", "doses", "curves")
-    )
+    sums, *others = _releases(settings)
+    patients = summary.measure(federation, sums)
+    counts, doses, curves = (federation.sum(release) if release.size else Total(np.zeros(0)) for release in others)
     return Model(
         **vars(patients),
-        histograms=counts.value.reshape(len(settings.numbers), COARSE_BINS if settings.noisy else _FINE_BINS),
+        histograms=counts.value.reshape(len(settings.numbers), _bins(settings)),
         doses=doses.value.reshape(_doses_shape(settings)),
         curves=curves.value.reshape(_curves_shape(settings)),
-        noise_sd=np.array([counts.noise_sd, doses.noise_sd, curves.noise_sd]),
+        noise_sd=_NOISE.pack(histograms=counts.noise_sd, doses=doses.noise_sd, curves=curves.noise_sd),
     )
+
+
+def adapt(model: Model, local: Federation, settings: Settings) -> Model:
+    return model
+
+
+def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    """Outside the plan, so only where the patients are at hand: in a simulation, or at their own site."""
+    truth = held_out.sum(replace(summary.release(settings, share=1, by_site=False), parts=HELD_OUT))
+    counts: FloatArray = np.zeros((0, COARSE_BINS))
+    if settings.numbers:
+        release = histogram_release("histograms", settings, settings.numbers, bins=COARSE_BINS)
+        counts = held_out.sum(replace(release, parts=HELD_OUT)).value.reshape(-1, COARSE_BINS)
+    described = _percentages(settings, model.total.value, coarse(model.histograms))
+    gaps = np.abs(described - _percentages(settings, truth.value, counts))
+    gaps = gaps[np.isfinite(gaps)] if settings.columns else np.zeros(1)
+    return {METRIC.name: Score(float(gaps.mean()), summary.patient_count(settings, truth))} if len(gaps) else {}
 
 
 def coarse(counts: FloatArray, bins: int = COARSE_BINS) -> FloatArray:
     return np.asarray(counts.reshape(*counts.shape[:-1], bins, counts.shape[-1] // bins).sum(axis=-1))
+
+
+def _percentages(settings: Settings, sums: FloatArray, counts: FloatArray) -> FloatArray:
+    levels = [estimate.value for estimate in summary.estimates(settings, Total(sums)) if estimate.level]
+    nothing = np.full(COARSE_BINS - 1, np.nan)
+    below = [100 * histograms.cumulative(column)[1:-1] if column.sum() > 0.5 else nothing for column in counts]
+    return np.concatenate([levels, *below])
+
+
+def _releases(settings: Settings) -> list[Release[Row]]:
+    """In the order of the model's fields. Some may be empty."""
+    sums = summary.release(settings, share=4, by_site=settings.by_centre)
+    counts = replace(histogram_release("histograms", settings, settings.numbers, bins=_bins(settings)), share=2)
+    releases = sums, counts, _doses_release(settings), _curves_release(settings)
+    return [replace(release, parts=EVERYONE) for release in releases]
+
+
+def _bins(settings: Settings) -> int:
+    return COARSE_BINS if settings.noisy else _FINE_BINS
 
 
 def _doses_shape(settings: Settings) -> tuple[int, int, int]:
@@ -101,9 +140,9 @@ def _curves_release(settings: Settings) -> Release[Row]:
 
     def counts(row: Row, _: FloatArray) -> FloatArray:
         numbers = np.zeros(shape)
-        for own, curves, timed in zip(numbers, settings.all_curves, times, strict=True):
+        for groups, curves, timed in zip(numbers, settings.all_curves, times, strict=True):
             if not math.isnan(days := timed.signed_days(row)):
-                own[group(row, curves)][kaplan_meier.place(abs(days), days > 0, grid)] = 1
+                groups[group(row, curves)][kaplan_meier.place(abs(days), days > 0, grid)] = 1
         return numbers
 
     text = "For each group, the number of events, and of patients whose follow-up ends, in each interval of time."

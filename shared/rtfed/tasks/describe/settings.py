@@ -37,7 +37,8 @@ class Settings(TableSettings, Organs, Follow):
     def all_curves(self) -> tuple[Curves, ...]:
         if self.curves is not None:
             return self.curves
-        few = (n for n, one in self.columns.items() if 1 < len(one.levels) <= _MOST_GROUPS and n not in self.outcomes)
+        known = (name for name in self.columns if name not in self.outcomes)
+        few = (name for name in known if 1 < len(self.columns[name].levels) <= _MOST_GROUPS)
         with contextlib.suppress(ValueError):
             return (Curves(time=self.time_column(None), event=self.event_column(None), by=next(few, None)),)
         return ()

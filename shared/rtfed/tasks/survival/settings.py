@@ -55,7 +55,7 @@ class Settings(EndpointSettings, Follow):
             return ()
         if self.what_if is not None:
             return self.what_if
-        numbers = [one.column for one in endpoint.inputs if not one.level and not metric_named(one.column)]
+        numbers = [item.column for item in endpoint.inputs if not item.level and not metric_named(item.column)]
         return (*[name for name in numbers if self.is_dose(name)][:1], *[n for n in numbers if "duration" in n][:1])
 
     @model_validator(mode="after")

@@ -12,11 +12,11 @@ from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.report.plots import ARM_COLOURS, plot
 from rtfed.scores import histograms, kaplan_meier
 from rtfed.scores.kaplan_meier import Z95, Curve
-from rtfed.tabular import summary
 from rtfed.tabular.curves import curve_table, draw_curve, grid_days
-from rtfed.tabular.pages import p_text, shown_arms
+from rtfed.tabular.pages import p_text, patient_blocks, shown_arms
 from rtfed.tabular.rows import Row
-from rtfed.tasks.describe.model import COARSE_BINS, PERCENTS, Model, coarse
+from rtfed.tasks.describe.features import PERCENTS
+from rtfed.tasks.describe.model import COARSE_BINS, Model, coarse
 from rtfed.tasks.describe.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,24 +26,28 @@ if TYPE_CHECKING:
 _QUANTILES = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9}
 _MOST_PANELS = 36
 _COLOUR = ARM_COLOURS["private"]
-_OWN = " Dashed lines are one site's own patients, exactly."
 
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     arm = shown_arms(results)[0]
-    own = results.models["alone"].model if "alone" in results.models and arm != "alone" else None
-    return described(results.models[arm].model, results.models[arm].settings, own)
+    site = results.models["alone"].model if "alone" in results.models and arm != "alone" else None
+    return described(results.models[arm].model, results.models[arm].settings, site)
 
 
-def described(model: Model, settings: Settings, own: Model | None) -> list[Block]:
-    blocks = summary.blocks(settings, model)
+def described(model: Model, settings: Settings, site: Model | None) -> list[Block]:
+    """`site` is an exact description of one site's patients, to draw over the `model`."""
+    blocks = patient_blocks(settings, model)
     if settings.numbers:
-        blocks += [Heading("Distributions"), *_distributions(model, settings, own)]
+        blocks += [Heading("Distributions"), *_distributions(model, settings, site)]
     if settings.organs:
-        blocks += [Heading("DVH bands"), *_bands(model, settings, own)]
+        blocks += [Heading("DVH bands"), *_bands(model, settings, site)]
     for index in range(len(settings.all_curves)):
-        blocks += _survival(model, settings, own, index)
+        blocks += _survival(model, settings, site, index)
     return blocks
+
+
+def _caption(text: str, site: Model | None) -> str:
+    return f"{text} Dashed lines are one site's own patients, exactly." if site else text
 
 
 def _panels(figure: "Figure", count: int) -> "list[Axes]":
@@ -54,8 +58,8 @@ def _inches(count: int) -> tuple[float, float]:
     return max(2.8 * min(count, 3), 4.5), 0.3 + 2.1 * math.ceil(count / 3)
 
 
-def _distributions(model: Model, settings: Settings, own: Model | None) -> list[Block]:
-    noise_sd, names = float(model.noise_sd[0]), settings.numbers
+def _distributions(model: Model, settings: Settings, site: Model | None) -> list[Block]:
+    noise_sd, names = float(model.noise.histograms), settings.numbers
     ranges = [settings.columns[name].range or (0, 1) for name in names]
     bins = COARSE_BINS if model.noisy else 2 * COARSE_BINS
 
@@ -65,10 +69,12 @@ def _distributions(model: Model, settings: Settings, own: Model | None) -> list[
             edges, counts = np.linspace(low, high, bins + 1), coarse(model.histograms[index], bins)
             if histograms.is_clear(counts, noise_sd):
                 scale = 100 / counts.sum()
-                reach = Z95 * noise_sd * scale if noise_sd else None
-                axes.bar(edges[:-1], scale * counts, np.diff(edges), align="edge", yerr=reach, color=_COLOUR, alpha=0.4)
-            if own and own.histograms[index].any():
-                counts = coarse(own.histograms[index], bins)
+                whisker = Z95 * noise_sd * scale if noise_sd else None
+                axes.bar(
+                    edges[:-1], scale * counts, np.diff(edges), align="edge", yerr=whisker, color=_COLOUR, alpha=0.4
+                )
+            if site and site.histograms[index].any():
+                counts = coarse(site.histograms[index], bins)
                 axes.stairs(100 * counts / counts.sum(), edges, color="black", linestyle="--")
             axes.set(title=names[index], xlabel=settings.columns[names[index]].unit, ylabel="%", ylim=(0, None))
 
@@ -77,7 +83,7 @@ def _distributions(model: Model, settings: Settings, own: Model | None) -> list[
         for name, (low, high), counts in zip(names, ranges, model.histograms, strict=True)
         for label, share in _QUANTILES.items()
     ]
-    caption = "Histograms." + " Whiskers reach over 95% of the noise." * model.noisy + _OWN * bool(own)
+    caption = _caption("Histograms. Whiskers reach over 95% of the noise." if model.noisy else "Histograms.", site)
     return [
         plot(draw, caption, inches=_inches(min(len(names), _MOST_PANELS))),
         Text(f"Quantiles are read from {model.histograms.shape[1]} bins over each declared range."),
@@ -87,23 +93,23 @@ def _distributions(model: Model, settings: Settings, own: Model | None) -> list[
 
 def _dose_quantiles(model: Model, settings: Settings, organ: int) -> tuple[FloatArray, FloatArray]:
     """The volumes, and (volume, the 10% point, the median and the 90% point, value and interval) in Gy."""
-    noise_sd = float(model.noise_sd[1])
-    parts = [[histograms.quantile(own, share, noise_sd) for share in (0.1, 0.5, 0.9)] for own in model.doses[organ]]
+    noise_sd = float(model.noise.doses)
+    parts = [[histograms.quantile(row, share, noise_sd) for share in (0.1, 0.5, 0.9)] for row in model.doses[organ]]
     return PERCENTS[:: 2 if model.noisy else 1].astype(float), settings.highest_dose_gy * np.array(parts)
 
 
-def _bands(model: Model, settings: Settings, own: Model | None) -> list[Block]:
+def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     found = {organ: _dose_quantiles(model, settings, organ) for organ in range(len(settings.organs))}
     found = {organ: pair for organ, pair in found.items() if np.isfinite(pair[1]).any()}
     lacking = [name for organ, name in enumerate(settings.organs) if organ not in found]
-    blocks: list[Block] = [Text(f"Too few patients have a dose for: {', '.join(lacking)}.")] * bool(lacking)
+    blocks: list[Block] = [Text(f"Too few patients have a dose for: {', '.join(lacking)}.")] if lacking else []
 
     def draw(figure: "Figure") -> None:
         for axes, (organ, (volumes, doses)) in zip(_panels(figure, len(found)), found.items(), strict=True):
             axes.fill_betweenx(volumes, doses[:, 0, 0], doses[:, 2, 0], color=_COLOUR, alpha=0.2, linewidth=0)
             axes.plot(doses[:, 1, 0], volumes, color=_COLOUR)
-            if own:
-                volumes, doses = _dose_quantiles(own, settings, organ)
+            if site:
+                volumes, doses = _dose_quantiles(site, settings, organ)
                 axes.plot(doses[:, 1, 0], volumes, "k--", linewidth=1.2)
             axes.set(title=settings.organs[organ], xlabel="Dose (Gy)", ylabel="Volume (%)")
             axes.set(xlim=(0, settings.highest_dose_gy), ylim=(0, 100))
@@ -115,7 +121,7 @@ def _bands(model: Model, settings: Settings, own: Model | None) -> list[Block]:
         for label, values in zip(("10%", "median", "90%"), quantiles, strict=True)
     ]
     if found:
-        caption = "The median DVH, in the band that holds the middle 80% of patients." + _OWN * bool(own)
+        caption = _caption("The median DVH, in the band that holds the middle 80% of patients.", site)
         blocks.append(plot(draw, caption, inches=_inches(len(found))))
         blocks.append(Table("dvh-bands", ["Organ", "", "Quantile", "Gy", "95% from", "to"], rows, decimals=1))
     return blocks
@@ -123,7 +129,7 @@ def _bands(model: Model, settings: Settings, own: Model | None) -> list[Block]:
 
 def curves_of(model: Model, settings: Settings, index: int) -> dict[str, Curve]:
     """Of all patients, and then of each group."""
-    curves, noise_sd = settings.all_curves[index], float(model.noise_sd[2])
+    curves, noise_sd = settings.all_curves[index], float(model.noise.curves)
     levels = settings.groups(curves)
     column = settings.columns[curves.by or curves.time]
     can_lack = not levels or column.optional or column.if_missing == "keep"
@@ -134,29 +140,29 @@ def curves_of(model: Model, settings: Settings, index: int) -> dict[str, Curve]:
     return found
 
 
-def _survival(model: Model, settings: Settings, own: Model | None, index: int) -> list[Block]:
+def _survival(model: Model, settings: Settings, site: Model | None, index: int) -> list[Block]:
     curves, found = settings.all_curves[index], curves_of(model, settings, index)
     grid = grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
-    own = own if own and own.curves[index].any() else None
+    site = site if site and site.curves[index].any() else None
 
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
         for number, label in enumerate(list(found)[1:] or ["all"]):
             draw_curve(axes, grid, found[label], label, f"C{number}")
-            if own:
+            if site:
                 fine = grid_days(settings.years, settings.horizon_years, noisy=False)
-                draw_curve(axes, fine, curves_of(own, settings, index)[label], "", f"C{number}", band=False)
+                draw_curve(axes, fine, curves_of(site, settings, index)[label], "", f"C{number}", band=False)
         axes.legend()
 
     caption = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
     blocks: list[Block] = [
-        Heading(f"Time to {curves.event}" + f", by {curves.by}" * bool(curves.by)),
-        plot(draw, caption + _OWN * bool(own)),
+        Heading(f"Time to {curves.event}, by {curves.by}" if curves.by else f"Time to {curves.event}"),
+        plot(draw, _caption(caption, site)),
         curve_table(f"survival-{index + 1}", grid, found, settings.years),
     ]
     groups = model.curves[index, 1 : 1 + len(settings.groups(curves))]
-    if test := kaplan_meier.log_rank(groups, float(model.noise_sd[2])):
+    if test := kaplan_meier.log_rank(groups, float(model.noise.curves)):
         rows = [[test.statistic, test.freedom, p_text(test.p)]]
-        header = "Log-rank statistic" + ", allowing for the noise" * model.noisy
+        header = "Log-rank statistic, allowing for the noise" if model.noisy else "Log-rank statistic"
         blocks.append(Table(f"log-rank-{index + 1}", [header, "Degrees of freedom", "p"], rows))
     return blocks

@@ -14,11 +14,13 @@ from rtfed.report.plots import ARM_COLOURS, plot
 from rtfed.schema.scores import Scores
 from rtfed.scores import kaplan_meier
 from rtfed.scores.kaplan_meier import YEAR_DAYS, Z95
-from rtfed.tabular import curves, pages, summary
+from rtfed.tabular import curves, pages
 from rtfed.tabular.endpoints import Model, suffix
 from rtfed.tabular.rows import Row
-from rtfed.tasks.survival.methods import Hazard, Regression, time_models
-from rtfed.tasks.survival.scoring import METRIC, RISK_GROUPS
+from rtfed.tasks.survival.methods.hazard import Hazard, curve_counts
+from rtfed.tasks.survival.methods.histogram import METRIC, RISK_GROUPS
+from rtfed.tasks.survival.methods.svr import Svr
+from rtfed.tasks.survival.model import TimeModel, time_models
 from rtfed.tasks.survival.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,31 +36,33 @@ _FIGURES = {
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     arms = pages.shown_arms(results)
     model, settings = results.models[arms[0]].model, results.models[arms[0]].settings
-    blocks = [*summary.blocks(settings, model), *pages.score_blocks(results, settings, _FIGURES)]
+    shown, single = {arm: results.models[arm].model for arm in arms}, not results.held_out
+    blocks = [*pages.patient_blocks(settings, model), *pages.score_blocks(results, settings, _FIGURES)]
     for index, method in enumerate(time_models(settings)):
-        endpoint, ending = method.endpoint, suffix(settings, index)
-        blocks.append(Heading(f"Time to {endpoint.event}" + f": {endpoint.name}" * (len(settings.models) > 1)))
-        if isinstance(method, Hazard):
-            blocks += _kaplan_meier(method, {arm: results.models[arm].model for arm in arms}, index)
-            for arm in arms:
-                own = results.models[arm].model
-                blocks += pages.ratio_blocks("Hazard", endpoint, own.ratios[index], arm, noisy=own.noisy)
-                blocks += _baselines(method, own, index, arm)
-                blocks += _proportional(
-                    method, own.proportional_p[index], results.scores[arm], ending, arm, single=not results.held_out
-                )
+        endpoint, regression, ending = method.endpoint, method.regression, suffix(settings, index)
+        name = f": {endpoint.name}" if len(settings.models) > 1 else ""
+        blocks.append(Heading(f"Time to {endpoint.event}{name}"))
+        if isinstance(regression, Hazard):
+            blocks += _kaplan_meier(method, shown, index)
+            for arm, fitted in shown.items():
+                blocks += pages.ratio_blocks("Hazard", endpoint, fitted, index, arm)
+                if regression.design.by_centre:
+                    blocks += _baselines(method, regression, fitted, index, arm)
+                p = fitted.proportional_p[index]
+                blocks += _proportional(method, p, results.scores[arm], ending, arm, single=single)
         else:
-            blocks += _search(method, {arm: fitted.model.choice[index] for arm, fitted in results.models.items()})
-        blocks += _calibration(method, results.scores, ending, arms[0], single=not results.held_out)
+            choices = {arm: fitted.model.choice[index] for arm, fitted in results.models.items()}
+            blocks += _search(method, regression, choices)
+        blocks += _calibration(method, results.scores, ending, arms[0], single=single)
     return [*blocks, *pages.left_out_blocks(model, settings, METRIC)]
 
 
-def _kaplan_meier(method: Hazard, models: Mapping[str, Model], index: int) -> list[Block]:
+def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) -> list[Block]:
     settings, found = method.settings, {}
     for arm, model in models.items():
-        if len(stored := model.curve[index][np.isfinite(model.curve[index])]):
-            grid = curves.grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
-            found[arm] = grid, kaplan_meier.curve(stored[1:].reshape(2, -1), float(stored[0]))
+        grid = curves.grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
+        if counts := curve_counts(model.curve[index], grid):
+            found[arm] = grid, kaplan_meier.curve(counts.value, counts.noise_sd)
 
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
@@ -82,14 +86,12 @@ def _kaplan_meier(method: Hazard, models: Mapping[str, Model], index: int) -> li
     ]
 
 
-def _baselines(method: Hazard, model: Model, index: int, arm: str) -> list[Block]:
-    if method.analysis.baseline != "centre":
-        return []
+def _baselines(method: TimeModel, hazard: Hazard, model: Model, index: int, arm: str) -> list[Block]:
     if model.noisy:
         return [Notice("With noise, all centres share one baseline hazard. These ratios are not stratified by centre.")]
     years = np.array(method.settings.years)
     rows: list[list[Cell]] = [
-        [site, *map(float, 100 * method.design.intervals.survival(baseline, np.zeros(()), years * YEAR_DAYS))]
+        [site, *map(float, 100 * hazard.intervals.survival(baseline, np.zeros(()), years * YEAR_DAYS))]
         for site, baseline in zip(model.centre_names, model.baselines[index], strict=False)
     ]
     return [
@@ -97,16 +99,16 @@ def _baselines(method: Hazard, model: Model, index: int, arm: str) -> list[Block
             "These ratios are stratified by centre. Below is the percentage without the event that each centre's own"
             " baseline gives the same average patient. Predictions use the centres' baselines pooled."
         ),
-        Table(
-            f"{method.endpoint.name}-baselines-{arm}", ["Centre", *(f"{one:g} y" for one in years)], rows, decimals=1
-        ),
+        Table(f"{method.endpoint.name}-baselines-{arm}", ["Centre", *(f"{at:g} y" for at in years)], rows, decimals=1),
     ]
 
 
-def _proportional(method: Hazard, p: FloatArray, scores: Scores, ending: str, arm: str, *, single: bool) -> list[Block]:
+def _proportional(
+    method: TimeModel, p: FloatArray, scores: Scores, ending: str, arm: str, *, single: bool
+) -> list[Block]:
     name = f"{method.endpoint.name}-proportional-hazards-{arm}"
     if np.isfinite(p).any():
-        labels = [*(one.label for one in method.endpoint.inputs), "All together"]
+        labels = [*(item.label for item in method.endpoint.inputs), "All together"]
         rows = [[label, pages.p_text(float(value))] for label, value in zip(labels, p, strict=False)]
         text = (
             "Are the hazards proportional? A small p says that a ratio drifts with time (Grambsch and Therneau's test)."
@@ -126,12 +128,13 @@ def _proportional(method: Hazard, p: FloatArray, scores: Scores, ending: str, ar
     return [Text(text), Table(name, ["Events", "Hazard ratio", "95% from", "to"], periods)]
 
 
-def _search(method: Regression, choices: Mapping[str, FloatArray]) -> list[Block]:
+def _search(method: TimeModel, svr: Svr, choices: Mapping[str, FloatArray]) -> list[Block]:
     rows: list[list[Cell]] = []
     for arm, choice in choices.items():
         if np.isfinite(choice).any():
-            kept = [one.label for one, used in zip(method.endpoint.inputs, choice[4:], strict=False) if used]
-            rows.append([arm, round(choice[0]), *map(float, choice[1:4]), ", ".join(kept)])
+            found = svr.choice_layout.unpack(choice[np.isfinite(choice)])
+            kept = ", ".join(item.label for item, used in zip(method.endpoint.inputs, found.kept, strict=True) if used)
+            rows.append([arm, round(float(found.error_days)), *map(float, (found.c, found.epsilon, found.gamma)), kept])
     blocks: list[Block] = [
         Text(
             f"A support-vector regression of {method.endpoint.time}, fitted on those of"
@@ -151,19 +154,19 @@ def _search(method: Regression, choices: Mapping[str, FloatArray]) -> list[Block
 
 
 def _calibration(
-    method: Hazard | Regression, by_arm: Mapping[str, Scores], ending: str, shown: str, *, single: bool
+    method: TimeModel, by_arm: Mapping[str, Scores], ending: str, shown: str, *, single: bool
 ) -> list[Block]:
     years = method.settings.years
 
     def percent(arm: str, kind: str, group: str) -> list[float]:
-        found = (by_arm[arm].get(f"{kind}/{group}/{one:g}{ending}") for one in years)
+        found = (by_arm[arm].get(f"{kind}/{group}/{stated:g}{ending}") for stated in years)
         return [100 * score.value if score else math.nan for score in found]
 
     kinds = ("predicted", "observed", "low", "high") if single else ("predicted", "observed")
     rows: list[list[Cell]] = [
-        [group, f"{one:g}", *values]
+        [group, f"{stated:g}", *values]
         for group in ("all", *RISK_GROUPS)
-        for one, *values in zip(years, *(percent(shown, kind, group) for kind in kinds), strict=True)
+        for stated, *values in zip(years, *(percent(shown, kind, group) for kind in kinds), strict=True)
         if math.isfinite(values[0])
     ]
     if not rows:
@@ -173,9 +176,9 @@ def _calibration(
         left, right = figure.subplots(1, 2)
         for kind, style, label in (("observed", "ko-", "Kaplan-Meier"), ("predicted", "o--", "predicted")):
             left.plot([0, *years], [100, *percent(shown, kind, "all")], style, label=label, markersize=4)
-        for column, one in enumerate(years):
+        for column, stated in enumerate(years):
             points = ([percent(shown, kind, group)[column] for group in RISK_GROUPS] for kind in kinds[:2])
-            right.plot(*points, "o-", label=f"{one:g} y", markersize=4)
+            right.plot(*points, "o-", label=f"{stated:g} y", markersize=4)
         right.plot([0, 100], [0, 100], "k:", linewidth=0.8)
         left.set(title="All held-out patients", xlabel="Years", ylabel="Without the event (%)", ylim=(0, 102))
         right.set(title="In three groups of risk", xlabel="Predicted (%)", ylabel="Kaplan-Meier (%)")

@@ -1,8 +1,9 @@
 """Every held-out score of a survival model, from one histogram of predicted risk against time and outcome."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.special import ndtri
@@ -16,7 +17,6 @@ from rtfed.scores.concordance import c_index
 from rtfed.scores.kaplan_meier import YEAR_DAYS
 from rtfed.tabular.curves import points_at
 from rtfed.tabular.rows import Row
-from rtfed.tabular.settings import Follow
 
 METRIC = Metric(
     name="c_index",
@@ -39,17 +39,6 @@ class Histogram:
     risk_edges: FloatArray
     risks: FloatArray
     """Those that stand for each bin."""
-
-    @classmethod
-    def of(cls, follow: Follow, *, noisy: bool) -> "Histogram":
-        stated = np.array([0, follow.years[0] / 2, *follow.years, follow.horizon_years])
-        if noisy:
-            return cls(
-                np.unique(stated) * YEAR_DAYS, np.array([-1, -0.3, 0.3, 1]), np.array([-1.5, -0.63, 0, 0.63, 1.5])
-            )
-        years = np.concatenate([stated, follow.horizon_years * np.linspace(0, 1, 49) ** 2])
-        normal = 1.5 * ndtri(np.linspace(0, 1, 161)[1:-1])
-        return cls(np.unique(years.round(12)) * YEAR_DAYS, normal[1::2], normal[::2])
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -74,7 +63,7 @@ class Histogram:
     def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
         return c_index(total.value.reshape(self.shape), total.noise_sd, with_error=with_error)
 
-    def scores(self, total: Total, follow: Follow, survival: FloatArray, days: FloatArray) -> dict[str, Score]:
+    def scores(self, total: Total, years: Sequence[float], survival: FloatArray, days: FloatArray) -> dict[str, Score]:
         """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them."""
         counts, sd = total.value.reshape(self.shape), total.noise_sd
         found: dict[str, Score] = {}
@@ -84,17 +73,17 @@ class Histogram:
         for label, members in {"all": groups >= 0, **{n: groups == i for i, n in enumerate(RISK_GROUPS)}}.items():
             curve = kaplan_meier.curve(counts[members].sum(axis=0), sd * math.sqrt(members.sum()))
             sizes = np.maximum(counts[members].sum(axis=(1, 2)), 1e-9)
-            for years, point in zip(follow.years, points_at(self.grid_days, follow.years), strict=True):
+            for stated, point in zip(years, points_at(self.grid_days, years), strict=True):
                 # A curve that has reached 0 stays there, though nobody is left at risk.
                 ended = not sd and bool((curve.survival[:point] < 1e-9).any())
                 if ended or np.isfinite(curve.survival[point]):
                     values = {"observed": curve.survival, "low": curve.low, "high": curve.high}
                     values["predicted"] = sizes @ survival[members] / sizes.sum()
                     for kind, line in values.items():
-                        found[f"{kind}/{label}/{years:g}"] = Score(float(np.nan_to_num(line[point])), sizes.sum())
-        return found | self._as_the_paper(counts, sd, days) | self._drift(counts, sd)
+                        found[f"{kind}/{label}/{stated:g}"] = Score(float(np.nan_to_num(line[point])), sizes.sum())
+        return found | self._time_errors(counts, sd, days) | self._early_and_late(counts, sd)
 
-    def _as_the_paper(self, counts: FloatArray, noise_sd: float, days: FloatArray) -> dict[str, Score]:
+    def _time_errors(self, counts: FloatArray, noise_sd: float, days: FloatArray) -> dict[str, Score]:
         """The error in days, of those who had the event; and the AUC for having it by the median time."""
         found = {}
         events, middles = counts[:, 1, 1:], (self.grid_days[1:] + self.grid_days[:-1]) / 2
@@ -111,7 +100,7 @@ class Histogram:
                 found["auc_at_median"] = auc
         return found
 
-    def _drift(self, counts: FloatArray, noise_sd: float) -> dict[str, Score]:
+    def _early_and_late(self, counts: FloatArray, noise_sd: float) -> dict[str, Score]:
         """The log of the higher-risk group's hazard over the lower's, in the early and the late half of the events."""
         events = counts[:, 1, 1:]
         days = (kaplan_meier.at_risk(counts)[:, 1:] - events / 2) * np.diff(self.grid_days)
@@ -125,3 +114,15 @@ class Histogram:
                 found[f"log_ratio_{period}"] = Score(float(-np.diff(np.log(dead / exposed))[0]), weight)
                 found[f"log_ratio_{period}_se"] = Score(error, weight)
         return found
+
+
+@cache
+def histogram_for(years: tuple[float, ...], horizon_years: float, *, noisy: bool) -> Histogram:
+    """With noise, 5 risks by the stated `years`. Without, 80 risks by about 50 times up to the horizon."""
+    stated = np.array([0, years[0] / 2, *years, horizon_years])
+    if noisy:
+        edges, risks = np.array([-1, -0.3, 0.3, 1]), np.array([-1.5, -0.63, 0, 0.63, 1.5])
+        return Histogram(np.unique(stated) * YEAR_DAYS, edges, risks)
+    times = np.concatenate([stated, horizon_years * np.linspace(0, 1, 49) ** 2])
+    quantiles = 1.5 * ndtri(np.linspace(0, 1, 161)[1:-1])
+    return Histogram(np.unique(times.round(12)) * YEAR_DAYS, quantiles[1::2], quantiles[::2])

@@ -1,0 +1,19 @@
+"""What a model of a yes-no endpoint takes from a patient's row. `tabular.rows` makes the row."""
+
+import math
+from collections.abc import Callable
+
+from rtfed.learners.problem import Example
+from rtfed.tabular.rows import Row
+from rtfed.tabular.settings import Columns, Endpoint
+
+
+def examples(declared: Columns, endpoint: Endpoint) -> Callable[[Row], Example | None]:
+    """From a row to the `endpoint`'s predictors and its event; None if the event is missing."""
+    position = declared.position(endpoint.event)
+
+    def example(row: Row) -> Example | None:
+        label = float(row.values[position])
+        return None if math.isnan(label) else (row.x[endpoint.places], label)
+
+    return example

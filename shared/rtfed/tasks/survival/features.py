@@ -1,0 +1,78 @@
+"""What a model of a time takes from a patient's row, as it is and as it would be. `tabular.rows` makes the row."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.dosimetry.metrics import metric_named
+from rtfed.learners.problem import Example
+from rtfed.schema.columns import TableSchema
+from rtfed.schema.derived import Completion
+from rtfed.schema.patient import Value
+from rtfed.tabular.rows import Row, Timed, encoded
+from rtfed.tabular.settings import Columns, Endpoint
+from rtfed.tasks.survival.settings import Settings
+
+_POINTS = 9
+
+
+def examples(declared: Columns, endpoint: Endpoint) -> Callable[[Row], Example | None]:
+    """From a row to the `endpoint`'s predictors and its days, negated if censored; None if they are missing."""
+    timed = Timed(declared, endpoint.time or "", endpoint.event)
+
+    def example(row: Row) -> Example | None:
+        days = timed.signed_days(row)
+        return None if math.isnan(days) else (row.x[endpoint.places], days)
+
+    return example
+
+
+class WhatIf:
+    """Sets one column to values across its span, and brings along all that follows from it."""
+
+    def __init__(self, settings: Settings, name: str, span: FloatArray) -> None:
+        self.points = np.linspace(span[0], span[1], _POINTS)
+        self._settings, self._name = settings, name
+        given = {"difference": None, "first_of": (), "present": None, "optional": True}
+        columns = {
+            other: column.model_copy(update=given | ({"log": None} if other == name else {}))
+            for other, column in settings.columns.items()
+            if other not in settings.outcomes
+        }
+        self._complete = Completion(TableSchema.model_construct(columns=columns))
+
+    def inputs(self, values: Mapping[str, Value]) -> FloatArray:
+        actual = values[self._name]
+        assert isinstance(actual, float)
+        rows = []
+        for point in map(float, self.points):
+            changed = rescaled(values, point / actual) if self._settings.is_dose(self._name) else dict(values)
+            rows.append(encoded(self._complete(changed | {self._name: point}).values, self._settings).x)
+        return np.array(rows)
+
+
+def rescaled(values: Mapping[str, Value], factor: float) -> dict[str, Value]:
+    """With the DVH columns of a dose that is everywhere `factor` times as high.
+
+    A volume at a dose is read from the structure's other volumes, drawn straight between them.
+    """
+    known = {
+        name: (metric, value)
+        for name, value in values.items()
+        if (metric := metric_named(name)) and isinstance(value, float)
+    }
+    changed = dict(values)
+    for name, (metric, value) in known.items():
+        if metric.kind == "gy":
+            kin = [
+                (other.amount, volume)
+                for other, volume in known.values()
+                if (other.structure, other.kind, other.scale) == (metric.structure, "gy", metric.scale)
+            ]
+            doses_gy, volumes = np.transpose(sorted(kin))
+            changed[name] = float(np.interp(metric.amount / factor, doses_gy, volumes))
+        elif metric.kind != "volume":
+            changed[name] = value * factor
+    return changed
