@@ -105,11 +105,15 @@ def read_candidates(home: SiteHome, offered: Offered) -> Candidates:
     participants = pseudonyms.split(extraction.cases, study.held_out_share, ledger.former_draws())
     twice = ledger.same_data(participants)
     over = ledger.over_budget(offered.budget(), participants, home.policy) - twice
-    by_id = {case.id: one for case, one in zip(extraction.cases, participants, strict=True)}
+    by_id = {case.id: patient for case, patient in zip(extraction.cases, participants, strict=True)}
     return Candidates(
-        able={patient_id: one for patient_id, one in by_id.items() if one.key not in over and one.key not in twice},
-        over_budget=[patient_id for patient_id, one in by_id.items() if one.key in over],
-        same_data=[patient_id for patient_id, one in by_id.items() if one.key in twice],
+        able={
+            patient_id: patient
+            for patient_id, patient in by_id.items()
+            if patient.key not in over and patient.key not in twice
+        },
+        over_budget=[patient_id for patient_id, patient in by_id.items() if patient.key in over],
+        same_data=[patient_id for patient_id, patient in by_id.items() if patient.key in twice],
         excluded=excluded,
         unusable=extraction.left_out,
         cohort=frozenset(keys.values()) - barred,

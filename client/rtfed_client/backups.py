@@ -61,7 +61,11 @@ def own_receipts(home: SiteHome, shown: Iterable[str]) -> list[Receipt]:
 
 
 def _later(home: SiteHome, receipts: Iterable[Receipt]) -> list[Receipt]:
-    return [one for one in receipts if not (entry := home.ledger.study(one.study)) or entry.round < one.round]
+    return [
+        receipt
+        for receipt in receipts
+        if not (entry := home.ledger.study(receipt.study)) or entry.round < receipt.round
+    ]
 
 
 def stop_if_behind(home: SiteHome, receipts: Iterable[Receipt]) -> None:
@@ -102,11 +106,11 @@ def charge_what_is_missing(home: SiteHome) -> Mended:
 def charge_again(home: SiteHome, receipts: Iterable[Receipt]) -> int:
     """Charges in full each study that went on after the backup, and returns how many there were."""
     later = _later(home, [*kept_receipts(home), *receipts])
-    patients = [set() if home.ledger.study(one.study) else _everyone_in(home, one) for one in later]
+    patients = [set() if home.ledger.study(receipt.study) else _everyone_in(home, receipt) for receipt in later]
     for receipt, keys in zip(later, patients, strict=True):
         home.ledger.enter_again(receipt, keys)
     home.old_copy_file.unlink(missing_ok=True)
-    return len({one.study for one in later})
+    return len({receipt.study for receipt in later})
 
 
 def catch_up(home: SiteHome, receipts: Sequence[Receipt]) -> None:

@@ -37,8 +37,8 @@ def examine(home: SiteHome) -> list[Check]:
     membership = home.membership
 
     def keys() -> str:
-        own, theirs = fingerprint(membership.keys.public_signing), fingerprint(membership.coordinator.key)
-        return f"{membership.name} is {own}; its coordinator is {theirs}."
+        ours, theirs = fingerprint(membership.keys.public_signing), fingerprint(membership.coordinator.key)
+        return f"{membership.name} is {ours}; its coordinator is {theirs}."
 
     def ledger() -> str:
         home.check_current()

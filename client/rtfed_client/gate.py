@@ -43,7 +43,7 @@ class Gate:
         noise: Keystream | None = None,
     ) -> None:
         charged = ledger.charged(terms.id, budget)
-        self._participants = [one for one in participants if charged.get(one.key) == one.part]
+        self._participants = [patient for patient in participants if charged.get(patient.key) == patient.part]
         self._terms = terms
         self._budget = budget
         self._ledger = ledger

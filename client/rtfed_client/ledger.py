@@ -105,7 +105,9 @@ class Ledger:
     def over_budget(self, budget: PrivacyBudget, participants: Sequence[Participant], policy: Policy) -> frozenset[str]:
         costs, spent, lifetime_budget = self._costs(budget), self.spent(), self.lifetime_budget(policy)
         return frozenset(
-            one.key for one in participants if costs[one.part] > max(lifetime_budget - spent.get(one.key, 0), 0)
+            patient.key
+            for patient in participants
+            if costs[patient.part] > max(lifetime_budget - spent.get(patient.key, 0), 0)
         )
 
     def may_be_over_budget(self, budget: PrivacyBudget, cohort: Collection[str], policy: Policy) -> bool:
@@ -184,7 +186,7 @@ class Ledger:
         `cohort` has the keys of everyone who was looked at.
         """
         policy.check(terms.study)
-        if len({one.key for one in participants}) < len(participants):
+        if len({patient.key for patient in participants}) < len(participants):
             raise InputError("A patient ID is in the cohort twice.")
         costs = {part: _finite(budget.cost(part, order=self.order)) for part in Part}
         epsilons = _finite(budget.epsilon()), _finite(budget.epsilon_if_peers_collude())
@@ -192,33 +194,35 @@ class Ledger:
             if self.study(terms.id):
                 raise InputError("This study has been approved before.")
             excluded = self.excluded()
-            participants = [one for one in participants if one.key not in excluded]
+            participants = [patient for patient in participants if patient.key not in excluded]
             if over := self.over_budget(budget, participants, policy):
                 raise OverBudget(over)
             if twice := self.same_data(participants):
                 raise SameData(twice)
-            marks = [(mark, one.key) for one in participants for mark in one.marks]
+            marks = [(mark, patient.key) for patient in participants for mark in patient.marks]
             database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
             study = terms.id, terms.study.cohort_name, digest_of(budget.outline()), *epsilons
             database.execute("INSERT INTO studies VALUES (?, ?, 1, ?, ?, ?, 0)", study)
             database.executemany("INSERT INTO costs VALUES (?, ?, ?)", [(terms.id, *cost) for cost in costs.items()])
-            rows = [(one.key, terms.id, one.part) for one in participants]
+            rows = [(patient.key, terms.id, patient.part) for patient in participants]
             database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
-            others = set(cohort) - {one.key for one in participants}
+            others = set(cohort) - {patient.key for patient in participants}
             database.executemany("INSERT INTO passed_over VALUES (?, ?)", [(key, terms.id) for key in others])
             self._append(terms.id, "approved", f"epsilon {budget.epsilon():.3g}, delta {budget.delta:g}")
 
     def same_data(self, participants: Sequence[Participant]) -> frozenset[str]:
         """Those with a dose or DICOM object that is on record under another ID, or is new and comes under several."""
         query = "SELECT mark, coalesce(a.patient, m.patient) FROM marks m LEFT JOIN aliases a ON former = m.patient"
-        on_record, claims = defaultdict(set), Counter(mark for one in participants for mark in one.marks)
+        on_record, claims = defaultdict(set), Counter(mark for patient in participants for mark in patient.marks)
         for mark, patient in self._database.execute(query):
             on_record[mark].add(patient)
 
         def is_shared(mark: str, patient: str) -> bool:
             return patient not in on_record[mark] if mark in on_record else claims[mark] > 1
 
-        return frozenset(one.key for one in participants if any(is_shared(mark, one.key) for mark in one.marks))
+        return frozenset(
+            patient.key for patient in participants if any(is_shared(mark, patient.key) for mark in patient.marks)
+        )
 
     def charged(self, study_id: str, budget: PrivacyBudget) -> dict[str, Part]:
         """The patients who have paid for this study under this plan, with their parts."""

@@ -141,7 +141,7 @@ def offer_files(home: SiteHome) -> list[Path]:
 
 
 def all_offered(home: SiteHome) -> list[Offered]:
-    return sorted((Offered(home, file.parent.name) for file in offer_files(home)), key=lambda one: one.received)
+    return sorted((Offered(home, file.parent.name) for file in offer_files(home)), key=lambda offered: offered.received)
 
 
 def find_offered(home: SiteHome, study_id: str) -> Offered | None:

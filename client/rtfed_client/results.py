@@ -74,8 +74,8 @@ def _results_folder(home: SiteHome, offered: Offered) -> Path:
 
 
 def _copy(folder: Path, out: Path) -> None:
-    own, theirs = folder / METRICS_FILE, out / METRICS_FILE
-    if not (own.exists() and theirs.exists() and own.read_bytes() == theirs.read_bytes()):
+    ours, theirs = folder / METRICS_FILE, out / METRICS_FILE
+    if not (ours.exists() and theirs.exists() and ours.read_bytes() == theirs.read_bytes()):
         claim(out)
     copy_outputs(folder, out)
 
@@ -104,34 +104,40 @@ def _shared_model(offered: Offered) -> ModelFile:
 def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> None:
     study, name = offered.terms.study, home.membership.name
     task = load_task(study.task)
-    patients = [one for one in read_snapshot(offered.features_file, task.features_type) if one.key not in excluded]
-    parts = {part: [one.features for one in patients if one.part == part] for part in Part}
+    patients = [
+        patient for patient in read_snapshot(offered.features_file, task.features_type) if patient.key not in excluded
+    ]
+    parts = {part: [patient.features for patient in patients if patient.part == part] for part in Part}
     describes = task.describes
-    scored_on = [Case(one.key, one.features, _NO_TRAITS) for one in patients if describes or one.part == Part.HELD_OUT]
+    scored_on = [
+        Case(patient.key, patient.features, _NO_TRAITS)
+        for patient in patients
+        if describes or patient.part == Part.HELD_OUT
+    ]
     shared = load_model(offered.start_file) if study.evaluate_only else _shared_model(offered)
     if not study.evaluate_only:
         shared.save(out / MODEL_FILE)
     models = _arms(offered, shared, parts, name)
     bootstrap = Bootstrap((case.id for case in scored_on), 0)
     scored = {arm: bootstrap.score(task, fitted, scored_on) for arm, fitted in models.items()} if scored_on else {}
-    scores = {arm: {key: score.value for key, score in one.scores.items()} for arm, one in scored.items()}
+    scores = {arm: {key: score.value for key, score in result.scores.items()} for arm, result in scored.items()}
     for arm in models.keys() & {"alone", "adapted"}:
-        own = {
+        local_card = {
             "arm": arm,
             "settings": models[arm].settings.model_dump(mode="json"),
             "sites": (name,) if arm == "alone" else shared.card.sites,
             "privacy": Privacy(private=False, statement=NOT_PRIVATE),
             "scores": scores.get(arm, {}),
         }
-        ModelFile(shared.card.model_copy(update=own), models[arm].model).save(out / "models" / f"{arm}.rtfed")
+        ModelFile(shared.card.model_copy(update=local_card), models[arm].model).save(out / "models" / f"{arm}.rtfed")
     metric = task.metric(settings_of(study))
     estimates = {} if describes else _estimates(scored, metric.name)
     metrics = {
         "metric": metric.name,
-        "arms": {arm: one.value for arm, one in estimates.items()},
-        "intervals": {arm: [one.low, one.high] for arm, one in estimates.items()},
+        "arms": {arm: interval.value for arm, interval in estimates.items()},
+        "intervals": {arm: [interval.low, interval.high] for arm, interval in estimates.items()},
         "scores": scores,
-        "patients": {part: len(own) for part, own in parts.items()},
+        "patients": {part: len(features) for part, features in parts.items()},
         "simulation": False,
         "private": False,
     }
@@ -139,12 +145,12 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
     counts = f"{len(parts[Part.TRAINING])} training and {len(parts[Part.HELD_OUT])} held-out patients"
     blocks: list[Block] = [
         Notice(NOT_PRIVATE),
-        Text(f"{name} took part with {counts}. Sites: {', '.join(one.name for one in offered.terms.roster)}."),
+        Text(f"{name} took part with {counts}. Sites: {', '.join(site.name for site in offered.terms.roster)}."),
     ]
     if not describes:
         blocks += [Heading("On this site's held-out patients"), *_compared(metric, estimates, len(scored_on))]
     if estimates or (describes and scored):
-        by_arm = {arm: one.scores for arm, one in scored.items()}
+        by_arm = {arm: result.scores for arm, result in scored.items()}
         blocks += task.report(Results(by_arm, models, [case.features for case in scored_on]))
     Page(f"{study.title or study.task}, at {name}", blocks).write(out)
 
@@ -165,13 +171,13 @@ def _arms(
     task, exact = load_task(study.task), settings_of(changed(study, privacy="none"))
     start = load_model(offered.start_file).model if study.start_from else None
     can_train = not study.evaluate_only and (any(parts.values()) if task.describes else parts[Part.TRAINING])
-    own = {"alone", "adapted"} & set(task.arms) if can_train else set()
+    local_arms = {"alone", "adapted"} & set(task.arms) if can_train else set()
     models = {}
-    if "alone" in own:
+    if "alone" in local_arms:
         say("Training: alone")
         models["alone"] = Fitted(task.fit(LocalFederation({name: parts}, start=start), exact), exact)
     models["private" if study.private else "federated"] = Fitted(shared.model, settings_of(study))
-    if "adapted" in own:
+    if "adapted" in local_arms:
         say("Training: adapted")
         models["adapted"] = Fitted(task.adapt(shared.model, LocalFederation({name: parts}, start=start), exact), exact)
     return models
@@ -179,8 +185,8 @@ def _arms(
 
 def _estimates(scored: Mapping[str, Scored], metric: str) -> dict[str, Estimate]:
     found = {
-        arm: estimate(one.scores[metric].value, mean_draws([one]))
-        for arm, one in scored.items()
-        if metric in one.scores
+        arm: estimate(result.scores[metric].value, mean_draws([result]))
+        for arm, result in scored.items()
+        if metric in result.scores
     }
-    return {arm: one for arm, one in found.items() if math.isfinite(one.low)}
+    return {arm: interval for arm, interval in found.items() if math.isfinite(interval.low)}

@@ -90,7 +90,7 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
 
 def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
     terms = offered.terms
-    yield Table("sites", ["Site", "Fingerprint"], [[one.name, fingerprint(one.signing)] for one in terms.roster])
+    yield Table("sites", ["Site", "Fingerprint"], [[site.name, fingerprint(site.signing)] for site in terms.roster])
     yield Text(f"The roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
     if len(terms.roster) == 1:
         yield Text("This is the only site, so the coordinator sees its own sums. The noise alone protects them.")
@@ -104,8 +104,8 @@ def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
             " FINGERPRINT"
         )
     approved = filter(None, (find_offered(home, entry.id) for entry in home.ledger.studies()))
-    known = {one.name: one for past in approved for one in past.terms.roster}
-    if changed := [one.name for one in terms.roster if known.get(one.name, one) != one]:
+    known = {site.name: site for past in approved for site in past.terms.roster}
+    if changed := [site.name for site in terms.roster if known.get(site.name, site) != site]:
         yield Notice(f"These sites have other keys than in the last study approved here: {', '.join(changed)}.")
 
 

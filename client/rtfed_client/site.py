@@ -94,7 +94,9 @@ class Site:
         """Drops from memory the patients of the studies that have ended, and after an exclusion those of all."""
         before, self._excluded = self._excluded, self._home.ledger.excluded()
         keeps = before == self._excluded
-        self._loaded = {study: one for study, one in self._loaded.items() if keeps and one.offered.state == "approved"}
+        self._loaded = {
+            study: loaded for study, loaded in self._loaded.items() if keeps and loaded.offered.state == "approved"
+        }
 
     def handle(self, packet: Packet[Any]) -> Packet[Any]:
         """All that looks at patients is held to its time, whether it ends in a sum or in a fault."""

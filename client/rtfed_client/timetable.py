@@ -54,7 +54,9 @@ def timetable_of(study: Study, measured: Measured, cap: int, policy: Policy) -> 
         cap=cap,
         reply_seconds=seconds,
         load_seconds=policy.reply_margin * (cap * _LOAD_SECONDS + features / _LOAD_BYTES_A_SECOND),
-        total_seconds=sum(one.calls * rounded_up(seconds[one.name], policy.reply_step_seconds) for one in releases),
+        total_seconds=sum(
+            release.calls * rounded_up(seconds[release.name], policy.reply_step_seconds) for release in releases
+        ),
         memory_bytes=measured.memory_bytes + min(features, IN_MEMORY_BYTES) + _message_bytes(releases),
         disk_bytes=features + max(features - IN_MEMORY_BYTES, 0),
     )
@@ -78,7 +80,9 @@ def rounded_up(seconds: float, step: float) -> float:
 def least_needs(study: Study, policy: Policy) -> tuple[float, float]:
     """The seconds and bytes that the study takes with no patients at all. Nothing is run to find them."""
     releases, step = releases_of(study), policy.reply_step_seconds
-    seconds = sum(one.calls * rounded_up(one.steps * one.size * _NOISE_SECONDS, step) for one in releases)
+    seconds = sum(
+        release.calls * rounded_up(release.steps * release.size * _NOISE_SECONDS, step) for release in releases
+    )
     return seconds, _BASE_BYTES + _message_bytes(releases)
 
 

@@ -83,7 +83,7 @@ def _watch(trial: psutil.Popen, most_memory_bytes: float) -> int:
     while trial.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
             # On Windows a virtual environment's Python is only a launcher for the real one.
-            peak = max(peak, sum(one.memory_info().rss for one in (trial, *trial.children())))
+            peak = max(peak, sum(process.memory_info().rss for process in (trial, *trial.children())))
         if peak > most_memory_bytes:
             raise InputError(
                 f"The study needs more than the {most_memory_bytes / 1e9:g} GB of memory that this site's policy allows"
@@ -148,7 +148,7 @@ def _on_dicom_grid(patient: Patient) -> Patient:
         mask.ravel()[region.voxels(coarse)] = True
         return VoxelRegion(np.flatnonzero(mask[index]))
 
-    structures = tuple(replace(one, region=refined(one.region)) for one in imaging.structures)
+    structures = tuple(replace(structure, region=refined(structure.region)) for structure in imaging.structures)
     body, dose = imaging.body and refined(imaging.body), imaging.dose
     if dose and dose.grid == coarse:
         dose = Volume(fine, dose.values[index])

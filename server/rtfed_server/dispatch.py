@@ -159,7 +159,9 @@ class Dispatcher:
 
     def _all(self) -> dict[str, StudyFolder]:
         studies = self._home.studies_folder
-        self._folders = {one: self._folders.get(one) or study_folder(studies, one) for one in study_ids(studies)}
+        self._folders = {
+            study: self._folders.get(study) or study_folder(studies, study) for study in study_ids(studies)
+        }
         return self._folders
 
     def _studies(self, site: Site) -> list[StudyFolder]:

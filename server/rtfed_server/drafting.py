@@ -30,8 +30,8 @@ def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: P
     if outcomes and not table:
         raise InputError("--outcome names a column of the table that --from gives.")
     if model:
-        if (own := load_model(model).card.task) != task:
-            raise InputError(f'{model} is a model of the task "{own}".')
+        if (its_task := load_model(model).card.task) != task:
+            raise InputError(f'{model} is a model of the task "{its_task}".')
         if not (evaluate or can_start(task)):
             raise InputError(f'The task "{task}" always trains afresh. It can only evaluate a model: --evaluate-only')
         top = f'{top.rstrip()}\n\nstart_from = "{file_sha256(model)}"  # give the file with --model\n\n'
@@ -94,9 +94,15 @@ def _guesses(default: Study, columns: Mapping[str, Column]) -> dict[str, Column]
     guessed = {}
     for name, wanted in default.table.columns.items():
         sort = wanted.type, bool(_time_unit(name, wanted))
-        alike = [own for own, column in columns.items() if (column.type, bool(_time_unit(own, column))) == sort]
+        alike = [
+            drafted for drafted, column in columns.items() if (column.type, bool(_time_unit(drafted, column))) == sort
+        ]
         if wanted.outcome and alike:
-            chosen = name if name in alike else max(reversed(alike), key=lambda own: bool(_LIKE_AN_OUTCOME.search(own)))
+            chosen = (
+                name
+                if name in alike
+                else max(reversed(alike), key=lambda drafted: bool(_LIKE_AN_OUTCOME.search(drafted)))
+            )
             guessed[chosen] = columns[chosen]
     return guessed
 
@@ -105,5 +111,6 @@ def _marked(text: str, outcomes: Mapping[str, Column], remark: str) -> str:
     for name, column in outcomes.items():
         heading = f"[table.columns.{name if name.isascii() else as_toml(name)}]\n"
         unit = "" if column.unit else _time_unit(name, column)
-        text = text.replace(f"\n{heading}", f"\n{heading}outcome = true{remark}\n" + f'unit = "{unit}"\n' * bool(unit))
+        unit_line = f'unit = "{unit}"\n' if unit else ""
+        text = text.replace(f"\n{heading}", f"\n{heading}outcome = true{remark}\n{unit_line}")
     return text

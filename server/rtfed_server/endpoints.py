@@ -186,7 +186,7 @@ class Endpoints:
         end = time.monotonic() + _GLANCE_SECONDS
         while not all(map(self._link.is_answered, held)) and time.monotonic() < end:
             await self._glance("")
-        return framed([one for one in message_ids if one not in held], self._link.collect(study, held))
+        return framed([asked for asked in message_ids if asked not in held], self._link.collect(study, held))
 
 
 async def _small_body(request: Request) -> bytes:

@@ -33,7 +33,7 @@ class GridFederation:
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         if not release.by_site:
             raise ValueError(f'release "{release.name}" is masked, so only its total can be read')
-        return {site: self._total(release, [own]) for site, own in self._ask(release, parameters).items()}
+        return {site: self._total(release, [part]) for site, part in self._ask(release, parameters).items()}
 
     def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
         return run_training(self, training, start, patients, public, self._terms)
@@ -46,4 +46,4 @@ class GridFederation:
 
     def _total(self, release: Release[Any], sums: list[Sum]) -> Total:
         step = fixed_point_step(release, private=self._terms.study.private)
-        return Total(total_of([one.words for one in sums], step), math.hypot(*(one.noise_sd for one in sums)))
+        return Total(total_of([part.words for part in sums], step), math.hypot(*(part.noise_sd for part in sums)))

@@ -53,8 +53,10 @@ class ServerHome:
         return home
 
     @classmethod
-    def create(cls, folder: Path, host: str, port: int, own: bytes | None = None, ca: Path | None = None) -> Self:
-        """`own` is the institution's certificate with its key, and `ca` the authority behind it if not a public one."""
+    def create(
+        cls, folder: Path, host: str, port: int, institutions: bytes | None = None, ca: Path | None = None
+    ) -> Self:
+        """`institutions` is the institution's certificate with its key, and `ca` its authority unless it is public."""
         home, keys = cls(folder), Keys()
         if home._identity_file.exists():
             raise InputError(f"{folder} holds a coordinator already. New keys would cut off all its sites.")
@@ -69,10 +71,10 @@ class ServerHome:
         authority = certificates.new_authority(coordinator.host, subdomains=False)
         ours = certificates_in(authority, "")
         theirs = certificates_in(ca.read_bytes(), ca) if ca else ""
-        trust = {"authorities": ours + theirs, "public_certificate": bool(own and not ca)}
+        trust = {"authorities": ours + theirs, "public_certificate": bool(institutions and not ca)}
         coordinator = coordinator.model_copy(update=trust)
         private_folder(folder)
-        home._install(own or certificates.issue(authority, coordinator.host), coordinator)
+        home._install(institutions or certificates.issue(authority, coordinator.host), coordinator)
         write_whole(home._authority_file, authority, mode=0o600)
         write_whole(home.ca_file, ours.encode())
         Roster(folder / "roster.sqlite", new=True).close()
@@ -134,8 +136,8 @@ class ServerHome:
     def renewal_is_due(self) -> bool:
         return self.certificate_expiry() - datetime.now(UTC) < _RENEW_AHEAD
 
-    def renew(self, own: bytes | None = None) -> None:
-        new = own or certificates.issue(self._authority_file.read_bytes(), self.coordinator.host)
+    def renew(self, institutions: bytes | None = None) -> None:
+        new = institutions or certificates.issue(self._authority_file.read_bytes(), self.coordinator.host)
         self._install(new, self.coordinator)
 
     def narrow_authority(self) -> bool:

@@ -217,7 +217,7 @@ class Journal(Database):
 
     def complete(self, number: int, sums: Sums) -> None:
         with self.writing() as sql:
-            totals = [(number, site, one.noise_sd, one.words.tobytes()) for site, one in sums.by_site.items()]
+            totals = [(number, site, total.noise_sd, total.words.tobytes()) for site, total in sums.by_site.items()]
             sql.executemany("INSERT INTO totals VALUES (?, ?, ?, ?)", totals)
             sql.execute("UPDATE sites SET awaited = 0, note = ''")
 

@@ -43,7 +43,7 @@ def fit_only(study: Study, federation: Federation) -> Any:
 def _is_scored(study: Study) -> bool:
     """Not if nobody is held out, nor if the task plans no scores, as one that only describes."""
     return study.held_out_share > 0 and any(
-        one.release.parts == HELD_OUT for one in budget_of(study).allowances.values()
+        allowance.release.parts == HELD_OUT for allowance in budget_of(study).allowances.values()
     )
 
 

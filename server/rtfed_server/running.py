@@ -178,9 +178,9 @@ class _Watch:
                 missing.append(site)
                 if record.has_left:
                     raise _left(site, record.standing)
-        for one in self._home.roster.sites():
-            if one.revoked and one.member in journal.terms.roster and one.member.name in missing:
-                raise Refusal(f"{one.member.name} is revoked.")
+        for enrolled in self._home.roster.sites():
+            if enrolled.revoked and enrolled.member in journal.terms.roster and enrolled.member.name in missing:
+                raise Refusal(f"{enrolled.member.name} is revoked.")
 
     def _say(self, text: str) -> None:
         if text != self._said:

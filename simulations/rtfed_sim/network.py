@@ -67,7 +67,11 @@ class _Renamed:
 
     def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
         sums = self.rounds.sums(packet, size, by_site=by_site)
-        return replace(sums, by_site={own: sums.by_site[name] for name, own in self.names.items()}) if by_site else sums
+        return (
+            replace(sums, by_site={centre: sums.by_site[name] for name, centre in self.names.items()})
+            if by_site
+            else sums
+        )
 
 
 @contextmanager

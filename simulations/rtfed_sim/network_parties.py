@@ -107,7 +107,8 @@ class Parties:
             join(SiteHome(self.folder / name), invitation, Route(proxy=""), replace=False)
             self.sites[name] = SiteHome.open(self.folder / name)
             self.set_policy(name, policy)
-            time.sleep(0.2 * (len(self.sites) > 25))  # The server limits enrolments from one address.
+            if len(self.sites) > 25:  # The server limits enrolments from one address.
+                time.sleep(0.2)
 
     def set_policy(self, name: str, policy: Policy) -> None:
         lines = [f"{key} = {as_toml(value)}\n" for key, value in policy.model_dump().items()]

@@ -205,8 +205,8 @@ def test_a_study_drafted_from_a_table_is_valid_as_it_is(rtfed, tmp_path, task, g
 class TestStartingFromAModel:
     @pytest.fixture
     def model(self, rtfed, tmp_path, monkeypatch):
-        demo = Kbp.demo
-        monkeypatch.setattr(Kbp, "demo", lambda *arguments: demo(*arguments)[:8])
+        demo = load_task("kbp").demo
+        monkeypatch.setattr(Kbp, "demo", lambda _, *arguments: demo(*arguments)[:8])
         (tmp_path / "first.toml").write_text(SMALL.format(top="epsilon = 100.0"))
         rtfed("simulate", tmp_path / "first.toml", "--arms", "private", "--sites", "2", "--out", tmp_path / "first")
         return tmp_path / "first" / "model.rtfed"

@@ -8,6 +8,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -109,8 +110,14 @@ def killed(sites, command, out, fatal):
 
 
 def assert_alike(first, second):
-    for name, array in vars(load_model(first).model).items():
-        np.testing.assert_allclose(getattr(load_model(second).model, name), array, rtol=1e-4, atol=1e-4, err_msg=name)
+    def compare(expected, found):
+        for name, value in vars(expected).items():
+            if is_dataclass(value):
+                compare(value, getattr(found, name))
+            else:
+                np.testing.assert_allclose(getattr(found, name), value, rtol=1e-4, atol=1e-4, err_msg=name)
+
+    compare(load_model(first).model, load_model(second).model)
 
 
 def undisturbed(consortium, text, out):

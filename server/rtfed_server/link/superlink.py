@@ -176,7 +176,7 @@ class SuperLink:
 
     def _unanswered(self, site: Site) -> dict[str, _Parcel]:
         parcels = self._parcels[self._node(site)].items()
-        return {topic: one for topic, one in parcels if not self.is_answered(one.message.metadata.message_id)}
+        return {topic: parcel for topic, parcel in parcels if not self.is_answered(parcel.message.metadata.message_id)}
 
     def has_work(self, site: Site) -> bool:
         return bool(self._unanswered(site))

@@ -35,7 +35,7 @@ def check(
     showing.claim_page(out)
     if settings is not None and path.exists() and not settings.exists():
         settings.mkdir(parents=True)
-    own = read_settings(path, settings)
+    cohort_settings = read_settings(path, settings)
     folders = openkbp_folders(path)
     fixed_names = bool(folders) and not may_hold_dicom(path, folders)  # There are no plans to choose or names to map.
     wants_settings = bool(columns.columns) or not fixed_names
@@ -54,7 +54,7 @@ def check(
             say(printable(f"{file} could not be written ({error.strerror}). Name another folder with --settings."))
 
     try:
-        findings = examine(path, chosen, own)
+        findings = examine(path, chosen, cohort_settings)
     except InputError:
         if wants_settings and path.exists():  # The remedy is often a line in that file.
             offer(SETTINGS_FILE, starters.settings_text(columns))
