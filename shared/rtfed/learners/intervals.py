@@ -1,5 +1,6 @@
 """The intervals of time over which a baseline hazard is constant."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,8 +26,12 @@ class Intervals:
     def widths_days(self) -> FloatArray:
         return np.diff(self.edges_days)
 
+    @cached_property
+    def _starts_days(self) -> list[float]:
+        return list(map(float, self.edges_days[:-1]))
+
     def index(self, days: float) -> int:
-        return min(int(self.edges_days.searchsorted(days)), len(self)) - 1
+        return bisect_left(self._starts_days, days) - 1
 
     def exposure(self, days: float | FloatArray) -> FloatArray:
         """e_k(t): the fraction of each interval that lies before this time."""

@@ -43,7 +43,7 @@ def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:
     means = problem.release(
         "means",
         "The number of patients, and the sum of each predictor and of the outcome.",
-        lambda x, y, _: result.pack(columns=np.append(x, y), patients=1.0),
+        lambda x, y, _: result.pack(columns=np.concatenate((x, (y,))), patients=1.0),
         size=result.size,
         clip=math.sqrt(1.5 + 0.4 * width),
         share=0.7 * NOISY_SHARE,
@@ -51,7 +51,7 @@ def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:
     spreads = problem.release(
         "spreads",
         "How far each predictor and the outcome lie from their means.",
-        lambda x, y, given: scaled * np.abs(np.append(x, y) - given.centre) ** power,
+        lambda x, y, given: scaled * np.abs(np.concatenate((x, (y,))) - given.centre) ** power,
         size=width,
         parameters=Layout(centre=width),
         clip=0.5 * math.sqrt(scaled.sum()),

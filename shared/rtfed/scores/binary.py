@@ -13,7 +13,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import HELD_OUT, Part, Release
 from rtfed.schema.scores import Metric, Score, Scores
-from rtfed.scores.histograms import attenuation, tied_share
+from rtfed.scores.histograms import concordance, tied_share
 from rtfed.scores.ratios import ratio
 
 F = TypeVar("F")
@@ -76,7 +76,8 @@ def release(
 
 def auc(total: Total) -> Score | None:
     """Weighted by its pairs. None if either outcome has no patients, or is lost in the noise."""
-    return auc_with_error(total)[0]
+    found = auc_with_error(total)
+    return found[0] if found else None
 
 
 def scores(total: Total, suffix: str = "") -> dict[str, Score]:
@@ -85,14 +86,14 @@ def scores(total: Total, suffix: str = "") -> dict[str, Score]:
     edges = _edges(counts.shape[1] == len(_edges(True)) + 1)
     middles = (np.append(0, edges) + np.append(edges, 1)) / 2
     patients, sd = float(counts.sum()), total.noise_sd * math.sqrt(counts.size)
-    area, error = auc_with_error(total)
     found = {"patients": Score(patients, 1, sd), "events": Score(float(counts[1].sum()), 1, sd / math.sqrt(2))}
     for name, values in (("accuracy", [middles < 0.5, middles > 0.5]), ("brier", [middles**2, (1 - middles) ** 2])):
         if patients > max(3 * sd, 0.5):
             mean = float((counts * values).sum() / patients)
             spread = float(np.linalg.norm(np.array(values) - mean))
             found[name] = Score(mean, patients, total.noise_sd * spread / patients)
-    if area:
+    if with_error := auc_with_error(total):
+        area, error = with_error
         found |= {"auc": area, "auc_se": Score(error, area.weight)}
         falling = np.maximum.accumulate(np.pad(counts[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
         curve = np.interp(FALSE_POSITIVE_RATES, *(falling / falling[:, -1:]))
@@ -120,22 +121,17 @@ def calibration(found: Scores, suffix: str = "") -> list[Group]:
     return [Group(found[f"predicted/{index}{suffix}"].value, found[f"observed/{index}{suffix}"]) for index in places]
 
 
-def auc_with_error(total: Total) -> tuple[Score | None, float]:
+def auc_with_error(total: Total) -> tuple[Score, float] | None:
     """With its standard error: DeLong's, which needs only the histograms, and the noise."""
     without, events = total.value.reshape(2, -1)
     others, cases = float(without.sum()), float(events.sum())
     if min(others, cases) <= max(2 * total.noise_sd * math.sqrt(len(events)), 0.5):
-        return None, math.nan
+        return None
     case_placements = (without.cumsum() - without / 2) / others
     other_placements = 1 - (events.cumsum() - events / 2) / cases
     area = float(events @ case_placements / cases)
-    # The slopes of the AUC against each count. Chance and noise both follow from them, by the delta method.
-    by_case, by_other = (case_placements - area) / cases, (other_placements - area) / others
-    noise = total.noise_sd**2 * (by_case @ by_case + by_other @ by_other)
-    sampling = max(float(events @ by_case**2 + without @ by_other**2), 0)
-    factor = attenuation(tied_share(without + events)) if total.noise_sd else 1.0
-    area = min(max(0.5 + (area - 0.5) / factor, 0), 1)
-    return Score(area, cases * others, math.sqrt(noise) / factor), math.sqrt(sampling + noise) / factor
+    slopes = np.concatenate([(other_placements - area) / others, (case_placements - area) / cases])
+    return concordance(area, cases * others, total.value, slopes, total.noise_sd, [tied_share(without + events)])
 
 
 @cache

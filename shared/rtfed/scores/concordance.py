@@ -6,7 +6,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.schema.scores import Score
-from rtfed.scores.histograms import attenuation, tied_share
+from rtfed.scores.histograms import concordance, tied_share
 
 
 def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> tuple[Score, float] | None:
@@ -15,7 +15,8 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
     count a half: leaving such close pairs out would flatter the model.
     """
-    censored, events = counts[:, 0], counts[:, 1] * (np.arange(counts.shape[2]) > 0)
+    after_start = np.arange(counts.shape[2]) > 0  # No event lies at time 0, so whatever is there is noise.
+    censored, events = counts[:, 0], counts[:, 1] * after_start
     outliving = _from_the_end(censored + events) - events / 2
     dead_by = events.cumsum(axis=1)
     pairs = float(events.sum(axis=0) @ outliving.sum(axis=0) - events.sum() / 2)
@@ -30,17 +31,12 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
         higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2
         return np.asarray(higher - value * earlier.sum(axis=0))
 
-    # The slopes of C against each count. Chance and noise both follow from them, by the delta method.
-    by_censored = as_the_later(dead_by) / pairs
-    by_event = (as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0))[:, 1:] / pairs
-    if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(by_event.size):
+    if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(events[:, 1:].size):
         return None
-    noise = noise_sd**2 * float((by_censored**2).sum() + (by_event**2).sum())
-    sampling = max(float((censored * by_censored**2).sum() + (events[:, 1:] * by_event**2).sum()), 0)
+    by_event = as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0)
+    slopes = np.stack([as_the_later(dead_by), by_event * after_start], axis=1) / pairs
     tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
-    factor = attenuation(tied_share(counts.sum(axis=(1, 2))), tied_times) if noise_sd else 1.0
-    value = min(max(0.5 + (value - 0.5) / factor, 0), 1)
-    return Score(value, pairs, math.sqrt(noise) / factor), math.sqrt(noise + sampling) / factor
+    return concordance(value, pairs, counts, slopes, noise_sd, [tied_share(counts.sum(axis=(1, 2))), tied_times])
 
 
 def _from_the_end(counts: FloatArray) -> FloatArray:

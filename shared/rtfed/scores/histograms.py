@@ -1,10 +1,12 @@
-"""Quantiles of a summed histogram, with intervals that include its noise."""
+"""Quantiles and concordance from a summed histogram, with errors that include its noise."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
+from rtfed.schema.scores import Score
 from rtfed.scores.kaplan_meier import Z95
 
 
@@ -24,12 +26,18 @@ def tied_share(counts: FloatArray) -> float:
     return float(shares @ shares)
 
 
-def attenuation(*tied_shares: float) -> float:
-    """What is left of a concordance's lead over 0.5 after coarse bins have tied these shares of the pairs.
+def concordance(
+    value: float, pairs: float, counts: FloatArray, slopes: FloatArray, noise_sd: float, tied_shares: Sequence[float]
+) -> tuple[Score, float]:
+    """An AUC or C-index with its standard error, by the delta method on its `slopes` against each of the `counts`.
 
-    Tied patients lie closer than others by about the same share, so the loss is about its square.
+    With noise the bins are coarse, and tie these shares of the `pairs`. Tied patients lie closer than others by about
+    the same share, so about its square is lost of the lead over 0.5. That is put back.
     """
-    return 1 - sum(min(share, 0.35) ** 2 for share in tied_shares)
+    noise, sampling = noise_sd**2 * float((slopes**2).sum()), max(float((counts * slopes**2).sum()), 0)
+    attenuation = 1 - sum(min(share, 0.35) ** 2 for share in tied_shares) if noise_sd else 1.0
+    value = min(max(0.5 + (value - 0.5) / attenuation, 0), 1)
+    return Score(value, pairs, math.sqrt(noise) / attenuation), math.sqrt(sampling + noise) / attenuation
 
 
 def cumulative(counts: FloatArray) -> FloatArray:

@@ -67,8 +67,7 @@ class Classifier:
         return binary.release(f"{self.endpoint.name}: scores", scored, parameters=self.weight_count, noisy=noisy)
 
     def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
-        score, error = binary.auc_with_error(total)
-        return (score, error) if score else None
+        return binary.auc_with_error(total)
 
     def scores(self, total: Total, weights: FloatArray) -> Scores:
         return binary.scores(total)
