@@ -1,5 +1,7 @@
-"""Fits the 80% band: its terms move until a tenth of the planned points lie beyond each side, at every dose and in
-every organ. These are the estimating equations of quantile regression, solved by stochastic approximation."""
+"""Fits the 80% band by quantile regression.
+
+Its terms move until a tenth of the planned points lie beyond each side, at every dose and in every organ.
+"""
 
 from dataclasses import replace
 
@@ -16,6 +18,7 @@ from rtfed.tasks.kbp.settings import Settings
 
 COVERAGE = 0.8
 _STEPS = 16
+_EACH_KNOT = np.eye(len(KNOTS))
 
 
 def release(settings: Settings) -> Release[Features]:
@@ -24,7 +27,7 @@ def release(settings: Settings) -> Release[Features]:
         dvh, low, high = predictor.relative(features, settings)
         misses = np.array([features.dvh < low, features.dvh > high])
         excess = (misses - (1 - COVERAGE) / 2) * features.planned[:, None] / dvh.size
-        nearness = np.array([np.interp(dvh, KNOTS, knot) for knot in np.eye(len(KNOTS))])
+        nearness = np.array([np.interp(dvh, KNOTS, knot) for knot in _EACH_KNOT])
         by_dose, by_organ = np.einsum("sop,kop->sk", excess, nearness), excess.sum(axis=2)
         return np.column_stack([excess.sum(axis=(1, 2)), by_dose / 2, by_organ / 2])
 

@@ -34,7 +34,7 @@ def weights_shape(settings: Settings) -> tuple[int, ...]:
 
 
 def dvh(weights: FloatArray, backbone: Backbone, features: Features) -> FloatArray:
-    curves = dvh_of_samples(features.prior) + np.einsum("oi,oip->op", _inputs(features), weights)
+    curves = dvh_of_samples(features.prior) + (_inputs(features)[:, None] @ weights)[:, 0]
     return np.sort(curves, axis=1)[:, ::-1]
 
 

@@ -21,7 +21,7 @@ from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.backbone import BACKBONE, Backbone, first
 
 KNOTS = np.array([0.0, 0.05, 0.2, 0.5, 0.8, 1.05])
-_FIRST_WIDTHS = np.array([0.004, 0.025, 0.07, 0.08, 0.06, 0.025])
+_FIRST_LOG_WIDTHS = np.log([0.004, 0.025, 0.07, 0.08, 0.06, 0.025])
 """At the knots, while all terms are zero."""
 _LEAST_WIDTH = 0.001
 """Keeps the band open where the dose is zero, so that a planned zero counts as covered."""
@@ -64,7 +64,7 @@ class Predictor:
         """The DVHs and the band's two edges, over the highest prescription. Each is monotone and never negative."""
         dvh = np.clip(METHODS[settings.model].dvh(self.weights, self.backbone, features), 0, _HIGHEST_DOSE)
         terms = band_terms(len(dvh)).unpack(self.band)
-        by_dose = [np.interp(dvh, KNOTS, side) for side in terms.by_dose + np.log(_FIRST_WIDTHS)]
+        by_dose = [np.interp(dvh, KNOTS, side) for side in terms.by_dose + _FIRST_LOG_WIDTHS]
         below, above = _LEAST_WIDTH + np.exp(by_dose + terms.by_organ[..., None])
         low = np.minimum.accumulate(np.maximum(dvh - below, 0), axis=1)
         return dvh, low, np.minimum.accumulate(dvh + above, axis=1)
