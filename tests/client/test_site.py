@@ -15,6 +15,7 @@ from rtfed_client import site
 from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
 from rtfed_client.site import FAULT
+from rtfed_sim.network import approve_as_dealt
 
 STUDY = load_study("outcome")
 
@@ -217,3 +218,9 @@ def test_a_setting_that_needs_a_simulator_is_refused_at_review_and_approval(hosp
 def test_a_refusal_points_to_the_policy_file_only_if_the_policy_is_the_obstacle(hospital, change, is_policy):
     done = hospital.command("approve", hospital.offer(changed(STUDY, **change)).id, "--yes")
     assert (done.status, "policy.toml" in done.err) == (2, is_policy)
+
+
+def test_a_simulations_own_site_takes_the_setting_that_needs_a_simulator(hospital):
+    terms = hospital.offer(changed(load_study("adaptation"), settings={"score_by": "truth"}))
+    approve_as_dealt(hospital.home, terms, {})
+    assert hospital.ask(terms, next(iter(Offered(hospital.home, terms.id).budget().allowances))).payload
