@@ -103,8 +103,8 @@ def explore(environment: Environment, settings: Settings, profiles: FloatArray, 
 
 
 def best(values: FloatArray, allowed: BoolArray) -> IntArray:
-    """The allowed dose of greatest value, as its number; -1 if none is allowed."""
-    return np.where(allowed.any(axis=-1), np.where(allowed, np.nan_to_num(values), -np.inf).argmax(axis=-1), -1)
+    """The allowed dose of greatest value, as its number; -1 if none is allowed. NaN counts as the least value."""
+    return np.where(allowed.any(axis=-1), np.where(allowed, np.fmax(values, -1e30), -np.inf).argmax(axis=-1), -1)
 
 
 def train_dqn(memory: Memory, steps: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:

@@ -57,7 +57,7 @@ def state_size(markers: int) -> int:
 
 def state_index(columns: IntArray) -> IntArray:
     """Where in a state the dosing is, and the level and change of each of these columns."""
-    return np.append(np.arange(DOSING), DOSING + 2 * columns[:, None] + [0, 1])
+    return np.concatenate([np.arange(DOSING), DOSING + (2 * columns[:, None] + [0, 1]).ravel()])
 
 
 @cache

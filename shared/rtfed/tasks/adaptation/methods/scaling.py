@@ -31,12 +31,13 @@ class Scaling:
     @cached_property
     def recipe(self) -> FloatArray:
         """For each of the slots' `variables`: where it is in a course's values, its centre and its scale."""
-        everything, layout = variables(self.columns + 1), variables(len(self.chosen))
+        everything, recipe = variables(self.columns + 1), np.empty(recipe_shape(len(self.chosen)))
         at = everything.unpack(np.arange(everything.size, dtype=float))
-        index = np.concatenate([state_index(self.chosen), at.given, at.steps[self.chosen], at.growths, at.outcomes])
-        centre = layout.pack(state=self.centre, given=0, steps=self.centre[CHANGES] / 2, growths=0, outcomes=0)
-        scale = layout.pack(state=self.scale, given=1, steps=self.scale[CHANGES], growths=1, outcomes=1)
-        return np.array([index, centre, scale])
+        recipe[0] = np.concatenate([state_index(self.chosen), at.given, at.steps[self.chosen], at.growths, at.outcomes])
+        recipe[1], recipe[2] = 0, 1
+        parts = variables(len(self.chosen)).unpack(recipe[1:])
+        parts.state[:], parts.steps[:] = (self.centre, self.scale), (self.centre[CHANGES] / 2, self.scale[CHANGES])
+        return recipe
 
 
 def recipe_shape(slots: int) -> tuple[int, int]:
