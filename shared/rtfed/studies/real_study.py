@@ -10,9 +10,7 @@ def refuse_demo_settings(study: Study) -> None:
     """They need what only a simulator knows, so real patients would pay for sums that hold nothing but noise."""
     for key, value in load_task(study.task).demo_settings.items():
         if key in study.settings and study.settings[key] == value:
-            remedy = "A real study must leave it out, or give it another value."
-            if study.evaluate_only:
-                remedy = "An evaluation has its model's settings, so a real one needs a model that was made without it."
             raise InputError(
-                f"[settings]: {key} = {as_toml(value)} is only for simulations on generated patients. {remedy}"
+                f"[settings]: {key} = {as_toml(value)} is only for simulations on generated patients."
+                " A real study must leave it out, or give it another value."
             )
