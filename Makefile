@@ -34,7 +34,7 @@ test: lint
 
 # Each dependency at exactly its floor, so a floor that another package rules out fails here too. Flower brings uv.
 test-lowest: install
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv venv --quiet --seed --allow-existing --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra radiomics pyproject.toml >$(LOWEST)/floors.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/floors.txt --editable ".[test,radiomics]"
 	$(ONE_THREAD) $(LOWEST)/bin/pytest $(PYTEST_OPTIONS)

@@ -29,6 +29,8 @@ from rtfed_sim.network import UNHURRIED, approve_as_dealt
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="suspends processes, as only POSIX can")
 
 NUMBERS = itertools.count()
+LONG_POLLS = 6
+"""On a busy machine, `study run` takes longer than one to start."""
 STUDY = """
 task = "outcome"
 sites = {sites}
@@ -63,7 +65,8 @@ class Stepped:
             return self.replies[-1]
 
         while not (seen and isinstance(seen[-1], kind)):
-            assert self._node.answer_next(client_app(handle, member.keys, member.coordinator.key)), "nothing came"
+            app = client_app(handle, member.keys, member.coordinator.key)
+            assert any(self._node.answer_next(app) for _ in range(LONG_POLLS)), "nothing came"
         return seen[-1]
 
     def rounds_shown(self):

@@ -44,9 +44,9 @@ def test_the_documented_studies_are_within_the_limits(changes):
 def test_planning_a_network_study_builds_no_network_and_imports_no_torch():
     program = """
 import sys
-from rtfed.studies.registry import changed, load_study, plan_of
+from rtfed.studies.registry import changed, load_study, budget_of
 for task, model in (("kbp", "net"), ("dose", "unet"), ("dose", "patch"), ("pneumonitis", "paper")):
-    plan_of(changed(load_study(task), settings={"model": model})).epsilon()
+    budget_of(changed(load_study(task), settings={"model": model})).epsilon()
 sys.exit("torch" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

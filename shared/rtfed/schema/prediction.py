@@ -25,7 +25,7 @@ class Survival(Prediction):
     """By the study's first model."""
 
     mean_days: float
-    """The restricted mean survival time, up to the study's horizon."""
+    """The restricted mean survival time, up to the last of the study's `years`. Of an SVR, the predicted time."""
     days: FloatArray
     probability: FloatArray
     """Of being free of the event at each of `days`. Both are empty for a model that predicts only a time."""
@@ -33,7 +33,10 @@ class Survival(Prediction):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DvhBand:
-    """The dose that each `volume_percent` of a structure gets at least, and the band in which a plan's should lie."""
+    """The dose that each `volume_percent` of a structure gets at least, and the band in which a plan's should lie.
+
+    The band's edges are NaN where a model has none.
+    """
 
     volume_percent: FloatArray
     dose_gy: FloatArray
