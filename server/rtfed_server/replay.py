@@ -55,6 +55,8 @@ class Replay:
         asked = self.journal.asked(self._round)
         if asked and asked.digest != packet.digest:
             self._check(asked, packet)
+        elif asked and packet.payload:  # Parameters that match bit for bit bear out the choices behind them.
+            self._may_have_strayed = False
         return asked, choices
 
     def _check(self, asked: "Asked", packet: Packet[Request]) -> None:

@@ -73,7 +73,8 @@ class Predictor:
         return Curves(*(settings.reference_gy * curve for curve in self.relative(features, settings)))
 
     def packed(self, settings: Settings) -> FloatArray:
-        return request(settings).pack(band=self.band, weights=self.weights, backbone=self.backbone.packed())
+        backbone = () if settings.model == "paper" else self.backbone.packed()
+        return request(settings).pack(band=self.band, weights=self.weights, backbone=backbone)
 
 
 @cache
@@ -83,9 +84,9 @@ def band_terms(organs: int) -> Layout:
 
 
 def request(settings: Settings) -> Layout:
-    """The parameters of a release that needs the predictions."""
-    weights = METHODS[settings.model].weights_shape(settings)
-    return Layout(band=(2, band_terms(len(settings.organs)).size), weights=weights, backbone=BACKBONE)
+    """The parameters of a release that needs the predictions. The paper's model uses no backbone."""
+    weights, backbone = METHODS[settings.model].weights_shape(settings), 0 if settings.model == "paper" else BACKBONE
+    return Layout(band=(2, band_terms(len(settings.organs)).size), weights=weights, backbone=backbone)
 
 
 def with_predictor(
@@ -96,7 +97,7 @@ def with_predictor(
 
     def of_parameters(features: Features, parameters: FloatArray) -> FloatArray:
         parts = layout.unpack(parameters)
-        backbone = Backbone.unpacked(parts.backbone)
+        backbone = Backbone.unpacked(parts.backbone) if len(parts.backbone) else first()
         return function(features, Predictor(weights=parts.weights, band=parts.band, backbone=backbone))
 
     return of_parameters
