@@ -5,7 +5,7 @@ from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
 from rtfed.schema.patient import Imaging, Structure, VoxelRegion
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.plan_review.objectives import parse
+from rtfed.tasks.plan_review.methods.objectives import parse
 
 GRID = Grid((101, 1, 1), (10, 10, 10))
 RAMP = Imaging(
@@ -34,9 +34,9 @@ RAMP = Imaging(
 )
 def test_an_objective_is_read_off_the_worst_structure_that_it_covers(text, name, value, missed):
     objective = parse(text)
-    structure, achieved = objective.achieved(RAMP)
-    assert (structure.name, achieved) == (name, pytest.approx(value))
-    assert objective.missed(objective.deviation_percent(achieved)) == missed
+    result = objective.achieved(RAMP)
+    assert (result.structure, result.value, result.missed) == (name, pytest.approx(value), missed)
+    assert result.deviation_percent == pytest.approx(100 * (value - objective.limit) / objective.limit)
     assert parse(str(objective)) == objective
 
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from rtfed.federation.local import LocalFederation
+from rtfed.learners import table
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.plan_review.explaining import explain
 from rtfed.tasks.plan_review.features import Features, names
-from rtfed.tasks.plan_review.model import learner_of, probability
+from rtfed.tasks.plan_review.model import explain, learner_and_weights
 from rtfed.tasks.plan_review.task import TASK
 
 BRAIN = Path(__file__).parents[3] / "simulations" / "studies" / "plan-review-brain.toml"
@@ -32,13 +32,12 @@ def test_the_inner_cross_validation_takes_the_forest_when_no_line_will_do():
     settings, everyone = exact_settings(BRAIN), plans(lambda rows: np.abs(rows[:, 0]) > 0.5)
     federation = LocalFederation.of(everyone[:140], everyone[140:])
     model = TASK.fit(federation, settings)
-    assert learner_of(model.weights, settings).kind == "forest"
+    learner, weights = learner_and_weights(model, settings)
+    assert learner.kind == "forest"
     assert TASK.score(model, federation, settings)["auc"].value > 0.95
-    extreme = max(everyone[140:], key=lambda budget: budget.inputs[0])
+    extreme = max(everyone[140:], key=lambda plan: plan.inputs[0])
     explanation = explain(model, settings, extreme)
-    assert explanation.base + explanation.values.sum() == pytest.approx(
-        probability(model.weights, settings, extreme.inputs)
-    )
+    assert explanation.base + explanation.values.sum() == pytest.approx(table.predict(learner, weights, extreme.inputs))
     assert np.abs(explanation.values).argmax() == 0
 
 
@@ -54,7 +53,7 @@ def test_shuffled_labels_score_at_chance():
 def test_the_only_plan_of_its_kind_is_not_stored_in_the_model():
     everyone = plans(lambda rows: np.arange(len(rows)) == 0, 20)
     model = TASK.fit(LocalFederation.of(everyone), exact_settings(BRAIN, choose=False))
-    assert model.typical == pytest.approx(np.tile(np.mean([budget.inputs for budget in everyone], axis=0), (2, 1)))
+    assert model.typical == pytest.approx(np.tile(np.mean([plan.inputs for plan in everyone], axis=0), (2, 1)))
 
 
 def test_a_forecast_does_not_look_at_the_dose():
@@ -64,6 +63,20 @@ def test_a_forecast_does_not_look_at_the_dose():
     before, after = (TASK.features(one, settings, labelled=False) for one in (unplanned, patient))
     assert np.array_equal(before.inputs, after.inputs)
     assert np.isnan(before.label[0])
+
+
+def test_a_forecast_names_the_missed_objectives_once_there_is_a_dose():
+    settings = exact_settings(BRAIN, mode="forecast", choose=False)
+    patients = [record.load() for record in TASK.demo(settings, 0)[:12]]
+    features = [TASK.features(patient, settings, labelled=True) for patient in patients]
+    model = TASK.fit(LocalFederation.of(features), settings)
+    patient, plan = next(pair for pair in zip(patients, features, strict=True) if pair[1].label[0])
+    review = TASK.prediction(model, patient, plan, settings)
+    assert list(review.objectives) == list(settings.objectives)
+    assert any(result.missed for text, result in review.objectives.items() if text.startswith("PTV"))
+    assert review.probability == pytest.approx(review.explanation.base + review.explanation.values.sum())
+    unplanned = TASK.prediction(model, replace(patient, imaging=replace(patient.imaging, dose=None)), plan, settings)
+    assert (unplanned.objectives, unplanned.probability) == ({}, review.probability)
 
 
 def test_the_brain_study_runs_from_dicom_and_a_column_of_verdicts_to_an_explained_review(rtfed, tmp_path):

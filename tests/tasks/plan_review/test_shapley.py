@@ -3,7 +3,7 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 
-from rtfed.tasks.plan_review import shapley
+from rtfed.tasks.plan_review.methods import shapley
 
 X, SHARES = np.array([1.0, 1.5, -0.5, 2.0, 1.0]), np.array([0.3, 0.7])
 BACKGROUND = np.array([[-1.0, 0.0, 0.5, 0.0, 0.0], [0.0, -1.0, 0.2, 1.0, 3.0]])

@@ -29,13 +29,11 @@ class Features:
 
 
 def names(protocol: Protocol) -> list[str]:
-    deviations = [f"{one.structure} {one.metric_name}, from its limit (%)" for one in protocol.parsed]
-    return [
-        *(deviations if protocol.mode == "review" else []),
-        *(f"Distance to {organ} (mm)" for organ in protocol.organs),
-        "Volume of the targets (cc)",
-        *["Share at the highest prescription (%)"] * _has_levels(protocol),
-    ]
+    """Of the features, in their order."""
+    reviewed = protocol.parsed if protocol.mode == "review" else []
+    labels = [f"{objective.structure} {objective.metric_name}, from its limit (%)" for objective in reviewed]
+    labels += [*(f"Distance to {organ} (mm)" for organ in protocol.organs), "Volume of the targets (cc)"]
+    return [*labels, "Share at the highest prescription (%)"] if _has_levels(protocol) else labels
 
 
 def features_of(patient: Patient, protocol: Protocol, /, *, labelled: bool) -> Features:
@@ -43,17 +41,20 @@ def features_of(patient: Patient, protocol: Protocol, /, *, labelled: bool) -> F
     distances_mm, volume_cc, share_percent = _geometry(imaging, protocol)
     if imaging.dose is None and protocol.mode == "review":
         raise Unusable('there is no dose to review. Before planning, a model with mode = "forecast" applies.')
-    achieved = [(one, one.achieved(imaging)) for one in protocol.parsed]
-    deviations = np.array([one.deviation_percent(found[1]) if found else np.nan for one, found in achieved])
+    deviations = np.full(len(protocol.objectives), np.nan)
+    for index, objective in enumerate(protocol.parsed):
+        if result := objective.achieved(imaging):
+            deviations[index] = result.deviation_percent
     # An objective's limit is a sharp line, and a physician's verdict is not.
     target_percent = _JUDGED_TARGET_PERCENT if protocol.label else _TARGET_PERCENT
-    scales = [target_percent if one.structure == TARGET else _ORGAN_PERCENT for one in protocol.parsed]
+    scales = [target_percent if objective.structure == TARGET else _ORGAN_PERCENT for objective in protocol.parsed]
     pairs = [
         *(zip(deviations, deviations / scales, strict=True) if protocol.mode == "review" else []),
         *zip(distances_mm, (distances_mm - _NEAR_MM) / _DISTANCE_MM, strict=True),
         (volume_cc, np.log10(volume_cc / _USUAL_CC) / _VOLUME_DECADES),
-        *[(share_percent, (share_percent - 50) / _SHARE_PERCENT)] * _has_levels(protocol),
     ]
+    if _has_levels(protocol):
+        pairs.append((share_percent, (share_percent - 50) / _SHARE_PERCENT))
     values, scaled = np.array(pairs).T
     label = _label(patient, protocol, deviations)
     if labelled and np.isnan(label):
@@ -89,4 +90,4 @@ def _label(patient: Patient, protocol: Protocol, deviations: FloatArray) -> floa
     if patient.require_imaging().dose is None:
         return np.nan
     pairs = zip(protocol.parsed, deviations, strict=True)
-    return float(any(one.structure == TARGET and one.missed(deviation) for one, deviation in pairs))
+    return float(any(objective.structure == TARGET and objective.missed(deviation) for objective, deviation in pairs))

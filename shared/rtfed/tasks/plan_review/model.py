@@ -1,7 +1,7 @@
 """Chooses a learner inside the training patients, fits it, and scores it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from rtfed.federation.protocol import Federation
 from rtfed.learners import linear, selection, table
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Release
+from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.tasks.plan_review.features import Features, names
+from rtfed.tasks.plan_review.methods import shapley
 from rtfed.tasks.plan_review.settings import Settings
 
 _FEWEST_IN_A_MEAN = 5
@@ -23,7 +25,7 @@ _ROUNDING = 6
 @dataclass(frozen=True, eq=False)
 class Model:
     weights: FloatArray
-    """The learner's place in the settings, then its weights, padded to the length of the longest."""
+    """As `selection.Candidates` packs them."""
     inner_aucs: FloatArray
     """Of each learner, from the cross-validation that chose one; NaN if there was none."""
     typical: FloatArray
@@ -32,42 +34,46 @@ class Model:
     """Of those two kinds of plan."""
 
 
-def learner_of(weights: FloatArray, settings: Settings) -> Learner:
-    return settings.learners[int(np.clip(weights[0], 0, len(settings.learners) - 1))]
+def learner_and_weights(model: Model, settings: Settings) -> tuple[Learner, FloatArray]:
+    """The learner that was chosen, and its part of the model's weights."""
+    return _candidates(settings).chosen(model.weights)
 
 
-def probability(weights: FloatArray, settings: Settings, inputs: FloatArray) -> FloatArray:
-    """Of a trade-off, for one plan or a row for each."""
-    learner = learner_of(weights, settings)
-    return table.predict(learner, weights[1 : 1 + table.weight_count(learner, inputs.shape[-1])], inputs)
+def explain(model: Model, settings: Settings, features: Features) -> shapley.Explanation:
+    """The SHAP values of one plan's probability of a trade-off."""
+    probability = partial(table.predict, *learner_and_weights(model, settings))
+    return shapley.explain(probability, features.inputs, model.typical, model.shares)
 
 
 def releases(settings: Settings) -> list[Release[Features]]:
-    candidates = settings.candidates
-    # Only the chosen learner's releases are used, but a plan is fixed before anyone knows which that is.
-    fits = [one for place, learner in enumerate(candidates) for one in table.releases(learner, _final(settings, place))]
-    trials = selection.releases(candidates, _problem(settings, "choice"), settings.folds) if candidates[1:] else []
-    return [*trials, *fits, *([] if _has_a_mean(settings) else [_means(settings)]), _scoring(settings)]
+    planned: list[Release[Features]] = []
+    if len(settings.candidates) > 1:
+        planned += selection.releases(settings.candidates, _problem(settings, "choice"), settings.folds)
+    # Only the chosen learner's releases are used, but the budget is fixed before anyone knows which that is.
+    for number, learner in enumerate(settings.candidates):
+        planned += table.releases(learner, _final(settings, number))
+    if not _has_a_mean(settings):
+        planned.append(_means(settings))
+    return [*planned, _scoring(settings)]
 
 
 def fit(federation: Federation, settings: Settings) -> Model:
-    aucs, place = np.full(len(settings.learners), np.nan), 0
+    """Cross-validation chooses a learner, which is fitted on all plans. Mean plans are the background for SHAP."""
+    aucs, best = np.full(len(settings.learners), np.nan), 0
     if len(settings.candidates) > 1:
         aucs = selection.cross_validate(settings.candidates, _problem(settings, "choice"), settings.folds, federation)
-        place = int(aucs.round(_ROUNDING).argmax())
-    learner, problem = settings.learners[place], _final(settings, place)
-    own = table.fit(learner, problem, federation)
-    weights = np.concatenate([[place], own, np.zeros(_weight_count(settings) - 1 - len(own))])
+        best = int(aucs.round(_ROUNDING).argmax())
+    learner, problem = settings.learners[best], _final(settings, best)
+    fitted = table.fit(learner, problem, federation)
+    weights = _candidates(settings).pack(best, fitted)
     if _has_a_mean(settings):
-        return Model(weights, aucs, np.tile(linear.slopes(learner, own, problem.inputs)[1], (2, 1)), np.full(2, 0.5))
+        _, mean_plan = linear.slopes(learner, fitted, problem.inputs)
+        return Model(weights, aucs, *_for_both_kinds(mean_plan))
     return Model(weights, aucs, *_typical(federation, settings))
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    learner, problem = learner_of(model.weights, settings), _problem(settings, "adapting")
-    own = slice(1, 1 + table.weight_count(learner, problem.inputs))
-    weights = model.weights.copy()
-    weights[own] = table.adapt(learner, weights[own], problem, local)
+    weights = _candidates(settings).adapt(model.weights, _problem(settings, "adapting"), local)
     return Model(weights, model.inner_aucs, *_typical(local, settings))
 
 
@@ -89,21 +95,21 @@ def _problem(settings: Settings, name: str) -> Problem[Features]:
     )
 
 
-def _final(settings: Settings, place: int) -> Problem[Features]:
-    return replace(_problem(settings, f"learner {place + 1}"), share=1 / len(settings.candidates))
+def _final(settings: Settings, number: int) -> Problem[Features]:
+    return replace(_problem(settings, f"learner {number + 1}"), share=1 / len(settings.candidates))
 
 
-def _weight_count(settings: Settings) -> int:
-    return 1 + max(table.weight_count(learner, len(names(settings))) for learner in settings.learners)
+def _candidates(settings: Settings) -> selection.Candidates:
+    return selection.Candidates(settings.learners, len(names(settings)))
 
 
 def _scoring(settings: Settings) -> Release[Features]:
-    return binary.release(
-        "scores",
-        lambda features, weights: (float(probability(weights, settings, features.inputs)), float(features.label[0])),
-        parameters=_weight_count(settings),
-        noisy=settings.noisy,
-    )
+    candidates = _candidates(settings)
+
+    def scored(features: Features, weights: FloatArray) -> tuple[float, float]:
+        return float(table.predict(*candidates.chosen(weights), features.inputs)), float(features.label[0])
+
+    return binary.release("scores", scored, parameters=candidates.layout.size, noisy=settings.noisy)
 
 
 def _has_a_mean(settings: Settings) -> bool:
@@ -111,13 +117,17 @@ def _has_a_mean(settings: Settings) -> bool:
     return settings.noisy and [learner.kind for learner in settings.candidates] in (["logistic"], ["svm"])
 
 
-def _means(settings: Settings) -> Release[Any]:
-    problem = _problem(settings, "explanations")
+def _sums_of_a_kind(settings: Settings) -> Layout:
+    return Layout(plans=(), inputs=len(names(settings)))
+
+
+def _means(settings: Settings) -> Release[Features]:
+    problem, row = _problem(settings, "explanations"), _sums_of_a_kind(settings)
     return problem.release(
         "means",
         "The sum of each feature over the plans with a trade-off, and over those without.",
-        lambda x, y, _: np.outer([1 - y, y], np.append(1, x)),
-        size=2 * (1 + problem.inputs),
+        lambda x, y, _: np.outer([1 - y, y], row.pack(plans=1, inputs=x)),
+        size=2 * row.size,
         clip=np.sqrt(1 + 0.4 * problem.inputs),
         share=0.15,
     )
@@ -126,9 +136,13 @@ def _means(settings: Settings) -> Release[Any]:
 def _typical(federation: Federation, settings: Settings) -> tuple[FloatArray, FloatArray]:
     """The mean of a handful of plans would be nearly a patient's row, so it gives way to a broader one."""
     total = federation.sum(_means(settings))
-    counts, sums = np.split(total.value.reshape(2, -1), [1], axis=1)
-    fewest = _FEWEST_IN_A_MEAN - 0.5 + 4 * total.noise_sd
-    if counts.min() > fewest:
-        return np.clip(sums / counts, -1, 1), counts.ravel() / counts.sum()
-    overall = sums.sum(axis=0) / counts.sum() if counts.sum() > fewest else np.zeros(sums.shape[1])
-    return np.tile(np.clip(overall, -1, 1), (2, 1)), np.full(2, 0.5)
+    sums = _sums_of_a_kind(settings).unpack(total.value.reshape(2, -1))
+    fewest, plans = _FEWEST_IN_A_MEAN - 0.5 + 4 * total.noise_sd, sums.plans.sum()
+    if sums.plans.min() > fewest:
+        return np.clip(sums.inputs / sums.plans[:, None], -1, 1), sums.plans / plans
+    overall = sums.inputs.sum(axis=0) / plans if plans > fewest else np.zeros(len(names(settings)))
+    return _for_both_kinds(np.clip(overall, -1, 1))
+
+
+def _for_both_kinds(mean_plan: FloatArray) -> tuple[FloatArray, FloatArray]:
+    return np.tile(mean_plan, (2, 1)), np.full(2, 0.5)

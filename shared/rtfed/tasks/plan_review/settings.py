@@ -8,7 +8,7 @@ from rtfed.anatomy.names import TARGET
 from rtfed.learners.problem import Learner
 from rtfed.schema.columns import Label, TableSchema
 from rtfed.schema.documents import Document
-from rtfed.tasks.plan_review.objectives import Objective, parse
+from rtfed.tasks.plan_review.methods.objectives import Objective, parse
 
 _HEAD_AND_NECK = (
     "PTV: D99% >= 95%",
@@ -36,12 +36,12 @@ class Protocol(Document):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if len({one.metric for one in self.parsed}) < len(self.parsed):
+        if len({objective.metric for objective in self.parsed}) < len(self.parsed):
             raise ValueError("two objectives are on the same metric of one structure")
         if not self.organs:
             raise ValueError("objectives needs at least one on an organ")
         if self.label is None:
-            if not any(one.structure == TARGET and one.at_least for one in self.parsed):
+            if not any(objective.structure == TARGET and objective.at_least for objective in self.parsed):
                 raise ValueError('without a label, objectives needs one on coverage, such as "PTV: D99% >= 95%"')
         elif not ((column := self.table.columns.get(self.label)) and column.type == "yes-no" and column.outcome):
             raise ValueError(
@@ -55,7 +55,7 @@ class Protocol(Document):
 
     @property
     def organs(self) -> list[str]:
-        return list(dict.fromkeys(one.structure for one in self.parsed if one.structure != TARGET))
+        return [name for name in dict.fromkeys(objective.structure for objective in self.parsed) if name != TARGET]
 
 
 class Settings(Protocol):

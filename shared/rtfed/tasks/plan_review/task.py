@@ -2,23 +2,18 @@
 
 from pathlib import Path
 
-from rtfed.anatomy.names import TARGET
 from rtfed.federation.task import Task
 from rtfed.learners.problem import Learner
-from rtfed.phantoms.compromised import compromised_records
 from rtfed.schema.patient import Record
 from rtfed.schema.scores import Metric
 from rtfed.scores import binary
-from rtfed.tasks.plan_review import model, pages
+from rtfed.tasks.plan_review import model, predict, report
 from rtfed.tasks.plan_review.features import Features, features_of
 from rtfed.tasks.plan_review.model import Model
 from rtfed.tasks.plan_review.settings import Protocol, Settings
 
 _UNDER_NOISE = Learner(kind="logistic", penalty=15.0, l1_ratio=0.9, steps=60)
 """Most features say little, and a lasso keeps the noise out of their coefficients."""
-_DEMO_PATIENTS = 200
-_HOTTEST_PERCENT, _HOTTEST_OVER_MEAN = 5, 2.1
-"""The phantoms' planner knows only maximum doses. These turn objectives into such."""
 
 
 class PlanReview(Task[Settings, Features, Model]):
@@ -33,8 +28,9 @@ class PlanReview(Task[Settings, Features, Model]):
     adapt = staticmethod(model.adapt)
     score = staticmethod(model.score)
     score_briefly = staticmethod(model.score_briefly)
-    predict = staticmethod(pages.deliver)
-    report = staticmethod(pages.report)
+    prediction = staticmethod(predict.prediction)
+    predict = staticmethod(predict.predict)
+    report = staticmethod(report.report)
 
     def defaults(self, *, private: bool) -> Settings:
         learners = (
@@ -49,28 +45,20 @@ class PlanReview(Task[Settings, Features, Model]):
         return binary.AUC
 
     def reads(self, settings: Settings) -> list[str]:
-        uses_dose = settings.mode == "review" or settings.label is None
-        return [
-            f"The targets' contours and prescriptions, and the contours of: {', '.join(settings.organs)}",
-            *[f"How the planned dose stands against: {'; '.join(settings.objectives)}"] * uses_dose,
-            *[f'The column "{settings.label}"'] * bool(settings.label),
-        ]
+        read = [f"The targets' contours and prescriptions, and the contours of: {', '.join(settings.organs)}"]
+        if settings.mode == "review" or settings.label is None:
+            read.append(f"How the planned dose stands against: {'; '.join(settings.objectives)}")
+        if settings.label:
+            read.append(f'The column "{settings.label}"')
+        return read
 
     def feature_settings(self, settings: Settings) -> Protocol:
         return settings.protocol
 
     def demo(self, settings: Settings, seed: int) -> list[Record]:
-        limits_gy = {
-            one.structure: one.limit * (_HOTTEST_OVER_MEAN if one.metric.kind == "mean" else 1)
-            for one in settings.parsed
-            if one.structure != TARGET
-            and not one.at_least
-            and one.unit == "Gy"
-            and one.metric.amount <= _HOTTEST_PERCENT
-        }
-        return compromised_records(
-            settings.organs, settings.prescriptions_gy, limits_gy, label=settings.label, count=_DEMO_PATIENTS, seed=seed
-        )
+        from rtfed.tasks.plan_review import demo  # A real site never loads the simulator.
+
+        return demo.records(settings, seed)
 
 
 TASK = PlanReview()

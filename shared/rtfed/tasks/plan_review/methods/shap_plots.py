@@ -1,7 +1,6 @@
 """SHAP plots: for one plan, and over many."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,11 +8,10 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.report.page import Block, Plot, Table, Text
 from rtfed.report.plots import plot
-from rtfed.tasks.plan_review import shapley
 from rtfed.tasks.plan_review.features import Features, names
-from rtfed.tasks.plan_review.model import Model, probability
+from rtfed.tasks.plan_review.methods.shapley import Explanation
+from rtfed.tasks.plan_review.model import Model, explain
 from rtfed.tasks.plan_review.settings import Settings
-from rtfed.tasks.plan_review.shapley import Explanation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,17 +23,14 @@ _UP, _DOWN, _COLOURS = "#d55e00", "#0072b2", "coolwarm"
 _AXIS = "SHAP value (points of probability)"
 
 
-def explain(model: Model, settings: Settings, features: Features) -> Explanation:
-    return shapley.explain(partial(probability, model.weights, settings), features.inputs, model.typical, model.shares)
-
-
 def one_plan(explanation: Explanation, features: Features, settings: Settings, caption: str) -> Plot:
     """A waterfall from the typical plan's probability to this one's."""
     order = np.argsort(-np.abs(explanation.values), kind="stable")
     shown, rest = order[: _MOST_SHOWN - 4], order[_MOST_SHOWN - 4 :]
     values = ["missing" if np.isnan(value) else f"{value:z.1f}" for value in features.values]
-    labels = [f"{names(settings)[index]}: {values[index]}" for index in shown] + ["All others"] * bool(len(rest))
-    steps = 100 * np.append(explanation.values[shown], explanation.values[rest].sum())[: len(labels)]
+    labels, steps = [f"{names(settings)[index]}: {values[index]}" for index in shown], 100 * explanation.values[shown]
+    if len(rest):
+        labels, steps = [*labels, "All others"], np.append(steps, 100 * explanation.values[rest].sum())
     ends = 100 * explanation.base + steps.cumsum()
 
     def draw(figure: "Figure") -> None:
@@ -52,11 +47,12 @@ def one_plan(explanation: Explanation, features: Features, settings: Settings, c
 
 
 def many_plans(model: Model, settings: Settings, plans: Sequence[Features], whose: str) -> list[Block]:
+    """Importance, dependence and interactions over the `plans`. `whose` follows their number in a sentence."""
     if len(plans) > MOST_PLANS:
         plans = [plans[index] for index in np.linspace(0, len(plans) - 1, MOST_PLANS).astype(int)]
     explanations = [explain(model, settings, features) for features in plans]
-    values = 100 * np.array([one.values for one in explanations])
-    strengths = 100 * np.abs([one.interactions for one in explanations]).mean(axis=0)
+    values = 100 * np.array([explanation.values for explanation in explanations])
+    strengths = 100 * np.abs([explanation.interactions for explanation in explanations]).mean(axis=0)
     np.fill_diagonal(strengths, 0)
     importance, labels = np.abs(values).mean(axis=0), names(settings)
     order = np.argsort(-importance, kind="stable")

@@ -6,7 +6,7 @@ from functools import cache
 
 from rtfed.anatomy.names import TARGET, standard_name
 from rtfed.dosimetry.metrics import DvhMetric, metric_named
-from rtfed.schema.patient import Imaging, Structure, Unusable
+from rtfed.schema.patient import Imaging, Unusable
 
 MOST_OUTSIDE_PERCENT = 5.0
 _FORM = re.compile(
@@ -15,6 +15,19 @@ _FORM = re.compile(
     re.IGNORECASE,
 )
 _EXAMPLES = '"PTV: D99% >= 95%", "Brainstem: D0.03cc <= 54 Gy", "Parotid_L: mean <= 26 Gy" or "Lungs: V20Gy <= 35%"'
+
+
+@dataclass(frozen=True)
+class Achieved:
+    """How a plan stands against one objective."""
+
+    structure: str
+    """Under the input's own name."""
+    value: float
+    """In the objective's unit."""
+    deviation_percent: float
+    """100 (value / limit - 1)."""
+    missed: bool
 
 
 @dataclass(frozen=True)
@@ -29,11 +42,11 @@ class Objective:
     """A dose in % is of the target's own prescription."""
 
     def __str__(self) -> str:
-        sign, space = "\u2265" if self.at_least else "\u2264", " " * (self.unit != "%")
+        sign, space = "\u2265" if self.at_least else "\u2264", "" if self.unit == "%" else " "
         return f"{self.structure}: {self.metric_name} {sign} {self.limit:.7g}{space}{self.unit}"
 
-    def achieved(self, imaging: Imaging) -> tuple[Structure, float] | None:
-        """The value in the objective's unit; of the targets, the worst. None without the organ or a dose over it."""
+    def achieved(self, imaging: Imaging) -> Achieved | None:
+        """Of the targets, the worst counts. None without the organ or a dose over it."""
         if imaging.dose is None:
             return None
         if self.metric.scale and not imaging.fractions:
@@ -43,14 +56,13 @@ class Objective:
             dvh = structure.region.dvh(imaging.dose)
             if dvh.outside_percent <= MOST_OUTSIDE_PERCENT:
                 value = self.metric.of(dvh, imaging.fractions or 1, self.unit)
-                relative = self.unit not in self.metric.units
-                found.append((structure, 100 * value / (structure.prescription_gy or 1) if relative else value))
+                if self.unit not in self.metric.units:
+                    value = 100 * value / (structure.prescription_gy or 1)
+                deviation = 100 * (value / self.limit - 1)
+                found.append(Achieved(structure.name, value, deviation, self.missed(deviation)))
             elif self.structure == TARGET:
                 raise Unusable(f'{dvh.outside_percent:.0f}% of "{structure.name}" lies outside the dose grid.')
-        return (min if self.at_least else max)(found, key=lambda pair: pair[1], default=None)
-
-    def deviation_percent(self, value: float) -> float:
-        return 100 * (value / self.limit - 1)
+        return (min if self.at_least else max)(found, key=lambda result: result.value, default=None)
 
     def missed(self, deviation_percent: float) -> bool:
         return deviation_percent < 0 if self.at_least else deviation_percent > 0
@@ -66,7 +78,8 @@ def parse(text: str) -> Objective:
     assert metric is not None
     limit, unit = float(match["limit"]), match["unit"].lower().replace("gy", "Gy")
     relative = structure == TARGET and metric.units == ("Gy",) and not metric.scale
-    if unit not in (units := metric.units + ("%",) * relative):
+    units = (*metric.units, "%") if relative else metric.units
+    if unit not in units:
         raise ValueError(f"the limit on this {match['metric']} must be in {' or '.join(units)}")
     if limit == 0 or (limit > 200 and unit != "cc"):
         raise ValueError("the limit must be above 0, and in Gy or % at most 200")

@@ -1,0 +1,24 @@
+"""Generated plans, some of which give up coverage to keep an organ within its limit."""
+
+from rtfed.anatomy.names import TARGET
+from rtfed.phantoms.compromised import compromised_records
+from rtfed.schema.patient import Record
+from rtfed.tasks.plan_review.settings import Settings
+
+_PATIENTS = 200
+_HOTTEST_PERCENT, _HOTTEST_OVER_MEAN = 5, 2.1
+"""The phantoms' planner knows only maximum doses. These turn objectives into such."""
+
+
+def records(settings: Settings, seed: int) -> list[Record]:
+    limits_gy = {
+        objective.structure: objective.limit * (_HOTTEST_OVER_MEAN if objective.metric.kind == "mean" else 1)
+        for objective in settings.parsed
+        if objective.structure != TARGET
+        and not objective.at_least
+        and objective.unit == "Gy"
+        and objective.metric.amount <= _HOTTEST_PERCENT
+    }
+    return compromised_records(
+        settings.organs, settings.prescriptions_gy, limits_gy, label=settings.label, count=_PATIENTS, seed=seed
+    )

@@ -1,0 +1,1 @@
+"""The parts of the method: planning objectives, Shapley values, and their plots."""

@@ -1,0 +1,134 @@
+"""The review of a new plan: its probability of a trade-off, the reasons, and similar past plans."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtfed.federation.task import PredictionJob
+from rtfed.learners import table
+from rtfed.learners.neighbours import nearest
+from rtfed.report.files import Cell, write_csv
+from rtfed.report.folder import patient_folder
+from rtfed.report.page import Block, Heading, Notice, Table, Text
+from rtfed.report.sheets import Sheet, bind
+from rtfed.schema.patient import Imaging, Patient
+from rtfed.schema.prediction import Risk
+from rtfed.tasks.plan_review.features import Features, names
+from rtfed.tasks.plan_review.methods.objectives import Achieved
+from rtfed.tasks.plan_review.methods.shap_plots import many_plans, one_plan
+from rtfed.tasks.plan_review.methods.shapley import Explanation
+from rtfed.tasks.plan_review.model import Model, explain, learner_and_weights
+from rtfed.tasks.plan_review.report import meaning
+from rtfed.tasks.plan_review.settings import Settings
+
+Job = PredictionJob[Settings, Features, Model]
+
+_SIMILAR_PLANS = 5
+_FEWEST_TO_PLOT = 10
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Review(Risk):
+    """`probability` is that of a trade-off."""
+
+    objectives: Mapping[str, Achieved | None]
+    """Empty without a dose. None for an organ that is not contoured, or lies outside the dose grid."""
+    features: Mapping[str, float]
+    explanation: Explanation
+    """SHAP values and interactions, in the order of `features`."""
+
+
+def prediction(model: Model, patient: Patient, features: Features, settings: Settings) -> Review:
+    imaging = patient.require_imaging()
+    objectives = [] if imaging.dose is None else settings.parsed
+    return Review(
+        probability=float(table.predict(*learner_and_weights(model, settings), features.inputs)),
+        objectives={str(objective): objective.achieved(imaging) for objective in objectives},
+        features=dict(zip(names(settings), features.values.tolist(), strict=True)),
+        explanation=explain(model, settings, features),
+    )
+
+
+def predict(job: Job) -> list[Block]:
+    rows: list[list[Cell]] = []
+    plans: list[Features] = []
+
+    def sheets() -> Iterator[Sheet]:
+        for patient, features in job.patients:
+            review = prediction(job.model, patient, features, job.settings)
+            missed = _missed(review)
+            rows.append([patient.id, round(review.probability, 6), missed])
+            plans.append(features)
+            blocks = [
+                _verdict(review.probability, features, job.settings),
+                *_objectives(review, patient.require_imaging()),
+                *_reasons(review, patient, features, job.settings),
+                Heading("The most similar past plans"),
+                _similar(job, patient.id, features),
+            ]
+            yield Sheet(patient.id, patient_folder(job.out, patient.id), blocks, [100 * review.probability, missed])
+
+    blocks = bind(sheets(), ["Probability of a trade-off (%)", "Objectives missed"], job.frame)
+    write_csv(job.out / "predictions.csv", ["patient_id", "prediction", "objectives_missed"], rows)
+    blocks += [Heading("What is predicted"), meaning(job.settings)]
+    whose = "plans of this site's cohort" if job.reference else "of these patients"
+    if len(many := [features for _, features in job.reference] or plans) >= _FEWEST_TO_PLOT:
+        blocks += [Heading("What drives the model"), *many_plans(job.model, job.settings, many, whose)]
+    return blocks
+
+
+def _verdict(probability: float, features: Features, settings: Settings) -> Block:
+    subject = "this plan makes" if settings.mode == "review" else "a plan for this anatomy will make"
+    text = f"The model's probability that {subject} a trade-off is {probability:.0%}."
+    if settings.label is None and not np.isnan(label := features.label[0]):
+        if label:
+            return Notice(f"{text} The plan misses a target objective, so it does make one.")
+        return Text(f"{text} The plan meets its target objectives, so it makes none.")
+    return Notice(text) if probability >= 0.5 else Text(text)
+
+
+def _missed(review: Review) -> str:
+    missed = [objective for objective, result in review.objectives.items() if result and result.missed]
+    return "; ".join(missed) or ("none" if review.objectives else "no dose")
+
+
+def _objectives(review: Review, imaging: Imaging) -> list[Block]:
+    if not review.objectives:
+        return [Notice(f"The dose was not used: {imaging.dose_fault}")] if imaging.dose_fault else []
+    rows: list[list[Cell]] = [
+        [objective, result.structure, result.value, result.deviation_percent, "missed" if result.missed else "met"]
+        if result
+        else [objective, "not contoured, or outside the dose grid", None, None, None]
+        for objective, result in review.objectives.items()
+    ]
+    return [Table("objectives", ["Objective", "Structure", "Plan", "From the limit (%)", "Result"], rows, 1)]
+
+
+def _reasons(review: Review, patient: Patient, features: Features, settings: Settings) -> list[Block]:
+    explanation, targets = review.explanation, patient.require_imaging().targets
+    rows: list[Sequence[Cell]] = [["A typical plan", None, 100 * explanation.base]]
+    rows += zip(review.features, review.features.values(), (100 * explanation.values).tolist(), strict=True)
+    prescribed = ", ".join(f"{target.name} at {target.prescription_gy:g} Gy" for target in targets)
+    return [
+        Heading("Why?"),
+        one_plan(explanation, features, settings, "SHAP values: from a typical plan's probability to this one's."),
+        Table("reasons", ["Feature", "Value", "Adds to the probability (points)"], rows, 1),
+        Text("\n".join([f"The targets: {prescribed}.", *patient.notes])),
+    ]
+
+
+def _similar(job: Job, patient_id: str, features: Features) -> Block:
+    past = [
+        (other, plan)
+        for other, plan in job.reference
+        if other != patient_id and not np.array_equal(plan.inputs, features.inputs)
+    ]
+    if not past:
+        return Text("They come from this site's own patients. Name one of its cohorts with --cohort.")
+    (closest,), (distances,) = nearest(np.array([plan.inputs for _, plan in past]), features.inputs, _SIMILAR_PLANS)
+    rows: list[list[Cell]] = [
+        [other, distance, "yes" if plan.label[0] else "no", float(plan.values[0])]
+        for (other, plan), distance in zip((past[index] for index in closest), distances.tolist(), strict=True)
+    ]
+    return Table("similar", ["Patient", "Distance (standard deviations)", "Trade-off", names(job.settings)[0]], rows, 1)
