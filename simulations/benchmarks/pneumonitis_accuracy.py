@@ -44,12 +44,14 @@ def compare(title: str, study: Study, training: list[Case], scored: list[Case], 
 
     def risks_of(fitted) -> dict[str, np.ndarray]:
         models = predictors(fitted.model, fitted.settings)
-        return {one.label: np.array([one.risk(case.features, one.weights) for case in scored]) for one in models}
+        return {
+            model.label: np.array([model.risk(case.features, model.weights) for case in scored]) for model in models
+        }
 
     table = {}
     for arm, models in fit_arms(study, sites, arms, SEED, quiet=True):
         risks = [risks_of(fitted) for fitted in {id(fitted): fitted for fitted in models}.values()]
-        table[arm] = {label: np.mean([auc(own[label]) for own in risks]) for label in risks[0]}
+        table[arm] = {label: np.mean([auc(by_label[label]) for by_label in risks]) for label in risks[0]}
     best = auc(np.array([case.features.true_risk for case in scored]))
     print(f"\n{title}: {len(training)} to train on, {len(scored)} to score with {events.sum()} events")
     print(pd.DataFrame(table).to_string(float_format="%.3f", na_rep=""), f"true risk: {best:.3f}", sep="\n")
@@ -66,7 +68,7 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         parotids = changed(default, settings=PAROTIDS)
         parts = [find_patients(Path(sys.argv[1]) / part) for part in ("train-pats", "validation-pats")]
-        real = [[with_simulated_columns(one, settings_of(parotids), SEED) for one in part] for part in parts]
+        real = [[with_simulated_columns(record, settings_of(parotids), SEED) for record in part] for part in parts]
         compare("OpenKBP, simulated outcomes", parotids, *(cases_of(parotids, part) for part in real), ALL_ARMS)
     else:
         phantoms = cases_of(default, thorax_records(1600, SEED))

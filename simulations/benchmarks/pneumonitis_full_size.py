@@ -25,17 +25,19 @@ TWO_ROUNDS = {"schedule": {"rounds": 2, "steps": 1, "sampling": 1.0}}
 
 def watch(peaks: dict[int, tuple[str, float, float]], done: threading.Event) -> None:
     """By process: its role, its greatest resident memory in GB, and its CPU seconds."""
-    own = psutil.Process()
+    coordinator = psutil.Process()
     while not done.wait(0.1):
-        for process in (own, *own.children()):
+        for process in (coordinator, *coordinator.children()):
             with suppress(psutil.Error):
                 words = process.cmdline()
-                role = (
-                    "coordinator" if process == own else "site" if "client" in words else "server" * ("start" in words)
-                )
+                if process == coordinator:
+                    role = "coordinator"
+                elif "client" in words or "start" in words:
+                    role = "site" if "client" in words else "server"
+                else:
+                    continue
                 memory = max(peaks.get(process.pid, ("", 0, 0))[1], process.memory_info().rss / 1e9)
-                if role:
-                    peaks[process.pid] = role, memory, sum(process.cpu_times()[:2])
+                peaks[process.pid] = role, memory, sum(process.cpu_times()[:2])
 
 
 if __name__ == "__main__":
@@ -54,7 +56,7 @@ if __name__ == "__main__":
     for role, memory, seconds in peaks.values():
         print(f"  {role}: {memory:.1f} GB, {seconds:.0f} CPU s")
 
-    (training,) = (one.release for one in budget_of(study).allowances.values() if isinstance(one.release, Training))
+    (training,) = (item.release for item in budget_of(study).allowances.values() if isinstance(item.release, Training))
     start = time.process_time()
     gradient = contribution(training, cases[0].features, np.append([0, 0], weights))
     assert gradient.any()

@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -21,8 +23,7 @@ from rtfed.schema import tensors
 from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.registry import budget_of, changed, load_study, settings_of
 from rtfed.tasks.pneumonitis import demo
-from rtfed.tasks.pneumonitis.dosiomic import screened_components
-from rtfed.tasks.pneumonitis.explaining import explain
+from rtfed.tasks.pneumonitis.methods.dosiomic import screened_components
 from rtfed.tasks.pneumonitis.model import predictors
 from rtfed.tasks.pneumonitis.task import TASK
 from rtfed_sim.arms import fit_together
@@ -90,18 +91,44 @@ def test_the_map_adds_up_to_the_doses_effect_and_points_at_the_base(form):
     )
     number = next(n for n, one in enumerate(by_dose_at_the_base()) if one.event)
     patient, features = make_thorax(1, number + 1), cohort()[number]
-    found = explain(fitted.model, fitted.settings, patient, features)
+    found = TASK.prediction(fitted.model, patient, features, fitted.settings)
     main = predictors(fitted.model, fitted.settings)[0]
     undosed = replace(features, dose_gy=0 * features.dose_gy, regional=0 * features.regional)
-    assert found.dose_map.sum() == pytest.approx(logit(found.risk) - logit(main.risk(undosed, main.weights)), abs=0.2)
+    assert found.dose_map.sum() == pytest.approx(
+        logit(found.probability) - logit(main.risk(undosed, main.weights)), abs=0.2
+    )
     assert found.dose_map[:8].sum() > found.dose_map[8:].sum() + 1
+
+
+def test_a_prediction_has_the_risk_by_each_model():
+    fitted, features = federated(), cohort()[0]
+    found = TASK.prediction(fitted.model, make_thorax(1, 1), features, fitted.settings)
+    scored = {model.name: model.risk(features, model.weights) for model in predictors(fitted.model, fitted.settings)}
+    assert list(found.by_model) == ["hybrid", "dvh"]
+    assert found.by_model == pytest.approx(scored)
+    assert found.probability == found.by_model["hybrid"]
+
+
+def test_only_generating_patients_loads_the_simulator():
+    site = """
+import sys
+from rtfed.studies.registry import load_study, load_task, settings_of
+
+task, settings = load_task("pneumonitis"), settings_of(load_study("pneumonitis"))
+assert task.releases(settings)
+print("rtfed.phantoms.thorax_risk" in sys.modules)
+task.demo(settings, 0)
+print("rtfed.phantoms.thorax_risk" in sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", site], capture_output=True, text=True).stdout
+    assert printed.split() == ["False", "True"]
 
 
 def test_the_strongest_clinical_factor_is_the_one_that_decides_the_outcome():
     settings = settings_of(study(model="regional", baselines=[]))
     smoker = [one.column for one in settings.inputs].index("smoker")
     model = TASK.fit(LocalFederation.of(relabelled([one.clinical[smoker] for one in cohort()])), settings)
-    (name, effect), *_ = explain(model, settings, make_thorax(1, 1), cohort()[0]).factors.items()
+    (name, effect), *_ = TASK.prediction(model, make_thorax(1, 1), cohort()[0], settings).factors.items()
     assert (name, effect > 0) == ("smoker", make_thorax(1, 1).clinical["smoker"])
 
 

@@ -1,4 +1,4 @@
-"""Generated patients for any pneumonitis study."""
+"""Generated patients for any pneumonitis study. This is the only file of the task that knows the simulator."""
 
 from dataclasses import replace
 from functools import partial
@@ -19,23 +19,19 @@ PATIENTS, SCORED = 600, 1000
 _PRESCRIPTIONS_GY = (70.0, 63.0, 56.0)
 
 
-def demo(settings: Settings, seed: int) -> list[Record]:
-    return _records(settings, seed, PATIENTS)
+def sites(settings: Settings, seed: int) -> DemoSites:
+    everyone = records(settings, seed, PATIENTS + SCORED)
+    centres = {f"centre-{centre.name}": everyone[turn : PATIENTS : len(CENTRES)] for turn, centre in enumerate(CENTRES)}
+    return DemoSites(centres, everyone[PATIENTS:])
 
 
-def demo_sites(settings: Settings, seed: int) -> DemoSites:
-    records = _records(settings, seed, PATIENTS + SCORED)
-    centres = {f"centre-{centre.name}": records[turn : PATIENTS : len(CENTRES)] for turn, centre in enumerate(CENTRES)}
-    return DemoSites(centres, records[PATIENTS:])
-
-
-def _records(settings: Settings, seed: int, count: int) -> list[Record]:
+def records(settings: Settings, seed: int, count: int) -> list[Record]:
     """Thorax phantoms, if the organ is the lungs."""
     if {"Lung_L", "Lung_R"} in map(set, settings.organ):
-        records = thorax_records(count, seed)
+        phantoms = thorax_records(count, seed)
     else:
-        records = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=count, seed=seed)
-    return [with_simulated_columns(record, settings, seed) for record in records]
+        phantoms = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=count, seed=seed)
+    return [with_simulated_columns(record, settings, seed) for record in phantoms]
 
 
 def with_simulated_columns(record: Record, settings: Settings, seed: int) -> Record:

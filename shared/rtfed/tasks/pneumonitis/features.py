@@ -11,12 +11,14 @@ from rtfed.dosimetry import radiomics
 from rtfed.dosimetry.boxes import OrganDose
 from rtfed.dosimetry.grid import Grid
 from rtfed.learners.encoding import encode
-from rtfed.phantoms.thorax_risk import TRUE_RISK
+from rtfed.schema.layout import Layout
 from rtfed.schema.patient import Imaging, Patient, Unusable
 from rtfed.tasks.pneumonitis.settings import Reading, Settings
 
-REGIONAL = 7
+REGIONAL = Layout(mean_dose=(), v20=(), v5=(), v40=(), by_height=(), by_depth=(), by_side=())
 MEAN_DOSE_UNIT_GY = 35.0
+_TRUE_RISK = "true_risk"
+"""The column in which simulated patients have the risk that their outcome was drawn from."""
 _MOST_LOST = 0.02
 """The share of the organ that may lie outside the dose grid, or outside the box."""
 _TUMOUR = re.compile(r"i?gtv[ _-]?(p|n|t|primary|nodes?|nodal|total)?[ _]?\d?", re.IGNORECASE)
@@ -34,7 +36,7 @@ class Features:
     organ: FloatArray
     """The share of each of the box's voxels that the organ fills."""
     regional: FloatArray
-    """The means of `regional_terms`. The first two are the mean dose and V20."""
+    """`REGIONAL`: the means of `regional_terms` over the organ."""
     dosiomic: FloatArray
     """Empty if they were not computed."""
     clinical: FloatArray
@@ -49,7 +51,7 @@ def recipe(settings: Settings) -> Recipe:
 
 
 def features_of(patient: Patient, settings: Settings, /, *, labelled: bool) -> Features:
-    event, true_risk = (patient.clinical.get(name) for name in (settings.endpoint, TRUE_RISK))
+    event, true_risk = (patient.clinical.get(name) for name in (settings.endpoint, _TRUE_RISK))
     if labelled and event is None:
         raise Unusable(f"{settings.endpoint} is missing.")
     organ = organ_dose(patient.require_imaging(), settings)
@@ -76,7 +78,7 @@ def box_of(organ: OrganDose, settings: Settings) -> Grid:
 
 
 def regional_terms(organ: OrganDose) -> FloatArray:
-    """(term, voxel): how much dose there is, and whether it lies high, far back or far out."""
+    """(`REGIONAL` term, voxel): how much dose there is, and whether it lies high, far back or far out."""
     dose = organ.dose_gy / MEAN_DOSE_UNIT_GY
     height, depth, side = organ.places.T
     above = [organ.dose_gy >= level_gy for level_gy in (20, 5, 40)]

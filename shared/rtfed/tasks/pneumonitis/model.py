@@ -1,49 +1,25 @@
 """A study's model with its baselines."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Protocol
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.boxes import OrganDose
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Federation, Total
 from rtfed.privacy.release import TRAINING, Release
-from rtfed.tasks.pneumonitis.dosiomic import Dosiomic
+from rtfed.schema.scores import Scores
+from rtfed.scores import binary
 from rtfed.tasks.pneumonitis.features import Features
-from rtfed.tasks.pneumonitis.network import Hybrid
+from rtfed.tasks.pneumonitis.methods.dosiomic import Dosiomic
+from rtfed.tasks.pneumonitis.methods.hybridnet import Hybrid
+from rtfed.tasks.pneumonitis.methods.logistic import Logistic, Regional
+from rtfed.tasks.pneumonitis.methods.member import Member, RiskFunction
 from rtfed.tasks.pneumonitis.settings import Settings
-from rtfed.tasks.pneumonitis.tables import Logistic, Regional
 
-Risk = Callable[[Features, FloatArray], float]
-"""From a patient and the weights; NaN if the patient lacks what it needs."""
-
-
-class Member(Protocol):
-    """One way of predicting, with flat weights of a fixed size."""
-
-    @property
-    def variants(self) -> Mapping[str, str]:
-        """The names and labels of the risks that it gives."""
-
-    @property
-    def size(self) -> int: ...
-    def releases(self, share: float) -> list[Release[Features]]: ...
-    def fit(self, federation: Federation) -> FloatArray: ...
-    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray: ...
-    def risk(self, variant: str) -> Risk: ...
-
-
-class Explained(Member, Protocol):
-    """One that can be the study's own model."""
-
-    def usual_clinical(self, weights: FloatArray) -> FloatArray:
-        """The released means of the clinical inputs."""
-
-    def dose_map(self, weights: FloatArray, features: Features, organ: OrganDose) -> FloatArray:
-        """What the dose in each voxel of the box adds to the log odds."""
+_BASELINE_SHARE = 0.1
+"""Of each baseline in the privacy budget, against 1 for the study's own model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +42,12 @@ class Model:
 class Predictor:
     name: str
     label: str
-    risk: Risk
+    risk: RiskFunction
     weights: FloatArray
 
 
-class _AtHome(Model):
-    """With nearest neighbours too. They hold patients' rows, so they are no field, and reach no model file."""
+class _WithNeighbours(Model):
+    """A model fitted in one place. Its neighbours are patients' rows, so they are no field, and reach no model file."""
 
     __slots__ = ("voters",)
     voters: list[Predictor]
@@ -82,7 +58,7 @@ def member(name: str, settings: Settings) -> Member:
         case "hybrid" | "regional":
             return explained(name, settings)
         case "dose":
-            return _network(name, "ResNet on the dose alone", settings, clinical=False)
+            return Hybrid(name, "ResNet on the dose alone", settings, clinical=False)
         case "clinical":
             return Logistic(name, "Clinical alone", settings, clinical=True, dose_terms=0)
         case "dvh":
@@ -93,41 +69,75 @@ def member(name: str, settings: Settings) -> Member:
             return Dosiomic(name, "Dosiomic and clinical", settings, clinical=True)
 
 
-def explained(name: str, settings: Settings) -> Explained:
-    return Regional(settings) if name == "regional" else _network(name, "HybridNet", settings, clinical=True)
+def explained(name: str, settings: Settings) -> Regional | Hybrid:
+    """A member that can be the study's own model, because it can say where the dose mattered."""
+    return Regional(settings) if name == "regional" else Hybrid(name, "HybridNet", settings, clinical=True)
 
 
-def _network(name: str, label: str, settings: Settings, *, clinical: bool) -> Explained:
-    return Hybrid(name, label, settings, clinical)
+def releases(settings: Settings) -> list[Release[Features]]:
+    planned = []
+    for number, name in enumerate(settings.members):
+        method, share = member(name, settings), _BASELINE_SHARE if number else 1.0
+        planned += method.releases(share)
+        planned += [_scoring(key, method.risk(key), method.size, settings, share) for key in method.variants]
+    return planned
 
 
 def fit(federation: Federation, settings: Settings) -> Model:
+    """Each member by itself. Where the patients' rows are at hand, the dosiomic ones get nearest neighbours too."""
     members = {name: member(name, settings) for name in settings.members}
-    weights = {name: one.fit(federation) for name, one in members.items()}
+    weights = {name: method.fit(federation) for name, method in members.items()}
     if not isinstance(federation, LocalFederation):
         return _model(Model, weights)
-    model = _model(_AtHome, weights)
-    voters = [
-        Predictor(f"{name} neighbours", f"{one.label}: nearest neighbours", vote, np.empty(0))
-        for name, one in members.items()
-        if isinstance(one, Dosiomic) and len(weights[name])
-        for vote in [one.vote_of(federation.patients(TRAINING), weights[name])]
-    ]
+    model, voters = _model(_WithNeighbours, weights), []
+    for name, method in members.items():
+        if isinstance(method, Dosiomic) and len(weights[name]):
+            vote = method.vote_of(federation.patients(TRAINING), weights[name])
+            voters.append(Predictor(f"{name} neighbours", f"{method.label}: nearest neighbours", vote, np.empty(0)))
     object.__setattr__(model, "voters", voters)
     return model
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    return _model(Model, {name: member(name, settings).adapt(own, local) for name, own in model.fitted().items()})
+    adapted = {name: member(name, settings).adapt(weights, local) for name, weights in model.fitted().items()}
+    return _model(Model, adapted)
+
+
+def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    """The study's own model under plain names, and every model under `NAME/MODEL`."""
+    totals = {predictor.name: _histograms(predictor, held_out, settings) for predictor in predictors(model, settings)}
+    scores = binary.scores(next(iter(totals.values())))
+    for name, total in totals.items():
+        scores |= binary.scores(total, f"/{name}")
+    return scores
+
+
+def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:
+    auc = binary.auc(_histograms(predictors(model, settings)[0], held_out, settings))
+    return {binary.AUC.name: auc} if auc else {}
 
 
 def predictors(model: Model, settings: Settings) -> list[Predictor]:
     """The study's own model first."""
     found = []
     for name, weights in model.fitted().items():
-        one = member(name, settings)
-        found += [Predictor(key, label, one.risk(key), weights) for key, label in one.variants.items()]
+        method = member(name, settings)
+        found += [Predictor(key, label, method.risk(key), weights) for key, label in method.variants.items()]
     return [*found, *getattr(model, "voters", ())]
+
+
+def _histograms(predictor: Predictor, held_out: Federation, settings: Settings) -> Total:
+    return held_out.sum(_scoring(predictor.name, predictor.risk, len(predictor.weights), settings), predictor.weights)
+
+
+def _scoring(name: str, risk: RiskFunction, size: int, settings: Settings, share: float = 1.0) -> Release[Features]:
+    return binary.release(
+        f"{name}: scores",
+        lambda features, weights: (risk(features, weights), float(features.event)),
+        parameters=size,
+        noisy=settings.noisy,
+        share=share,
+    )
 
 
 def _model(kind: type[Model], weights: Mapping[str, FloatArray]) -> Model:

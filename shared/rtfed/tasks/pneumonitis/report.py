@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rtfed.arrays import BoolArray
 from rtfed.dosimetry import radiomics
 from rtfed.federation.task import Results
 from rtfed.report.files import Cell
@@ -13,6 +14,7 @@ from rtfed.report.plots import ARM_COLOURS, plot
 from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.scores.delong import delong_p, placements
+from rtfed.scores.kaplan_meier import Z95
 from rtfed.tasks.pneumonitis.features import Features
 from rtfed.tasks.pneumonitis.model import Model, Predictor, predictors
 from rtfed.tasks.pneumonitis.settings import Settings
@@ -33,7 +35,7 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
         Heading("Every model"),
         Text(
             "An arm's score is that of its own model: "
-            + "; ".join(f"{own[0].label} for {name}" for name, own in by_arm.items())
+            + "; ".join(f"{models[0].label} for {name}" for name, models in by_arm.items())
             + "."
         ),
         _overview(by_arm, results.scores),
@@ -52,13 +54,17 @@ def _value(scores: Scores, name: str) -> float | None:
 
 def _overview(by_arm: Mapping[str, Sequence[Predictor]], scores: Mapping[str, Scores]) -> Table:
     longest_first = sorted(by_arm.values(), key=len, reverse=True)
-    labels = {one.name: one.label for own in longest_first for one in own}
-    rows = [[label, *(_value(own, f"auc/{name}") for own in scores.values())] for name, label in labels.items()]
+    labels = {model.name: model.label for models in longest_first for model in models}
+    rows = [[label, *(_value(scores[arm], f"auc/{name}") for arm in scores)] for name, label in labels.items()]
     return Table("models", ["AUC", *scores], rows, decimals=3)
 
 
+def _events(held_out: Sequence[Features]) -> BoolArray:
+    return np.array([patient.event > 0.5 for patient in held_out], np.bool_)
+
+
 def _best_possible(held_out: Sequence[Features]) -> list[Block]:
-    risks, events = np.array([one.true_risk for one in held_out]), np.array([one.event > 0.5 for one in held_out])
+    risks, events = np.array([patient.true_risk for patient in held_out]), _events(held_out)
     if not np.isfinite(risks).all() or len(set(events)) < 2:
         return []
     return [
@@ -84,36 +90,36 @@ def _lacking(results: Results[Settings, Features, Model], arm: str) -> list[Bloc
 
 
 def _detail(models: Sequence[Predictor], scores: Scores, held_out: Sequence[Features]) -> list[Block]:
-    events = np.array([one.event > 0.5 for one in held_out], np.bool_)
-    risks = [np.array([model.risk(one, model.weights) for one in held_out]) for model in models]
+    risks = [np.array([model.risk(patient, model.weights) for patient in held_out]) for model in models]
     rows: list[list[Cell]] = []
-    for model, own in zip(models, risks, strict=True):
+    for model, risk in zip(models, risks, strict=True):
         auc, error, accuracy, brier = (
             _value(scores, f"{key}/{model.name}") for key in ("auc", "auc_se", "accuracy", "brier")
         )
-        ends = [None, None] if auc is None or error is None else np.clip([auc - 1.96 * error, auc + 1.96 * error], 0, 1)
-        p = np.nan if own is risks[0] else delong_p(risks[0], own, events)
+        ends = [None, None] if auc is None or error is None else np.clip([auc - Z95 * error, auc + Z95 * error], 0, 1)
+        p = np.nan if risk is risks[0] else delong_p(risks[0], risk, _events(held_out))
         rows.append([model.label, auc, *ends, accuracy, brier, "below 0.001" if p < 0.001 else p])
     headers = ["Model", "AUC", "95% from", "to", "Accuracy", "Brier score", "DeLong's p"]
     test = (
         f"DeLong's test compares each AUC with that of the first row, on {len(held_out)} held-out patients, with no"
         " correction for the number of tests."
         if held_out
-        else "DeLong's test needs patients' rows, so only a simulation or a site's own report has it."
+        else "DeLong's test needs patients' rows, so only a simulation or a site's risk report has it."
     )
     return [Table("detail", headers, rows, decimals=3), Text(f"Accuracy is at a risk of 50%. {test}")]
 
 
 def _roc(models: Sequence[Predictor], scores: Scores) -> list[Block]:
-    curves = {one: curve for one in models if (curve := binary.roc(scores, f"/{one.name}")) is not None}
-    dosiomic = [one for one in curves if one.name.startswith("dosiomic")]
-    groups = [[one for one in curves if one not in dosiomic], *([dosiomic] if dosiomic else [])]
+    curves = {model: curve for model in models if (curve := binary.roc(scores, f"/{model.name}")) is not None}
+    dosiomic = [model for model in curves if model.name.startswith("dosiomic")]
+    groups = [[model for model in curves if model not in dosiomic], *([dosiomic] if dosiomic else [])]
 
     def draw(figure: "Figure") -> None:
         for axes, group in zip(figure.subplots(1, len(groups), squeeze=False)[0], groups, strict=True):
             axes.plot([0, 1], [0, 1], ":", color="grey")
-            for one in group:
-                axes.plot(binary.FALSE_POSITIVE_RATES, curves[one], label=one.label, linewidth=1 + (one is models[0]))
+            for model in group:
+                width = 2 if model is models[0] else 1
+                axes.plot(binary.FALSE_POSITIVE_RATES, curves[model], label=model.label, linewidth=width)
             axes.set(xlabel="1 - specificity", ylabel="Sensitivity", aspect=1)
             axes.legend(loc="lower right", fontsize=7)
 
@@ -126,8 +132,8 @@ def _calibration(by_arm: Mapping[str, Scores]) -> list[Block]:
     def draw(figure: "Figure") -> None:
         axes = figure.subplots()
         axes.plot([0, 1], [0, 1], ":", color="grey")
-        for arm, own in groups.items():
-            points = [(group.predicted, group.observed.value) for group in own]
+        for arm in groups:
+            points = [(group.predicted, group.observed.value) for group in groups[arm]]
             axes.plot(*zip(*points, strict=True), "o-", color=ARM_COLOURS[arm], label=arm, markersize=4)
         axes.set(xlabel="Predicted risk", ylabel="Share with the event", aspect=1)
         axes.legend()

@@ -1,8 +1,7 @@
 """HybridNet, and the same network on the dose alone. The released means and spreads come first in its weights."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,10 +17,11 @@ from rtfed.nets.deferred import Deferred
 from rtfed.nets.sizes import hybrid_size
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
+from rtfed.schema.layout import Layout, Parts
 from rtfed.tasks.pneumonitis.features import Features
-from rtfed.tasks.pneumonitis.form import Form
+from rtfed.tasks.pneumonitis.methods.logistic import Logistic
+from rtfed.tasks.pneumonitis.methods.member import Member, RiskFunction
 from rtfed.tasks.pneumonitis.settings import Network
-from rtfed.tasks.pneumonitis.tables import Logistic
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -35,40 +35,44 @@ _MAP_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Hybrid(Form):
+class Hybrid(Member):
     @property
     def size(self) -> int:
-        return self._objective.public + self._objective.size
+        return self._layout.size
 
     def releases(self, share: float) -> list[Release[Features]]:
         return [*scaling.releases(self._problem(share)), self._training(share)]
 
     def fit(self, federation: Federation) -> FloatArray:
         scale = scaling.measure(self._problem(), federation)
-        public = np.concatenate([[logit(np.clip(scale.label_mean, 0.02, 0.98))], scale.centre, scale.spread])
+        log_odds = logit(np.clip(scale.label_mean, 0.02, 0.98))
+        public = _public(self.clinical_inputs).pack(log_odds=log_odds, centre=scale.centre, spread=scale.spread)
         start = self._objective.built.initial(federation.rng)
-        return np.concatenate([public, federation.train(self._training(), start, scale.patients, public)])
+        trained = federation.train(self._training(), start, scale.patients, public)
+        return self._layout.pack(public=public, network=trained)
 
     def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
-        public, shared = self._split(weights)
+        shared = self._layout.unpack(weights)
         usual = self.settings.network.schedule
         gentle = {"adam_rate": _ADAPTING_PACE * usual.adam_rate, "local_rate": _ADAPTING_PACE * usual.local_rate}
         training = replace(self._training(), schedule=usual.model_copy(update=gentle))
         patients = scaling.measure(self._problem(), local).patients
-        return np.concatenate([public, local.train(training, shared, patients, public)])
+        trained = local.train(training, shared.network, patients, shared.public)
+        return self._layout.pack(public=shared.public, network=trained)
 
-    def risk(self, variant: str) -> Callable[[Features, FloatArray], float]:
+    def risk(self, variant: str) -> RiskFunction:
         def risk(features: Features, weights: FloatArray) -> float:
             import torch
 
             network, volume, clinical = self._applied(weights, features)
             with torch.no_grad():
-                return float(expit(weights[0] + float(network(volume, clinical))))
+                return float(expit(self._released(weights).log_odds + float(network(volume, clinical))))
 
         return risk
 
     def usual_clinical(self, weights: FloatArray) -> FloatArray:
-        return weights[1 : 1 + len(self.settings.inputs)]
+        """The released means of the clinical inputs."""
+        return self._released(weights).centre
 
     def dose_map(self, weights: FloatArray, features: Features, organ: OrganDose) -> FloatArray:
         """Integrated gradients (Sundararajan, Taly and Yan 2017), from the same organ with no dose."""
@@ -84,7 +88,11 @@ class Hybrid(Form):
 
     @cached_property
     def _objective(self) -> Deferred[Features]:
-        return _objective(self.settings.network, len(self.settings.inputs) if self.clinical else 0)
+        return _objective(self.settings.network, self.clinical_inputs)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(public=_public(self.clinical_inputs), network=self._objective.size)
 
     def _problem(self, share: float = 1.0) -> Problem[Features]:
         return Logistic(self.name, self.label, self.settings, self.clinical, dose_terms=0).problem(share)
@@ -99,36 +107,42 @@ class Hybrid(Form):
             share=share * (1 - scaling.NOISY_SHARE),
         )
 
-    def _split(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return weights[: self._objective.public], weights[self._objective.public :]
+    def _released(self, weights: FloatArray) -> Parts:
+        return _public(self.clinical_inputs).unpack(self._layout.unpack(weights).public)
 
     def _applied(self, weights: FloatArray, features: Features) -> "tuple[nn.Module, Tensor, Tensor]":
         import torch
 
-        public, own = self._split(weights)
         volume, clinical = (
             torch.tensor(array, dtype=torch.float32, device=self._objective.built.device)
-            for array in _inputs(self.settings.network, features, public)
+            for array in _inputs(self.settings.network, features, self._released(weights))
         )
-        return self._objective.built.loaded(own), volume, clinical
+        return self._objective.built.loaded(self._layout.unpack(weights).network), volume, clinical
 
 
-def _inputs(network: Network, features: Features, public: FloatArray) -> tuple[FloatArray, FloatArray]:
+@cache
+def _public(clinical: int) -> Layout:
+    """The log odds of an event, to which the network's output is added, and the scale of the clinical inputs."""
+    return Layout(log_odds=(), centre=clinical, spread=clinical)
+
+
+def _inputs(network: Network, features: Features, released: Parts) -> tuple[FloatArray, FloatArray]:
     dose = features.dose_gy.astype(np.float32) / _DOSE_UNIT_GY
     height = np.linspace(-2, 2, len(dose), dtype=np.float32)[:, None, None]
-    centre, spread = public[1:].reshape(2, -1)
-    standard = np.clip((features.clinical[: len(centre)] - centre) / spread, -5, 5)
-    return np.array(
-        [dose, dose * height, features.organ] if network.landmarks else [dose]
-    ), standard / _CLINICAL_UNIT_SD
+    channels = [dose, dose * height, features.organ] if network.landmarks else [dose]
+    clinical = scaling.standardised(features.clinical, released) if released.centre.size else np.empty(0)
+    return np.array(channels), np.clip(clinical, -5, 5) / _CLINICAL_UNIT_SD
 
 
-def _example(network: Network, features: Features, public: FloatArray, rng: np.random.Generator) -> list[ArrayLike]:
+def _example(
+    network: Network, layout: Layout, features: Features, public: FloatArray, rng: np.random.Generator
+) -> list[ArrayLike]:
     from rtfed.nets.hybrid import random_move
 
     move = random_move(rng, degrees=network.rotation_degrees, shift_voxels=network.shift_mm / network.voxel_mm)
     kept = (rng.random((2, network.dense)) >= network.dropout) / (1 - network.dropout)
-    return [*_inputs(network, features, public), move, kept, public[0], features.event]
+    released = layout.unpack(public)
+    return [*_inputs(network, features, released), move, kept, float(released.log_odds), features.event]
 
 
 def _loss(
@@ -137,26 +151,26 @@ def _loss(
     clinical: "Tensor",
     move: "Tensor",
     kept: "Tensor",
-    usual: "Tensor",
+    log_odds: "Tensor",
     event: "Tensor",
 ) -> "Tensor":
     from torch.nn.functional import binary_cross_entropy_with_logits
 
     from rtfed.nets.hybrid import moved
 
-    return binary_cross_entropy_with_logits(usual + net(moved(volume, move), clinical, kept).float(), event)
+    return binary_cross_entropy_with_logits(log_odds + net(moved(volume, move), clinical, kept).float(), event)
 
 
 @lru_cache(maxsize=4)
 def _objective(network: Network, clinical: int) -> Deferred[Features]:
     size = hybrid_size(**_layers(network, clinical))
-    return Deferred(build=partial(_built, network, clinical), size=size, public=1 + 2 * clinical)
+    return Deferred(build=partial(_built, network, clinical), size=size, public=_public(clinical).size)
 
 
 def _layers(network: Network, clinical: int) -> dict[str, Any]:
     """The arguments of `HybridNet`."""
-    own = network.model_dump(include={"widths", "blocks", "pooled_stem", "dense"})
-    return own | {"channels": 3 if network.landmarks else 1, "clinical": clinical}
+    layers = network.model_dump(include={"widths", "blocks", "pooled_stem", "dense"})
+    return layers | {"channels": 3 if network.landmarks else 1, "clinical": clinical}
 
 
 def _built(network: Network, clinical: int) -> "Objective[Features]":
@@ -167,9 +181,9 @@ def _built(network: Network, clinical: int) -> "Objective[Features]":
     large = network.pooled_stem or max(network.widths) > 32
     return Objective(
         network=partial(HybridNet, **_layers(network, clinical)),
-        example=partial(_example, network),
+        example=partial(_example, network, _public(clinical)),
         loss=_loss,
-        public=1 + 2 * clinical,
+        public=_public(clinical).size,
         cpu_chunk=1 if large else 12,
         gpu_chunk=1 if large else 64,
         mixed_precision=large,

@@ -1,6 +1,6 @@
 """A new patient's risk, the clinical factors behind it, and a map of where the dose mattered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,9 @@ from rtfed.report.page import Block, Heading, Plot, Table, Text
 from rtfed.report.plots import plot
 from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Patient
-from rtfed.tasks.pneumonitis.features import MEAN_DOSE_UNIT_GY, Features, organ_dose
-from rtfed.tasks.pneumonitis.model import Model, explained
+from rtfed.schema.prediction import Risk
+from rtfed.tasks.pneumonitis.features import MEAN_DOSE_UNIT_GY, REGIONAL, Features, organ_dose
+from rtfed.tasks.pneumonitis.model import Model, explained, predictors
 from rtfed.tasks.pneumonitis.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,15 +26,19 @@ if TYPE_CHECKING:
 _RAISES, _LOWERS = "#b2182b", "#2166ac"
 
 
-@dataclass(frozen=True, eq=False)
-class Explanation:
-    risk: float
-    factors: dict[str, float]
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MappedRisk(Risk):
+    """`by_model` leaves out the dosiomic baselines, whose features are not computed for a new patient."""
+
+    mean_dose_gy: float
+    v20_percent: float
+    factors: Mapping[str, float]
     """By column, the largest first: how much its value adds to the log odds, against the training patients' mean."""
     dose_map: FloatArray
+    """What the dose in each voxel of the study's box adds to the log odds, against no dose."""
 
 
-def explain(model: Model, settings: Settings, patient: Patient, features: Features) -> Explanation:
+def prediction(model: Model, patient: Patient, features: Features, settings: Settings) -> MappedRisk:
     name, weights = next(iter(model.fitted().items()))
     weights = weights.view()
     weights.flags.writeable = False  # A network is then loaded once.
@@ -43,28 +48,37 @@ def explain(model: Model, settings: Settings, patient: Patient, features: Featur
     def log_odds(clinical: FloatArray) -> float:
         return float(logit(np.clip(risk(replace(features, clinical=clinical), weights), 1e-12, 1 - 1e-12)))
 
-    own, columns = log_odds(features.clinical), np.array([one.column for one in settings.inputs])
+    actual, columns = log_odds(features.clinical), np.array([item.column for item in settings.inputs])
     factors = {
-        column: own - log_odds(np.where(columns == column, usual, features.clinical))
+        column: actual - log_odds(np.where(columns == column, usual, features.clinical))
         for column in dict.fromkeys(columns.tolist())
     }
-    dose_map = member.dose_map(weights, features, organ_dose(patient.require_imaging(), settings))
-    return Explanation(risk(features, weights), dict(sorted(factors.items(), key=lambda item: -abs(item[1]))), dose_map)
+    probability, dose = risk(features, weights), REGIONAL.unpack(features.regional)
+    _, *baselines = predictors(model, settings)
+    risks = {baseline.name: baseline.risk(features, baseline.weights) for baseline in baselines}
+    others = {baseline: value for baseline, value in risks.items() if not np.isnan(value)}
+    return MappedRisk(
+        probability=probability,
+        by_model={name: probability, **others} if others else {},
+        mean_dose_gy=float(MEAN_DOSE_UNIT_GY * dose.mean_dose),
+        v20_percent=float(100 * dose.v20),
+        factors=dict(sorted(factors.items(), key=lambda item: -abs(item[1]))),
+        dose_map=member.dose_map(weights, features, organ_dose(patient.require_imaging(), settings)),
+    )
 
 
-def deliver(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
+def predict(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
     rows: list[list[Cell]] = []
 
     def sheets() -> Iterator[Sheet]:
         for patient, features in job.patients:
-            found = explain(job.model, job.settings, patient, features)
-            mean_gy, v20 = float(MEAN_DOSE_UNIT_GY * features.regional[0]), float(100 * features.regional[1])
-            strongest = next(iter(found.factors))
-            rows.append([patient.id, round(found.risk, 6), round(mean_gy, 2), round(v20, 2), strongest])
+            found = prediction(job.model, patient, features, job.settings)
+            mean_gy, v20, strongest = found.mean_dose_gy, found.v20_percent, next(iter(found.factors))
+            rows.append([patient.id, round(found.probability, 6), round(mean_gy, 2), round(v20, 2), strongest])
             blocks = [
                 Text(
-                    f"The predicted risk of {job.settings.endpoint} is {found.risk:.1%}. The organ's mean dose is"
-                    f" {mean_gy:.1f} Gy, and its V20 is {v20:.0f}%. What follows shows what the model responds to,"
+                    f"The predicted risk of {job.settings.endpoint} is {found.probability:.1%}. The organ's mean dose"
+                    f" is {mean_gy:.1f} Gy, and its V20 is {v20:.0f}%. What follows shows what the model responds to,"
                     " which need not be a cause."
                 ),
                 Heading("Where the dose mattered"),
@@ -72,7 +86,7 @@ def deliver(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
                 Heading("Clinical factors"),
                 *_factors(found, patient, job.settings),
             ]
-            summary: list[Cell] = [100 * found.risk, mean_gy, v20, strongest]
+            summary: list[Cell] = [100 * found.probability, mean_gy, v20, strongest]
             yield Sheet(patient.id, patient_folder(job.out, patient.id), blocks, summary)
 
     body = bind(sheets(), ["Risk (%)", "Mean dose (Gy)", "V20 (%)", "Strongest clinical factor"], job.frame)
@@ -81,7 +95,7 @@ def deliver(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
     return body
 
 
-def _factors(found: Explanation, patient: Patient, settings: Settings) -> list[Block]:
+def _factors(found: MappedRisk, patient: Patient, settings: Settings) -> list[Block]:
     def shown(name: str) -> str:
         value, column = patient.clinical.get(name), settings.table.columns[name]
         if isinstance(value, float):
@@ -104,7 +118,7 @@ def _factors(found: Explanation, patient: Patient, settings: Settings) -> list[B
     ]
 
 
-def _map(found: Explanation, features: Features, settings: Settings) -> Plot:
+def _map(found: MappedRisk, features: Features, settings: Settings) -> Plot:
     organ, dose_gy = features.organ.astype(np.float32), features.dose_gy.astype(np.float32)
     views = {"From the front": (1, "lower", "foot to head"), "From the feet": (0, "upper", "back to front")}
     per_cm2 = 100 / settings.network.voxel_mm**2
@@ -117,10 +131,10 @@ def _map(found: Explanation, features: Features, settings: Settings) -> Plot:
             outside = depth < 0.03 * depth.max()
             means.append(np.ma.masked_where(outside, dose_gy.sum(axis=axis) / np.maximum(depth, 1e-6)))
             effects.append(np.ma.masked_where(outside, found.dose_map.sum(axis=axis) * per_cm2))
-        highest, reach = (max(1e-6, *(float(np.abs(image).max()) for image in row)) for row in (means, effects))
+        highest, largest = (max(1e-6, *(float(np.abs(image).max()) for image in row)) for row in (means, effects))
         rows = [
             (means, "viridis", 0, highest, "Mean dose along the view (Gy)"),
-            (effects, "RdBu_r", -reach, reach, "Log odds added, per cm²"),
+            (effects, "RdBu_r", -largest, largest, "Log odds added, per cm²"),
         ]
         for row, (images, colours, low, high, label) in zip(panels, rows, strict=True):
             for axes, image, (title, (_, origin, upwards)) in zip(row, images, views.items(), strict=True):

@@ -1,6 +1,5 @@
 """The logistic models: the regional form, which withstands noise, and the baselines on a few numbers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +12,9 @@ from rtfed.learners import linear, table
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Release
+from rtfed.schema.layout import Layout, Parts
 from rtfed.tasks.pneumonitis.features import REGIONAL, Features, box_of, regional_terms
-from rtfed.tasks.pneumonitis.form import Form
+from rtfed.tasks.pneumonitis.methods.member import Member, RiskFunction
 from rtfed.tasks.pneumonitis.settings import Settings
 
 _LOGISTIC = Learner(kind="logistic", steps=18)
@@ -30,7 +30,7 @@ class _ForPredicting(Problem[Features]):
 
 
 @dataclass(frozen=True)
-class Logistic(Form):
+class Logistic(Member):
     dose_terms: int
     """How many of the regional terms it takes, from the first."""
 
@@ -58,7 +58,7 @@ class Logistic(Form):
     def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
         return table.adapt(_LOGISTIC, weights, self.problem(), local)
 
-    def risk(self, variant: str) -> Callable[[Features, FloatArray], float]:
+    def risk(self, variant: str) -> RiskFunction:
         return lambda features, weights: float(table.predict(_LOGISTIC, weights, self._row(features)))
 
     def _row(self, features: Features) -> FloatArray:
@@ -67,13 +67,21 @@ class Logistic(Form):
 
 class Regional(Logistic):
     def __init__(self, settings: Settings) -> None:
-        super().__init__("regional", "Regional dose and clinical", settings, clinical=True, dose_terms=REGIONAL)
+        super().__init__("regional", "Regional dose and clinical", settings, clinical=True, dose_terms=REGIONAL.size)
 
     def usual_clinical(self, weights: FloatArray) -> FloatArray:
-        return linear.slopes(_LOGISTIC, weights, self.problem().inputs)[1][:-REGIONAL]
+        """The released means of the clinical inputs."""
+        _, means = self._slopes_and_means(weights)
+        return means.clinical
 
     def dose_map(self, weights: FloatArray, features: Features, organ: OrganDose) -> FloatArray:
-        slopes = linear.slopes(_LOGISTIC, weights, self.problem().inputs)[0][-REGIONAL:]
+        """What the dose in each voxel of the box adds to the log odds. It is exact, as each term is a voxel mean."""
+        slopes, _ = self._slopes_and_means(weights)
         box = box_of(organ, self.settings)
-        per_cc = slopes @ regional_terms(organ) / (len(organ.voxels) * organ.grid.voxel_cc)
+        per_cc = slopes.dose @ regional_terms(organ) / (len(organ.voxels) * organ.grid.voxel_cc)
         return organ.averaged(per_cc, box) * box.voxel_cc
+
+    def _slopes_and_means(self, weights: FloatArray) -> tuple[Parts, Parts]:
+        row = Layout(clinical=self.clinical_inputs, dose=REGIONAL)
+        slopes, means = linear.slopes(_LOGISTIC, weights, row.size)
+        return row.unpack(slopes), row.unpack(means)

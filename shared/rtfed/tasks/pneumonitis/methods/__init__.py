@@ -1,0 +1,1 @@
+"""The ways of predicting: HybridNet, the logistic models, and the dosiomic baselines."""
