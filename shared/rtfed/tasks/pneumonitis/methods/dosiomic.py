@@ -107,9 +107,13 @@ class Dosiomic(Member):
     def on_features(self, release: Release[Any]) -> Release[Features]:
         """A release on components as one on features, with the reduction as its first parameters."""
         layout = self.reduction_and(learner=release.parameters)
+        unpacked: tuple[FloatArray, Parts] | None = None
 
         def function(features: Features, parameters: FloatArray) -> ArrayLike:
-            given = layout.unpack(parameters)
+            nonlocal unpacked
+            if (last := unpacked) is None or last[0] is not parameters:  # All patients of a round get the same array.
+                last = unpacked = parameters, layout.unpack(parameters)
+            _, given = last
             return release.function(self._reduced(features, given), given.learner)
 
         return replace(release, function=function, parameters=layout.size)
