@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry import radiobiology
 
+MOST_OUTSIDE_PERCENT = 5.0
+"""Of a structure's volume. With more outside the dose grid, no task uses its DVH."""
+
 
 @dataclass(frozen=True, eq=False)
 class Dvh:

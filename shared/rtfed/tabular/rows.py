@@ -8,7 +8,7 @@ import numpy as np
 
 from rtfed.anatomy.names import TARGET, standard_name
 from rtfed.arrays import FloatArray
-from rtfed.dosimetry.dvh import Dvh
+from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT, Dvh
 from rtfed.dosimetry.metrics import DvhMetric, metric_named, together
 from rtfed.learners.encoding import encode
 from rtfed.privacy.release import Release
@@ -18,7 +18,6 @@ from rtfed.schema.patient import Imaging, Patient, Unusable, Value
 from rtfed.scores.histograms import bins_of
 from rtfed.tabular.settings import Columns
 
-MOST_OUTSIDE_PERCENT = 5.0
 _SHORTEST_DAYS = 0.5
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rtfed.anatomy.names import unsided
-from rtfed.dosimetry.dvh import Dvh
+from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT, Dvh
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.planning.engine import LARGEST_HALF_WIDTH_MM
 from rtfed.planning.quick_plans import Scene
@@ -17,7 +17,6 @@ from rtfed.schema.suitability import suitable_targets
 
 PERCENTS = np.arange(1, 100)
 """Of a structure's volume, at which a DVH is predicted."""
-MOST_OUTSIDE_PERCENT = 5.0
 
 
 class Anatomy(Document):

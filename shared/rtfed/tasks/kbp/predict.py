@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT
 from rtfed.exporters.dvh import write_dvhs
 from rtfed.federation.task import PredictionJob
 from rtfed.report.dvh import COLOURS, Curve, dvh_chart
@@ -22,7 +23,7 @@ from rtfed.tasks.kbp.methods.predictor import Curves
 from rtfed.tasks.kbp.model import Model
 from rtfed.tasks.kbp.report import AXIS_OVER_PRESCRIPTION, band_plot
 from rtfed.tasks.kbp.settings import Settings
-from rtfed.voxel_dose.anatomy import MOST_OUTSIDE_PERCENT, PERCENTS
+from rtfed.voxel_dose.anatomy import PERCENTS
 
 Job = PredictionJob[Settings, Features, Model]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from rtfed.anatomy.names import TARGET, standard_name
+from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT
 from rtfed.dosimetry.metrics import DvhMetric, metric_named
 from rtfed.schema.patient import Imaging, Unusable
 
-MOST_OUTSIDE_PERCENT = 5.0
 _FORM = re.compile(
     r"(?P<structure>\w[\w .-]*?) ?: ?(?P<metric>[^:<>]+?) ?(?P<sign>[<>]=?|[\u2264\u2265]) ?"
     r"(?P<limit>[0-9]{1,5}(\.[0-9]{1,2})?) ?(?P<unit>Gy|%|cc)",
