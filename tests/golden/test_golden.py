@@ -5,6 +5,7 @@ file with RTFED_TEST_GOLDEN=write, and read the difference. With RTFED_TEST_GOLD
 """
 
 import csv
+import hashlib
 import json
 import math
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import rtfed
 import rtfed_sim
@@ -58,6 +60,18 @@ SLOW = {
     "adaptation/gan": {"gan": True, "gan_steps": 10},
 }
 KINDS = QUICK | SLOW if MODE else QUICK
+STEADY = ("describe", "outcome", "survival", "dose")
+"""In the others, rounding can turn a tie between so few patients, or grow in a net's training."""
+
+
+def arithmetic():
+    """Changes with the kind of processor and with the libraries' kernels."""
+    x = np.random.default_rng(0).normal(size=(40, 40))
+    single = x.astype(np.float32)
+    volume = torch.from_numpy(single).reshape(1, 2, 8, 10, 10)
+    convolved = torch.nn.functional.conv3d(volume, volume[..., :3, :3, :3]).tanh().cumsum(-1).numpy()
+    results = x @ x, np.linalg.eigh(x @ x.T)[1], np.exp(x), single @ single, np.exp(single), convolved
+    return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +126,11 @@ def test_the_seeded_results_are_those_that_were_pinned(kind, new_patients, tmp_p
         rounded = {name: [float(f"{number:.7g}") for number in numbers] for name, numbers in results.items()}
         lines = (f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in rounded.items())
         file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        (FOLDER / "arithmetic.txt").write_text(f"{arithmetic()}\n")
     pinned = json.loads(file.read_bytes())
+    assert results["budget"] == pytest.approx(pinned["budget"], rel=1e-4)
+    if kind not in STEADY and arithmetic() != (FOLDER / "arithmetic.txt").read_text().strip():
+        pytest.skip("the budget is unchanged; the rest was pinned on a processor or libraries that round differently")
     assert results.keys() == pinned.keys()
     for name, numbers in results.items():
         assert numbers == pytest.approx(pinned[name], rel=1e-4, abs=1e-4), name
