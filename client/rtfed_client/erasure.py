@@ -50,8 +50,9 @@ def without_excluded(folder: Path, records: Sequence[Record]) -> list[Record]:
     """For a use of a cohort outside any study. A home that has not joined has no exclusions."""
     if not (home := SiteHome(folder)).has_joined:
         return list(records)
-    recognise(home, [record.id for record in records])
-    excluded = home.ledger.excluded()
+    with contextlib.closing(home):
+        recognise(home, [record.id for record in records])
+        excluded = home.ledger.excluded()
     return [record for record in records if home.pseudonyms.patient(record.id) not in excluded]
 
 

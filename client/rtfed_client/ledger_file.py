@@ -31,6 +31,7 @@ def opened_database(path: Path) -> Database:
     try:
         database = Database(path, LEDGER_FORMAT)
         if (version := database.format) < 1 or database.rows("PRAGMA integrity_check") != [("ok",)]:
+            database.close()
             raise DatabaseError(path, "integrity check failed")
     except DatabaseError as error:
         raise LedgerError(f"{path} is missing or damaged ({error.reason}). Restore it from a backup.") from None

@@ -37,7 +37,8 @@ class Timetable(Document):
     def in_words(self) -> str:
         return (
             f"Its replies take up to {duration(self.total_seconds)} in all, and the longest"
-            f" {duration(max(self.reply_seconds.values()))}. It needs about {size(self.memory_bytes)} of memory and"
+            f" {duration(max(self.reply_seconds.values()))}. Loading the patients adds {duration(self.load_seconds)},"
+            f" again after each restart or exclusion. It needs about {size(self.memory_bytes)} of memory and"
             f" {size(self.disk_bytes)} of disk. That was measured here on generated patients, and allows for the"
             f" cohort's cap of {self.cap:,} patients."
         )
