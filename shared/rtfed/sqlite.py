@@ -31,7 +31,7 @@ class Database:
             address = f"{path.resolve().as_uri()}?mode=rw" if path else ""
             self._connection = sqlite3.connect(address, uri=True, timeout=1, isolation_level=None)
             if (found := self.format) > latest_format:
-                self.close()
+                self._connection.close()
                 raise RtfedError(f"{path} was written by a later rtfed (format {found}). Upgrade rtfed.")
             self.execute("PRAGMA synchronous = EXTRA")
             self.execute("PRAGMA foreign_keys = ON")

@@ -11,6 +11,7 @@ import math
 import os
 import re
 import tarfile
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -65,13 +66,14 @@ STEADY = ("describe", "outcome", "survival", "dose")
 
 
 def arithmetic():
-    """Changes with the kind of processor and with the libraries' kernels."""
+    """Changes with the kind of processor and with the libraries' versions."""
     x = np.random.default_rng(0).normal(size=(40, 40))
     single = x.astype(np.float32)
     volume = torch.from_numpy(single).reshape(1, 2, 8, 10, 10)
     convolved = torch.nn.functional.conv3d(volume, volume[..., :3, :3, :3]).tanh().cumsum(-1).numpy()
     results = x @ x, np.linalg.eigh(x @ x.T)[1], np.exp(x), single @ single, np.exp(single), convolved
-    return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+    rounding = hashlib.sha256(b"".join(result.tobytes() for result in (*results, single.round().argsort())))
+    return " ".join([rounding.hexdigest()[:16], *(f"{name}={version(name)}" for name in ("numpy", "scipy", "torch"))])
 
 
 @pytest.fixture(scope="module")
