@@ -118,7 +118,7 @@ def run_study(parties: Parties, name: str, victim: str) -> str:
     study = drafted(name, folder / "study.toml")
     paths = cohorts(study, folder)
     for site, home in parties.sites.items():
-        rtfed("client", "add", study.cohort_name, paths[site], "--most-patients", 10, home=home.folder)
+        rtfed("client", "add", study.cohort_name, paths[site], "--most-patients", PATIENTS, home=home.folder)
     earlier = set(study_ids(parties.server.studies_folder))
     run = parties.start("run", "study", "run", folder / "study.toml", "--out", folder / "out")
     parties.wait_until(lambda: set(study_ids(parties.server.studies_folder)) - earlier)
