@@ -131,7 +131,7 @@ def run_study(parties: Parties, name: str, victim: str) -> str:
         killed_in, stage = journal.round, journal.stage
         parties.start(victim)
         assert stage == "training", "the study was over before the kill"
-        parties.wait_until(lambda: run.poll() == 0)
+        parties.wait_until(lambda: run.poll() == 0, seconds=1200)  # The replies are held to their timetable.
         rounds = journal.round
     for home in parties.sites.values():
         log = json.loads(rtfed("client", "log", "--json", home=home.folder))

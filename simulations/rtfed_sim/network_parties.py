@@ -80,13 +80,13 @@ class Parties:
         failed = [name for name, process in list(self.processes.items()) if process.poll()]
         return RtfedError(f"The process of {failed[0]} failed: {self.log(failed[0])[-2000:]}") if failed else None
 
-    def wait_until(self, condition: Callable[[], object]) -> None:
-        end = time.monotonic() + _PATIENCE_SECONDS
+    def wait_until(self, condition: Callable[[], object], seconds: float = _PATIENCE_SECONDS) -> None:
+        end = time.monotonic() + seconds
         while not condition():
             if failure := self.failure():
                 raise failure
             if time.monotonic() > end:
-                raise RtfedError(f"Nothing happened for {_PATIENCE_SECONDS} s. The logs are in {self.folder}.")
+                raise RtfedError(f"Nothing happened for {seconds:g} s. The logs are in {self.folder}.")
             time.sleep(0.02)
 
     def online(self) -> set[str] | None:
