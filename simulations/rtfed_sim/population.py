@@ -17,7 +17,7 @@ from rtfed.schema.patient import Record
 from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, LeftOut, extract
 from rtfed.studies.predict import none_usable
-from rtfed.studies.registry import load_task, settings_of
+from rtfed.studies.registry import changed, load_task, settings_of
 from rtfed.terminal import printable
 from rtfed_sim.options import MOST_SITES, Options, Split
 from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out, real_sites, within_centres
@@ -32,6 +32,13 @@ class Population:
     folds: list[list[Site]]
     """Those of the first repeat, then of the second, and so on."""
     left_out: list[LeftOut]
+
+
+def with_demo_settings(study: Study, options: Options) -> Study:
+    """If the patients are generated, the task's settings for them apply wherever the study is silent."""
+    if options.data is not None:
+        return study
+    return changed(study, settings={**load_task(study.task).demo_settings, **study.settings})
 
 
 def gather(study: Study, options: Options) -> Population:

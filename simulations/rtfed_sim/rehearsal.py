@@ -9,7 +9,7 @@ from rtfed.report.privacy import epsilon_in_words
 from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, extract
 from rtfed.studies.predict import none_usable
-from rtfed.studies.registry import budget_of, changed, load_task, settings_of
+from rtfed.studies.registry import budget_of, load_task, settings_of
 from rtfed.studies.starting import Start
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import FEWEST_WITHOUT_NOISE
@@ -19,7 +19,7 @@ from rtfed_sim.arms import Setup
 from rtfed_sim.consortium import SiteCases
 from rtfed_sim.options import Options
 from rtfed_sim.output import NOT_PRIVATE
-from rtfed_sim.population import gather
+from rtfed_sim.population import gather, with_demo_settings
 
 
 def _run(study: Study, sites: dict[str, SiteCases], setup: Setup) -> Made:
@@ -62,8 +62,7 @@ def simulate_evaluation(study: Study, options: Options, start: Start, out: Path)
     """Writes the coordinator's report, and returns what to print."""
     if options.test_data or options.folds or options.sweep or options.repeats > 1:
         raise InputError("An evaluation scores all of --data once, so it takes no --test-data, --folds or --sweep.")
-    if options.data is None:
-        study = changed(study, settings={**load_task(study.task).demo_settings, **study.settings})
+    study = with_demo_settings(study, options)
     dealt = gather(study.model_copy(update={"held_out": 0.5}), options).folds[0]
     sites: dict[str, SiteCases] = {site.name: {Part.HELD_OUT: [*site.training, *site.held_out]} for site in dealt}
     made = _run(study, sites, Setup(start.file.model, options.runtime))

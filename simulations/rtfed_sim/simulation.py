@@ -19,7 +19,7 @@ from rtfed.studies.registry import budget_of, changed, load_task, settings_of
 from rtfed.studies.starting import Start
 from rtfed_sim.arms import AnyFitted, Setup, fit_arms, fit_together
 from rtfed_sim.options import Options
-from rtfed_sim.population import Population, gather
+from rtfed_sim.population import Population, gather, with_demo_settings
 from rtfed_sim.splitting import Site
 
 SWEEP_NOISE_DRAWS = 3
@@ -75,8 +75,7 @@ class Outcome:
 
 def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
     setup = Setup(start.file.model if start else None, options.runtime)
-    if options.data is None:
-        study = changed(study, settings={**load_task(study.task).demo_settings, **study.settings})
+    study = with_demo_settings(study, options)
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
         budget_of(changed(study, privacy=privacy))
