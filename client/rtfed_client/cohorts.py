@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rtfed.errors import InputError
 from rtfed.files import private_folder
-from rtfed.homes import in_turn
+from rtfed.locks import in_turn
 from rtfed.readers.cohort import find_files, join, openkbp_folders, table_for
 from rtfed.readers.tables.choosing import is_table, layout_of, open_table
 from rtfed.readers.tables.headers import header_key, id_text

@@ -9,8 +9,8 @@ from functools import partial
 from tempfile import TemporaryFile
 
 from rtfed.errors import InputError, RtfedError
-from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
+from rtfed.locks import is_held
 from rtfed.wire.keys import fingerprint
 from rtfed_client import backups
 from rtfed_client.cohorts import AddedCohort, added_cohorts

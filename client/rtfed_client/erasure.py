@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rtfed.errors import InputError, RtfedError
-from rtfed.homes import Busy, only_process
+from rtfed.locks import Busy, only_process
 from rtfed.schema.patient import Record
 from rtfed.studies.cache import FeatureCache, default_cache, empty_cache
 from rtfed_client.home import SiteHome

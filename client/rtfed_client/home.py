@@ -11,7 +11,7 @@ from pydantic import Field
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.files import private_folder, write_whole
-from rtfed.homes import in_turn, only_process
+from rtfed.locks import in_turn, only_process
 from rtfed.schema.documents import Document, read_toml, validated
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest, Name

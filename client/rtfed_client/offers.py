@@ -11,8 +11,8 @@ from pydantic import AwareDatetime
 
 from rtfed.errors import Refusal, RtfedError
 from rtfed.files import private_folder
-from rtfed.homes import in_turn
 from rtfed.listing import one_study
+from rtfed.locks import in_turn
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored, write_stored

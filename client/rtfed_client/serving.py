@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.events import say
-from rtfed.homes import Busy
+from rtfed.locks import Busy
 from rtfed.schema.stored import read_stored
 from rtfed.wire.invitation import Invitation
 from rtfed.wire.keys import Keys

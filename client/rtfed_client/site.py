@@ -11,8 +11,8 @@ from typing import Any, Literal
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.events import say
 from rtfed.files import write_whole
-from rtfed.homes import Busy
 from rtfed.listing import SHORT_ID
+from rtfed.locks import Busy
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.studies.model_file import model_from_bytes
 from rtfed.studies.registry import load_task, settings_of

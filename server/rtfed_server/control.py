@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from rtfed.homes import is_held
+from rtfed.locks import is_held
 from rtfed.schema.stored import read_stored
 from rtfed_server.home import ControlAddress, ServerHome
 

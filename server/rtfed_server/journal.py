@@ -10,8 +10,8 @@ import numpy as np
 
 from rtfed.errors import InputError
 from rtfed.files import private_folder, write_whole
-from rtfed.homes import only_process
 from rtfed.listing import SHORT_ID, one_study
+from rtfed.locks import only_process
 from rtfed.schema.stored import write_stored
 from rtfed.sqlite import Database
 from rtfed.wire.messages import Packet, Reply, Request, Terms, receipt_in

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.homes import in_turn
 from rtfed.listing import SHORT_ID
+from rtfed.locks import in_turn
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
 from rtfed.schema.documents import validated
 from rtfed.schema.study import Study

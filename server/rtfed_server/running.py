@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from rtfed.errors import Refusal, RtfedError
 from rtfed.events import say
 from rtfed.files import write_whole
-from rtfed.homes import is_held
 from rtfed.listing import SHORT_ID
+from rtfed.locks import is_held
 from rtfed.studies.registry import budget_of
 from rtfed.studies.starting import Start
 from rtfed.terminal import printable

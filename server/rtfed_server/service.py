@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.events import TERMINAL, Sink, reporting_to
-from rtfed.homes import is_held
+from rtfed.locks import is_held
 from rtfed.wire.invitation import Coordinator, Invitation
 from rtfed_server import certificates
 from rtfed_server.home import ServerHome

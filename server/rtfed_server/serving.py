@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from rtfed.errors import RtfedError
 from rtfed.events import say
-from rtfed.homes import only_process
+from rtfed.locks import only_process
 from rtfed.schema.stored import write_stored
 from rtfed_server.certificates import server_tls
 from rtfed_server.endpoints import SMALL_BODY_BYTES, Endpoints, as_app

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rtfed.homes import is_held
+from rtfed.locks import is_held
 from rtfed.wire.keys import fingerprint
 from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rtfed.errors import RtfedError
-from rtfed.homes import Busy, patiently
+from rtfed.locks import Busy, patiently
 
 
 class DatabaseError(RtfedError):

@@ -19,7 +19,7 @@ import pytest
 
 from rtfed import sqlite
 from rtfed.errors import RtfedError
-from rtfed.homes import only_process
+from rtfed.locks import only_process
 from rtfed.privacy.release import Part
 from rtfed.schema.stored import write_stored
 from rtfed.studies.registry import budget_of, load_study

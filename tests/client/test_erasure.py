@@ -177,7 +177,7 @@ def test_exclude_does_not_wait_for_a_suspended_process(hospital):
 
 def test_a_locked_ledger_is_waited_for_aloud_and_not_for_ever(hospital, monkeypatch):
     hospital.approved(STUDY)
-    monkeypatch.setattr("rtfed.homes.PATIENCE_SECONDS", 1.5)
+    monkeypatch.setattr("rtfed.locks.PATIENCE_SECONDS", 1.5)
     with closing(sqlite3.connect(hospital.home.ledger_file, isolation_level=None)) as suspended:
         suspended.execute("BEGIN EXCLUSIVE")
         done = hospital.command("exclude", "P7")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from rtfed.errors import RtfedError
-from rtfed.homes import Busy
+from rtfed.locks import Busy
 from rtfed.studies.registry import changed, load_study, load_task, task_names
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Notice, Offer, Packet, Terms, open_packet

@@ -7,9 +7,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rtfed import homes
+from rtfed import locks
 from rtfed.errors import InputError, Refusal, RtfedError
-from rtfed.homes import only_process
+from rtfed.locks import only_process
 from rtfed.privacy.release import HELD_OUT
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, task_names
@@ -157,7 +157,7 @@ def test_a_second_run_that_is_refused_changes_nothing(home, rtfed, tmp_path):
 def test_a_stop_takes_effect_and_says_why_it_waits_while_a_suspended_process_holds_every_lock(
     home, rtfed, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(homes, "PATIENCE_SECONDS", 1.5, raising=False)
+    monkeypatch.setattr(locks, "PATIENCE_SECONDS", 1.5, raising=False)
     with closing(open_study(home, load_study("outcome"), tmp_path / "out")) as journal:
         with closing(sqlite3.connect(journal.folder / "journal.sqlite")) as other, only_process(journal.lock_file, ""):
             other.execute("BEGIN EXCLUSIVE")

@@ -14,7 +14,7 @@ from typing import Literal
 
 from rtfed.errors import InputError
 from rtfed.files import write_whole
-from rtfed.homes import in_turn
+from rtfed.locks import in_turn
 from rtfed.report import unrecorded
 from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored

@@ -14,7 +14,7 @@ import platformdirs
 from cryptography.fernet import Fernet, InvalidToken
 
 from rtfed.files import private_folder, write_whole
-from rtfed.homes import in_turn
+from rtfed.locks import in_turn
 from rtfed.schema import tensors
 from rtfed.schema.patient_ids import canonical_id
 
