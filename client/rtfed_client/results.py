@@ -13,11 +13,11 @@ from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import Fitted, Results
 from rtfed.files import private_folder
 from rtfed.privacy.release import Part
-from rtfed.report.arms import Estimate, comparison
+from rtfed.report.arms import comparison, metrics_json
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim, copy_outputs, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
 from rtfed.schema.card import Privacy
-from rtfed.schema.scores import Metric
+from rtfed.schema.scores import Estimate, Metric, values_of
 from rtfed.studies.bootstrap import Bootstrap, Scored, estimate, mean_draws
 from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.model_file import ModelFile, load_model
@@ -52,7 +52,7 @@ def _stored_results(folder: Path) -> SiteResults:
     if not (folder / METRICS_FILE).exists():
         return SiteResults(folder / PAGE_FILE, "", {})
     metrics = json.loads((folder / METRICS_FILE).read_bytes())
-    estimates = {arm: Estimate(value, *metrics["intervals"][arm]) for arm, value in metrics["arms"].items()}
+    estimates = {arm: Estimate(metrics["arms"][arm], *ends) for arm, ends in metrics["intervals"].items()}
     return SiteResults(folder / PAGE_FILE, metrics["metric"], estimates)
 
 
@@ -120,28 +120,22 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
     models = _arms(offered, shared, parts, name)
     bootstrap = Bootstrap((case.id for case in scored_on), 0)
     scored = {arm: bootstrap.score(task, fitted, scored_on) for arm, fitted in models.items()} if scored_on else {}
-    scores = {arm: {key: score.value for key, score in result.scores.items()} for arm, result in scored.items()}
+    scores = {arm: result.scores for arm, result in scored.items()}
     for arm in models.keys() & {"alone", "adapted"}:
         local_card = {
             "arm": arm,
             "settings": models[arm].settings.model_dump(mode="json"),
             "sites": (name,) if arm == "alone" else shared.card.sites,
             "privacy": Privacy(private=False, statement=NOT_PRIVATE),
-            "scores": scores.get(arm, {}),
+            "scores": values_of(scores.get(arm, {})),
         }
         ModelFile(shared.card.model_copy(update=local_card), models[arm].model).save(out / "models" / f"{arm}.rtfed")
     metric = task.metric(settings_of(study))
     estimates = {} if describes else _estimates(scored, metric.name)
-    metrics = {
-        "metric": metric.name,
-        "arms": {arm: interval.value for arm, interval in estimates.items()},
-        "intervals": {arm: [interval.low, interval.high] for arm, interval in estimates.items()},
-        "scores": scores,
-        "patients": {part: len(features) for part, features in parts.items()},
-        "simulation": False,
-        "private": False,
-    }
-    write_output(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
+    sizes = {part: len(features) for part, features in parts.items()}
+    write_output(
+        out / METRICS_FILE, metrics_json(metric, scores, estimates, patients=sizes, simulation=False, private=False)
+    )
     counts = f"{len(parts[Part.TRAINING])} training and {len(parts[Part.HELD_OUT])} held-out patients"
     blocks: list[Block] = [
         Notice(NOT_PRIVATE),
@@ -150,8 +144,7 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
     if not describes:
         blocks += [Heading("On this site's held-out patients"), *_compared(metric, estimates, len(scored_on))]
     if estimates or (describes and scored):
-        by_arm = {arm: result.scores for arm, result in scored.items()}
-        blocks += task.report(Results(by_arm, models, [case.features for case in scored_on]))
+        blocks += task.report(Results(scores, models, [case.features for case in scored_on]))
     Page(f"{study.title or study.task}, at {name}", blocks).write(out)
 
 

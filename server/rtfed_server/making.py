@@ -45,8 +45,7 @@ class _Scored(Document):
     model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
 
     format: Literal[1] = 1
-    scores: dict[str, tuple[float, float, float]]
-    """Each one's value, weight and noise."""
+    scores: dict[str, Score]
     cut_short: bool
 
 
@@ -75,15 +74,14 @@ def trained_model(folder: StudyFolder) -> Any:
 
 
 def keep_made(folder: StudyFolder, made: Made, start: Start | None) -> None:
-    scores = {name: (score.value, score.weight, score.noise_sd) for name, score in made.scores.items()}
-    _keep(folder, folder.made, made, start, _Scored(scores=scores, cut_short=made.cut_short))
+    _keep(folder, folder.made, made, start, _Scored(scores=dict(made.scores), cut_short=made.cut_short))
 
 
 def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
     """Writes the results of a study that is made. Returns them, and the report's path."""
     study, start, notes = folder.terms.study, start_of(folder), read_stored(_Scored, folder.made / _NOTES)
     file = start.file if start and study.evaluate_only else load_model(folder.made / MODEL_FILE)
-    made = Made(file.model, {name: Score(*numbers) for name, numbers in notes.scores.items()}, notes.cut_short)
+    made = Made(file.model, notes.scores, notes.cut_short)
     return made, write_results(study, folder.sites, made, start, out)
 
 

@@ -1,6 +1,5 @@
 """What a study makes, and what the coordinator writes of it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +10,13 @@ from threadpoolctl import threadpool_limits
 from rtfed.federation.protocol import Federation
 from rtfed.federation.task import Fitted, Results
 from rtfed.privacy.release import HELD_OUT
-from rtfed.report.arms import titled
+from rtfed.report.arms import metrics_json
 from rtfed.report.files import Cell
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.card import Card, Privacy
-from rtfed.schema.scores import Scores
+from rtfed.schema.scores import Scores, values_of
 from rtfed.schema.study import Study
 from rtfed.studies.model_file import ModelFile
 from rtfed.studies.registry import budget_of, load_task, settings_of
@@ -83,7 +82,7 @@ def model_file(study: Study, sites: Sequence[str], made: Made, start: Start | No
         settings=settings_of(study).model_dump(mode="json"),
         sites=tuple(sites),
         privacy=privacy_of(study, start),
-        scores={name: score.value for name, score in made.scores.items()},
+        scores=values_of(made.scores),
         simulated=False,
         started_from=start.origin if start else None,
     )
@@ -96,18 +95,11 @@ def write_results(
     """Returns the report's path. A simulation says what it is."""
     if not study.evaluate_only:
         model_file(study, sites, made, start).save(out / MODEL_FILE)
-    metric, arm = load_task(study.task).metric(settings_of(study)), arm_of(study)
-    metrics = {
-        "metric": metric.name,
-        "arms": {arm: made.scores[metric.name].value} if metric.name in made.scores else {},
-        "scores": {arm: {name: score.value for name, score in made.scores.items()}},
-        "noise_sd": {arm: {name: score.noise_sd for name, score in made.scores.items()}},
-        "epsilon": study.epsilon if study.private else None,
-        "simulation": bool(simulation),
-        "private": privacy_of(study, start).private and not simulation,
-    }
-    write_output(out / METRICS_FILE, json.dumps(metrics, indent=2).encode())
-    status = Notice(simulation or privacy_of(study, start).statement)
+    metric, privacy = load_task(study.task).metric(settings_of(study)), privacy_of(study, start)
+    facts = {"epsilon": study.epsilon if study.private else None, "private": privacy.private and not simulation}
+    metrics = metrics_json(metric, {arm_of(study): made.scores}, {}, simulation=bool(simulation), **facts)
+    write_output(out / METRICS_FILE, metrics)
+    status = Notice(simulation or privacy.statement)
     title = ("Evaluation: " if study.evaluate_only else "") + (study.title or study.task)
     return Page(title, [status, *_blocks(study, sites, made, start)]).write(out)
 
@@ -117,7 +109,7 @@ def main_score(study: Study, scores: Scores) -> str:
     if (score := scores.get(metric.name)) is None:
         return f"Too few patients are held out to give the {metric.label}." if _is_scored(study) else ""
     noise = f", give or take {2 * score.noise_sd:.{metric.decimals}f} from the noise" if score.noise_sd else ""
-    return f"{titled(metric)}: {score.value:.{metric.decimals}f}{noise}."
+    return f"{metric.title}: {score.value:.{metric.decimals}f}{noise}."
 
 
 def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None) -> list[Block]:
@@ -131,12 +123,14 @@ def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None)
         blocks.append(Text("The study was stopped after its training was complete, so the model has no scores."))
     if made.scores:
         rows: list[list[Cell]] = [
-            [name, score.value, score.noise_sd or None] for name, score in made.scores.items() if "/" not in name
+            [name, score.value, score.noise_sd or None, score.error]
+            for name, score in made.scores.items()
+            if "/" not in name
         ]
         blocks += [
             Heading("Scores at all sites together"),
             Text(f"{main_score(study, made.scores)} {task.metric(settings).meaning}".strip()),
-            Table("scores", ["Score", "Value", "Standard deviation of its noise"], rows, decimals=3),
+            Table("scores", ["Score", "Value", "Standard deviation of its noise", "Standard error"], rows, decimals=3),
             Text("Each site can see exact scores on its own patients with: rtfed client results ID"),
         ]
     blocks += task.report(Results({arm: made.scores}, {arm: Fitted(made.model, settings)}))

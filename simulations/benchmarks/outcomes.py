@@ -22,8 +22,9 @@ from rtfed.learners import table
 from rtfed.learners.problem import Learner, Problem
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
+from rtfed.schema.scores import Z95
 from rtfed.scores import histograms
-from rtfed.scores.kaplan_meier import YEAR_DAYS, Z95
+from rtfed.scores.kaplan_meier import YEAR_DAYS
 from rtfed.studies.extraction import Case, Traits, extract
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.tabular import demo, summary
@@ -159,7 +160,7 @@ def endpoint_intervals(study, draws):
         for (value, error), truth in zip(model.ratios[0], demo.log_ratios(settings, protective_dose=True), strict=True):
             yield "ratios", value - Z95 * error, value + Z95 * error, truth
         risk = method.predict(model.weights[0], x) * (-1 if metric == "c_index" else 1)
-        value, error = (scores[name].value if metric in scores else np.nan for name in (metric, f"{metric}_se"))
+        value, error = (scores[metric].value, scores[metric].error) if metric in scores else (np.nan, np.nan)
         yield metric, value - Z95 * error, value + Z95 * error, (pairs & (risk[:, None] > risk)).sum() / pairs.sum()
 
 
@@ -175,7 +176,7 @@ def describe_intervals(study, draws):
         noise_sd, patients = model.total.noise_sd, summary.patient_count(settings, model.total)
         yield "count", patients - Z95 * noise_sd, patients + Z95 * noise_sd, 400
         for found, true in zip(summary.estimates(settings, model.total), true_figures, strict=True):
-            ends = found.value - found.half_width, found.value + found.half_width
+            ends = found.value - Z95 * found.error, found.value + Z95 * found.error
             yield "shares" if found.level else "means", *ends, true.value
         for counts, true in zip(model.histograms, whole.histograms, strict=True):
             _, *ends = histograms.quantile(counts, 0.5, float(model.noise.histograms))

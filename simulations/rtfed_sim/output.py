@@ -1,16 +1,15 @@
 """What a simulation writes: metrics, model files and the report."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from rtfed.federation.arms import ALL_ARMS
-from rtfed.report.arms import titled
+from rtfed.report.arms import metrics_json
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim
 from rtfed.report.written import replace_files, require_plain_folder
 from rtfed.schema.card import Card, Privacy
-from rtfed.schema.scores import Scores
+from rtfed.schema.scores import values_of
 from rtfed.studies.bootstrap import mean_scores
 from rtfed.studies.model_file import ModelFile
 from rtfed_sim.arms import OWN_ARMS
@@ -29,7 +28,7 @@ def claim_for_simulation(out: Path, arms: Sequence[str]) -> None:
 
 def write_outcome(outcome: Outcome, out: Path) -> Path:
     """Replaces an earlier simulation's files, and returns the report's path."""
-    files = {METRICS_FILE: json.dumps(metrics(outcome), indent=2).encode()}
+    files = {METRICS_FILE: _metrics(outcome)}
     for name, file in model_files(outcome).items():
         files[f"models/{name}.rtfed"] = file.to_bytes()
         if name == "private":
@@ -45,31 +44,29 @@ def _models_in(out: Path, arms: Sequence[str]) -> list[str]:
     return [f"models/{file.name}" for file in found]
 
 
-def metrics(outcome: Outcome) -> dict[str, object]:
-    estimates = {arm: outcome.estimate(arm) for arm in outcome.scores}
-    return {
-        "metric": outcome.metric.name,
-        "arms": {arm: one.value for arm, one in estimates.items()},
-        "intervals": {arm: [one.low, one.high] for arm, one in estimates.items()},
-        "scores": {arm: _values(scores) for arm, scores in outcome.scores.items()},
-        "sites": {arm: {site: outcome.at_site(arm, site) for site in sites} for arm, sites in outcome.scored.items()},
-        "sweep": {f"{epsilon:g}": values for epsilon, values in outcome.sweep.items()},
-        "epsilon": outcome.study.epsilon,
-        "seed": outcome.options.seed,
-        "repeats": outcome.options.repeats,
-        "left_out": len(outcome.population.left_out),
-        "simulation": True,
-        "simulated_data": outcome.options.simulated_data,
-        "private": False,
-    }
+def _metrics(outcome: Outcome) -> bytes:
+    return metrics_json(
+        outcome.metric,
+        outcome.scores,
+        outcome.estimates,
+        sites={arm: {site: outcome.at_site(arm, site) for site in sites} for arm, sites in outcome.scored.items()},
+        sweep={f"{epsilon:g}": values for epsilon, values in outcome.sweep.items()},
+        epsilon=outcome.study.epsilon,
+        seed=outcome.options.seed,
+        repeats=outcome.options.repeats,
+        left_out=len(outcome.population.left_out),
+        simulation=True,
+        simulated_data=outcome.options.simulated_data,
+        private=False,
+    )
 
 
 def model_files(outcome: Outcome) -> dict[str, ModelFile]:
     sites = [site.name for site in outcome.population.folds[0]]
     files, start = {}, outcome.start
     for arm, models in outcome.models.items():
-        own = {f"{arm}-{number}": [site] for number, site in enumerate(sites, 1)}
-        for (name, users), fitted in zip((own if arm in OWN_ARMS else {arm: sites}).items(), models, strict=False):
+        by_site = {f"{arm}-{number}": [site] for number, site in enumerate(sites, 1)}
+        for (name, users), fitted in zip((by_site if arm in OWN_ARMS else {arm: sites}).items(), models, strict=False):
             card = Card(
                 task=outcome.study.task,
                 arm=name,
@@ -77,7 +74,7 @@ def model_files(outcome: Outcome) -> dict[str, ModelFile]:
                 settings=fitted.settings.model_dump(mode="json"),
                 sites=tuple(users if arm == "alone" else sites),
                 privacy=Privacy(private=False, statement=NOT_PRIVATE),
-                scores=_values(mean_scores([outcome.scored[arm][site][0] for site in users])),
+                scores=values_of(mean_scores([outcome.scored[arm][site][0] for site in users])),
                 simulated=outcome.options.simulated_data,
                 generated=outcome.options.data is None and (start is None or start.file.card.generated),
                 started_from=start.origin if start else None,
@@ -87,13 +84,8 @@ def model_files(outcome: Outcome) -> dict[str, ModelFile]:
 
 
 def summary(outcome: Outcome) -> str:
-    decimals = outcome.metric.decimals
-    lines = [f"{titled(outcome.metric)}, with 95% intervals" + " (simulated data)" * outcome.options.simulated_data]
-    for arm in outcome.scores:
-        one = outcome.estimate(arm)
-        lines.append(f"  {arm:<10} {one.value:.{decimals}f}  ({one.low:.{decimals}f} to {one.high:.{decimals}f})")
+    decimals, label = outcome.metric.decimals, " (simulated data)" if outcome.options.simulated_data else ""
+    lines = [f"{outcome.metric.title}, with 95% intervals{label}"]
+    for arm, (value, low, high) in outcome.estimates.items():
+        lines.append(f"  {arm:<10} {value:.{decimals}f}  ({low:.{decimals}f} to {high:.{decimals}f})")
     return "\n".join(lines)
-
-
-def _values(scores: Scores) -> dict[str, float]:
-    return {name: score.value for name, score in scores.items()}

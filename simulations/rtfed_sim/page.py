@@ -1,20 +1,16 @@
 """The report of a simulation."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from rtfed.federation.task import Results
-from rtfed.report.arms import comparison, titled
+from rtfed.report.arms import comparison
+from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
 from rtfed.report.privacy import budget_table, epsilon_in_words
+from rtfed.studies.predict import left_out_blocks
 from rtfed.studies.registry import budget_of, changed
 from rtfed_sim.simulation import SWEEP_NOISE_DRAWS, Outcome
 from rtfed_sim.styles import GREATEST_CHANGE
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def simulation_page(outcome: Outcome) -> Page:
@@ -34,7 +30,7 @@ def simulation_page(outcome: Outcome) -> Page:
             ("adapted", "alone", "Once a site has tuned it on its own patients, the shared model", "the site's own"),
             ("federated", "alone", "Without noise, the shared model", "a site's own model"),
         ),
-        *comparison(outcome.metric, {arm: outcome.estimate(arm) for arm in outcome.scores}),
+        *comparison(outcome.metric, outcome.estimates),
         *_cost_of_privacy(outcome),
         *outcome.task.report(results),
         *_by_site(outcome),
@@ -46,11 +42,14 @@ def simulation_page(outcome: Outcome) -> Page:
 
 
 def _what_this_is(outcome: Outcome) -> str:
-    generated = "The patients are generated, so no figure here holds for real ones. " * (outcome.options.data is None)
-    styles = "The doses were altered to give each site a simulated planning style. " * outcome.options.styles
+    text = (
+        "This study ran on one machine. Nothing in this folder is private, the models included: a seed fixed the noise,"
+        " and the scores are exact."
+    )
+    if outcome.options.styles:
+        text = f"The doses were altered to give each site a simulated planning style. {text}"
     return (
-        f"{generated}{styles}This study ran on one machine. Nothing in this folder is private, the models included:"
-        " a seed fixed the noise, and the scores are exact."
+        text if outcome.options.data else f"The patients are generated, so no figure here holds for real ones. {text}"
     )
 
 
@@ -66,8 +65,8 @@ def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block
         if round(gain.value, metric.decimals) == 0:
             sentences.append(f"{subject} scores the same as {rival}.")
         else:
-            doubt = "" if low > 0 else " That could be chance."
-            sentences.append(f"{subject} is {side} than {rival} by {amount} (95%: {low_text} to {high_text}).{doubt}")
+            caveat = "" if low > 0 else " That could be chance."
+            sentences.append(f"{subject} is {side} than {rival} by {amount} (95%: {low_text} to {high_text}).{caveat}")
     return [Text("\n".join(sentences))] if sentences else []
 
 
@@ -87,23 +86,21 @@ def _cost_of_privacy(outcome: Outcome) -> list[Block]:
 
 def _sweep(outcome: Outcome) -> list[Block]:
     epsilons, values = list(outcome.sweep), np.array(list(outcome.sweep.values()))
-
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
+    caption = f"The private model at each epsilon: mean and range over {SWEEP_NOISE_DRAWS} draws of the noise."
+    with Chart(caption) as chart:
+        axes = chart.axes
         axes.plot(epsilons, values.mean(axis=1), "o-", color=ARM_COLOURS["private"], label="private")
         axes.vlines(epsilons, values.min(axis=1), values.max(axis=1), color=ARM_COLOURS["private"])
         for arm in ("alone", "pooled"):
             if arm in outcome.scores:
                 axes.axhline(outcome.estimate(arm).value, color=ARM_COLOURS[arm], linestyle="--", label=arm)
-        axes.set(xscale="log", xlabel="Epsilon. Smaller is more private.", ylabel=titled(outcome.metric))
-        axes.set_xticks(epsilons, [f"{epsilon:g}" for epsilon in epsilons])
-        axes.minorticks_off()
+        axes.set(xlabel="Epsilon. Smaller is more private.", ylabel=outcome.metric.title)
+        chart.log_scale(epsilons)
         axes.legend()
-
     rows = [[f"{epsilon:g}", row.mean(), row.min(), row.max()] for epsilon, row in zip(epsilons, values, strict=True)]
     return [
-        plot(draw, f"The private model at each epsilon: mean and range over {SWEEP_NOISE_DRAWS} draws of the noise."),
-        Table("sweep", ["Epsilon", titled(outcome.metric), "Lowest", "Highest"], rows, outcome.metric.decimals),
+        chart.plot,
+        Table("sweep", ["Epsilon", outcome.metric.title, "Lowest", "Highest"], rows, outcome.metric.decimals),
     ]
 
 
@@ -112,12 +109,12 @@ def _by_site(outcome: Outcome) -> list[Block]:
         [site.name, len(site.training), len(site.scored), *(outcome.at_site(arm, site.name) for arm in outcome.scores)]
         for site in outcome.population.folds[0]
     ]
-    style = ", planned in its own style" * outcome.options.styles
+    style = ", planned in its own style" if outcome.options.styles else ""
     patients = "its own held-out patients" if outcome.options.real_centres else "all held-out patients"
     patients = "all patients" if outcome.task.describes else patients
     return [
         Heading("By site"),
-        Text(f"{titled(outcome.metric)} of the models that each site would use, on {patients}{style}."),
+        Text(f"{outcome.metric.title} of the models that each site would use, on {patients}{style}."),
         Table("sites", ["Site", "Trained on", "Scored on", *outcome.scores], rows, outcome.metric.decimals),
     ]
 
@@ -125,24 +122,22 @@ def _by_site(outcome: Outcome) -> list[Block]:
 def _method(outcome: Outcome) -> list[Block]:
     options, sites = outcome.options, outcome.population.folds[0]
     trained, held_out = sum(len(site.training) for site in sites), sum(len(site.held_out) for site in sites)
-    runs = [f"{options.repeats} repeats"] * (options.repeats > 1) + [f"{options.folds} folds"] * bool(options.folds)
-    folds = f" Scores are means over {' of '.join(runs)}; counts, examples and model files are the first's."
     split = f'from "{options.sites}"' if options.real_centres else f"{options.split} split"
-    scoring = f"{held_out} others" if held_out else "the same patients"
-    within = " Each centre is scored on its own patients, and weighs as much as its score rests on."
-    within *= options.real_centres and held_out > 0
-    styles = f" A style changes the dose to each organ, outside the targets, by up to {GREATEST_CHANGE:.0%}."
+    text = f"{trained} patients trained the models at {len(sites)} sites ({split}, seed {options.seed}), and"
+    text += f" {held_out} others scored them." if held_out else " the same patients scored them."
+    if options.real_centres and held_out:
+        text += " Each centre is scored on its own patients, and weighs as much as its score rests on."
+    counts = {"repeats": options.repeats, "folds": options.folds or 1}
+    if runs := " of ".join(f"{count} {name}" for name, count in counts.items() if count > 1):
+        text += f" Scores are means over {runs}; counts, examples and model files are the first's."
+    if options.styles:
+        text += f" A style changes the dose to each organ, outside the targets, by up to {GREATEST_CHANGE:.0%}."
     blocks: list[Block] = [
         Heading("How this was run"),
         Text(
-            f"{trained} patients trained the models at {len(sites)} sites ({split}, seed {options.seed}), and"
-            f" {scoring} scored them.{within}{folds * bool(runs)}{styles * options.styles} Intervals come"
-            " from resampling the held-out patients; they leave out the chance in the training patients and in the"
-            " noise. In the private arm, only these sums leave a site:"
+            f"{text} Intervals come from resampling the held-out patients; they leave out the chance in the training"
+            " patients and in the noise. In the private arm, only these sums leave a site:"
         ),
         budget_table(budget_of(changed(outcome.study, privacy="private"))),
     ]
-    if left_out := outcome.population.left_out:
-        rows = [[one.id, one.reason] for one in left_out]
-        blocks += [Heading("Patients left out"), Table("left-out", ["Patient", "Why"], rows)]
-    return blocks
+    return blocks + left_out_blocks(outcome.population.left_out)

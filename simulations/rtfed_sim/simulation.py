@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 from rtfed.errors import InputError
 from rtfed.events import progress
 from rtfed.federation.task import AnyTask
-from rtfed.report.arms import Estimate
-from rtfed.schema.scores import Metric, Scores
+from rtfed.schema.scores import Estimate, Metric, Scores, value_of
 from rtfed.schema.study import Study
 from rtfed.studies.bootstrap import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
 from rtfed.studies.registry import budget_of, changed, load_task, settings_of
@@ -55,9 +54,13 @@ class Outcome:
         """Each arm's main score."""
         return {arm: scores[self.metric.name].value for arm, scores in self.scores.items()}
 
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        return {arm: self.estimate(arm) for arm in self.scores}
+
     def estimate(self, arm: str) -> Estimate:
         found = estimate(self.scores[arm][self.metric.name].value, mean_draws(self._all(arm)))
-        return replace(found, low=max(found.low, 0.0)) if self.task.describes else found
+        return found._replace(low=max(found.low, 0.0)) if self.task.describes else found
 
     def gain(self, arm: str, over: str) -> Estimate:
         """By how much `arm` is the better, on the same patients."""
@@ -66,11 +69,10 @@ class Outcome:
         return estimate(sign * difference, sign * (mean_draws(self._all(arm)) - mean_draws(self._all(over))))
 
     def at_site(self, arm: str, site: str) -> float | None:
-        score = mean_scores(self.scored[arm][site]).get(self.metric.name)
-        return None if score is None else score.value
+        return value_of(mean_scores(self.scored[arm][site]), self.metric.name)
 
     def _all(self, arm: str) -> list[Scored]:
-        return [one for folds in self.scored[arm].values() for one in folds]
+        return [fold for folds in self.scored[arm].values() for fold in folds]
 
 
 def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
@@ -100,8 +102,8 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
                 _for_scores(study) if fold else study, sites, arms, _seed(options, fold), quiet=several, setup=setup
             ):
                 models.setdefault(arm, fitted)
-                for site, one in zip(sites, _score_sites(task, bootstrap, sites, fitted, draws), strict=True):
-                    scored[arm][site.name].append(one)
+                for site, result in zip(sites, _score_sites(task, bootstrap, sites, fitted, draws), strict=True):
+                    scored[arm][site.name].append(result)
         sweep = _sweep(swept, folds, bootstrap, options, setup) if swept else {}
     outcome = Outcome(study, options, population, models, scored, sweep, start)
     if any(outcome.metric.name not in scores for scores in outcome.scores.values()):
@@ -118,9 +120,9 @@ def _score_sites(
     task: AnyTask, bootstrap: Bootstrap, sites: Sequence[Site], fitted: Sequence[AnyFitted], draws: int
 ) -> list[Scored]:
     """Sites that have the same model and the same patients are scored once."""
-    pairs = {(id(one), id(site.scored)): (one, site.scored) for one, site in zip(fitted, sites, strict=True)}
+    pairs = {(id(model), id(site.scored)): (model, site.scored) for model, site in zip(fitted, sites, strict=True)}
     results = {key: bootstrap.score(task, *pair, draws=draws, whole=bool(draws)) for key, pair in pairs.items()}
-    return [results[id(one), id(site.scored)] for one, site in zip(fitted, sites, strict=True)]
+    return [results[id(model), id(site.scored)] for model, site in zip(fitted, sites, strict=True)]
 
 
 def _sweep(

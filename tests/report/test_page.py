@@ -3,14 +3,16 @@ import csv
 import pytest
 
 from rtfed.files import safe_name
+from rtfed.report.charts import Chart
 from rtfed.report.page import Heading, Page, Table, Text
-from rtfed.report.plots import plot
 
 HOSTILE = "<script>alert(1)</script>"
 
 
 def test_users_text_stays_text_on_the_page_and_in_a_spreadsheet(tmp_path):
-    figure = plot(lambda figure: figure.suptitle(f"$\\broken{{$ {HOSTILE}"), f'">{HOSTILE}')
+    with Chart(f'">{HOSTILE}') as chart:
+        chart.figure.suptitle(f"$\\broken{{$ {HOSTILE}")
+    figure = chart.plot
     table = Table("../names", [HOSTILE, "dose"], [["=1+1", -2.5], [HOSTILE, None]])
     html = Page(HOSTILE, [Heading(HOSTILE), Text(HOSTILE), table, figure]).write(tmp_path).read_text()
     assert "<script" not in html

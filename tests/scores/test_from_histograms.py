@@ -38,10 +38,11 @@ def test_auc_and_brier_score_equal_scikit_learns():
     scores = binary.scores(binary_total(noisy=False))
     assert scores["auc"].value == pytest.approx(roc_auc_score(LABEL, CHANCE), abs=2e-4)
     assert scores["brier"].value == pytest.approx(brier_score_loss(LABEL, CHANCE), abs=2e-4)
-    assert np.trapezoid(binary.roc(scores), binary.FALSE_POSITIVE_RATES) == pytest.approx(scores["auc"].value, abs=0.01)
+    rates, sensitivities, *_ = zip(*scores["auc"].curve, strict=True)
+    assert np.trapezoid(sensitivities, rates) == pytest.approx(scores["auc"].value, abs=0.01)
     groups = np.searchsorted(binary.RISK_GROUPS, CHANCE)
     expected = [(CHANCE[groups == n].mean(), LABEL[groups == n].mean()) for n in range(groups.max() + 1)]
-    found = [(group.predicted, group.observed.value) for group in binary.calibration(scores)]
+    found = [(group.x, group.y) for group in scores["brier"].curve if group]
     assert np.array(found) == pytest.approx(np.array(expected), abs=1e-3)
 
 
@@ -57,7 +58,7 @@ def test_the_c_index_is_that_of_lifelines(noise_sd, tolerance):
     histogram = histogram_for((1, 2, 5), 10, noisy=noise_sd > 0)
     rows = list(zip(RISK, np.where(EVENT, DAYS, -DAYS), strict=True))
     counts = LocalFederation.of(rows).sum(histogram.release("scores", lambda pair, _: pair, 0)).value
-    found = [histogram.main_score(Total(drawn, noise_sd))[0] for drawn in with_noise(counts, noise_sd, 200)]
+    found = [histogram.main_score(Total(drawn, noise_sd)) for drawn in with_noise(counts, noise_sd, 200)]
     values = [score.value for score in found]
     assert np.mean(values) == pytest.approx(concordance_index(DAYS, -RISK, EVENT), abs=tolerance)
     assert np.mean([score.noise_sd for score in found]) == pytest.approx(np.std(values), rel=0.15, abs=1e-9)

@@ -17,7 +17,7 @@ from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
 from rtfed.schema.prediction import Prediction
 from rtfed.schema.scores import Metric as Metric
-from rtfed.schema.scores import Scores
+from rtfed.schema.scores import Scores, value_of
 
 S = TypeVar("S", bound=Document)
 """Settings."""
@@ -41,6 +41,16 @@ class Results(Generic[S, F, M]):
     """By arm; for the arms that have one model a site, the first site's."""
     held_out: Sequence[F] = ()
     """Patients that those models can be shown on. The coordinator of a real study has none."""
+
+    def shown(self, *, exact: bool = False) -> tuple[str, M, S]:
+        """The arm that a page shows in detail, with its model and settings: the study's own, or one without noise."""
+        preferred = ("federated", "pooled", "private") if exact else ("private", "federated", "pooled")
+        arm = next(arm for arm in (*preferred, *self.models) if arm in self.models)
+        return arm, self.models[arm].model, self.models[arm].settings
+
+    def values(self, name: str) -> list[float | None]:
+        """This score in each arm."""
+        return [value_of(scores, name) for scores in self.scores.values()]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""Chooses among learners by cross-validation inside the training patients."""
+"""A classifier: the best of several learners in cross-validation inside the training patients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,12 +10,14 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
 from rtfed.learners import table
-from rtfed.learners.problem import F, Learner, Problem, patient_hash
+from rtfed.learners.problem import Example, F, Learner, Problem, patient_hash
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.scores import binary
 
 _SCORING_SHARE = 0.2
+_DIGITS = 6
+"""Masked sums differ from pooled ones in the last digits, which must not break a tie between learners."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class Candidates:
         learner = self.learners[int(parts.number) % len(self.learners)]
         return learner, parts.padded[: table.weight_count(learner, self.inputs)]
 
+    def predict(self, packed: FloatArray, x: FloatArray) -> FloatArray:
+        """The probability of the label 1."""
+        return table.predict(*self.chosen(packed), x)
+
+    def scoring(self, name: str, example: Callable[[F], Example | None], *, noisy: bool) -> Release[F]:
+        def scored(features: F, packed: FloatArray) -> tuple[float, float] | None:
+            given = example(features)
+            return given and (float(self.predict(packed, given[0])), given[1])
+
+        return binary.release(name, scored, parameters=self.layout.size, noisy=noisy)
+
     def adapt(self, packed: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
         adapted = packed.copy()
         learner, weights = self.chosen(adapted)
@@ -49,13 +62,23 @@ class Candidates:
 
 
 def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> list[Release[F]]:
-    """With noise they share the problem's budget, so each fit gets little of it."""
+    """For `choose`. With noise they share the problem's budget, so each fit gets little of it."""
     planned = []
-    for number, learner in enumerate(learners):
+    for number, learner in enumerate(learners if len(learners) > 1 else ()):
         for fold in range(folds):
             training, scoring = _trial(learners, problem, folds, number, fold)
             planned += [*table.releases(learner, training), scoring]
     return planned
+
+
+def choose(
+    learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Federation
+) -> tuple[int, FloatArray]:
+    """The number of the best learner, and each one's AUC. A lone learner is not tried, and has none."""
+    if len(learners) == 1:
+        return 0, np.zeros(0)
+    aucs = cross_validate(learners, problem, folds, federation)
+    return int(aucs.round(_DIGITS).argmax()), aucs
 
 
 def cross_validate(learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Federation) -> FloatArray:

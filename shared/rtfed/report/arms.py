@@ -1,16 +1,12 @@
-"""The arms side by side."""
+"""The arms side by side, on a page and in `metrics.json`."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.schema.scores import Metric
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from rtfed.schema.scores import Estimate, Metric, Scores, points_of, values_of
 
 ARMS = {
     "alone": "Each site trains on its own patients only.",
@@ -21,34 +17,36 @@ ARMS = {
 }
 
 
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-    """With `low`, a 95% interval."""
-
-
-def titled(metric: Metric) -> str:
-    return f"{metric.label} ({metric.unit})" if metric.unit else metric.label
-
-
 def comparison(metric: Metric, estimates: Mapping[str, Estimate]) -> list[Block]:
     better = f"{'Higher' if metric.higher_is_better else 'Lower'} is better."
-
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
-        for row, (arm, estimate) in enumerate(estimates.items()):
-            axes.plot([estimate.low, estimate.high], [row, row], color=ARM_COLOURS[arm], linewidth=2)
-            axes.plot(estimate.value, row, "o", color=ARM_COLOURS[arm], markersize=8)
-            label = f"{estimate.value:.{metric.decimals}f}"
-            axes.annotate(label, (estimate.value, row), xytext=(0, 7), textcoords="offset points", ha="center")
-        axes.set_yticks(range(len(estimates)), list(estimates))
-        axes.set(xlabel=f"{titled(metric)}. {better}", ylim=(len(estimates) - 0.5, -0.7))
-
-    rows: list[list[Cell]] = [[arm, ARMS[arm], one.value, one.low, one.high] for arm, one in estimates.items()]
+    caption = f"{metric.label} on held-out patients, with 95% intervals."
+    with Chart(caption, inches=(7, 0.9 + 0.42 * len(estimates))) as chart:
+        chart.intervals(estimates, [ARM_COLOURS[arm] for arm in estimates])
+        for row, (value, _, _) in enumerate(estimates.values()):
+            chart.axes.text(value, row - 0.25, f"{value:.{metric.decimals}f}", ha="center")
+        chart.axes.set_xlabel(f"{metric.title}. {better}")
+    rows: list[list[Cell]] = [[arm, ARMS[arm], *estimate] for arm, estimate in estimates.items()]
     return [
-        plot(draw, f"{metric.label} on held-out patients, with 95% intervals.", inches=(7, 0.9 + 0.42 * len(rows))),
-        Table("arms", ["Arm", "What it is", titled(metric), "95% from", "to"], rows, metric.decimals),
+        chart.plot,
+        Table("arms", ["Arm", "What it is", metric.title, "95% from", "to"], rows, metric.decimals),
         Text(f"{metric.meaning} {better}"),
     ]
+
+
+def metrics_json(
+    metric: Metric, by_arm: Mapping[str, Scores], estimates: Mapping[str, Estimate], **facts: object
+) -> bytes:
+    """The same keys for a simulation, a coordinator and a site. Each adds its own `facts`."""
+    content: dict[str, object] = {
+        "metric": metric.name,
+        "arms": {arm: scores[metric.name].value for arm, scores in by_arm.items() if metric.name in scores},
+        "intervals": {arm: [low, high] for arm, (_, low, high) in estimates.items()},
+        "scores": {arm: values_of(scores) for arm, scores in by_arm.items()},
+    }
+    details: dict[str, dict[str, dict[str, object]]] = {"noise_sd": {}, "errors": {}, "curves": {}}
+    for arm, scores in by_arm.items():
+        details["noise_sd"][arm] = {name: score.noise_sd for name, score in scores.items()}
+        details["errors"][arm] = {name: score.error for name, score in scores.items() if score.error is not None}
+        curves = {name: [point._asdict() for point in points_of(scores, name)] for name in scores}
+        details["curves"][arm] = {name: points for name, points in curves.items() if points}
+    return json.dumps(content | facts | details, indent=2).encode()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
@@ -12,9 +12,9 @@ from scipy.special import expit
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import HELD_OUT, Part, Release
-from rtfed.schema.scores import Metric, Score, Scores
+from rtfed.schema.scores import Metric, Point, Score, around
 from rtfed.scores.histograms import concordance, tied_share
-from rtfed.scores.ratios import ratio
+from rtfed.scores.ratios import ratio, share_variance
 
 F = TypeVar("F")
 
@@ -31,14 +31,6 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 RISK_GROUPS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 """The edges between the groups of the calibration table. With noise there is one more bin at each `_NOISY_EDGES`."""
 _NOISY_EDGES = np.array([0.025, 0.15, 0.27, 0.9])
-
-
-@dataclass(frozen=True)
-class Group:
-    """Patients with about the same predicted risk."""
-
-    predicted: float
-    observed: Score
 
 
 def release(
@@ -74,55 +66,48 @@ def release(
     )
 
 
-def auc(total: Total) -> Score | None:
-    """Weighted by its pairs. None if either outcome has no patients, or is lost in the noise."""
-    found = auc_with_error(total)
-    return found[0] if found else None
-
-
-def scores(total: Total, suffix: str = "") -> dict[str, Score]:
-    """`auc`, `auc_se`, `accuracy`, `brier`, `patients`, `events`, and the points that `roc` and `calibration` read."""
+def scores(total: Total) -> dict[str, Score]:
+    """`patients`, `events`, `accuracy`, `auc` with the ROC curve, and `brier` with the calibration curve."""
     counts = total.value.reshape(2, -1)
     edges = _edges(counts.shape[1] == len(_edges(True)) + 1)
     middles = (np.append(0, edges) + np.append(edges, 1)) / 2
     patients, sd = float(counts.sum()), total.noise_sd * math.sqrt(counts.size)
+
+    def mean(without: FloatArray, with_event: FloatArray) -> Score:
+        values = np.array([without, with_event])
+        value = float((counts * values).sum() / patients)
+        return Score(value, patients, total.noise_sd * float(np.linalg.norm(values - value)) / patients)
+
     found = {"patients": Score(patients, 1, sd), "events": Score(float(counts[1].sum()), 1, sd / math.sqrt(2))}
-    for name, values in (("accuracy", [middles < 0.5, middles > 0.5]), ("brier", [middles**2, (1 - middles) ** 2])):
-        if patients > max(3 * sd, 0.5):
-            mean = float((counts * values).sum() / patients)
-            spread = float(np.linalg.norm(np.array(values) - mean))
-            found[name] = Score(mean, patients, total.noise_sd * spread / patients)
-    if with_error := auc_with_error(total):
-        area, error = with_error
-        found |= {"auc": area, "auc_se": Score(error, area.weight)}
-        falling = np.maximum.accumulate(np.pad(counts[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
-        curve = np.interp(FALSE_POSITIVE_RATES, *(falling / falling[:, -1:]))
-        found |= {f"roc/{index}": Score(float(value), area.weight) for index, value in enumerate(curve)}
-    for index, inside in enumerate(np.split(np.arange(len(middles)), middles.searchsorted(RISK_GROUPS))):
-        without, events = counts[:, inside].sum(axis=1)
-        group_sd = total.noise_sd * math.sqrt(len(inside))
-        if without + events > 0.5 and (observed := ratio(events, without + events, group_sd * math.sqrt(2))):
-            noise_sd = group_sd * math.hypot(observed.value, 1 - observed.value) / observed.weight
-            predicted = np.average(middles[inside], weights=np.maximum(counts[:, inside].sum(axis=0), 1e-9))
-            found[f"observed/{index}"] = Score(observed.value, observed.weight, noise_sd)
-            found[f"predicted/{index}"] = Score(float(predicted), observed.weight)
-    return {name + suffix: score for name, score in found.items()}
+    if patients > max(3 * sd, 0.5):
+        groups = np.split(np.arange(len(middles)), middles.searchsorted(RISK_GROUPS))
+        calibration = tuple(_calibration(counts[:, group], middles[group], total.noise_sd) for group in groups)
+        found["accuracy"] = mean(1.0 * (middles < 0.5), 1.0 * (middles > 0.5))
+        found["brier"] = replace(mean(middles**2, (1 - middles) ** 2), curve=calibration)
+    if area := auc(total):
+        flagged = np.maximum.accumulate(np.pad(counts[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
+        roc = zip(FALSE_POSITIVE_RATES, np.interp(FALSE_POSITIVE_RATES, *(flagged / flagged[:, -1:])), strict=True)
+        found["auc"] = replace(area, curve=tuple(Point(float(x), float(y), area.weight) for x, y in roc))
+    return found
 
 
-def roc(found: Scores, suffix: str = "") -> FloatArray | None:
-    """The sensitivity at each of `FALSE_POSITIVE_RATES`."""
-    if f"roc/0{suffix}" not in found:
+def _calibration(counts: FloatArray, risks: FloatArray, noise_sd: float) -> Point | None:
+    """The mean predicted risk of the patients in these bins, and their share with the event."""
+    without, events = counts.sum(axis=1)
+    sd = noise_sd * math.sqrt(len(risks))
+    if without + events <= 0.5 or not (observed := ratio(events, without + events, sd * math.sqrt(2))):
         return None
-    return np.array([found[f"roc/{index}{suffix}"].value for index in range(len(FALSE_POSITIVE_RATES))])
+    predicted, patients = float(np.average(risks, weights=np.maximum(counts.sum(axis=0), 1e-9))), observed.weight
+    share, noise = min(max(observed.value, 0), 1), sd * math.hypot(observed.value, 1 - observed.value) / patients
+    _, low, high = around(share, math.sqrt(share_variance(share, patients) + noise**2), 0, 1)
+    return Point(predicted, share, patients, low, high)
 
 
-def calibration(found: Scores, suffix: str = "") -> list[Group]:
-    places = [index for index in range(len(RISK_GROUPS) + 1) if f"observed/{index}{suffix}" in found]
-    return [Group(found[f"predicted/{index}{suffix}"].value, found[f"observed/{index}{suffix}"]) for index in places]
+def auc(total: Total) -> Score | None:
+    """Weighted by its pairs. None if either outcome has no patients, or is lost in the noise.
 
-
-def auc_with_error(total: Total) -> tuple[Score, float] | None:
-    """With its standard error: DeLong's, which needs only the histograms, and the noise."""
+    Its standard error is DeLong's, which needs only the histograms, with the noise added.
+    """
     without, events = total.value.reshape(2, -1)
     others, cases = float(without.sum()), float(events.sum())
     if min(others, cases) <= max(2 * total.noise_sd * math.sqrt(len(events)), 0.5):

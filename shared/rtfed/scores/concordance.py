@@ -9,7 +9,7 @@ from rtfed.schema.scores import Score
 from rtfed.scores.histograms import concordance, tied_share
 
 
-def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> tuple[Score, float] | None:
+def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> Score | None:
     """From (rising risk, 2, point), as in `kaplan_meier`. With its standard error, which includes the noise.
 
     Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
@@ -25,7 +25,7 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     lower = outliving.cumsum(axis=0) - outliving / 2
     value = float(((events * lower).sum() - events.sum() / 4) / pairs)
     if not (with_error or noise_sd):
-        return Score(value, pairs), math.nan
+        return Score(value, pairs)
 
     def as_the_later(earlier: FloatArray) -> FloatArray:
         higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2

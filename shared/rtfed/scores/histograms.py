@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
-from rtfed.schema.scores import Score
-from rtfed.scores.kaplan_meier import Z95
+from rtfed.schema.scores import Z95, Score
 
 
 def bins_of(fractions: FloatArray, bins: int) -> IntArray:
@@ -28,7 +27,7 @@ def tied_share(counts: FloatArray) -> float:
 
 def concordance(
     value: float, pairs: float, counts: FloatArray, slopes: FloatArray, noise_sd: float, tied_shares: Sequence[float]
-) -> tuple[Score, float]:
+) -> Score:
     """An AUC or C-index with its standard error, by the delta method on its `slopes` against each of the `counts`.
 
     With noise the bins are coarse, and tie these shares of the `pairs`. Tied patients lie closer than others by about
@@ -37,7 +36,7 @@ def concordance(
     noise, sampling = noise_sd**2 * float((slopes**2).sum()), max(float((counts * slopes**2).sum()), 0)
     attenuation = 1 - sum(min(share, 0.35) ** 2 for share in tied_shares) if noise_sd else 1.0
     value = min(max(0.5 + (value - 0.5) / attenuation, 0), 1)
-    return Score(value, pairs, math.sqrt(noise) / attenuation), math.sqrt(sampling + noise) / attenuation
+    return Score(value, pairs, math.sqrt(noise) / attenuation, math.sqrt(sampling + noise) / attenuation)
 
 
 def cumulative(counts: FloatArray) -> FloatArray:

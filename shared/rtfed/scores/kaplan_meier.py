@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.schema.scores import Z95
 
-Z95 = 1.959963984540054
 YEAR_DAYS = 365.25
 _CLEAR_OF_NOISE = 4.0
 """A curve ends where the number at risk is no longer this many times its noise."""

@@ -1,6 +1,6 @@
 """Exact scores with bootstrap intervals, for any task, from its own `score`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,7 @@ from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.task import AnyTask, Fitted
 from rtfed.privacy.release import Release, contribution
 from rtfed.privacy.training import Training
-from rtfed.report.arms import Estimate
-from rtfed.schema.scores import Score, Scores
+from rtfed.schema.scores import Estimate, Score, Scores, mean_score
 from rtfed.studies.extraction import Case
 
 DRAWS = 200
@@ -39,37 +38,37 @@ class Bootstrap:
         self, task: AnyTask, fitted: Fitted[Any, Any], cases: Sequence[Case], *, draws: int = DRAWS, whole: bool = True
     ) -> Scored:
         """The draws need only the task's metric, and so does the rest unless it is to be `whole`."""
-        federation = _Reweighted([(case.features, self._counts[case.id][: 1 + draws]) for case in cases], draws)
-        results = []
-        for federation.draw in range(1 + draws):
-            scorer = task.score if whole and not federation.draw else task.score_briefly
-            results.append(scorer(fitted.model, federation, fitted.settings))
-        main = [scores.get(task.metric(fitted.settings).name, Score(0.0, 0.0)) for scores in results[1:]]
-        return Scored(results[0], np.array([one.value for one in main]), np.array([one.weight for one in main]))
+        patients = Reweighted([(case.features, self._counts[case.id][: 1 + draws]) for case in cases], 1 + draws)
+        scores = (task.score if whole else task.score_briefly)(fitted.model, patients, fitted.settings)
+        drawn = [score or Score(0.0, 0.0) for score in patients.metric_in(range(1, 1 + draws), task, fitted)]
+        return Scored(scores, np.array([score.value for score in drawn]), np.array([score.weight for score in drawn]))
 
 
-class _Reweighted:
-    """A federation of held-out patients that evaluates each of them once, however many draws are taken."""
+class Reweighted:
+    """Held-out patients, each with a count in each draw. A patient is evaluated once, however many draws there are."""
 
-    def __init__(self, patients: Sequence[tuple[Any, FloatArray]], draws: int) -> None:
+    def __init__(self, patients: Sequence[tuple[object, FloatArray]], draws: int) -> None:
         self.rng = np.random.default_rng(0)
         self.start = None
-        self.draw = 0
-        self._patients = patients
-        self._draws = draws
+        self._patients, self._draws, self._draw = patients, draws, 0
         self._totals: dict[tuple[str, int, bytes], FloatArray] = {}
+
+    def metric_in(self, draws: range, task: AnyTask, fitted: Fitted[Any, Any]) -> Iterator[Score | None]:
+        name = task.metric(fitted.settings).name
+        for self._draw in draws:
+            yield task.score_briefly(fitted.model, self, fitted.settings).get(name)
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
         flat = as_parameters(release, parameters)
         key = release.name, release.size, flat.tobytes()
         if key not in self._totals:
-            totals = np.zeros((release.size, 1 + self._draws))
+            totals = np.zeros((release.size, self._draws))
             for features, counts in self._patients:
                 value = contribution(release, features, flat)
                 filled = np.flatnonzero(value != 0)  # Of a histogram, one bin.
                 totals[filled] += value[filled, None] * counts
             self._totals[key] = np.ascontiguousarray(totals.T)
-        return Total(self._totals[key][self.draw].copy())
+        return Total(self._totals[key][self._draw].copy())
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         return {"here": self.sum(release, parameters)}
@@ -80,19 +79,15 @@ class _Reweighted:
 
 def mean_scores(scored: Sequence[Scored]) -> Scores:
     """Each score's mean over sites and folds, weighted by what it rests on."""
-    means = {}
-    for name in dict.fromkeys(name for one in scored for name in one.scores):
-        found = [one.scores[name] for one in scored if name in one.scores]
-        weights = [score.weight for score in found]
-        means[name] = Score(float(np.average([score.value for score in found], weights=weights)), sum(weights))
-    return means
+    names = dict.fromkeys(name for result in scored for name in result.scores)
+    return {name: mean_score([result.scores[name] for result in scored if name in result.scores]) for name in names}
 
 
 def mean_draws(scored: Sequence[Scored]) -> FloatArray:
     """The same mean of the main score in each draw; NaN where a draw cannot be scored."""
-    drawn = [one for one in scored if len(one.values)]
-    weights = np.sum([one.weights for one in drawn], axis=0)
-    return np.asarray(np.sum([one.values * one.weights for one in drawn], axis=0) / np.where(weights, weights, np.nan))
+    values, weights = np.array([(part.values, part.weights) for part in scored if len(part.values)]).swapaxes(0, 1)
+    total = weights.sum(axis=0)
+    return np.asarray((values * weights).sum(axis=0) / np.where(total, total, np.nan))
 
 
 def estimate(value: float, draws: FloatArray) -> Estimate:

@@ -44,8 +44,8 @@ def predict_all(
     reference = _Lent(file, cohort) if cohort else ()
     blocks = [*task.predict(PredictionJob(file.model, file.settings, patients, out, reference, frame))]
     patients.name_the_rest()
-    blocks += _listed("Doses not used", "doses-not-used", patients.without_dose)
-    blocks += _listed("Patients left out", "left-out", patients.left_out)
+    blocks += left_out_blocks(patients.without_dose, "Doses not used", "doses-not-used")
+    blocks += left_out_blocks(patients.left_out)
     return frame("Prediction", blocks).write(out)
 
 
@@ -173,19 +173,17 @@ class _Lent(Sequence[tuple[str, Any]]):
         return self._cases[index]
 
 
-def _listed(title: str, name: str, patients: Sequence[LeftOut]) -> list[Block]:
-    rows = [[one.id, one.reason] for one in patients]
+def left_out_blocks(
+    patients: Sequence[LeftOut], title: str = "Patients left out", name: str = "left-out"
+) -> list[Block]:
+    rows = [[patient.id, patient.reason] for patient in patients]
     return [Heading(title), Table(name, ["Patient", "Why"], rows)] if rows else []
 
 
 def _page(card: Card, subject: str, blocks: Sequence[Block]) -> Page:
-    simulated = "This model was trained on simulated data, so it says nothing about real patients. " * card.simulated
-    return Page(
-        f"{subject}: {card.study.title or card.task}" + " (simulated data)" * card.simulated,
-        [
-            Notice(f"{simulated}This page describes single patients and is not private."),
-            *blocks,
-            Heading("The model"),
-            Text(f'Task {card.task}, arm "{card.arm}", trained at: {", ".join(card.sites)}. {card.privacy.statement}'),
-        ],
-    )
+    title, notice = card.study.title or card.task, "This page describes single patients and is not private."
+    if card.simulated:
+        title += " (simulated data)"
+        notice = f"This model was trained on simulated data, so it says nothing about real patients. {notice}"
+    model = f'Task {card.task}, arm "{card.arm}", trained at: {", ".join(card.sites)}. {card.privacy.statement}'
+    return Page(f"{subject}: {title}", [Notice(notice), *blocks, Heading("The model"), Text(model)])

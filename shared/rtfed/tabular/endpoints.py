@@ -76,8 +76,7 @@ class Method(Protocol):
     def scoring(self, *, noisy: bool) -> Release[Row]:
         """Its parameters are the weights."""
 
-    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
-        """With its standard error, which may be NaN if it is not asked for."""
+    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None: ...
 
     def scores(self, total: Total, weights: FloatArray) -> Scores: ...
 
@@ -88,6 +87,12 @@ M = TypeVar("M", bound=Method)
 def suffix(settings: EndpointSettings, index: int) -> str:
     """What ends the names of this model's scores."""
     return f"@{settings.endpoints[index].name}" if index else ""
+
+
+def scores_of(scores: Scores, settings: EndpointSettings, index: int) -> Scores:
+    """One model's, under their plain names."""
+    ending = suffix(settings, index)
+    return {name.removesuffix(ending): score for name, score in scores.items() if name.endswith(ending)}
 
 
 def with_weights(methods: Sequence[M], stacked: FloatArray) -> list[tuple[M, FloatArray]]:
@@ -182,7 +187,7 @@ class EndpointTask(Task[S, Row, Model]):
             found = dict(method.scores(summary.pooled(totals.values()), weights))
             for site, total in totals.items() if len(totals) > 1 else ():
                 if main := method.main_score(total):
-                    found |= {f"{metric} at {site}": main[0], f"{metric}_se at {site}": Score(main[1])}
+                    found[f"{metric} at {site}"] = main
             scores |= {name + suffix(settings, index): score for name, score in found.items()}
         return scores
 
@@ -192,7 +197,7 @@ class EndpointTask(Task[S, Row, Model]):
         for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
             total = held_out.sum(replace(method.scoring(noisy=False), parts=HELD_OUT), weights)
             if main := method.main_score(total, with_error=False):
-                scores[self.metric(settings).name + suffix(settings, index)] = main[0]
+                scores[self.metric(settings).name + suffix(settings, index)] = main
         return scores
 
     def shows_centres(self, settings: S) -> bool:
@@ -257,7 +262,7 @@ def _left_out(method: Method, settings: EndpointSettings, federation: Federation
     others = _on_everyone(_problem(method, noisy=settings.noisy), _OTHERS)
     fit = method.fit(others, OtherSites(federation, site), findings=False)
     main = method.main_score(federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site])
-    return (main[0].value, main[1]) if main else (math.nan, math.nan)
+    return (main.value, main.error) if main and main.error is not None else (math.nan, math.nan)
 
 
 def _stacked(arrays: Sequence[FloatArray]) -> FloatArray:

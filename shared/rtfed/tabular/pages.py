@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtr
@@ -12,17 +11,13 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.federation.task import F, M, Results, S
 from rtfed.learners.encoding import Input, round_step
+from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.schema.scores import Metric, Scores
-from rtfed.scores.kaplan_meier import Z95
+from rtfed.schema.scores import Z95, Estimate, Metric, Score, around
 from rtfed.tabular import summary
-from rtfed.tabular.endpoints import Model, suffix
+from rtfed.tabular.endpoints import Model, scores_of
 from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_DRAWN = 40
 
@@ -31,23 +26,21 @@ _MOST_DRAWN = 40
 class Ratio:
     label: str
     against: str
-    value: float
+    estimate: Estimate
     """NaN if the patients cannot tell it."""
-    low: float
-    high: float
     p: float
-    """With `low` and `high`, NaN if the value is shrunk."""
+    """Like the interval, NaN if the value is shrunk."""
 
 
 def shown_arms(results: Results[S, F, M]) -> list[str]:
     """Those whose findings are given. The first is the study's own."""
-    return [arm for arm in ("private", "federated") if arm in results.models] or [next(iter(results.models))]
+    return [arm for arm in ("private", "federated") if arm in results.models] or [results.shown()[0]]
 
 
 def patient_blocks(declared: Columns, patients: summary.Summary) -> list[Block]:
     """A paper's first table, and the same by centre if the study has that."""
     count, noise_sd = summary.patient_count(declared, patients.total), patients.total.noise_sd
-    low, high = (round(max(count + side * Z95 * noise_sd, 0)) if noise_sd else None for side in (-1, 1))
+    low, high = map(round, around(count, noise_sd, 0)[1:]) if noise_sd else (None, None)
     rows: list[list[Cell]] = [["Patients", round(max(count, 0)), low, high, None]]
     for estimate in summary.estimates(declared, patients.total):
         column, last = declared.columns[estimate.column], estimate.sd_or_count
@@ -57,7 +50,7 @@ def patient_blocks(declared: Columns, patients: summary.Summary) -> list[Block]:
         else:
             unit, bounds = f" ({column.unit})" if column.unit else "", column.range or (0, 1)
             label = f"{estimate.column}, mean{unit}"
-        rows.append([label, *with_interval(estimate.value, estimate.half_width, *bounds), last])
+        rows.append([label, *around(estimate.value, estimate.error, *bounds), last])
     text = "All eligible patients, held out or not."
     if fills := {name: column.fill for name, column in declared.columns.items() if column.fill is not None}:
         filled = ", ".join(f"{name} = {fill}".removesuffix(".0") for name, fill in fills.items())
@@ -81,9 +74,9 @@ def ratios_of(inputs: Sequence[Input], estimates: FloatArray) -> list[Ratio]:
     for item, (estimate, error) in zip(inputs, estimates, strict=False):
         step = 1.0 if item.level else round_step(item.half_range)
         against = f"against {item.reference}" if item.level else f"per {step:g} {item.unit}".strip()
-        logs = (estimate + Z95 * np.array([0, -error, error])) * step / item.half_range
-        value, low, high = map(float, np.exp(np.minimum(logs, 700)))
-        ratios.append(Ratio(item.label, against, value, low, high, float(2 * ndtr(-abs(estimate / error)))))
+        logs = np.array(around(estimate, error))
+        ratio = Estimate(*np.exp(np.minimum(logs * step / item.half_range, 700)).tolist())
+        ratios.append(Ratio(item.label, against, ratio, float(2 * ndtr(-abs(estimate / error)))))
     return ratios
 
 
@@ -94,16 +87,13 @@ def p_text(p: float) -> Cell:
 def ratio_blocks(kind: str, endpoint: Endpoint, model: Model, index: int, arm: str) -> list[Block]:
     """`kind` is "Odds" or "Hazard". `index` is the endpoint's among the models of this `arm`."""
     ratios = ratios_of(endpoint.inputs, model.ratios[index])
-    if not any(math.isfinite(ratio.value) for ratio in ratios):
+    if not any(math.isfinite(ratio.estimate.value) for ratio in ratios):
         return [Text(f"The {arm} model gives no {kind.lower()} ratios.")]
 
     def remark(ratio: Ratio) -> str:
-        return "cannot be estimated" if math.isnan(ratio.value) else "shrunk" if math.isnan(ratio.p) else ""
+        return "cannot be estimated" if math.isnan(ratio.estimate.value) else "shrunk" if math.isnan(ratio.p) else ""
 
-    rows = [
-        [ratio.label, ratio.against, ratio.value, ratio.low, ratio.high, p_text(ratio.p), remark(ratio)]
-        for ratio in ratios
-    ]
+    rows = [[ratio.label, ratio.against, *ratio.estimate, p_text(ratio.p), remark(ratio)] for ratio in ratios]
     remarks = set(map(remark, ratios))
     how = (
         "The intervals include the noise. Patients with unusual predictors weigh less, by a rule that ignores their"
@@ -136,15 +126,12 @@ def ratio_blocks(kind: str, endpoint: Endpoint, model: Model, index: int, arm: s
     return [*blocks, _forest(drawn, kind, arm)] if 0 < len(drawn) <= _MOST_DRAWN else blocks
 
 
-def figure_text(scores: Scores, name: str, ending: str, decimals: int, *, interval: bool) -> Cell:
-    """A score, with the interval that its `_se` gives."""
-    if name + ending not in scores:
+def _score_text(score: Score | None, decimals: int, *, interval: bool = True) -> Cell:
+    if score is None:
         return None
-    value, error = scores[name + ending].value, scores.get(f"{name}_se{ending}")
-    if not (interval and error):
-        return f"{value:.{decimals}f}"
-    low, high = (min(max(value + side * Z95 * error.value, 0), 1) for side in (-1, 1))
-    return f"{value:.{decimals}f} ({low:.{decimals}f} to {high:.{decimals}f})"
+    if score.error is None or not interval:
+        return f"{score.value:.{decimals}f}"
+    return "{0:.{3}f} ({1:.{3}f} to {2:.{3}f})".format(*around(score.value, score.error, 0, 1), decimals)
 
 
 def score_blocks(
@@ -154,9 +141,9 @@ def score_blocks(
     single = not results.held_out
     rows: list[list[Cell]] = []
     for index, endpoint in enumerate(settings.endpoints):
+        by_arm = [scores_of(scores, settings, index) for scores in results.scores.values()]
         for name, (label, decimals) in figures.items():
-            ending = suffix(settings, index)
-            cells = [figure_text(scores, name, ending, decimals, interval=single) for scores in results.scores.values()]
+            cells = [_score_text(scores.get(name), decimals, interval=single) for scores in by_arm]
             if any(cells):
                 rows.append([endpoint.name, endpoint.event, label, *cells])
     if not rows:
@@ -169,12 +156,11 @@ def score_blocks(
         blocks.append(Text(note))
     blocks.append(Table("models", ["Model", "Endpoint", "Score", *results.scores], rows))
     metric, (label, decimals) = next(iter(figures.items()))
-    arm = shown_arms(results)[0]
-    scores, centres = results.scores[arm], results.models[arm].model.centre_names
-    endings = [suffix(settings, index) for index in range(len(settings.endpoints))]
+    arm, model, _ = results.shown()
+    by_model = [scores_of(results.scores[arm], settings, index) for index in range(len(settings.endpoints))]
     by_centre = [
-        [site, *(figure_text(scores, metric, f" at {site}{ending}", decimals, interval=True) for ending in endings)]
-        for site in centres
+        [site, *(_score_text(scores.get(f"{metric} at {site}"), decimals) for scores in by_model)]
+        for site in model.centre_names
     ]
     if any(any(row[1:]) for row in by_centre):
         headers = ["Centre", *(f"{label}, {endpoint.name}" for endpoint in settings.endpoints)]
@@ -186,7 +172,7 @@ def left_out_blocks(model: Model, settings: EndpointSettings, metric: Metric) ->
     if not model.left_out_scores.size:
         return []
     rows: list[list[Cell]] = [
-        [endpoint.name, site, *with_interval(value, Z95 * error, 0, 1)]
+        [endpoint.name, site, *around(value, error, 0, 1)]
         for endpoint, scores in zip(settings.endpoints, model.left_out_scores, strict=True)
         for site, (value, error) in zip(model.centre_names, scores, strict=False)
     ]
@@ -203,36 +189,22 @@ def fitted_on(settings: EndpointSettings) -> str:
     return "all patients" if settings.final_fit else "the training patients"
 
 
-def with_interval(value: float, half_width: float, least: float, greatest: float) -> list[float]:
-    """The value and the two ends, each held between `least` and `greatest`."""
-    return [float(np.clip(value + side * half_width, least, greatest)) for side in (0, -1, 1)]
-
-
 def _centre_cells(declared: Columns, total: Total) -> list[Cell]:
-    def text(value: float, half_width: float, decimals: int) -> Cell:
-        interval = f" ± {half_width:.{decimals}f}" if total.noise_sd else ""
+    def text(value: float, error: float, decimals: int) -> Cell:
+        interval = f" ± {Z95 * error:.{decimals}f}" if total.noise_sd else ""
         return None if math.isnan(value) else f"{value:z.{decimals}f}{interval}"
 
-    patients = text(max(summary.patient_count(declared, total), 0), Z95 * total.noise_sd, 0)
-    return [patients, *(text(found.value, found.half_width, 1) for found in summary.estimates(declared, total))]
+    patients = text(max(summary.patient_count(declared, total), 0), total.noise_sd, 0)
+    return [patients, *(text(found.value, found.error, 1) for found in summary.estimates(declared, total))]
 
 
 def _forest(ratios: Sequence[Ratio], kind: str, arm: str) -> Plot:
-    def draw(figure: "Figure") -> None:
-        axes, rows = figure.subplots(), range(len(ratios))
-        axes.hlines(rows, [ratio.low for ratio in ratios], [ratio.high for ratio in ratios], color=ARM_COLOURS[arm])
-        axes.plot([ratio.value for ratio in ratios], rows, "s", color=ARM_COLOURS[arm])
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_yticks(rows, [f"{ratio.label}, {ratio.against}" for ratio in ratios])
-        axes.set(xscale="log", xlabel=f"{kind} ratio", ylim=(len(ratios) - 0.5, -0.5))
-        ends = np.clip(
-            [0.9 * min(0.5, *(ratio.low for ratio in ratios)), 1.1 * max(2, *(ratio.high for ratio in ratios))],
-            0.01,
-            100,
-        )
-        ticks = [tick for tick in (0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100) if ends[0] <= tick <= ends[1]]
-        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        axes.set_xlim(*ends)
-        axes.minorticks_off()
-
-    return plot(draw, f"{kind} ratios with 95% intervals, {arm}.", inches=(7.5, 0.9 + 0.26 * len(ratios)))
+    estimates = {f"{ratio.label}, {ratio.against}": ratio.estimate for ratio in ratios}
+    ends = np.array(list(estimates.values()))
+    least, greatest = np.clip([0.9 * min(0.5, ends.min()), 1.1 * max(2, ends.max())], 0.01, 100)
+    with Chart(f"{kind} ratios with 95% intervals, {arm}.", inches=(7.5, 0.9 + 0.26 * len(ratios))) as chart:
+        chart.intervals(estimates, [ARM_COLOURS[arm]] * len(estimates))
+        chart.log_scale([0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100])
+        chart.axes.axvline(1, color="black", linewidth=0.8)
+        chart.axes.set(xlabel=f"{kind} ratio", xlim=(least, greatest))
+    return chart.plot

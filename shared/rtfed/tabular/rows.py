@@ -18,6 +18,7 @@ from rtfed.schema.patient import Imaging, Patient, Unusable, Value
 from rtfed.scores.histograms import bins_of
 from rtfed.tabular.settings import Columns
 
+MISSING = "missing"
 _SHORTEST_DAYS = 0.5
 
 
@@ -58,6 +59,16 @@ def decoded(row: Row, declared: Columns) -> dict[str, Value]:
         name: None if math.isnan(value) else column.levels[int(value)] if column.levels else float(value)
         for (name, column), value in zip(declared.columns.items(), row.values, strict=True)
     }
+
+
+def texts_of(row: Row, declared: Columns) -> dict[str, str]:
+    return {name: as_text(value, declared.columns[name]) for name, value in decoded(row, declared).items()}
+
+
+def as_text(value: Value, column: Column) -> str:
+    if isinstance(value, float):
+        return column.choices[int(value)] if column.choices else f"{value:.4g} {column.unit}".strip()
+    return MISSING if value is None else str(value)
 
 
 class Timed:

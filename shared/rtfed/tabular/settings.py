@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -104,8 +104,8 @@ class Columns(Document):
 
 
 class TableSettings(Columns):
-    noisy: ClassVar[bool] = False
-    """True in the subclass that a task gives as its defaults for a private study."""
+    noisy: bool = False
+    """Whether the sites add noise."""
 
     by_centre: bool = False
     """Adds the table by centre, for which each site's own sums are visible."""

@@ -12,12 +12,9 @@ from rtfed.federation.protocol import Federation, Total
 from rtfed.privacy.release import EVERYONE, Release
 from rtfed.schema.columns import Column
 from rtfed.schema.layout import Layout, Parts
-from rtfed.scores.kaplan_meier import Z95
 from rtfed.scores.ratios import share_variance
-from rtfed.tabular.rows import Row
+from rtfed.tabular.rows import MISSING, Row
 from rtfed.tabular.settings import Columns
-
-MISSING = "missing"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +45,12 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Statistic:
     column: str
     level: str | None
     """None for a number's mean. Otherwise the value is a percentage of all patients."""
     value: float = math.nan
-    half_width: float = math.nan
-    """Of its 95% interval."""
+    error: float = math.nan
     sd_or_count: float = math.nan
     """A number's standard deviation, or a level's count."""
 
@@ -107,7 +103,7 @@ def patient_count(declared: Columns, total: Total) -> float:
     return _unpack(declared, total.value)[0]
 
 
-def estimates(declared: Columns, total: Total) -> Iterator[Estimate]:
+def estimates(declared: Columns, total: Total) -> Iterator[Statistic]:
     """From the `total` of `release`. An estimate that rests on no patients, or on too few for the noise, is NaN."""
     patients, parts = _unpack(declared, total.value)
     for name, column in declared.columns.items():
@@ -126,24 +122,24 @@ def estimates(declared: Columns, total: Total) -> Iterator[Estimate]:
             yield _share(name, level, count + part * shortfall, patients, total.noise_sd, part)
 
 
-def _share(name: str, level: str, count: float, patients: float, noise_sd: float, part: float) -> Estimate:
+def _share(name: str, level: str, count: float, patients: float, noise_sd: float, part: float) -> Statistic:
     if patients < max(3 * noise_sd, 0.5):
-        return Estimate(name, level)
+        return Statistic(name, level)
     share = min(max(count / patients, 0), 1)
     variance = share_variance(share, patients) + noise_sd**2 * (1 - part + (share - part) ** 2) / patients**2
-    return Estimate(name, level, 100 * share, 100 * Z95 * math.sqrt(variance), share * patients)
+    return Statistic(name, level, 100 * share, 100 * math.sqrt(variance), share * patients)
 
 
-def _mean(name: str, bounds: tuple[float, float], patients: float, sums: Parts, noise_sd: float) -> Estimate:
+def _mean(name: str, bounds: tuple[float, float], patients: float, sums: Parts, noise_sd: float) -> Statistic:
     if patients < max(4 * noise_sd, 0.5):
-        return Estimate(name, None)
+        return Statistic(name, None)
     mean, noise = float(np.clip(sums.values / patients, -1, 1)), noise_sd / patients
     variance = float(sums.squares / patients + 0.5 - mean**2) * patients / max(patients - 1, 1)
     error = math.sqrt(max(variance, noise, 0) / patients + noise**2 * (1 + 2 * mean**2))
     half = (bounds[1] - bounds[0]) / 2
     # A variance is shown only when it is clear of its own noise.
     sd = half * math.sqrt(max(variance, 0)) if variance >= 4 * noise * math.hypot(1, 2 * mean) - 1e-7 else math.nan
-    return Estimate(name, None, bounds[0] + half * (1 + mean), half * Z95 * error, sd)
+    return Statistic(name, None, bounds[0] + half * (1 + mean), half * error, sd)
 
 
 def _column_layout(column: Column) -> Layout:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from rtfed.errors import InputError
 from rtfed.events import say
 from rtfed.privacy.release import Part
-from rtfed.report.arms import Estimate
+from rtfed.schema.scores import Estimate
 from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, extract
 from rtfed.studies.registry import budget_of, changed, load_task, settings_of

@@ -11,7 +11,7 @@ from rtfed.learners import table
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.plan_review.features import Features, names
-from rtfed.tasks.plan_review.model import explain, learner_and_weights
+from rtfed.tasks.plan_review.model import candidates, explained
 from rtfed.tasks.plan_review.task import TASK
 
 BRAIN = Path(__file__).parents[3] / "simulations" / "studies" / "plan-review-brain.toml"
@@ -32,13 +32,15 @@ def test_the_inner_cross_validation_takes_the_forest_when_no_line_will_do():
     settings, everyone = exact_settings(BRAIN), plans(lambda rows: np.abs(rows[:, 0]) > 0.5)
     federation = LocalFederation.of(everyone[:140], everyone[140:])
     model = TASK.fit(federation, settings)
-    learner, weights = learner_and_weights(model, settings)
+    learner, weights = candidates(settings).chosen(model.weights)
     assert learner.kind == "forest"
     assert TASK.score(model, federation, settings)["auc"].value > 0.95
     extreme = max(everyone[140:], key=lambda plan: plan.inputs[0])
-    explanation = explain(model, settings, extreme)
-    assert explanation.base + explanation.values.sum() == pytest.approx(table.predict(learner, weights, extreme.inputs))
-    assert np.abs(explanation.values).argmax() == 0
+    explanation = explained(model, settings, extreme)
+    assert explanation.average + sum(explanation.parts.values()) == pytest.approx(
+        table.predict(learner, weights, extreme.inputs)
+    )
+    assert np.abs(list(explanation.parts.values())).argmax() == 0
 
 
 def test_shuffled_labels_score_at_chance():
@@ -74,7 +76,7 @@ def test_a_forecast_names_the_missed_objectives_once_there_is_a_dose():
     review = TASK.prediction(model, patient, plan, settings)
     assert list(review.objectives) == list(settings.objectives)
     assert any(result.missed for text, result in review.objectives.items() if text.startswith("PTV"))
-    assert review.probability == pytest.approx(review.explanation.base + review.explanation.values.sum())
+    assert review.probability == pytest.approx(review.explanation.average + sum(review.explanation.parts.values()))
     unplanned = TASK.prediction(model, replace(patient, imaging=replace(patient.imaging, dose=None)), plan, settings)
     assert (unplanned.objectives, unplanned.probability) == ({}, review.probability)
 

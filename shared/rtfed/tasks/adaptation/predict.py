@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtri
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.task import PredictionJob
+from rtfed.report.charts import Chart
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import patient_folder
 from rtfed.report.page import Block, Notice, Plot, Table, Text
-from rtfed.report.plots import plot
 from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import DoseAdvice
@@ -21,9 +21,6 @@ from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, CHANGES, FRACTION
 from rtfed.tasks.adaptation.methods.scaling import scaled
 from rtfed.tasks.adaptation.model import Model
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 NO_ADVICE = "This is research, and no treatment advice. No trial has shown that these doses help a patient."
 MOST_PAGES = 100
@@ -153,8 +150,10 @@ def _page(advice: Advice, model: Model, settings: Settings) -> list[Block]:
 
 
 def _chances(advice: Advice, model: Model, settings: Settings) -> Plot:
-    def draw(figure: "Figure") -> None:
-        panels, curves = figure.subplots(1, 2), advice.curves
+    with Chart(
+        "The bands show how unsure the model is. The risk's widens at lung doses that few patients had."
+    ) as chart:
+        panels, curves = chart.panels(2), advice.curves
         bands = {
             "Local control (%)": (curves.control, curves.control_low, curves.control_high),
             "Pneumonitis (%)": (curves.risk, curves.risk_low, curves.risk_high),
@@ -171,6 +170,5 @@ def _chances(advice: Advice, model: Model, settings: Settings) -> Plot:
                 axes.axvline(advice.gy_per_fraction, color="black", label="the model's dose")
             axes.set(title=title, xlim=(0.95, 5.05), ylim=(0, 100), xlabel="Gy per fraction, last ten fractions")
         panels[1].axhline(100 * settings.risk_limit, color="black", linestyle=":", label="risk limit")
-        figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
-
-    return plot(draw, "The bands show how unsure the model is. The risk's widens at lung doses that few patients had.")
+        chart.figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return chart.plot

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.stats import wilcoxon
@@ -11,10 +10,10 @@ from scipy.stats import wilcoxon
 from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import Results
+from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.schema.scores import Scores
+from rtfed.schema.scores import Scores, value_of
 from rtfed.tasks.adaptation.methods import gan, scoring
 from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, Course, stacked
 from rtfed.tasks.adaptation.methods.nets import GROWTHS, OUTCOMES, Nets
@@ -23,9 +22,6 @@ from rtfed.tasks.adaptation.methods.scaling import three_levels
 from rtfed.tasks.adaptation.model import Model, fit, score_briefly, with_reward
 from rtfed.tasks.adaptation.predict import NO_ADVICE
 from rtfed.tasks.adaptation.settings import GEUDS, Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _BASELINES = {
     "protocol": "The protocol: the highest dose within the population's LKB limit",
@@ -50,10 +46,9 @@ _VERDICT_COLOURS = {"good": "#009e73", "bad": "#d55e00", "potentially good": "#e
 
 
 def report(results: Results[Settings, Course, Model]) -> list[Block]:
-    arm = next((arm for arm in ("federated", "private") if arm in results.models), next(iter(results.models)))
-    model, settings = results.models[arm].model, results.models[arm].settings
+    arm, model, settings = results.shown(exact=True)
     simulated = scoring.TRUE_REWARD.name in results.scores.get(arm, {})
-    rows = [[label, *(_value(scores, name) for scores in results.scores.values())] for name, label in _LABELS.items()]
+    rows = [[label, *results.values(name)] for name, label in _LABELS.items()]
     markers = [settings.columns[column] for column in model.columns(settings).values()]
     curves = {name: fitted.model.learning_curve for name, fitted in results.models.items()}
     blocks: list[Block] = [
@@ -74,13 +69,9 @@ def report(results: Results[Settings, Course, Model]) -> list[Block]:
     return blocks
 
 
-def _value(scores: Scores, name: str, unit: float = 1.0) -> float | None:
-    return unit * scores[name].value if name in scores else None
-
-
 def _true_values(scores: Mapping[str, Scores]) -> list[Block]:
     def row(label: str, scores: Scores, policy: str) -> list[Cell]:
-        percents = (_value(scores, f"{name}/{policy}", 100) for name in ("over_limit", "control", "risk"))
+        percents = (value_of(scores, f"{name}/{policy}", 100) for name in ("over_limit", "control", "risk"))
         reward, gap = scores[f"reward/{policy}"].value, 100 * scoring.gap_closed(scores, policy)
         return [label, f"{reward:.3f}", gap, *percents, scores[f"dose_gy/{policy}"].value]
 
@@ -103,9 +94,9 @@ def _true_values(scores: Mapping[str, Scores]) -> list[Block]:
 
 def _verdicts(scores: Mapping[str, Scores]) -> list[Block]:
     rows: list[list[Cell]] = [
-        [f"DQN, {arm}", *(_value(scores[arm], f"verdict/{name}", 100) for name in scoring.VERDICTS)] for arm in scores
+        [f"DQN, {arm}", *(value_of(scores[arm], f"verdict/{name}", 100) for name in scoring.VERDICTS)] for arm in scores
     ]
-    if (good := _value(next(iter(scores.values()), {}), "verdict/clinic good", 100)) is not None:
+    if (good := value_of(next(iter(scores.values()), {}), "verdict/clinic good", 100)) is not None:
         rows.append(["Clinic", good, 100 - good, 0.0])
     return [
         Text(
@@ -204,19 +195,18 @@ def _generated(model: Model, settings: Settings, patients: Sequence[Course], *, 
 
 
 def _plot_learning_curves(curves: Mapping[str, FloatArray], steps: int) -> Plot:
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
+    with Chart("The reward that each Q-network collects in its own learned environment.", inches=(7.5, 2.6)) as chart:
+        axes = chart.axes
         for arm, curve in curves.items():
             axes.plot(np.linspace(0, steps, len(curve), endpoint=False), curve, color=ARM_COLOURS.get(arm), label=arm)
         axes.set(xlabel="Steps of the deep Q-network", ylabel="Mean reward of an episode")
         axes.legend()
-
-    return plot(draw, "The reward that each Q-network collects in its own learned environment.", inches=(7.5, 2.6))
+    return chart.plot
 
 
 def _plot_decisions(clinic_gy: FloatArray, model_gy: FloatArray, td_gy: FloatArray, verdicts: list[str]) -> Plot:
-    def draw(figure: "Figure") -> None:
-        axes, numbers = figure.subplots(), np.arange(1, len(clinic_gy) + 1)
+    with Chart(f"The doses of the first {len(clinic_gy)} held-out patients.") as chart:
+        axes, numbers = chart.axes, np.arange(1, len(clinic_gy) + 1)
         axes.vlines(numbers, clinic_gy, model_gy, color="0.8", zorder=0)
         axes.plot(numbers, clinic_gy, "s", color="#0072b2", markersize=4, label="clinic")
         axes.plot(numbers, td_gy, "x", color="0.4", markersize=4, label="TD(0)")
@@ -224,30 +214,24 @@ def _plot_decisions(clinic_gy: FloatArray, model_gy: FloatArray, td_gy: FloatArr
             judged = np.array(verdicts) == name
             axes.plot(numbers[judged], model_gy[judged], "o", color=colour, label=f"DQN: {name}")
         axes.set(xlabel="Patient", ylabel="Gy per fraction", ylim=(1, 5))
-        figure.legend(loc="outside upper center", ncols=5)
-
-    return plot(draw, f"The doses of the first {len(clinic_gy)} held-out patients.")
+        chart.figure.legend(loc="outside upper center", ncols=5)
+    return chart.plot
 
 
 def _plot_boxes(groups: Mapping[str, FloatArray]) -> Plot:
     """Each group has rows for the first dose per fraction, the clinic's last, and the model's."""
-
-    def draw(figure: "Figure") -> None:
-        for number, (name, doses_gy) in enumerate(groups.items(), 1):
-            axes = figure.add_subplot(1, len(groups), number)
+    with Chart("Doses per fraction, by whether the clinic changed the dose in week 4.", inches=(7.5, 2.8)) as chart:
+        for axes, (name, doses_gy) in zip(chart.panels(len(groups)), groups.items(), strict=True):
             axes.boxplot(list(doses_gy), tick_labels=["first two thirds", "clinic", "DQN"], showfliers=False)
             axes.set(title=f"{name} ({doses_gy.shape[1]})", ylabel="Gy per fraction", ylim=(1, 5))
-
-    return plot(draw, "Doses per fraction, by whether the clinic changed the dose in week 4.", inches=(7.5, 2.8))
+    return chart.plot
 
 
 def _plot_histograms(names: list[str], real: FloatArray, generated: Mapping[str, FloatArray]) -> Plot:
     """One column of the arrays for each name."""
-    rows = math.ceil(len(names) / 5)
-
-    def draw(figure: "Figure") -> None:
-        for column, name in enumerate(names):
-            axes = figure.add_subplot(rows, 5, column + 1)
+    caption = "Week 4 of held-out and of generated courses. Markers are on the arcsinh scale, gEUDs in Gy."
+    with Chart(caption, inches=(9, 0.5 + 1.6 * math.ceil(len(names) / 5))) as chart:
+        for column, (axes, name) in enumerate(zip(chart.panels(len(names)), names, strict=True)):
             seen = real[np.isfinite(real[:, column]), column]
             made = np.concatenate([values[:, column] for values in generated.values()])
             edges = np.histogram_bin_edges([*seen, *np.quantile(made, [0.01, 0.99])], 24)
@@ -255,7 +239,5 @@ def _plot_histograms(names: list[str], real: FloatArray, generated: Mapping[str,
                 shares = np.histogram(values, edges)[0] / max(len(values), 1)
                 axes.stairs(shares, edges, fill=values is seen, alpha=0.4 if values is seen else 1, label=label)
             axes.set(title=name, yticks=[])
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-
-    caption = "Week 4 of held-out and of generated courses. Markers are on the arcsinh scale, gEUDs in Gy."
-    return plot(draw, caption, inches=(9, 0.5 + 1.6 * rows))
+        chart.figure.legend(*chart.figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return chart.plot

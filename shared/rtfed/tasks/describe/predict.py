@@ -14,8 +14,7 @@ from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Prediction
 from rtfed.scores import histograms
 from rtfed.tabular import summary
-from rtfed.tabular.explaining import value_text
-from rtfed.tabular.rows import Row, decoded
+from rtfed.tabular.rows import Row, as_text, decoded, texts_of
 from rtfed.tasks.describe.model import Model, fit
 from rtfed.tasks.describe.report import described
 from rtfed.tasks.describe.settings import Settings
@@ -53,7 +52,7 @@ class _Predictor:
     def _share(self, name: str, value: float | str) -> float:
         bounds, below = self._settings.columns[name].range, self._cumulative.get(name)
         if below is None or isinstance(value, str) or not bounds:
-            return self._levels.get((name, value_text(value, name, self._settings)), math.nan)
+            return self._levels.get((name, as_text(value, self._settings.columns[name])), math.nan)
         place = int(histograms.bins_of(np.array((value - bounds[0]) / (bounds[1] - bounds[0])), len(below) - 1))
         return min(1.0, 2 * float(min(below[place + 1], 1 - below[place])))
 
@@ -66,13 +65,13 @@ def predict(job: PredictionJob[Settings, Row, Model]) -> list[Block]:
     model, settings, predictor = job.model, job.settings, _Predictor(job.model, job.settings)
     rows, results, reasons = [], [], []
     for patient, row in job.patients:
-        found = predictor(row)
-        texts = {name: value_text(value, name, settings) for name, value in decoded(row, settings).items()}
+        found, texts = predictor(row), texts_of(row, settings)
         rows.append(row)
         results.append((patient.id, found.share, f"{found.rarest} {texts[found.rarest]}" if found.rarest else ""))
         reasons += [(patient.id, name, texts[name], share) for name, share in found.shares.items()]
     write_csv(job.out / "predictions.csv", ["patient_id", "prediction", "rarest"], results)
     write_csv(job.out / "explanations.csv", ["patient_id", "column", "value", "share"], reasons)
+    exact = fit(LocalFederation.of(rows), settings.model_copy(update={"noisy": False}))
     listed = sorted(results, key=lambda result: result[1])[:_MOST_LISTED]
     return [
         Heading("The most unusual patients"),
@@ -82,5 +81,5 @@ def predict(job: PredictionJob[Settings, Row, Model]) -> list[Block]:
         ),
         Table("unusual", ["Patient", "Share", "Rarest"], listed, decimals=3),
         Text("The rest of this page is the consortium's description, with these patients as dashed lines."),
-        *described(model, settings, fit(LocalFederation.of(rows), settings)),
+        *described(model, settings, exact),
     ]

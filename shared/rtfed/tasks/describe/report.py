@@ -1,37 +1,32 @@
 """A description on a page, with a site's own lines over the consortium's."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
+from rtfed.report.charts import BLUE, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
+from rtfed.schema.scores import Z95
 from rtfed.scores import histograms, kaplan_meier
-from rtfed.scores.kaplan_meier import Z95, Curve
+from rtfed.scores.kaplan_meier import Curve
 from rtfed.tabular.curves import curve_table, draw_curve, grid_days
-from rtfed.tabular.pages import p_text, patient_blocks, shown_arms
+from rtfed.tabular.pages import p_text, patient_blocks
 from rtfed.tabular.rows import Row
 from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.model import COARSE_BINS, Model, coarse
 from rtfed.tasks.describe.settings import Settings
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 _QUANTILES = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9}
 _MOST_PANELS = 36
-_COLOUR = ARM_COLOURS["private"]
 
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
-    arm = shown_arms(results)[0]
+    arm, model, settings = results.shown()
     site = results.models["alone"].model if "alone" in results.models and arm != "alone" else None
-    return described(results.models[arm].model, results.models[arm].settings, site)
+    return described(model, settings, site)
 
 
 def described(model: Model, settings: Settings, site: Model | None) -> list[Block]:
@@ -50,42 +45,36 @@ def _caption(text: str, site: Model | None) -> str:
     return f"{text} Dashed lines are one site's own patients, exactly." if site else text
 
 
-def _panels(figure: "Figure", count: int) -> "list[Axes]":
-    return [figure.add_subplot(math.ceil(count / 3), min(count, 3), place + 1) for place in range(count)]
-
-
-def _inches(count: int) -> tuple[float, float]:
-    return max(2.8 * min(count, 3), 4.5), 0.3 + 2.1 * math.ceil(count / 3)
+def _grid(caption: str, site: Model | None, panels: int) -> Chart:
+    return Chart(_caption(caption, site), inches=(max(2.8 * min(panels, 3), 4.5), 0.3 + 2.1 * math.ceil(panels / 3)))
 
 
 def _distributions(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     noise_sd, names = float(model.noise.histograms), settings.numbers
     ranges = [settings.columns[name].range or (0, 1) for name in names]
     bins = COARSE_BINS if model.noisy else 2 * COARSE_BINS
-
-    def draw(figure: "Figure") -> None:
-        for index, axes in enumerate(_panels(figure, min(len(names), _MOST_PANELS))):
+    panels = min(len(names), _MOST_PANELS)
+    with _grid(
+        "Histograms. Whiskers reach over 95% of the noise." if model.noisy else "Histograms.", site, panels
+    ) as chart:
+        for index, axes in enumerate(chart.panels(panels, 3)):
             low, high = ranges[index]
             edges, counts = np.linspace(low, high, bins + 1), coarse(model.histograms[index], bins)
             if histograms.is_clear(counts, noise_sd):
                 scale = 100 / counts.sum()
                 whisker = Z95 * noise_sd * scale if noise_sd else None
-                axes.bar(
-                    edges[:-1], scale * counts, np.diff(edges), align="edge", yerr=whisker, color=_COLOUR, alpha=0.4
-                )
+                axes.bar(edges[:-1], scale * counts, np.diff(edges), align="edge", yerr=whisker, color=BLUE, alpha=0.4)
             if site and site.histograms[index].any():
                 counts = coarse(site.histograms[index], bins)
                 axes.stairs(100 * counts / counts.sum(), edges, color="black", linestyle="--")
             axes.set(title=names[index], xlabel=settings.columns[names[index]].unit, ylabel="%", ylim=(0, None))
-
     rows: list[list[Cell]] = [
         [name, label, *(low + (high - low) * part for part in histograms.quantile(counts, share, noise_sd))]
         for name, (low, high), counts in zip(names, ranges, model.histograms, strict=True)
         for label, share in _QUANTILES.items()
     ]
-    caption = _caption("Histograms. Whiskers reach over 95% of the noise." if model.noisy else "Histograms.", site)
     return [
-        plot(draw, caption, inches=_inches(min(len(names), _MOST_PANELS))),
+        chart.plot,
         Text(f"Quantiles are read from {model.histograms.shape[1]} bins over each declared range."),
         Table("quantiles", ["Column", "Quantile", "Value", "95% from", "to"], rows, decimals=1),
     ]
@@ -103,28 +92,24 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     found = {organ: pair for organ, pair in found.items() if np.isfinite(pair[1]).any()}
     lacking = [name for organ, name in enumerate(settings.organs) if organ not in found]
     blocks: list[Block] = [Text(f"Too few patients have a dose for: {', '.join(lacking)}.")] if lacking else []
-
-    def draw(figure: "Figure") -> None:
-        for axes, (organ, (volumes, doses)) in zip(_panels(figure, len(found)), found.items(), strict=True):
-            axes.fill_betweenx(volumes, doses[:, 0, 0], doses[:, 2, 0], color=_COLOUR, alpha=0.2, linewidth=0)
-            axes.plot(doses[:, 1, 0], volumes, color=_COLOUR)
+    if not found:
+        return blocks
+    with _grid("The median DVH, in the band that holds the middle 80% of patients.", site, len(found)) as chart:
+        for axes, (organ, (volumes, doses)) in zip(chart.panels(len(found), 3), found.items(), strict=True):
+            axes.fill_betweenx(volumes, doses[:, 0, 0], doses[:, 2, 0], color=BLUE, alpha=0.2, linewidth=0)
+            axes.plot(doses[:, 1, 0], volumes, color=BLUE)
             if site:
                 volumes, doses = _dose_quantiles(site, settings, organ)
                 axes.plot(doses[:, 1, 0], volumes, "k--", linewidth=1.2)
             axes.set(title=settings.organs[organ], xlabel="Dose (Gy)", ylabel="Volume (%)")
             axes.set(xlim=(0, settings.highest_dose_gy), ylim=(0, 100))
-
     rows: list[list[Cell]] = [
         [settings.organs[organ], f"D{volume:g}%", label, *map(float, values)]
         for organ, (volumes, doses) in found.items()
         for volume, quantiles in zip(volumes, doses, strict=True)
         for label, values in zip(("10%", "median", "90%"), quantiles, strict=True)
     ]
-    if found:
-        caption = _caption("The median DVH, in the band that holds the middle 80% of patients.", site)
-        blocks.append(plot(draw, caption, inches=_inches(len(found))))
-        blocks.append(Table("dvh-bands", ["Organ", "", "Quantile", "Gy", "95% from", "to"], rows, decimals=1))
-    return blocks
+    return [*blocks, chart.plot, Table("dvh-bands", ["Organ", "", "Quantile", "Gy", "95% from", "to"], rows, 1)]
 
 
 def curves_of(model: Model, settings: Settings, index: int) -> dict[str, Curve]:
@@ -144,20 +129,18 @@ def _survival(model: Model, settings: Settings, site: Model | None, index: int) 
     curves, found = settings.all_curves[index], curves_of(model, settings, index)
     grid = grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
     site = site if site and site.curves[index].any() else None
-
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
+    caption = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
+    with Chart(_caption(caption, site)) as chart:
+        axes = chart.axes
         for number, label in enumerate(list(found)[1:] or ["all"]):
             draw_curve(axes, grid, found[label], label, f"C{number}")
             if site:
                 fine = grid_days(settings.years, settings.horizon_years, noisy=False)
                 draw_curve(axes, fine, curves_of(site, settings, index)[label], "", f"C{number}", band=False)
         axes.legend()
-
-    caption = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
     blocks: list[Block] = [
         Heading(f"Time to {curves.event}, by {curves.by}" if curves.by else f"Time to {curves.event}"),
-        plot(draw, _caption(caption, site)),
+        chart.plot,
         curve_table(f"survival-{index + 1}", grid, found, settings.years),
     ]
     groups = model.curves[index, 1 : 1 + len(settings.groups(curves))]

@@ -2,7 +2,7 @@
 
 import contextlib
 from functools import cached_property
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -54,7 +54,3 @@ class Settings(TableSettings, Organs, Follow):
             if curves.by and (curves.by not in self.columns or not self.columns[curves.by].choices):
                 raise ValueError(f'by names "{curves.by}", which is neither a category nor a yes-no column')
         return self
-
-
-class NoisySettings(Settings):
-    noisy: ClassVar[bool] = True

@@ -6,7 +6,7 @@ from rtfed.federation.task import Task
 from rtfed.schema.scores import Metric
 from rtfed.tabular.rows import Row
 from rtfed.tasks.describe import demo, features, model, predict, report
-from rtfed.tasks.describe.settings import NoisySettings, Settings
+from rtfed.tasks.describe.settings import Settings
 
 
 class Describe(Task[Settings, Row, model.Model]):
@@ -31,7 +31,7 @@ class Describe(Task[Settings, Row, model.Model]):
     demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
-        return NoisySettings() if private else Settings()
+        return Settings(noisy=private)
 
     def metric(self, settings: Settings) -> Metric:
         return model.METRIC

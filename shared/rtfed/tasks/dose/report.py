@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
+from rtfed.report.charts import Chart
 from rtfed.report.dvh import COLOURS, Curve, dvh_chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Plot, Table, Text
-from rtfed.report.plots import plot
+from rtfed.schema.scores import value_of
 from rtfed.tasks.dose.features import TARGET, Features
 from rtfed.tasks.dose.methods import scoring
 from rtfed.tasks.dose.model import Model
 from rtfed.tasks.dose.settings import Settings
 from rtfed.voxel_dose.anatomy import PERCENTS
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _AXIS_OVER_PRESCRIPTION = 1.12
 _DIFFERENCE_OVER_PRESCRIPTION = 0.2
@@ -29,7 +26,7 @@ _VIEWS = (("Axial", "R", "L"), ("Coronal", "R", "L"), ("Sagittal", "A", "P"))
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
     def row(label: str, arm: str, names: Sequence[str]) -> list[Cell]:
-        return [label, *(score.value if (score := results.scores[arm].get(name)) else None for name in names)]
+        return [label, *(value_of(results.scores[arm], name) for name in names)]
 
     first = next(iter(results.scores))
     rows = [row(arm, arm, (scoring.METRIC.name, scoring.DVH_SCORE)) for arm in results.scores]
@@ -43,10 +40,8 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
         Table("dose-scores", ["Arm", "Dose score (Gy)", "DVH score (Gy)"], rows),
     ]
     if results.held_out:
-        arm = "private" if "private" in results.models else next(iter(results.models))
-        fitted, features = results.models[arm], results.held_out[0]
-        settings = fitted.settings
-        dose, _ = fitted.model.doses(features, settings)
+        (arm, model, settings), features = results.shown(), results.held_out[0]
+        dose, _ = model.doses(features, settings)
         error_gy = settings.reference_gy * scoring.dose_error(dose, features)
         blocks += [
             Heading("Predicted against planned dose"),
@@ -87,8 +82,9 @@ def slices_plot(dose: FloatArray, features: Features, settings: Settings) -> Plo
         plane = np.take(volume, centre[axis], axis)[box[:axis] + box[axis + 1 :]]
         return np.asarray(plane[::-1] if axis else plane)
 
-    def draw(figure: "Figure") -> None:
-        panels = figure.subplots(len(shown), 3, squeeze=False)
+    caption = "Slices through the target with the highest prescription. The targets are outlined."
+    with Chart(caption, inches=(9, 0.2 + 2.7 * len(shown))) as chart:
+        panels = chart.figure.subplots(len(shown), 3, squeeze=False)
         for row, (label, (values, (colours, least_gy, most_gy))) in zip(panels, shown.items(), strict=True):
             volume_gy = np.where(scene.body.mask, settings.reference_gy * features.volume(values), np.nan)
             for axis, (axes, (view, left, right)) in enumerate(zip(row, _VIEWS, strict=True)):
@@ -101,10 +97,8 @@ def slices_plot(dose: FloatArray, features: Features, settings: Settings) -> Plo
                     axes.contour(prescribed_gy, levels_gy, colors="black", linewidths=0.6)
                 axes.set(title=f"{view} ({left} to {right})", xticks=[], yticks=[])
                 axes.spines[:].set_visible(False)
-            figure.colorbar(image, ax=row, label=f"{label} (Gy)")
-
-    caption = "Slices through the target with the highest prescription. The targets are outlined."
-    return plot(draw, caption, inches=(9, 0.2 + 2.7 * len(shown)))
+            chart.figure.colorbar(image, ax=row, label=f"{label} (Gy)")
+    return chart.plot
 
 
 def _dvh_plot(dose: FloatArray, features: Features, settings: Settings) -> Plot:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rtfed.federation.task import Results
+from rtfed.report.charts import BLUE
 from rtfed.report.dvh import Curve, dvh_grid
 from rtfed.report.page import Block, Heading, Plot, Table, Text
-from rtfed.report.plots import ARM_COLOURS
-from rtfed.schema.scores import Scores
+from rtfed.schema.scores import value_of
 from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.methods.predictor import Curves
 from rtfed.tasks.kbp.methods.scoring import COVERAGE, METRIC, PRIOR, WIDTH
@@ -20,29 +20,17 @@ _EXAMPLES = {"A well predicted patient": 0.1, "A typical patient": 0.5, "A poorl
 
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
-    arm = "private" if "private" in results.models else next(iter(results.models))
-    model, settings = results.models[arm].model, results.models[arm].settings
-
-    def values(name: str, scores: Sequence[Scores]) -> list[float | None]:
-        return [of_arm[name].value if name in of_arm else None for of_arm in scores]
-
-    arms = list(results.scores.values())
-    organs = [
-        [organ, *values(f"{METRIC.name}/{organ}", arms), *values(f"{PRIOR}/{organ}", arms[:1])]
-        for organ in settings.organs
-    ]
-    bands = [["Points inside the band (%)", *values(COVERAGE, arms)], ["Mean width (Gy)", *values(WIDTH, arms)]]
+    (arm, model, settings), first = results.shown(), next(iter(results.scores.values()))
+    endings = {organ: f"/{organ}" for organ in settings.organs} | {"All organs": ""}
+    organs = [[name, *results.values(METRIC.name + end), value_of(first, PRIOR + end)] for name, end in endings.items()]
+    bands = [["Points inside the band (%)", *results.values(COVERAGE)], ["Mean width (Gy)", *results.values(WIDTH)]]
     blocks: list[Block] = [
         Heading("Error by organ"),
         Text(
             "DVH error in Gy. The untrained prior needs no patients: it gives each voxel the largest of the targets'"
             " prescriptions, each falling off over 20 mm. A dash marks an organ with too few patients to score."
         ),
-        Table(
-            "organs",
-            ["Organ", *results.scores, "untrained prior"],
-            [*organs, ["All organs", *values(METRIC.name, arms), *values(PRIOR, arms[:1])]],
-        ),
+        Table("organs", ["Organ", *results.scores, "untrained prior"], organs),
         Heading("Can the band be trusted?"),
         Text("The band should hold 80% of the points of the planned DVHs. Of two that do, the narrower says more."),
         Table("bands", ["", *results.scores], bands, decimals=1),
@@ -70,13 +58,11 @@ def _examples(model: Model, settings: Settings, patients: Sequence[Features], ar
 def band_plot(
     predicted: Curves, features: Features, settings: Settings, names: Mapping[int, str], caption: str
 ) -> Plot:
-    colour = ARM_COLOURS["private"]
-
     def curves(row: int) -> list[Curve]:
         planned = Curve(settings.reference_gy * features.dvh[row], "#000", "planned", dashed=True)
         return [
-            Curve(predicted.low_gy[row], colour, "80% band", up_to_gy=predicted.high_gy[row]),
-            Curve(predicted.dose_gy[row], colour, "predicted"),
+            Curve(predicted.low_gy[row], BLUE, "80% band", up_to_gy=predicted.high_gy[row]),
+            Curve(predicted.dose_gy[row], BLUE, "predicted"),
             *([planned] if features.planned[row] else []),
         ]
 

@@ -29,7 +29,7 @@ class Classifier:
         """The number of the first learner that is a plain logistic regression."""
 
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]:
-        releases = selection.releases(self.learners, _trials(problem), self.folds) if len(self.learners) > 1 else []
+        releases = selection.releases(self.learners, _trials(problem), self.folds)
         for number, learner in enumerate(self.learners):
             if findings and number == self.gives_ratios:
                 releases += linear.releases(learner, self._of_learner(problem, number), ratios=True)
@@ -39,12 +39,9 @@ class Classifier:
 
     def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit:
         """Cross-validation chooses among several learners. Odds ratios come from the logistic one, whichever wins."""
-        aucs: FloatArray = np.zeros(0)
+        best, aucs = selection.choose(self.learners, _trials(problem), self.folds, federation)
         ratios: FloatArray = np.zeros((0, 2))
-        best, fitted = 0, {}
-        if len(self.learners) > 1:
-            aucs = selection.cross_validate(self.learners, _trials(problem), self.folds, federation)
-            best = int(aucs.round(6).argmax())
+        fitted = {}
         if findings and (plain := self.gives_ratios) is not None:
             logistic = self._of_learner(problem, plain)
             fitted[plain], ratios = linear.fit_with_ratios(self.learners[plain], logistic, federation)
@@ -57,17 +54,13 @@ class Classifier:
 
     def predict(self, weights: FloatArray, x: FloatArray) -> FloatArray:
         """The probability of the event."""
-        return table.predict(*self.candidates.chosen(weights), x)
+        return self.candidates.predict(weights, x)
 
     def scoring(self, *, noisy: bool) -> Release[Row]:
-        def scored(row: Row, weights: FloatArray) -> tuple[float, float] | None:
-            example = self.example(row)
-            return example and (float(self.predict(weights, example[0])), example[1])
+        return self.candidates.scoring(f"{self.endpoint.name}: scores", self.example, noisy=noisy)
 
-        return binary.release(f"{self.endpoint.name}: scores", scored, parameters=self.weight_count, noisy=noisy)
-
-    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
-        return binary.auc_with_error(total)
+    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
+        return binary.auc(total)
 
     def scores(self, total: Total, weights: FloatArray) -> Scores:
         return binary.scores(total)

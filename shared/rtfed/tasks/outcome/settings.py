@@ -1,6 +1,6 @@
 """The `[settings]` of an outcome study."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -22,7 +22,3 @@ class OutcomeAnalysis(Analysis):
 
 class Settings(EndpointSettings):
     models: tuple[OutcomeAnalysis, ...] = Field((OutcomeAnalysis(),), max_length=20)
-
-
-class NoisySettings(Settings):
-    noisy: ClassVar[bool] = True

@@ -6,7 +6,7 @@ from rtfed.schema.scores import Metric
 from rtfed.scores.binary import AUC
 from rtfed.tabular.endpoints import EndpointTask
 from rtfed.tasks.outcome import demo, model, predict, report
-from rtfed.tasks.outcome.settings import NoisySettings, Settings
+from rtfed.tasks.outcome.settings import Settings
 
 
 class Outcome(EndpointTask[Settings]):
@@ -20,7 +20,7 @@ class Outcome(EndpointTask[Settings]):
     demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
-        return NoisySettings() if private else Settings()
+        return Settings(noisy=private)
 
     def metric(self, settings: Settings) -> Metric:
         return AUC

@@ -8,18 +8,16 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.learners import linear, selection, table
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners.explain import Explanation, explain
+from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.tasks.plan_review.features import Features, names
-from rtfed.tasks.plan_review.methods import shapley
 from rtfed.tasks.plan_review.settings import Settings
 
 _FEWEST_IN_A_MEAN = 5
-_ROUNDING = 6
-"""Masked sums differ from pooled ones in the last digits, which must not break a tie between learners."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,21 +32,18 @@ class Model:
     """Of those two kinds of plan."""
 
 
-def learner_and_weights(model: Model, settings: Settings) -> tuple[Learner, FloatArray]:
-    """The learner that was chosen, and its part of the model's weights."""
-    return _candidates(settings).chosen(model.weights)
+def candidates(settings: Settings) -> selection.Candidates:
+    return selection.Candidates(settings.learners, len(names(settings)))
 
 
-def explain(model: Model, settings: Settings, features: Features) -> shapley.Explanation:
-    """The SHAP values of one plan's probability of a trade-off."""
-    probability = partial(table.predict, *learner_and_weights(model, settings))
-    return shapley.explain(probability, features.inputs, model.typical, model.shares)
+def explained(model: Model, settings: Settings, features: Features) -> Explanation:
+    """One plan's probability of a trade-off, with its SHAP values."""
+    probability = partial(candidates(settings).predict, model.weights)
+    return explain(probability, features.inputs, names(settings), model.typical, model.shares)
 
 
 def releases(settings: Settings) -> list[Release[Features]]:
-    planned: list[Release[Features]] = []
-    if len(settings.candidates) > 1:
-        planned += selection.releases(settings.candidates, _problem(settings, "choice"), settings.folds)
+    planned = selection.releases(settings.candidates, _problem(settings, "choice"), settings.folds)
     # Only the chosen learner's releases are used, but the budget is fixed before anyone knows which that is.
     for number, learner in enumerate(settings.candidates):
         planned += table.releases(learner, _final(settings, number))
@@ -59,13 +54,11 @@ def releases(settings: Settings) -> list[Release[Features]]:
 
 def fit(federation: Federation, settings: Settings) -> Model:
     """Cross-validation chooses a learner, which is fitted on all plans. Mean plans are the background for SHAP."""
-    aucs, best = np.full(len(settings.learners), np.nan), 0
-    if len(settings.candidates) > 1:
-        aucs = selection.cross_validate(settings.candidates, _problem(settings, "choice"), settings.folds, federation)
-        best = int(aucs.round(_ROUNDING).argmax())
+    best, aucs = selection.choose(settings.candidates, _problem(settings, "choice"), settings.folds, federation)
+    aucs = aucs if len(aucs) else np.full(len(settings.learners), np.nan)
     learner, problem = settings.learners[best], _final(settings, best)
     fitted = table.fit(learner, problem, federation)
-    weights = _candidates(settings).pack(best, fitted)
+    weights = candidates(settings).pack(best, fitted)
     if _has_a_mean(settings):
         _, mean_plan = linear.slopes(learner, fitted, problem.inputs)
         return Model(weights, aucs, *_for_both_kinds(mean_plan))
@@ -73,7 +66,7 @@ def fit(federation: Federation, settings: Settings) -> Model:
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    weights = _candidates(settings).adapt(model.weights, _problem(settings, "adapting"), local)
+    weights = candidates(settings).adapt(model.weights, _problem(settings, "adapting"), local)
     return Model(weights, model.inner_aucs, *_typical(local, settings))
 
 
@@ -99,17 +92,8 @@ def _final(settings: Settings, number: int) -> Problem[Features]:
     return replace(_problem(settings, f"learner {number + 1}"), share=1 / len(settings.candidates))
 
 
-def _candidates(settings: Settings) -> selection.Candidates:
-    return selection.Candidates(settings.learners, len(names(settings)))
-
-
 def _scoring(settings: Settings) -> Release[Features]:
-    candidates = _candidates(settings)
-
-    def scored(features: Features, weights: FloatArray) -> tuple[float, float]:
-        return float(table.predict(*candidates.chosen(weights), features.inputs)), float(features.label[0])
-
-    return binary.release("scores", scored, parameters=candidates.layout.size, noisy=settings.noisy)
+    return candidates(settings).scoring("scores", _problem(settings, "scores").example, noisy=settings.noisy)
 
 
 def _has_a_mean(settings: Settings) -> bool:

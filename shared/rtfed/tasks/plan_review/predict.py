@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.federation.task import PredictionJob
-from rtfed.learners import table
+from rtfed.learners.explain import Explanation
 from rtfed.learners.neighbours import nearest
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import patient_folder
@@ -17,8 +17,7 @@ from rtfed.schema.prediction import Risk
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.methods.objectives import Achieved
 from rtfed.tasks.plan_review.methods.shap_plots import many_plans, one_plan
-from rtfed.tasks.plan_review.methods.shapley import Explanation
-from rtfed.tasks.plan_review.model import Model, explain, learner_and_weights
+from rtfed.tasks.plan_review.model import Model, explained
 from rtfed.tasks.plan_review.report import meaning
 from rtfed.tasks.plan_review.settings import Settings
 
@@ -40,13 +39,13 @@ class Review(Risk):
 
 
 def prediction(model: Model, patient: Patient, features: Features, settings: Settings) -> Review:
-    imaging = patient.require_imaging()
+    imaging, explanation = patient.require_imaging(), explained(model, settings, features)
     objectives = [] if imaging.dose is None else settings.parsed
     return Review(
-        probability=float(table.predict(*learner_and_weights(model, settings), features.inputs)),
+        probability=explanation.prediction,
         objectives={str(objective): objective.achieved(imaging) for objective in objectives},
         features=dict(zip(names(settings), features.values.tolist(), strict=True)),
-        explanation=explain(model, settings, features),
+        explanation=explanation,
     )
 
 
@@ -63,7 +62,7 @@ def predict(job: Job) -> list[Block]:
             blocks = [
                 _verdict(review.probability, features, job.settings),
                 *_objectives(review, patient.require_imaging()),
-                *_reasons(review, patient, features, job.settings),
+                *_reasons(review, patient, features),
                 Heading("The most similar past plans"),
                 _similar(job, patient.id, features),
             ]
@@ -105,14 +104,14 @@ def _objectives(review: Review, imaging: Imaging) -> list[Block]:
     return [Table("objectives", ["Objective", "Structure", "Plan", "From the limit (%)", "Result"], rows, 1)]
 
 
-def _reasons(review: Review, patient: Patient, features: Features, settings: Settings) -> list[Block]:
+def _reasons(review: Review, patient: Patient, features: Features) -> list[Block]:
     explanation, targets = review.explanation, patient.require_imaging().targets
-    rows: list[Sequence[Cell]] = [["A typical plan", None, 100 * explanation.base]]
-    rows += zip(review.features, review.features.values(), (100 * explanation.values).tolist(), strict=True)
+    rows: list[Sequence[Cell]] = [["A typical plan", None, 100 * explanation.average]]
+    rows += ([name, review.features[name], 100 * part] for name, part in explanation.parts.items())
     prescribed = ", ".join(f"{target.name} at {target.prescription_gy:g} Gy" for target in targets)
     return [
         Heading("Why?"),
-        one_plan(explanation, features, settings, "SHAP values: from a typical plan's probability to this one's."),
+        one_plan(explanation, features, "SHAP values"),
         Table("reasons", ["Feature", "Value", "Adds to the probability (points)"], rows, 1),
         Text("\n".join([f"The targets: {prescribed}.", *patient.notes])),
     ]

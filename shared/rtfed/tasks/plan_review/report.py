@@ -1,23 +1,17 @@
 """What plan-review adds to a study's report."""
 
-from typing import TYPE_CHECKING
-
 from rtfed.federation.task import Results
+from rtfed.report.charts import roc_and_calibration
 from rtfed.report.page import Block, Heading, Notice, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.scores import binary
+from rtfed.schema.scores import value_of
 from rtfed.tasks.plan_review.features import Features
 from rtfed.tasks.plan_review.methods.shap_plots import many_plans, one_plan
-from rtfed.tasks.plan_review.model import Model, explain, learner_and_weights
+from rtfed.tasks.plan_review.model import Model, candidates, explained
 from rtfed.tasks.plan_review.settings import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
-    arm = "private" if "private" in results.models else next(iter(results.models))
-    model, settings = results.models[arm].model, results.models[arm].settings
+    arm, model, settings = results.shown()
     blocks = [Heading("What is predicted"), meaning(settings), *_performance(results), *_choices(results)]
     blocks.append(Heading(f"What drives the {arm} model"))
     if not results.held_out:
@@ -25,7 +19,7 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
     blocks += many_plans(model, settings, results.held_out, "held-out plans")
     for label, kind in ((1, "with a trade-off"), (0, "without one")):
         if example := next((plan for plan in results.held_out if plan.label[0] == label), None):
-            blocks.append(one_plan(explain(model, settings, example), example, settings, f"A held-out plan {kind}."))
+            blocks.append(one_plan(explained(model, settings, example), example, f"A held-out plan {kind}"))
     return blocks
 
 
@@ -43,26 +37,10 @@ def meaning(settings: Settings) -> Block:
 
 
 def _performance(results: Results[Settings, Features, Model]) -> list[Block]:
-    def draw(figure: "Figure") -> None:
-        roc, calibration = figure.subplots(1, 2)
-        for arm, scores in results.scores.items():
-            if (curve := binary.roc(scores)) is not None:
-                roc.plot([0, *binary.FALSE_POSITIVE_RATES], [0, *curve], color=ARM_COLOURS[arm], label=arm)
-            groups = binary.calibration(scores)
-            points = [group.predicted for group in groups], [group.observed.value for group in groups]
-            calibration.plot(*points, "o-", color=ARM_COLOURS[arm], markersize=4, linewidth=1)
-        roc.plot([0, 1], [0, 1], ":", color="grey", label="chance")
-        calibration.plot([0, 1], [0, 1], ":", color="grey")
-        roc.set(xlabel="Share of other plans flagged", ylabel="Share of trade-offs found")
-        calibration.set(xlabel="Predicted probability", ylabel="Share with a trade-off")
-        roc.legend()
-
-    rows = [
-        [arm, *(scores[name].value if name in scores else None for name in ("auc", "accuracy", "brier"))]
-        for arm, scores in results.scores.items()
-    ]
+    names = "auc", "accuracy", "brier"
+    rows = [[arm, *(value_of(scores, name) for name in names)] for arm, scores in results.scores.items()]
     return [
-        plot(draw, "ROC curves and calibration, on held-out plans."),
+        *roc_and_calibration(results.scores, "each arm"),
         Table("classification", ["Arm", "AUC", "Accuracy at 50%", "Brier score"], rows, 3),
     ]
 
@@ -70,7 +48,7 @@ def _performance(results: Results[Settings, Features, Model]) -> list[Block]:
 def _choices(results: Results[Settings, Features, Model]) -> list[Block]:
     learners = min(results.models.values(), key=lambda fitted: fitted.settings.noisy).settings.learners
     rows = [
-        [arm, learner_and_weights(fitted.model, fitted.settings)[0].label, *fitted.model.inner_aucs.tolist()]
+        [arm, candidates(fitted.settings).chosen(fitted.model.weights)[0].label, *fitted.model.inner_aucs.tolist()]
         for arm, fitted in results.models.items()
         if arm != "adapted"
     ]

@@ -106,10 +106,9 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
 def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     """The study's own model under plain names, and every model under `NAME/MODEL`."""
     totals = {predictor.name: _histograms(predictor, held_out, settings) for predictor in predictors(model, settings)}
-    scores = binary.scores(next(iter(totals.values())))
-    for name, total in totals.items():
-        scores |= binary.scores(total, f"/{name}")
-    return scores
+    by_model = {model: binary.scores(total) for model, total in totals.items()}
+    named = {f"{name}/{model}": score for model, scores in by_model.items() for name, score in scores.items()}
+    return next(iter(by_model.values())) | named
 
 
 def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:

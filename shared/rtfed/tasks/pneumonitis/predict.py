@@ -2,28 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import logit
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import PredictionJob
+from rtfed.report.charts import Chart, reasons_plot
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import patient_folder
 from rtfed.report.page import Block, Heading, Plot, Table, Text
-from rtfed.report.plots import plot
 from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Risk
+from rtfed.tabular.rows import as_text
 from rtfed.tasks.pneumonitis.features import MEAN_DOSE_UNIT_GY, REGIONAL, Features, organ_dose
 from rtfed.tasks.pneumonitis.model import Model, explained, predictors
 from rtfed.tasks.pneumonitis.settings import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_RAISES, _LOWERS = "#b2182b", "#2166ac"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,24 +91,12 @@ def predict(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
 
 
 def _factors(found: MappedRisk, patient: Patient, settings: Settings) -> list[Block]:
-    def shown(name: str) -> str:
-        value, column = patient.clinical.get(name), settings.table.columns[name]
-        if isinstance(value, float):
-            return column.choices[int(value)] if column.choices else f"{value:g} {column.unit}".strip()
-        return str(value or "missing")
-
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
-        effects = list(found.factors.values())
-        axes.barh(range(len(effects)), effects, color=[_RAISES if effect > 0 else _LOWERS for effect in effects])
-        axes.set_yticks(range(len(effects)), [f"{name} = {shown(name)}" for name in found.factors])
-        axes.axvline(0, color="black", linewidth=0.6)
-        axes.set(xlabel="Change in the log odds", ylim=(len(effects) - 0.5, -0.5))
-
-    caption = "Each value against the training patients' mean, with all else as it is. Red raises the risk."
-    rows: list[list[Cell]] = [[name, shown(name), float(np.exp(effect))] for name, effect in found.factors.items()]
+    shown = {name: as_text(patient.clinical.get(name), settings.table.columns[name]) for name in found.factors}
+    parts = {f"{name} = {shown[name]}": effect for name, effect in found.factors.items()}
+    caption = "Each value against the training patients' mean, with all else as it is. Orange raises the risk."
+    rows: list[list[Cell]] = [[name, shown[name], float(np.exp(effect))] for name, effect in found.factors.items()]
     return [
-        plot(draw, caption, inches=(7.5, 0.8 + 0.2 * len(rows))),
+        reasons_plot(parts, "Change in the log odds", caption, start=None, decimals=2),
         Table("factors", ["Column", "Value", "Multiplies the odds by"], rows),
     ]
 
@@ -122,9 +105,12 @@ def _map(found: MappedRisk, features: Features, settings: Settings) -> Plot:
     organ, dose_gy = features.organ.astype(np.float32), features.dose_gy.astype(np.float32)
     views = {"From the front": (1, "lower", "foot to head"), "From the feet": (0, "upper", "back to front")}
     per_cm2 = 100 / settings.network.voxel_mm**2
-
-    def draw(figure: "Figure") -> None:
-        panels = figure.subplots(2, 2)
+    caption = (
+        "Above, the dose in the organ. Below, how much it adds to the log odds against no dose at all: red raises the"
+        f" risk. In all it adds {float(found.dose_map.sum()):.2f}."
+    )
+    with Chart(caption, inches=(7.5, 5.6)) as chart:
+        panels = chart.figure.subplots(2, 2)
         depths = [organ.sum(axis=axis) for axis, *_ in views.values()]
         means, effects = [], []
         for (axis, *_), depth in zip(views.values(), depths, strict=True):
@@ -141,10 +127,5 @@ def _map(found: MappedRisk, features: Features, settings: Settings) -> Plot:
                 shown = axes.imshow(image, colours, origin=origin, vmin=low, vmax=high)
                 axes.set(title=title, xticks=[], yticks=[], xlabel="patient's right to left", ylabel=upwards)
                 axes.set_facecolor("#d9d9d9")
-            figure.colorbar(shown, ax=row, label=label, shrink=0.85)
-
-    caption = (
-        "Above, the dose in the organ. Below, how much it adds to the log odds against no dose at all: red raises the"
-        f" risk. In all it adds {float(found.dose_map.sum()):.2f}."
-    )
-    return plot(draw, caption, inches=(7.5, 5.6))
+            chart.figure.colorbar(shown, ax=row, label=label, shrink=0.85)
+    return chart.plot

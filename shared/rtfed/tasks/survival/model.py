@@ -52,7 +52,7 @@ class TimeModel:
 
         return self._histogram(noisy).release(f"{self.endpoint.name}: scores", scored, self.weight_count)
 
-    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
+    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
         return self._histogram(total.noise_sd > 0).main_score(total, with_error=with_error)
 
     def scores(self, total: Total, weights: FloatArray) -> Scores:

@@ -2,28 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import PredictionJob
+from rtfed.learners.explain import Explanation
+from rtfed.report.charts import BLUE, Chart
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.page import Block, Notice, Plot
-from rtfed.report.plots import ARM_COLOURS, plot
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Survival
 from rtfed.tabular.curves import grid_days, points_at
 from rtfed.tabular.endpoints import Model, with_weights
-from rtfed.tabular.explaining import Explainer, Explanation, PredictionPage
+from rtfed.tabular.explaining import Explainer, PredictionPage
 from rtfed.tabular.rows import Row, decoded
 from rtfed.tasks.survival.features import WhatIf
 from rtfed.tasks.survival.methods.hazard import Hazard
 from rtfed.tasks.survival.model import time_models
 from rtfed.tasks.survival.settings import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ASSOCIATION = (
     "What-if curves show association, not the effect of a change: fitter patients are given higher doses and longer"
@@ -99,13 +96,12 @@ def predict(job: PredictionJob[Settings, Row, Model]) -> list[Block]:
 
 
 def _what_if_plot(found: ExplainedSurvival) -> Plot:
-    def draw(figure: "Figure") -> None:
-        panels = figure.subplots(1, len(found.what_if), sharey=True, squeeze=False)[0]
+    with Chart("What if? Association only. The dot is the patient's own treatment.", inches=(7.5, 2.2)) as chart:
+        panels = chart.figure.subplots(1, len(found.what_if), sharey=True, squeeze=False)[0]
         for axes, (name, curve) in zip(panels, found.what_if.items(), strict=True):
-            axes.plot(curve.values, curve.mean_days, color=ARM_COLOURS["private"])
+            axes.plot(curve.values, curve.mean_days, color=BLUE)
             axes.plot([curve.actual], [found.mean_days], "ko")
             axes.set(xlabel=name)
         highest = max(found.mean_days, *(curve.mean_days.max() for curve in found.what_if.values()), 1)
         panels[0].set(ylabel="Predicted days", ylim=(0, 1.15 * highest))
-
-    return plot(draw, "What if? Association only. The dot is the patient's own treatment.", inches=(7.5, 2.2))
+    return chart.plot

@@ -2,29 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
+from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
-from rtfed.report.plots import ARM_COLOURS, plot
-from rtfed.schema.scores import Scores
+from rtfed.schema.scores import Scores, around
 from rtfed.scores import kaplan_meier
-from rtfed.scores.kaplan_meier import YEAR_DAYS, Z95
+from rtfed.scores.kaplan_meier import YEAR_DAYS
 from rtfed.tabular import curves, pages
-from rtfed.tabular.endpoints import Model, suffix
+from rtfed.tabular.endpoints import Model, scores_of
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.methods.hazard import Hazard, curve_counts
 from rtfed.tasks.survival.methods.histogram import METRIC, RISK_GROUPS
 from rtfed.tasks.survival.methods.svr import Svr
 from rtfed.tasks.survival.model import TimeModel, time_models
 from rtfed.tasks.survival.settings import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _FIGURES = {
     METRIC.name: (METRIC.label, 3),
@@ -34,12 +30,12 @@ _FIGURES = {
 
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
-    arms = pages.shown_arms(results)
-    model, settings = results.models[arms[0]].model, results.models[arms[0]].settings
-    shown, single = {arm: results.models[arm].model for arm in arms}, not results.held_out
+    main_arm, model, settings = results.shown()
+    shown, single = {arm: results.models[arm].model for arm in pages.shown_arms(results)}, not results.held_out
     blocks = [*pages.patient_blocks(settings, model), *pages.score_blocks(results, settings, _FIGURES)]
     for index, method in enumerate(time_models(settings)):
-        endpoint, regression, ending = method.endpoint, method.regression, suffix(settings, index)
+        endpoint, regression = method.endpoint, method.regression
+        scores = {arm: scores_of(results.scores[arm], settings, index) for arm in shown}
         name = f": {endpoint.name}" if len(settings.models) > 1 else ""
         blocks.append(Heading(f"Time to {endpoint.event}{name}"))
         if isinstance(regression, Hazard):
@@ -48,12 +44,11 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
                 blocks += pages.ratio_blocks("Hazard", endpoint, fitted, index, arm)
                 if regression.design.by_centre:
                     blocks += _baselines(method, regression, fitted, index, arm)
-                p = fitted.proportional_p[index]
-                blocks += _proportional(method, p, results.scores[arm], ending, arm, single=single)
+                blocks += _proportional(method, fitted.proportional_p[index], scores[arm], arm, single=single)
         else:
             choices = {arm: fitted.model.choice[index] for arm, fitted in results.models.items()}
             blocks += _search(method, regression, choices)
-        blocks += _calibration(method, results.scores, ending, arms[0], single=single)
+        blocks += _calibration(method, scores[main_arm], main_arm, single=single)
     return [*blocks, *pages.left_out_blocks(model, settings, METRIC)]
 
 
@@ -63,22 +58,21 @@ def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) ->
         grid = curves.grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
         if counts := curve_counts(model.curve[index], grid):
             found[arm] = grid, kaplan_meier.curve(counts.value, counts.noise_sd)
-
-    def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
+    if not found:
+        return []
+    caption = "Their Kaplan-Meier curve with its 95% band. It ends where too few are left, or lost in the noise."
+    with Chart(caption) as chart:
+        axes = chart.axes
         for arm, (grid, curve) in found.items():
             curves.draw_curve(axes, grid, curve, arm, ARM_COLOURS[arm])
         axes.legend()
-
-    if not found:
-        return []
     name = method.endpoint.name
     return [
         Text(
             f"A proportional-hazards model of {method.endpoint.time}, with a baseline that is constant over each of"
             f" {settings.intervals} intervals, fitted on {pages.fitted_on(settings)}."
         ),
-        plot(draw, "Their Kaplan-Meier curve with its 95% band. It ends where too few are left, or lost in the noise."),
+        chart.plot,
         *(
             curves.curve_table(f"{name}-survival-{arm}", grid, {arm: curve}, settings.years)
             for arm, (grid, curve) in found.items()
@@ -103,9 +97,7 @@ def _baselines(method: TimeModel, hazard: Hazard, model: Model, index: int, arm:
     ]
 
 
-def _proportional(
-    method: TimeModel, p: FloatArray, scores: Scores, ending: str, arm: str, *, single: bool
-) -> list[Block]:
+def _proportional(method: TimeModel, p: FloatArray, scores: Scores, arm: str, *, single: bool) -> list[Block]:
     name = f"{method.endpoint.name}-proportional-hazards-{arm}"
     if np.isfinite(p).any():
         labels = [*(item.label for item in method.endpoint.inputs), "All together"]
@@ -116,9 +108,9 @@ def _proportional(
         return [Text(text), Table(name, ["Predictor", "p"], rows)]
     periods: list[list[Cell]] = []
     for period in ("early", "late"):
-        if (score := scores.get(f"log_ratio_{period}{ending}")) and (error := scores[f"log_ratio_{period}_se{ending}"]):
-            ends = [math.exp(score.value + side * Z95 * error.value) if single else None for side in (-1, 1)]
-            periods.append([period, math.exp(score.value), *ends])
+        if score := scores.get(f"log_ratio_{period}"):
+            ratio, *ends = map(math.exp, around(score.value, score.error or 0))
+            periods.append([period, ratio, *(ends if single else (None, None))])
     if len(periods) < 2:
         return [Text(f"The {arm} model has too few events, or too much noise, for a check of proportional hazards.")]
     text = (
@@ -153,40 +145,28 @@ def _search(method: TimeModel, svr: Svr, choices: Mapping[str, FloatArray]) -> l
     return blocks
 
 
-def _calibration(
-    method: TimeModel, by_arm: Mapping[str, Scores], ending: str, shown: str, *, single: bool
-) -> list[Block]:
-    years = method.settings.years
-
-    def percent(arm: str, kind: str, group: str) -> list[float]:
-        found = (by_arm[arm].get(f"{kind}/{group}/{stated:g}{ending}") for stated in years)
-        return [100 * score.value if score else math.nan for score in found]
-
-    kinds = ("predicted", "observed", "low", "high") if single else ("predicted", "observed")
-    rows: list[list[Cell]] = [
-        [group, f"{stated:g}", *values]
-        for group in ("all", *RISK_GROUPS)
-        for stated, *values in zip(years, *(percent(shown, kind, group) for kind in kinds), strict=True)
-        if math.isfinite(values[0])
-    ]
+def _calibration(method: TimeModel, scores: Scores, arm: str, *, single: bool) -> list[Block]:
+    years, groups = method.settings.years, ("all", *RISK_GROUPS)
+    percents = np.full((len(groups), len(years), 4), np.nan)  # Predicted, observed, and the ends of its interval.
+    rows: list[list[Cell]] = []
+    for group, of_group in zip(groups, percents, strict=True):
+        curve = scores[f"patients/{group}"].curve if f"patients/{group}" in scores else ()
+        for stated, point, values in zip(years, curve, of_group, strict=False):
+            if point:
+                values[:] = 100 * np.array([point.x, point.y, point.low, point.high], float)
+                rows.append([group, f"{stated:g}", *values[: 4 if single else 2].tolist()])
     if not rows:
         return [Text("Too few patients were held out to check the predicted survival.")]
-
-    def draw(figure: "Figure") -> None:
-        left, right = figure.subplots(1, 2)
-        for kind, style, label in (("observed", "ko-", "Kaplan-Meier"), ("predicted", "o--", "predicted")):
-            left.plot([0, *years], [100, *percent(shown, kind, "all")], style, label=label, markersize=4)
-        for column, stated in enumerate(years):
-            points = ([percent(shown, kind, group)[column] for group in RISK_GROUPS] for kind in kinds[:2])
-            right.plot(*points, "o-", label=f"{stated:g} y", markersize=4)
+    predicted, observed, _, _ = percents.transpose(2, 0, 1)
+    with Chart(f"Predicted against actual survival of the held-out patients, in the {arm} model.") as chart:
+        left, right = chart.panels(2)
+        left.plot([0, *years], [100, *observed[0]], "ko-", label="Kaplan-Meier", markersize=4)
+        left.plot([0, *years], [100, *predicted[0]], "o--", label="predicted", markersize=4)
+        right.plot(predicted[1:], observed[1:], "o-", markersize=4)
         right.plot([0, 100], [0, 100], "k:", linewidth=0.8)
         left.set(title="All held-out patients", xlabel="Years", ylabel="Without the event (%)", ylim=(0, 102))
         right.set(title="In three groups of risk", xlabel="Predicted (%)", ylabel="Kaplan-Meier (%)")
         left.legend()
-        right.legend()
-
-    headers = ["Risk", "Years", "Predicted (%)", "Kaplan-Meier (%)", "95% from", "to"][: 2 + len(kinds)]
-    return [
-        plot(draw, f"Predicted against actual survival of the held-out patients, in the {shown} model."),
-        Table(f"{method.endpoint.name}-calibration", headers, rows, decimals=1),
-    ]
+        right.legend([f"{stated:g} y" for stated in years])
+    headers = ["Risk", "Years", "Predicted (%)", "Kaplan-Meier (%)", "95% from", "to"][: len(rows[0])]
+    return [chart.plot, Table(f"{method.endpoint.name}-calibration", headers, rows, decimals=1)]

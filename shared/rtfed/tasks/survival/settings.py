@@ -1,6 +1,6 @@
 """The `[settings]` of a survival study."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -64,7 +64,3 @@ class Settings(EndpointSettings, Follow):
             if name not in self.columns or not self.columns[name].range or name in self.outcomes:
                 raise ValueError(f'what_if names "{name}", which is not a number that is known before treatment ends')
         return self
-
-
-class NoisySettings(Settings):
-    noisy: ClassVar[bool] = True

@@ -6,7 +6,7 @@ from rtfed.schema.scores import Metric
 from rtfed.tabular.endpoints import EndpointTask
 from rtfed.tasks.survival import demo, model, predict, report
 from rtfed.tasks.survival.methods.histogram import METRIC
-from rtfed.tasks.survival.settings import NoisySettings, Settings
+from rtfed.tasks.survival.settings import Settings
 
 
 class Survival(EndpointTask[Settings]):
@@ -20,7 +20,7 @@ class Survival(EndpointTask[Settings]):
     demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
-        return NoisySettings() if private else Settings()
+        return Settings(noisy=private)
 
     def metric(self, settings: Settings) -> Metric:
         return METRIC

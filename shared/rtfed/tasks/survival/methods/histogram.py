@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import Release
-from rtfed.schema.scores import Metric, Score
+from rtfed.schema.scores import Metric, Point, Score
 from rtfed.scores import binary, kaplan_meier
 from rtfed.scores.concordance import c_index
 from rtfed.scores.kaplan_meier import YEAR_DAYS
@@ -60,27 +60,30 @@ class Histogram:
         size = math.prod(self.shape)
         return Release(name=name, summary=summary, function=counts, size=size, parameters=parameters, clip=1, share=1)
 
-    def main_score(self, total: Total, *, with_error: bool = True) -> tuple[Score, float] | None:
+    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
         return c_index(total.value.reshape(self.shape), total.noise_sd, with_error=with_error)
 
     def scores(self, total: Total, years: Sequence[float], survival: FloatArray, days: FloatArray) -> dict[str, Score]:
-        """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them."""
+        """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them.
+
+        The curve of `patients/GROUP` has their predicted against their Kaplan-Meier survival, at each of `years`.
+        """
         counts, sd = total.value.reshape(self.shape), total.noise_sd
         found: dict[str, Score] = {}
         if main := self.main_score(total):
-            found |= {METRIC.name: main[0], f"{METRIC.name}_se": Score(main[1], main[0].weight)}
+            found[METRIC.name] = main
         groups = np.searchsorted(_GROUP_EDGES, self.risks)
         for label, members in {"all": groups >= 0, **{n: groups == i for i, n in enumerate(RISK_GROUPS)}}.items():
             curve = kaplan_meier.curve(counts[members].sum(axis=0), sd * math.sqrt(members.sum()))
             sizes = np.maximum(counts[members].sum(axis=(1, 2)), 1e-9)
-            for stated, point in zip(years, points_at(self.grid_days, years), strict=True):
+            predicted, patients = sizes @ survival[members] / sizes.sum(), float(sizes.sum())
+            points: list[Point | None] = []
+            for point in points_at(self.grid_days, years):
                 # A curve that has reached 0 stays there, though nobody is left at risk.
-                ended = not sd and bool((curve.survival[:point] < 1e-9).any())
-                if ended or np.isfinite(curve.survival[point]):
-                    values = {"observed": curve.survival, "low": curve.low, "high": curve.high}
-                    values["predicted"] = sizes @ survival[members] / sizes.sum()
-                    for kind, line in values.items():
-                        found[f"{kind}/{label}/{stated:g}"] = Score(float(np.nan_to_num(line[point])), sizes.sum())
+                known = np.isfinite(curve.survival[point]) or (not sd and (curve.survival[:point] < 1e-9).any())
+                x, y, low, high = np.nan_to_num([predicted, curve.survival, curve.low, curve.high])[:, point].tolist()
+                points.append(Point(x, y, patients, low, high) if known else None)
+            found[f"patients/{label}"] = Score(patients, curve=tuple(points))
         return found | self._time_errors(counts, sd, days) | self._early_and_late(counts, sd)
 
     def _time_errors(self, counts: FloatArray, noise_sd: float, days: FloatArray) -> dict[str, Score]:
@@ -111,8 +114,7 @@ class Histogram:
             noise = noise_sd**2 * events[sides[0], times].size
             if dead.min() > max(2 * math.sqrt(noise), 0.5) and exposed.min() > 0:
                 error, weight = math.sqrt((1 / dead + noise / dead**2).sum()), float(1 / (1 / dead).sum())
-                found[f"log_ratio_{period}"] = Score(float(-np.diff(np.log(dead / exposed))[0]), weight)
-                found[f"log_ratio_{period}_se"] = Score(error, weight)
+                found[f"log_ratio_{period}"] = Score(float(-np.diff(np.log(dead / exposed))[0]), weight, error=error)
         return found
 
 
