@@ -17,8 +17,7 @@ from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.columns import Column
 from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Study
-from rtfed.studies.real_study import refuse_demo_settings
-from rtfed.studies.registry import budget_of, load_study, load_task, settings_of, task_names
+from rtfed.studies.registry import budget_of, load_study, load_task, refuse_demo_settings, settings_of, task_names
 from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed_client.cohorts import added_cohorts

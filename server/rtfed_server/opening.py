@@ -10,8 +10,7 @@ from rtfed.locks import in_turn
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
 from rtfed.schema.documents import validated
 from rtfed.schema.study import Study
-from rtfed.studies.real_study import refuse_demo_settings
-from rtfed.studies.registry import budget_of, load_study
+from rtfed.studies.registry import budget_of, load_study, refuse_demo_settings
 from rtfed.studies.starting import Start, with_start
 from rtfed.wire.messages import Terms
 from rtfed_server.home import ServerHome

@@ -11,7 +11,7 @@ from rtfed.errors import InputError
 from rtfed.federation.task import AnyTask
 from rtfed.privacy.budget import PrivacyBudget, allocate_budget, planned
 from rtfed.privacy.release import HELD_OUT, Release
-from rtfed.schema.documents import read_toml, validated
+from rtfed.schema.documents import as_toml, read_toml, validated
 from rtfed.schema.study import Study
 
 DEFAULT_DELTA = 1e-5
@@ -96,6 +96,16 @@ def releases_of(study: Study) -> Sequence[Release[Any]]:
 def budget_of(study: Study, *, delta: float = DEFAULT_DELTA) -> PrivacyBudget:
     epsilon = study.epsilon if study.private else None
     return allocate_budget(releases_of(study), epsilon=epsilon, delta=delta, honest_sites=study.honest_sites)
+
+
+def refuse_demo_settings(study: Study) -> None:
+    """They need what only a simulator knows, so real patients would pay for sums that hold nothing but noise."""
+    for key, value in load_task(study.task).demo_settings.items():
+        if key in study.settings and study.settings[key] == value:
+            raise InputError(
+                f"[settings]: {key} = {as_toml(value)} is only for simulations on generated patients."
+                " A real study must leave it out, or give it another value."
+            )
 
 
 def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

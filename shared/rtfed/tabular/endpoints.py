@@ -12,7 +12,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.task import Task
+from rtfed.federation.standard import StandardTask
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
 from rtfed.privacy.limits import check_count
@@ -100,7 +100,7 @@ def with_weights(methods: Sequence[M], stacked: FloatArray) -> list[tuple[M, Flo
     return [(method, row[: method.weight_count]) for method, row in zip(methods, stacked, strict=True)]
 
 
-class EndpointTask(Task[S, Row, Model]):
+class EndpointTask(StandardTask[S, Row, Model]):
     features_type = Row
     model_type = Model
     for_scores = {"findings": False}  # noqa: RUF012

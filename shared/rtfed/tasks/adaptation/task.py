@@ -1,39 +1,26 @@
 """The adaptation task."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
 
-from rtfed.federation.task import DemoSites, Task
+from rtfed.federation.standard import StandardTask
 from rtfed.schema.patient import Record
 from rtfed.schema.scores import Metric
-from rtfed.tasks.adaptation import model, predict, report
-from rtfed.tasks.adaptation.features import features_of
 from rtfed.tasks.adaptation.methods import scoring
 from rtfed.tasks.adaptation.methods.courses import Course
 from rtfed.tasks.adaptation.model import Model
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, OUTCOMES, Columns, Settings
 
 
-class Adaptation(Task[Settings, Course, Model]):
+class Adaptation(StandardTask[Settings, Course, Model]):
     name = "adaptation"
-    study_file = Path(__file__).with_name("study.toml")
     features_type = Course
     model_type = Model
     prediction_files = ("predictions.csv", "curves.csv")
     patient_files = ("tables/doses.csv",)
     demo_settings: Mapping[str, str] = MappingProxyType({"score_by": "truth"})
-    features = staticmethod(features_of)
-    releases = staticmethod(model.releases)
-    fit = staticmethod(model.fit)
-    adapt = staticmethod(model.adapt)
-    score = staticmethod(model.score)
-    score_briefly = staticmethod(model.score_briefly)
-    prediction = staticmethod(predict.prediction)
-    predict = staticmethod(predict.predict)
-    report = staticmethod(report.report)
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
@@ -58,12 +45,8 @@ class Adaptation(Task[Settings, Course, Model]):
         return Columns(markers=settings.markers, candidates=settings.candidates)
 
     def demo(self, settings: Settings, seed: int) -> list[Record]:
-        return [record for records in self.demo_sites(settings, seed).training.values() for record in records]
-
-    def demo_sites(self, settings: Settings, seed: int) -> DemoSites:
-        from rtfed.tasks.adaptation import demo  # A real site never loads the simulator.
-
-        return demo.sites(settings, seed)
+        sites = self.demo_sites(settings, seed)
+        return [record for records in sites.training.values() for record in records]
 
 
 TASK = Adaptation()

@@ -23,7 +23,7 @@ def feature_settings(settings: Settings) -> Organs:
     return Organs(table=settings.table, dvh_sets=settings.dvh_sets, organs=settings.organs)
 
 
-def features(patient: Patient, settings: Settings, /, *, labelled: bool) -> Row:
+def features_of(patient: Patient, settings: Settings, /, *, labelled: bool) -> Row:
     doses_gy = np.full((len(settings.organs), len(PERCENTS)), np.nan)
     for index, organ in enumerate(settings.organs):
         with contextlib.suppress(Unusable):  # The patient is still counted, and `notices` says who lacks what.

@@ -1,33 +1,20 @@
 """The dose task."""
 
-from pathlib import Path
-
-from rtfed.federation.task import Task
+from rtfed.federation.standard import StandardTask
 from rtfed.schema.scores import Metric
-from rtfed.tasks.dose import demo, model, predict, report
-from rtfed.tasks.dose.features import Features, features_of
+from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.methods.scoring import METRIC
 from rtfed.tasks.dose.model import Model
 from rtfed.tasks.dose.settings import Convolutional, Inputs, Settings
 
 
-class Dose(Task[Settings, Features, Model]):
+class Dose(StandardTask[Settings, Features, Model]):
     name = "dose"
-    study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
     prediction_files = ()
     patient_files = ("dose.csv", "dose.dcm", "dvh.csv", "tables/predicted-dose.csv")
     starts_from_a_model = True
-    features = staticmethod(features_of)
-    releases = staticmethod(model.releases)
-    fit = staticmethod(model.fit)
-    adapt = staticmethod(model.adapt)
-    score = staticmethod(model.score)
-    prediction = staticmethod(predict.prediction)
-    predict = staticmethod(predict.predict)
-    report = staticmethod(report.report)
-    demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
         if private:

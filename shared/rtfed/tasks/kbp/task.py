@@ -1,20 +1,16 @@
 """The kbp task."""
 
-from pathlib import Path
-
-from rtfed.federation.task import Task
+from rtfed.federation.standard import StandardTask
 from rtfed.schema.scores import Metric
-from rtfed.tasks.kbp import demo, model, predict, report
-from rtfed.tasks.kbp.features import Features, features_of
+from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.methods.scoring import METRIC
 from rtfed.tasks.kbp.model import Model
 from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.anatomy import Anatomy
 
 
-class Kbp(Task[Settings, Features, Model]):
+class Kbp(StandardTask[Settings, Features, Model]):
     name = "kbp"
-    study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
     prediction_files = ()
@@ -23,15 +19,6 @@ class Kbp(Task[Settings, Features, Model]):
         *("tables/organs.csv", "tables/objectives.csv", "tables/targets.csv"),
     )
     starts_from_a_model = True
-    features = staticmethod(features_of)
-    releases = staticmethod(model.releases)
-    fit = staticmethod(model.fit)
-    adapt = staticmethod(model.adapt)
-    score = staticmethod(model.score)
-    prediction = staticmethod(predict.prediction)
-    predict = staticmethod(predict.predict)
-    report = staticmethod(report.report)
-    demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
         if private:

@@ -10,7 +10,7 @@ _HOTTEST_PERCENT, _HOTTEST_OVER_MEAN = 5, 2.1
 """The phantoms' planner knows only maximum doses. These turn objectives into such."""
 
 
-def records(settings: Settings, seed: int) -> list[Record]:
+def demo(settings: Settings, seed: int) -> list[Record]:
     limits_gy = {
         objective.structure: objective.limit * (_HOTTEST_OVER_MEAN if objective.metric.kind == "mean" else 1)
         for objective in settings.parsed

@@ -1,14 +1,10 @@
 """The plan-review task."""
 
-from pathlib import Path
-
-from rtfed.federation.task import Task
+from rtfed.federation.standard import StandardTask
 from rtfed.learners.problem import Learner
-from rtfed.schema.patient import Record
 from rtfed.schema.scores import Metric
 from rtfed.scores import binary
-from rtfed.tasks.plan_review import model, predict, report
-from rtfed.tasks.plan_review.features import Features, features_of
+from rtfed.tasks.plan_review.features import Features
 from rtfed.tasks.plan_review.model import Model
 from rtfed.tasks.plan_review.settings import Protocol, Settings
 
@@ -16,21 +12,11 @@ _UNDER_NOISE = Learner(kind="logistic", penalty=15.0, l1_ratio=0.9, steps=60)
 """Most features say little, and a lasso keeps the noise out of their coefficients."""
 
 
-class PlanReview(Task[Settings, Features, Model]):
+class PlanReview(StandardTask[Settings, Features, Model]):
     name = "plan-review"
-    study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
     patient_files = ("tables/objectives.csv", "tables/reasons.csv", "tables/similar.csv")
-    features = staticmethod(features_of)
-    releases = staticmethod(model.releases)
-    fit = staticmethod(model.fit)
-    adapt = staticmethod(model.adapt)
-    score = staticmethod(model.score)
-    score_briefly = staticmethod(model.score_briefly)
-    prediction = staticmethod(predict.prediction)
-    predict = staticmethod(predict.predict)
-    report = staticmethod(report.report)
 
     def defaults(self, *, private: bool) -> Settings:
         learners = (
@@ -54,11 +40,6 @@ class PlanReview(Task[Settings, Features, Model]):
 
     def feature_settings(self, settings: Settings) -> Protocol:
         return settings.protocol
-
-    def demo(self, settings: Settings, seed: int) -> list[Record]:
-        from rtfed.tasks.plan_review import demo  # A real site never loads the simulator.
-
-        return demo.records(settings, seed)
 
 
 TASK = PlanReview()

@@ -20,12 +20,12 @@ _PRESCRIPTIONS_GY = (70.0, 63.0, 56.0)
 
 
 def sites(settings: Settings, seed: int) -> DemoSites:
-    everyone = records(settings, seed, PATIENTS + SCORED)
+    everyone = demo(settings, seed, PATIENTS + SCORED)
     centres = {f"centre-{centre.name}": everyone[turn : PATIENTS : len(CENTRES)] for turn, centre in enumerate(CENTRES)}
     return DemoSites(centres, everyone[PATIENTS:])
 
 
-def records(settings: Settings, seed: int, count: int) -> list[Record]:
+def demo(settings: Settings, seed: int, count: int = PATIENTS) -> list[Record]:
     """Thorax phantoms, if the organ is the lungs."""
     if {"Lung_L", "Lung_R"} in map(set, settings.organ):
         phantoms = thorax_records(count, seed)

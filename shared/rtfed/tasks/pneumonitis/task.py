@@ -1,35 +1,22 @@
 """The pneumonitis task."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rtfed.dosimetry import radiomics
-from rtfed.federation.task import DemoSites, Task
-from rtfed.schema.patient import Record
+from rtfed.federation.standard import StandardTask
 from rtfed.schema.scores import Metric
 from rtfed.scores import binary
-from rtfed.tasks.pneumonitis import model, predict, report
-from rtfed.tasks.pneumonitis.features import Features, features_of, recipe
+from rtfed.tasks.pneumonitis.features import Features, recipe
 from rtfed.tasks.pneumonitis.model import Model
 from rtfed.tasks.pneumonitis.settings import Settings
 
 
-class Pneumonitis(Task[Settings, Features, Model]):
+class Pneumonitis(StandardTask[Settings, Features, Model]):
     name = "pneumonitis"
-    study_file = Path(__file__).with_name("study.toml")
     features_type = Features
     model_type = Model
     patient_files = ("tables/factors.csv",)
     feature_settings = staticmethod(recipe)
-    features = staticmethod(features_of)
-    releases = staticmethod(model.releases)
-    fit = staticmethod(model.fit)
-    adapt = staticmethod(model.adapt)
-    score = staticmethod(model.score)
-    score_briefly = staticmethod(model.score_briefly)
-    prediction = staticmethod(predict.prediction)
-    predict = staticmethod(predict.predict)
-    report = staticmethod(report.report)
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
@@ -53,16 +40,6 @@ class Pneumonitis(Task[Settings, Features, Model]):
         wanted = any(name.startswith("dosiomic") for name in settings.members)
         missing = f"This site's patients will not count in the dosiomic baselines. {radiomics.INSTALL}"
         return [missing] if wanted and not radiomics.installed() else []
-
-    def demo(self, settings: Settings, seed: int) -> list[Record]:
-        from rtfed.tasks.pneumonitis import demo  # A real site never loads the simulator.
-
-        return demo.records(settings, seed, demo.PATIENTS)
-
-    def demo_sites(self, settings: Settings, seed: int) -> DemoSites:
-        from rtfed.tasks.pneumonitis import demo
-
-        return demo.sites(settings, seed)
 
 
 TASK = Pneumonitis()

@@ -1,10 +1,8 @@
 """The survival task."""
 
-from pathlib import Path
-
 from rtfed.schema.scores import Metric
 from rtfed.tabular.endpoints import EndpointTask
-from rtfed.tasks.survival import demo, model, predict, report
+from rtfed.tasks.survival import model
 from rtfed.tasks.survival.methods.histogram import METRIC
 from rtfed.tasks.survival.settings import Settings
 
@@ -12,12 +10,7 @@ from rtfed.tasks.survival.settings import Settings
 class Survival(EndpointTask[Settings]):
     name = "survival"
     prediction_files = ("predictions.csv", "explanations.csv", "what-if.csv", "tables/listed.csv")
-    study_file = Path(__file__).with_name("study.toml")
     methods = staticmethod(model.time_models)
-    prediction = staticmethod(predict.prediction)
-    predict = staticmethod(predict.predict)
-    report = staticmethod(report.report)
-    demo = staticmethod(demo.demo)
 
     def defaults(self, *, private: bool) -> Settings:
         return Settings(noisy=private)
