@@ -169,7 +169,7 @@ def describe_intervals(study, draws):
     settings, exact = settings_of(study), settings_of(changed(study, privacy="none"))
     population = generated(study)
     whole = load_task("describe").fit(LocalFederation.of(population), exact)
-    true_figures, true_curve = list(summary.estimates(exact, whole.total)), curves_of(whole, exact, 0)["all"]
+    true_figures, (_, true_curve) = list(summary.estimates(exact, whole.total)), curves_of(whole, exact, 0)["all"]
     coarse, fine = (points_at(grid_days(exact.years, 10, noisy=noisy), exact.years) for noisy in (True, False))
     for seed in range(draws):
         model, _ = private_run(study, population, seed)
@@ -181,7 +181,7 @@ def describe_intervals(study, draws):
         for counts, true in zip(model.histograms, whole.histograms, strict=True):
             _, *ends = histograms.quantile(counts, 0.5, float(model.noise.histograms))
             yield "medians", *ends, histograms.quantile(true, 0.5)[0]
-        curve = curves_of(model, settings, 0)["all"]
+        _, curve = curves_of(model, settings, 0)["all"]
         for point, true_point in zip(coarse, fine, strict=True):
             yield "Kaplan-Meier", curve.low[point], curve.high[point], true_curve.survival[true_point]
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rtfed.errors import InputError
 from rtfed.federation.arms import ALL_ARMS
-from rtfed.readers.tables.layout import ID_HEADERS, header_key
+from rtfed.readers.tables.headers import ID_HEADERS, header_key
 from rtfed.schema.study import Study
 from rtfed.studies.registry import changed, load_study
 from rtfed.studies.starting import with_start

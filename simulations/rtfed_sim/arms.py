@@ -46,8 +46,7 @@ def fit_arms(
     settings = settings_of(exact)
 
     def local(members: Sequence[Site]) -> LocalFederation[Any]:
-        parts = {site.name: {part: [c.features for c in own] for part, own in site.parts.items()} for site in members}
-        return LocalFederation(parts, seed, setup.start)
+        return LocalFederation({site.name: site.features for site in members}, seed, setup.start)
 
     def begins(arm: str) -> bool:
         wanted = arm in arms or (arm == "private" and "adapted" in arms)
@@ -73,7 +72,5 @@ def fit_together(study: Study, sites: Sequence[Site], seed: int, setup: Setup = 
     """Through each site's gate, as a real study runs."""
     task, settings = load_task(study.task), settings_of(study)
 
-    def conduct(federation: Federation) -> Any:
-        return task.fit(federation, settings)
-
-    return Fitted(setup.run(study, {site.name: site.parts for site in sites}, conduct, seed), settings)
+    cases = {site.name: site.parts for site in sites}
+    return Fitted(setup.run(study, cases, lambda federation: task.fit(federation, settings), seed), settings)

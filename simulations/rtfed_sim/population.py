@@ -69,8 +69,8 @@ def gather(study: Study, options: Options) -> Population:
 
     cases, test_cases = usable(records), usable(test_records)
     _refuse_copies([*cases, *test_cases])
-    for one in left_out[:_MOST_NAMED]:
-        say(f"Left out {one.id}: {one.reason}")
+    for patient in left_out[:_MOST_NAMED]:
+        say(f"Left out {patient.id}: {patient.reason}")
     if len(left_out) > _MOST_NAMED:
         say(f"Left out {len(left_out) - _MOST_NAMED} more; the report lists them.")
 
@@ -85,7 +85,7 @@ def gather(study: Study, options: Options) -> Population:
     rng = np.random.default_rng(options.seed)
     folds = [sites for _ in range(options.repeats) for sites in _split(study, options, cases, test_cases, centres, rng)]
     if demo and options.sites == len(demo.training) and options.split is Split.EVEN:
-        home = {record.id: name for name, own in demo.training.items() for record in own}
+        home = {record.id: name for name, local in demo.training.items() for record in local}
         folds = [
             [
                 replace(site, name=name, training=[case for case in cases if home[case.id] == name])

@@ -38,8 +38,8 @@ def check_lines(study: Study, start: Start | None, site_count: int | None) -> It
     yield f"{'Release':<{width}}  Numbers  Times  Noise in the total of {count} sites, in patients' worth"
     for name, item in budget.allowances.items():
         noise = item.noise_sd / item.bound * (1 if item.release.by_site else count**0.5)
-        own = " (for each site)" * item.release.by_site
-        yield f"{name:<{width}}  {item.release.size:>7}  {item.release.calls:>5}  {noise:.1f}{own}"
+        remark = " (for each site)" if item.release.by_site else ""
+        yield f"{name:<{width}}  {item.release.size:>7}  {item.release.calls:>5}  {noise:.1f}{remark}"
     fields = ("purpose", "responsible", "ethics_reference", "recipients")
     if blank := [field for field in fields if not getattr(study, field).strip()]:
         yield f"\nThe sites' admins will look for these, which are empty: {', '.join(blank)}."
@@ -66,6 +66,6 @@ def simulate_evaluation(study: Study, options: Options, start: Start, out: Path)
     dealt = gather(study.model_copy(update={"held_out": 0.5}), options).folds[0]
     sites: dict[str, SiteCases] = {site.name: {Part.HELD_OUT: [*site.training, *site.held_out]} for site in dealt}
     made = _run(study, sites, Setup(start.file.model, options.runtime))
-    label = NOT_PRIVATE + " The patients are simulated." * options.simulated_data
+    label = f"{NOT_PRIVATE} The patients are simulated." if options.simulated_data else NOT_PRIVATE
     page = write_results(study, list(sites), made, start, out, simulation=label)
-    return f"{main_score(study, made.scores)}{' (simulated data)' * options.simulated_data}\nReport: {page}"
+    return f"{main_score(study, made.scores)}{' (simulated data)' if options.simulated_data else ''}\nReport: {page}"

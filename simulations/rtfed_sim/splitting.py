@@ -25,6 +25,10 @@ class Site:
     def parts(self) -> dict[Part, Sequence[Case]]:
         return {Part.TRAINING: self.training, Part.HELD_OUT: self.held_out}
 
+    @property
+    def features(self) -> dict[Part, list[object]]:
+        return {part: [case.features for case in cases] for part, cases in self.parts.items()}
+
 
 def dealt_sites(
     training: Sequence[Case], held_out: Sequence[Case], count: int, split: Split, rng: np.random.Generator
@@ -32,7 +36,7 @@ def dealt_sites(
     if count > len(training):
         raise InputError(f"{count} sites need at least {count} training patients, and there are {len(training)}.")
     trains, tests = _deal(training, count, split, rng), _deal(held_out, count, split, rng)
-    return [Site(f"site-{n}", *own, held_out) for n, own in enumerate(zip(trains, tests, strict=True), 1)]
+    return [Site(f"site-{n}", *parts, held_out) for n, parts in enumerate(zip(trains, tests, strict=True), 1)]
 
 
 def real_sites(training: Sequence[Case], held_out: Sequence[Case], centres: Mapping[str, str]) -> list[Site]:
@@ -41,7 +45,7 @@ def real_sites(training: Sequence[Case], held_out: Sequence[Case], centres: Mapp
     for part, cases in enumerate((training, held_out)):
         for case in cases:
             parts[centres[case.id]][part].append(case)
-    return [Site(name, own, held, held) for name, (own, held) in parts.items()]
+    return [Site(name, trained, held, held) for name, (trained, held) in parts.items()]
 
 
 def within_centres(

@@ -38,5 +38,6 @@ class StandardTask(Task[S, F, M]):
     demo_sites = _in("demo", "sites", Task.demo_sites)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if (file := Path(inspect.getfile(cls))).name == "task.py":
             cls.module_name, cls.study_file = cls.__module__, file.with_name("study.toml")

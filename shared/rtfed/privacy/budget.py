@@ -50,11 +50,11 @@ class PrivacyBudget:
 
     def epsilon_if_peers_collude(self) -> float:
         """What one site's own noise guarantees, whatever the others do."""
-        own = {
+        unshared = {
             name: replace(item, mu=item.bound / item.noise_sd if item.noise_sd else math.inf)
             for name, item in self.allowances.items()
         }
-        return PrivacyBudget(own, self.delta).epsilon()
+        return PrivacyBudget(unshared, self.delta).epsilon()
 
     def most_found(self, false_alarms: float) -> float:
         """The largest share of those who took part that any test with this rate of false alarms can find."""
@@ -110,15 +110,15 @@ def allocate_budget(
     """Spends the whole of `epsilon` in each part; None plans exact sums."""
     releases = planned(releases, shared_noise=epsilon is not None and honest_sites > 1)
     if epsilon is None:
-        exact = {one.name: Allowance(release=one, bound=one.exact_bound, noise_sd=0.0, mu=math.inf) for one in releases}
-        return PrivacyBudget(exact, delta)
-    own = _mus(releases, epsilon=epsilon, delta=delta)
-    shared = _mus(releases, epsilon=epsilon, delta=SHARED_DELTA) if honest_sites > 1 else own
+        exact = (Allowance(release=item, bound=item.exact_bound, noise_sd=0.0, mu=math.inf) for item in releases)
+        return PrivacyBudget({allowance.release.name: allowance for allowance in exact}, delta)
+    site_mus = _mus(releases, epsilon=epsilon, delta=delta)
+    shared = _mus(releases, epsilon=epsilon, delta=SHARED_DELTA) if honest_sites > 1 else site_mus
     # Other sites' noise protects a sum only if it is masked.
     allowances = {}
-    for one in releases:
-        shared_mu, sharing = (own[one.name], 1) if one.by_site else (shared[one.name], honest_sites)
-        allowances[one.name] = _allowance(one, own[one.name], shared_mu, sharing)
+    for release in releases:
+        shared_mu, sharing = (site_mus[release.name], 1) if release.by_site else (shared[release.name], honest_sites)
+        allowances[release.name] = _allowance(release, site_mus[release.name], shared_mu, sharing)
     return PrivacyBudget(allowances, delta)
 
 
@@ -136,22 +136,23 @@ def _allowance(release: Release[Any], own_mu: float, shared_mu: float, sharing: 
 def _mus(releases: Sequence[Release[Any]], *, epsilon: float, delta: float) -> dict[str, float]:
     """Of one step of each release."""
     whole, fractions = gaussian_mu(epsilon=epsilon, delta=delta), _fractions(releases)
-    mus = {one.name: whole * math.sqrt(fractions[one.name] / (one.calls * one.steps)) for one in releases}
-    training = [one for one in releases if Part.TRAINING in one.parts]
-    history = credited(tuple(_steps(one, mus[one.name], one.calls) for one in training), epsilon=epsilon, delta=delta)
-    return mus | {one.name: steps.mu for one, steps in zip(training, history, strict=True)}
+    mus = {item.name: whole * math.sqrt(fractions[item.name] / (item.calls * item.steps)) for item in releases}
+    training = [release for release in releases if Part.TRAINING in release.parts]
+    uncredited = tuple(_steps(release, mus[release.name], release.calls) for release in training)
+    history = credited(uncredited, epsilon=epsilon, delta=delta)
+    return mus | {release.name: steps.mu for release, steps in zip(training, history, strict=True)}
 
 
 def _fractions(releases: Sequence[Release[Any]]) -> dict[str, float]:
     """Of a part's budget. Releases over both parts are served first, as the busier part allows."""
-    common = sum(one.share for one in releases if one.parts == EVERYONE)
-    own = {part: sum(one.share for one in releases if one.parts == {part}) for part in Part}
-    whole = common + max(own.values())
+    common = sum(release.share for release in releases if release.parts == EVERYONE)
+    of_part = {part: sum(release.share for release in releases if release.parts == {part}) for part in Part}
+    whole = common + max(of_part.values())
 
     def fraction(release: Release[Any]) -> float:
         if release.parts == EVERYONE:
             return release.share / whole
         (part,) = release.parts
-        return (1 - common / whole) * release.share / own[part]
+        return (1 - common / whole) * release.share / of_part[part]
 
-    return {one.name: fraction(one) for one in releases}
+    return {release.name: fraction(release) for release in releases}

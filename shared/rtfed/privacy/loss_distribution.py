@@ -69,13 +69,13 @@ def tight_epsilon(history: Sequence[Steps], *, delta: float, spread: float) -> f
     usable_delta = delta - 4 * _TAIL - sum(counts) * _ROUNDING
     if usable_delta <= 0:
         return math.inf
-    reach = -float(ndtri(_TAIL / sum(counts)))
-    spans = [steps.loss(np.array([-reach, steps.mu + reach])) for steps in history]
+    half_width = -float(ndtri(_TAIL / sum(counts)))
+    spans = [steps.loss(np.array([-half_width, steps.mu + half_width])) for steps in history]
     width = max(_SPREADS * spread, *(high - low for low, high in spans))
     spacing = width / min(max(_POINTS_PER_ROOT_STEP * math.sqrt(sum(counts)), _FEWEST_POINTS), _MOST_POINTS)
     removing = [_on_grid(steps, span, spacing) for steps, span in zip(history, spans, strict=True)]
     adding = [_swapped(losses, spacing) for losses in removing]
-    totals = (_composed(one, counts, width / spacing) for one in (removing, adding))
+    totals = (_composed(losses, counts, width / spacing) for losses in (removing, adding))
     return max(_epsilon(total, spacing, usable_delta) if total else math.inf for total in totals)
 
 

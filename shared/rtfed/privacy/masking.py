@@ -29,12 +29,12 @@ class Masker:
     """One site's masks in one study."""
 
     def __init__(self, key: X25519PrivateKey, roster_keys: Sequence[bytes], study_id: str) -> None:
-        own = key.public_key().public_bytes_raw()
-        shared = {peer: key.exchange(X25519PublicKey.from_public_bytes(peer)) for peer in roster_keys if peer != own}
+        ours = key.public_key().public_bytes_raw()
+        shared = {peer: key.exchange(X25519PublicKey.from_public_bytes(peer)) for peer in roster_keys if peer != ours}
         # HKDF's first step, which is the same in every round. It takes in both keys, since several keys give the same
         # secret: a hostile site could otherwise enrol with an honest one's twin, and cancel that site's mask.
         self._pairs = [
-            (hmac.digest(study_id.encode(), secret + min(own, peer) + max(own, peer), "sha256"), own < peer)
+            (hmac.digest(study_id.encode(), secret + min(ours, peer) + max(ours, peer), "sha256"), ours < peer)
             for peer, secret in shared.items()
         ]
 

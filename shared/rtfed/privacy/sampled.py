@@ -16,7 +16,7 @@ _LARGEST_EPSILON = 100.0
 _LARGEST_MU = 20.0
 """Past this, sampling takes next to nothing off a step's Rényi cost."""
 _ORDERS = (2, 3, 4, 6, 8, 12, 16, 32, 64)
-_REACH, _SPACING = 12.0, 0.05
+_HALF_WIDTH, _SPACING = 12.0, 0.05
 """Of the integral over a step's output, in units of the noise."""
 _LARGEST_FACTOR = 64
 _BISECTIONS = 8
@@ -64,7 +64,7 @@ def _sampled_cost(steps: Steps, order: float) -> float:
     """
     if steps.mu > _LARGEST_MU:
         return renyi_cost(mu=steps.mu, order=order)
-    outputs = np.arange(-_REACH, order * steps.mu + _REACH, _SPACING)
+    outputs = np.arange(-_HALF_WIDTH, order * steps.mu + _HALF_WIDTH, _SPACING)
     log_density = -(outputs**2) / 2
     return max(float(logsumexp(log_density + order * steps.loss(outputs)) - logsumexp(log_density)), 0.0) / (order - 1)
 

@@ -95,8 +95,8 @@ def patient_folders(out: Path, patient_ids: Iterable[str]) -> list[Path]:
     taken = Counter(map(_folded, entries))
     folders = []
     for name in map(safe_name, patient_ids):
-        own = int(name in present and (out / name).is_dir())
-        if _folded(name) in reserved or taken[_folded(name)] > own:
+        itself = int(name in present and (out / name).is_dir())
+        if _folded(name) in reserved or taken[_folded(name)] > itself:
             name = f"{name}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         folders.append(out / name)
     return folders

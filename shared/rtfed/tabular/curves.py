@@ -1,19 +1,20 @@
 """Kaplan-Meier curves on a page."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
-from rtfed.report.page import Table
+from rtfed.report.page import Plot, Table
 from rtfed.scores.kaplan_meier import YEAR_DAYS, Curve, median_days
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _FEWEST_STEPS = 20
+_CAPTION = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
+
+TimedCurves = Mapping[str, tuple[FloatArray, Curve]]
+"""By label, each with its grid of days."""
 
 
 def grid_days(years: Sequence[float], horizon_years: float, *, noisy: bool) -> FloatArray:
@@ -27,19 +28,28 @@ def points_at(grid: FloatArray, years: Sequence[float]) -> list[int]:
     return [int(np.abs(grid - stated * YEAR_DAYS).argmin()) for stated in years]
 
 
-def draw_curve(axes: "Axes", grid: FloatArray, curve: Curve, label: str, colour: str, *, band: bool = True) -> None:
-    """A coarse curve is known only at its points, so it is not drawn in steps."""
-    years, steps = grid / YEAR_DAYS, len(grid) > _FEWEST_STEPS
-    style = {"drawstyle": "steps-post"} if steps else {"marker": "."}
-    axes.plot(years, curve.survival, "-" if band else "--", color=colour, label=label, **style)  # type: ignore[arg-type]
-    if band:
-        axes.fill_between(years, curve.low, curve.high, step="post" if steps else None, color=colour, alpha=0.18, lw=0)
-    axes.set(xlabel="Years", ylabel="Share without the event", ylim=(0, 1.02))
+def curve_plot(curves: TimedCurves, dashed: TimedCurves, remark: str = "") -> Plot:
+    """Kaplan-Meier curves in their bands. A coarse one is known only at its points, so it is not drawn in steps."""
+    with Chart(f"{_CAPTION} {remark}".strip()) as chart:
+        for number, (label, (grid, curve)) in enumerate(curves.items()):
+            years, colour = grid / YEAR_DAYS, ARM_COLOURS.get(label, f"C{number}")
+            if len(grid) > _FEWEST_STEPS:
+                chart.axes.step(years, curve.survival, where="post", color=colour, label=label)
+                chart.axes.fill_between(years, curve.low, curve.high, step="post", color=colour, alpha=0.18, lw=0)
+            else:
+                chart.axes.plot(years, curve.survival, ".-", color=colour, label=label)
+                chart.axes.fill_between(years, curve.low, curve.high, color=colour, alpha=0.18, lw=0)
+            if label in dashed:
+                days, other = dashed[label]
+                chart.axes.step(days / YEAR_DAYS, other.survival, "--", where="post", color=colour)
+        chart.axes.set(xlabel="Years", ylabel="Share without the event", ylim=(0, 1.02))
+        chart.axes.legend()
+    return chart.plot
 
 
-def curve_table(name: str, grid: FloatArray, curves: Mapping[str, Curve], years: Sequence[float]) -> Table:
+def curve_table(name: str, curves: TimedCurves, years: Sequence[float]) -> Table:
     rows: list[list[Cell]] = []
-    for label, curve in curves.items():
+    for label, (grid, curve) in curves.items():
         for stated, point in zip(years, points_at(grid, years), strict=True):
             at_risk = round(curve.at_risk[point]) if np.isfinite(curve.at_risk[point]) else None
             shares = (100 * float(values[point]) for values in (curve.survival, curve.low, curve.high))

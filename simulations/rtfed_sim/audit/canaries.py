@@ -36,4 +36,4 @@ def loudest(patients: Sequence[Any], allowances: Sequence[Allowance], parameters
             total += release.share * (min(clips, 1) ** 2 + 0.1 * clips / _FAR_PAST_THE_CLIP)
         return total
 
-    return max((version for one in patients for version in (one, *extreme_versions(one))), key=loudness)
+    return max((version for patient in patients for version in (patient, *extreme_versions(patient))), key=loudness)

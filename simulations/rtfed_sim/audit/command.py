@@ -19,10 +19,11 @@ def audit(
 
     result = run_audit(load_study(study), trials=trials, patients=patients)
     print(f"Simulated patients. Promised by one site's own noise: epsilon {result.promised_epsilon:.2f}")
-    for one in result.findings:
+    for finding in result.findings:
         print(
-            f"  {one.part} part: epsilon at least {one.epsilon_at_least:.2f} ({CONFIDENCE:.0%} confidence). The planted"
-            f" patient was found in {one.found} of {one.trials} runs, and claimed in {one.false_alarms} without them."
+            f"  {finding.part} part: epsilon at least {finding.epsilon_at_least:.2f} ({CONFIDENCE:.0%} confidence)."
+            f" The planted patient was found in {finding.found} of {finding.trials} runs, and claimed in"
+            f" {finding.false_alarms} without them."
         )
     if result.membership:
         print("Guessing who a model was trained on (AUC; 0.5 is chance):")

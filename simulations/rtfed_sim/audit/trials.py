@@ -77,7 +77,9 @@ class _Site:
                 release = self.budget.allowances[name].release
                 calls = range(rounds + 1, rounds + 1 + (1 if once else release.calls))
                 requests = (Packet(Request(study=terms.id, round=n, release=name), parameters.tobytes()) for n in calls)
-                means.append(np.asarray(sum(_numbers(gate.answer(one), release) for one in requests)) / len(calls))
+                means.append(
+                    np.asarray(sum(_numbers(gate.answer(packet), release) for packet in requests)) / len(calls)
+                )
                 rounds += len(calls)
         return means
 
@@ -145,6 +147,6 @@ def _numbers(reply: Packet[Reply], release: Release[Any]) -> FloatArray:
 
 def _variances(runs: FloatArray) -> FloatArray:
     """From (cohort, run, number). One estimate serves all, except for a number that has hardly any noise."""
-    own = runs.var(axis=1, ddof=1).mean(axis=0)
-    common = own[:-1].mean()
-    return np.asarray(np.where(own < 0.05 * common, own, common).clip(min=1e-3))
+    variances = runs.var(axis=1, ddof=1).mean(axis=0)
+    common = variances[:-1].mean()
+    return np.asarray(np.where(variances < 0.05 * common, variances, common).clip(min=1e-3))

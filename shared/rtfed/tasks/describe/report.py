@@ -11,8 +11,7 @@ from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms, kaplan_meier
-from rtfed.scores.kaplan_meier import Curve
-from rtfed.tabular.curves import curve_table, draw_curve, grid_days
+from rtfed.tabular.curves import TimedCurves, curve_plot, curve_table, grid_days
 from rtfed.tabular.pages import p_text, patient_blocks
 from rtfed.tabular.rows import Row
 from rtfed.tasks.describe.features import PERCENTS
@@ -21,6 +20,7 @@ from rtfed.tasks.describe.settings import Settings
 
 _QUANTILES = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9}
 _MOST_PANELS = 36
+_DASHED = "Dashed lines are one site's own patients, exactly."
 
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
@@ -41,12 +41,9 @@ def described(model: Model, settings: Settings, site: Model | None) -> list[Bloc
     return blocks
 
 
-def _caption(text: str, site: Model | None) -> str:
-    return f"{text} Dashed lines are one site's own patients, exactly." if site else text
-
-
 def _grid(caption: str, site: Model | None, panels: int) -> Chart:
-    return Chart(_caption(caption, site), inches=(max(2.8 * min(panels, 3), 4.5), 0.3 + 2.1 * math.ceil(panels / 3)))
+    caption = f"{caption} {_DASHED}" if site else caption
+    return Chart(caption, inches=(max(2.8 * min(panels, 3), 4.5), 0.3 + 2.1 * math.ceil(panels / 3)))
 
 
 def _distributions(model: Model, settings: Settings, site: Model | None) -> list[Block]:
@@ -112,7 +109,7 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     return [*blocks, chart.plot, Table("dvh-bands", ["Organ", "", "Quantile", "Gy", "95% from", "to"], rows, 1)]
 
 
-def curves_of(model: Model, settings: Settings, index: int) -> dict[str, Curve]:
+def curves_of(model: Model, settings: Settings, index: int) -> TimedCurves:
     """Of all patients, and then of each group."""
     curves, noise_sd = settings.all_curves[index], float(model.noise.curves)
     levels = settings.groups(curves)
@@ -122,26 +119,18 @@ def curves_of(model: Model, settings: Settings, index: int) -> dict[str, Curve]:
     found = {"all": kaplan_meier.curve(everyone.sum(axis=0), noise_sd * math.sqrt(len(everyone)))}
     for level, counts in zip(levels, model.curves[index, 1:], strict=False):
         found[f"{curves.by}: {level}"] = kaplan_meier.curve(counts, noise_sd)
-    return found
+    grid = grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
+    return {label: (grid, curve) for label, curve in found.items()}
 
 
 def _survival(model: Model, settings: Settings, site: Model | None, index: int) -> list[Block]:
     curves, found = settings.all_curves[index], curves_of(model, settings, index)
-    grid = grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
-    site = site if site and site.curves[index].any() else None
-    caption = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
-    with Chart(_caption(caption, site)) as chart:
-        axes = chart.axes
-        for number, label in enumerate(list(found)[1:] or ["all"]):
-            draw_curve(axes, grid, found[label], label, f"C{number}")
-            if site:
-                fine = grid_days(settings.years, settings.horizon_years, noisy=False)
-                draw_curve(axes, fine, curves_of(site, settings, index)[label], "", f"C{number}", band=False)
-        axes.legend()
+    drawn = {label: found[label] for label in list(found)[1:] or ["all"]}
+    dashed = curves_of(site, settings, index) if site and site.curves[index].any() else {}
     blocks: list[Block] = [
         Heading(f"Time to {curves.event}, by {curves.by}" if curves.by else f"Time to {curves.event}"),
-        chart.plot,
-        curve_table(f"survival-{index + 1}", grid, found, settings.years),
+        curve_plot(drawn, dashed, _DASHED if dashed else ""),
+        curve_table(f"survival-{index + 1}", found, settings.years),
     ]
     groups = model.curves[index, 1 : 1 + len(settings.groups(curves))]
     if test := kaplan_meier.log_rank(groups, float(model.noise.curves)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
-from rtfed.report.charts import ARM_COLOURS, Chart
+from rtfed.report.charts import Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.schema.scores import Scores, around
@@ -42,7 +42,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
             blocks += _kaplan_meier(method, shown, index)
             for arm, fitted in shown.items():
                 blocks += pages.ratio_blocks("Hazard", endpoint, fitted, index, arm)
-                if regression.design.by_centre:
+                if regression.by_centre:
                     blocks += _baselines(method, regression, fitted, index, arm)
                 blocks += _proportional(method, fitted.proportional_p[index], scores[arm], arm, single=single)
         else:
@@ -60,23 +60,14 @@ def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) ->
             found[arm] = grid, kaplan_meier.curve(counts.value, counts.noise_sd)
     if not found:
         return []
-    caption = "Their Kaplan-Meier curve with its 95% band. It ends where too few are left, or lost in the noise."
-    with Chart(caption) as chart:
-        axes = chart.axes
-        for arm, (grid, curve) in found.items():
-            curves.draw_curve(axes, grid, curve, arm, ARM_COLOURS[arm])
-        axes.legend()
     name = method.endpoint.name
     return [
         Text(
             f"A proportional-hazards model of {method.endpoint.time}, with a baseline that is constant over each of"
             f" {settings.intervals} intervals, fitted on {pages.fitted_on(settings)}."
         ),
-        chart.plot,
-        *(
-            curves.curve_table(f"{name}-survival-{arm}", grid, {arm: curve}, settings.years)
-            for arm, (grid, curve) in found.items()
-        ),
+        curves.curve_plot(found, {}),
+        *(curves.curve_table(f"{name}-survival-{arm}", {arm: found[arm]}, settings.years) for arm in found),
     ]
 
 
