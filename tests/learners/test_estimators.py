@@ -6,8 +6,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 from rtfed.federation.local import LocalFederation
-from rtfed.learners import hazard, linear, symmetric
-from rtfed.learners.intervals import Intervals
+from rtfed.learners import hazard, linear, newton, scaling, symmetric
 from rtfed.learners.problem import Learner, Problem
 
 RNG = np.random.default_rng(4)
@@ -39,14 +38,17 @@ def test_the_exact_hazard_model_is_a_poisson_regression_on_follow_up_split_at_th
     days, event = np.minimum(dies, leaves), dies < leaves
     rows = LocalFederation.of(list(zip(X, np.where(event, days, -days), strict=True)))
     problem = Problem(name="p", inputs=2, example=lambda row: row, noisy=False)
-    _, found = hazard.fit(hazard.Design(2, Intervals(edges), edges), Learner(), problem, rows, findings=True)
+    intervals, scale = hazard.Intervals(edges), scaling.measure(problem, rows)
+    release = hazard.release(intervals, problem, share=1, by_site=False)
+    profile = hazard.ProfileLikelihood(intervals, release, rows, scale.centre, scale.spread)
+    ratios = scaling.per_unit(newton.maximum_likelihood(profile, np.zeros(2)), scale.spread)
 
     patient, interval = np.nonzero(days[:, None] > edges[:-1])
     at_risk_days = np.minimum(days[patient], edges[interval + 1]) - edges[interval]
     events = event[patient] & (days[patient] <= edges[interval + 1])
     terms = np.column_stack([X[patient], np.eye(3)[interval]])
     theirs = sm.GLM(events, terms, sm.families.Poisson(), exposure=at_risk_days).fit()
-    assert found.ratios == pytest.approx(np.column_stack([theirs.params, theirs.bse])[:2], rel=1e-4)
+    assert ratios == pytest.approx(np.column_stack([theirs.params, theirs.bse])[:2], rel=1e-4)
 
 
 def test_a_packed_symmetric_matrix_keeps_its_entries_and_its_length():

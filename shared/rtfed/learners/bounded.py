@@ -7,13 +7,13 @@ released information matrix removes.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Total
+from rtfed.federation.protocol import Federation, Total
 from rtfed.learners import symmetric
 from rtfed.learners.descent import descend
 from rtfed.learners.problem import F, Penalty
@@ -23,15 +23,6 @@ INFORMATION_SHARE = 0.15
 _RATE, _MOMENTUM = 0.5, 0.5
 _MOST_LEFT_SHRUNK = 0.15
 """As a share of the information's trace. A coefficient that stays shrunk biases those that are correlated with it."""
-
-
-@dataclass(frozen=True, eq=False)
-class Descent:
-    coefficients: FloatArray
-    """Shrunk towards zero, as is best for predicting."""
-    point: FloatArray
-    gradient: Total
-    """The mean of the later gradients, without the penalty. `point` is the mean of where they were taken."""
 
 
 def radius(inputs: int) -> float:
@@ -44,25 +35,35 @@ def weight(squared_length: float, radius: float) -> float:
     return min(1, radius / math.sqrt(squared_length))
 
 
-def with_information(gradient: Release[F], information: Release[F]) -> list[Release[F]]:
-    """Both releases, with the information paid for out of the gradient's share of the budget."""
-    return [replace(gradient, share=gradient.share - information.share), information]
+def releases(gradient: Release[F], information: Release[F], *, ratios: bool) -> list[Release[F]]:
+    """The gradient; and for `ratios` the information, which is paid for out of the gradient's share of the budget."""
+    return [replace(gradient, share=gradient.share - information.share), information] if ratios else [gradient]
 
 
-def descend_noisily(
-    gradient: Callable[[FloatArray], Total], start: FloatArray, penalty: Penalty, *, information: float, steps: int
-) -> Descent:
-    """Descends from `start` on `steps` noisy sums of the loss's `gradient`, and averages the last four fifths.
+def fit(
+    federation: Federation,
+    sums: Sequence[Release[F]],
+    parameters_at: Callable[[FloatArray], FloatArray],
+    start: FloatArray,
+    penalty: Penalty,
+    *,
+    information: float,
+) -> tuple[FloatArray, FloatArray]:
+    """Descends from `start`, with a step for each call of the gradient, and averages the last four fifths.
 
-    `information` is a guess at the summed curvature along one standardised input, and so at the gradient's variance.
+    `sums` are those of `releases`. `information` is a guess at the summed curvature along one standardised input, and
+    so at the gradient's variance. This gives the coefficients, shrunk towards zero as is best for predicting; and two
+    rows, the estimates and their standard errors. An estimate whose error is NaN is the shrunk coefficient.
     """
+    gradient, *for_intervals = sums
     points: list[FloatArray] = []
     totals: list[Total] = []
+    steps = gradient.calls
     burn_in = steps // 5  # Every step that is left out of the mean wastes its share of the budget.
     averaged = steps - burn_in
 
     def direction(coefficients: FloatArray) -> FloatArray:
-        total = gradient(coefficients)
+        total = federation.sum(gradient, parameters_at(coefficients))
         points.append(coefficients)
         totals.append(total)
         # The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much.
@@ -70,16 +71,19 @@ def descend_noisily(
         penalised = total.value + ridge * coefficients + penalty.lasso * np.sign(coefficients)
         return np.asarray(penalised / (information + ridge))
 
-    coefficients = descend(direction, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=burn_in)
+    shrunk = descend(direction, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=burn_in)
+    if not for_intervals:
+        return shrunk, np.array([shrunk, np.full(len(shrunk), np.nan)])
+    point = np.mean(points[burn_in:], axis=0)
     mean = Total(np.mean([total.value for total in totals[burn_in:]], axis=0), totals[0].noise_sd / math.sqrt(averaged))
-    return Descent(coefficients, np.mean(points[burn_in:], axis=0), mean)
+    return shrunk, _one_step(shrunk, point, mean, federation.sum(for_intervals[0], parameters_at(point)))
 
 
-def one_step(descent: Descent, information: Total) -> tuple[FloatArray, FloatArray]:
+def _one_step(shrunk: FloatArray, point: FloatArray, gradient: Total, information: Total) -> FloatArray:
     """The one-step estimate b + d, where d = -J^-1 g, and its standard errors.
 
-    `information` is the packed J at `descent.point`, b. The covariance is w J^-1 + (s_g^2 + s_J^2 |d|^2) J^-2, with
-    w a typical patient's weight and s the noise of each sum. Where the error is NaN, the coefficient is the shrunk one.
+    g is the `gradient` without the penalty and J the packed `information`, both at the `point` b. The covariance is
+    w J^-1 + (s_g^2 + s_J^2 |d|^2) J^-2, with w a typical patient's weight and s the noise of each sum.
     """
     matrix = symmetric.unpack(information.value)
     entry_sd = information.noise_sd / math.sqrt(2)
@@ -87,14 +91,14 @@ def one_step(descent: Descent, information: Total) -> tuple[FloatArray, FloatArr
     clear = np.flatnonzero(np.diag(matrix) > 2 * noise_floor + 1e-6)  # Rare levels stay as the descent left them.
     left_shrunk = np.abs(np.delete(np.diag(matrix), clear)).sum()
     matrix = matrix[np.ix_(clear, clear)]
-    coefficients, errors = descent.coefficients.copy(), np.full(len(descent.point), np.nan)
+    estimates, errors = shrunk.copy(), np.full(len(point), np.nan)
     enough = 0 in clear and left_shrunk < _MOST_LEFT_SHRUNK * np.trace(matrix)
     if enough and np.linalg.eigvalsh(matrix)[0] > noise_floor + 1e-6:
         inverse = np.linalg.inv(matrix)
-        step = -inverse @ descent.gradient.value[clear]
-        noise_variance = descent.gradient.noise_sd**2 + entry_sd**2 * step @ step
-        coefficients[clear] = descent.point[clear] + step
+        step = -inverse @ gradient.value[clear]
+        noise_variance = gradient.noise_sd**2 + entry_sd**2 * step @ step
+        estimates[clear] = point[clear] + step
         # The gradient's variance has each patient's weight twice, and the information has it once.
-        typical_weight = weight(np.trace(matrix) / matrix[0, 0], 1.1 * radius(len(descent.point) - 1))
+        typical_weight = weight(np.trace(matrix) / matrix[0, 0], 1.1 * radius(len(point) - 1))
         errors[clear] = np.sqrt(np.diag(typical_weight * inverse + noise_variance * inverse @ inverse))
-    return coefficients, errors
+    return np.array([estimates, errors])

@@ -1,121 +1,153 @@
 """Proportional hazards with a piecewise-constant baseline. Unlike Cox's, its likelihood is a sum over patients.
 
-A problem's label is the days to the event or, negated, to the end of follow-up. docs/learners.md has the formulas.
+A problem's label is the days to the event or, negated, to the end of follow-up. This is the fit from exact sums, and
+`hazard_noisy` has the other. docs/learners.md has the formulas.
 """
 
-from dataclasses import dataclass, field
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic
 
 import numpy as np
+from scipy.special import chdtrc
 
-from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
-from rtfed.learners import bounded, hazard_exact, hazard_noisy, newton, scaling
-from rtfed.learners.intervals import Intervals
-from rtfed.learners.problem import F, Learner, Problem
+from rtfed.arrays import BoolArray, FloatArray
+from rtfed.federation.protocol import Federation
+from rtfed.learners import newton, scaling, symmetric
+from rtfed.learners.problem import F, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
-from rtfed.scores import kaplan_meier
 
-_CURVE_SHARE = 0.04
-_FIT_SHARE = 1 - scaling.NOISY_SHARE - _CURVE_SHARE
-_PRIOR_EVENTS = 3.0
-"""Of the gamma prior that holds a site's baseline to the shared one."""
+LARGEST_LOG_RATIO = 12.0
+"""A log hazard ratio is held below this, so that no sum overflows."""
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    inputs: int
-    intervals: Intervals
-    curve_days: FloatArray
-    """The grid of the Kaplan-Meier curve."""
-    by_centre: bool = False
-    """Each site has its own baseline. With noise there is one for all."""
+class Intervals:
+    """A baseline is the cumulative hazard over each whole interval."""
+
+    edges_days: FloatArray
+    """From 0. The last interval goes on past its edge."""
+
+    def __len__(self) -> int:
+        return len(self.edges_days) - 1
 
     @cached_property
-    def layout(self) -> Layout:
-        """Of the weights. The baseline is the average patient's."""
-        return Layout(centre=self.inputs, spread=self.inputs, coefficients=self.inputs, baseline=len(self.intervals))
+    def widths_days(self) -> FloatArray:
+        return np.diff(self.edges_days)
+
+    @cached_property
+    def ranks(self) -> FloatArray:
+        """g: from 0 to 1. It is the scale of time in the test of proportional hazards."""
+        return np.linspace(0, 1, len(self))
+
+    @cached_property
+    def _starts_days(self) -> list[float]:
+        return list(map(float, self.edges_days[:-1]))
+
+    def index(self, days: float) -> int:
+        return bisect_left(self._starts_days, days) - 1
+
+    def exposure(self, days: float | FloatArray) -> FloatArray:
+        """e_k(t): the fraction of each interval that lies before this time."""
+        fractions = np.maximum((np.asarray(days)[..., None] - self.edges_days[:-1]) / self.widths_days, 0)
+        fractions[..., :-1] = np.minimum(fractions[..., :-1], 1)
+        return np.asarray(fractions)
+
+    def survival(self, baseline: FloatArray, log_ratios: FloatArray, days: FloatArray) -> FloatArray:
+        """(patient, time): S(t) = exp(-exp(log ratio) sum_k baseline_k e_k(t))."""
+        return np.exp(-np.exp(np.minimum(log_ratios, LARGEST_LOG_RATIO))[..., None] * (self.exposure(days) @ baseline))
+
+    def baseline(self, events: FloatArray, exposure: FloatArray) -> FloatArray:
+        """Events over exposure. An interval that nobody was followed into takes the mean hazard of the others."""
+        per_day = events.sum() / max(exposure @ self.widths_days, 1e-9)
+        return np.where(exposure > 1e-6, events / np.maximum(exposure, 1e-6), per_day * self.widths_days)
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    ratios: FloatArray
-    """As `scaling.per_unit`, without the penalty."""
-    curve: Total
-    """Counts for `kaplan_meier`."""
-    proportional_p: FloatArray = field(default_factory=lambda: np.zeros(0))
-    """For each input and then for all, against a ratio that drifts with time. Only without noise."""
-    baselines: FloatArray = field(default_factory=lambda: np.zeros((0, 0)))
-    """(site, interval), if each has its own."""
+class ProfileLikelihood(Generic[F]):
+    """The loss with the best baseline put in. It keeps the sums at the coefficients that it was last given."""
+
+    events: FloatArray
+    exposure: FloatArray
+    """With `events`, by stratum and interval. Those at risk are weighted by their exposure and their hazard ratio."""
+
+    def __init__(
+        self, intervals: Intervals, release: Release[F], federation: Federation, centre: FloatArray, spread: FloatArray
+    ) -> None:
+        self._release, self._federation, self._centre, self._spread = release, federation, centre, spread
+        self._parameters, self._result = _layouts(intervals, len(centre))
+        self._ranks = intervals.ranks
+
+    def __call__(self, coefficients: FloatArray) -> newton.Quadratic:
+        """sum_k d_k log(exposure_k) - sum_events z.b, over the strata."""
+        parameters = self._parameters.pack(centre=self._centre, spread=self._spread, coefficients=coefficients)
+        if self._release.by_site:
+            strata = list(self._federation.sum_by_site(self._release, parameters).values())
+        else:
+            strata = [self._federation.sum(self._release, parameters)]
+        sums = self._result.unpack(np.array([total.value for total in strata]))
+        moments, event_inputs = symmetric.unpack(sums.moments), sums.event_inputs.sum(axis=0)
+        self.events, self.exposure = sums.events, moments[..., 0, 0]
+        self._timed_event_inputs = sums.timed_event_inputs.sum(axis=0)
+        at_risk = np.maximum(self.exposure, 1e-7)
+        scaled = moments / at_risk[..., None, None]
+        self._means = scaled[..., 0, 1:]
+        self._covariances = scaled[..., 1:, 1:] - self._means[..., :, None] * self._means[..., None, :]
+        return newton.Quadratic(
+            float(np.sum(self.events * np.log(at_risk)) - event_inputs @ coefficients),
+            np.tensordot(self.events, self._means) - event_inputs,
+            np.tensordot(self.events, self._covariances),
+        )
+
+    def proportional_hazards_p(self, tested: BoolArray) -> FloatArray:
+        """Grambsch and Therneau's score test of b(t) = b + c g(t), for each `tested` input and then for all together.
+
+        U = sum_events g (z - mean z) has the variance I_2 - I_1 I_0^-1 I_1. I_n = sum_k g_k^n d_k V_k, with d the
+        events and V the covariance of the inputs at risk.
+        """
+        score = (self._timed_event_inputs - np.tensordot(self._ranks * self.events, self._means))[tested]
+        i0, i1, i2 = (np.tensordot(self._ranks**power * self.events, self._covariances) for power in range(3))
+        variance = (i2 - i1 @ newton.inverse(i0) @ i1)[np.ix_(tested, tested)]
+        each, together = np.full(len(tested), np.nan), np.nan
+        if tested.any():
+            each[tested] = chdtrc(1, score**2 / np.maximum(np.diag(variance), 1e-9))
+            together = chdtrc(len(score), score @ newton.inverse(variance) @ score)
+        return np.append(each, together)
 
 
-def log_ratio(model: Parts, x: FloatArray) -> FloatArray:
-    """z.b: the log of the hazard against the average patient's. `model` is the unpacked weights."""
-    return np.asarray(scaling.standardised(x, model) @ model.coefficients)
+def release(intervals: Intervals, problem: Problem[F], *, share: float, by_site: bool) -> Release[F]:
+    """The sums of `ProfileLikelihood`. With `by_site`, each site is a stratum."""
+    parameters, result = _layouts(intervals, problem.inputs)
 
-
-def releases(design: Design, learner: Learner, problem: Problem[F], *, findings: bool) -> list[Release[F]]:
-    common = [*scaling.releases(_events(problem)), _curve_release(design, problem)]
-    if not problem.noisy:
-        return [*common, _risk_sets(design, problem)]
-    gradient, information = hazard_noisy.releases(design.intervals, learner, problem, _FIT_SHARE)
-    return [*common, *bounded.with_information(gradient, information)] if findings else [*common, gradient]
-
-
-def fit(
-    design: Design, learner: Learner, problem: Problem[F], federation: Federation, *, findings: bool
-) -> tuple[FloatArray, Findings | None]:
-    """The weights, with the `learner`'s penalty; and with `findings`, what a report shows besides."""
-    scale, intervals = scaling.measure(_events(problem), federation), design.intervals
-    if problem.noisy:
-        curve = federation.sum(_curve_release(design, problem))
-        shape = hazard_noisy.baseline_shape(intervals, design.curve_days, curve)
-        sums = hazard_noisy.releases(intervals, learner, problem, _FIT_SHARE)
-        shrunk, baseline, ratios = hazard_noisy.fit(intervals, learner, sums, federation, scale, shape, ratios=findings)
-        found = None if ratios is None else Findings(ratios, curve)
-    else:
-        risk_sets = _risk_sets(design, problem)
-        profile = hazard_exact.ProfileLikelihood(intervals, risk_sets, federation, scale.centre, scale.spread)
-        shrunk, _ = newton.minimise(profile, np.zeros(design.inputs), learner.penalty_on(np.ones(design.inputs)))
-        baseline, found = hazard_exact.baseline(intervals, profile.strata), None
-        if findings:
-            by_centre = [hazard_exact.baseline(intervals, [site]) for site in profile.strata if design.by_centre]
-            estimates, errors = newton.maximum_likelihood(profile, shrunk)
-            found = Findings(
-                scaling.per_unit(estimates, errors, scale.spread),
-                federation.sum(_curve_release(design, problem)),
-                hazard_exact.proportional_hazards_p(intervals, profile.strata, np.isfinite(errors)),
-                np.reshape(by_centre, (-1, len(intervals))),
-            )
-    return design.layout.pack(centre=scale.centre, spread=scale.spread, coefficients=shrunk, baseline=baseline), found
-
-
-def adapt(design: Design, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
-    """Both the ratios and the baseline move from the shared model as far as the site's own events carry them."""
-    shared, risk_sets = design.layout.unpack(weights), _risk_sets(design, problem)
-    profile = hazard_exact.ProfileLikelihood(design.intervals, risk_sets, local, shared.centre, shared.spread)
-    coefficients = newton.minimise_near(profile, shared.coefficients, np.full(design.inputs, newton.ADAPTING_PRECISION))
-    events, exposure = hazard_exact.pooled(profile.strata)
-    # Observed over expected events, shrunk towards 1: first of all intervals together, and then of each.
-    baseline = shared.baseline * (events.sum() + _PRIOR_EVENTS) / (exposure @ shared.baseline + _PRIOR_EVENTS)
-    baseline = baseline * (events + _PRIOR_EVENTS) / (exposure * baseline + _PRIOR_EVENTS)
-    return design.layout.pack(centre=shared.centre, spread=shared.spread, coefficients=coefficients, baseline=baseline)
-
-
-def _risk_sets(design: Design, problem: Problem[F]) -> Release[F]:
-    return hazard_exact.release(design.intervals, problem, share=_FIT_SHARE, by_site=design.by_centre)
-
-
-def _curve_release(design: Design, problem: Problem[F]) -> Release[F]:
-    def counts(x: FloatArray, y: float, _: Parts) -> FloatArray:
-        numbers = np.zeros((2, len(design.curve_days)))
-        numbers[kaplan_meier.place(abs(y), y > 0, design.curve_days)] = 1
+    def risk_sets(x: FloatArray, y: float, model: Parts) -> FloatArray:
+        z, last = scaling.standardised(x, model), intervals.index(abs(y))
+        ratio = math.exp(min(float(z @ model.coefficients), LARGEST_LOG_RATIO))
+        moments = symmetric.outer(np.concatenate(((1.0,), z))) * ratio
+        numbers = np.zeros(result.size)
+        sums = result.unpack(numbers)
+        sums.moments[:last] = moments
+        sums.moments[last] = moments * ((abs(y) - intervals.edges_days[last]) / intervals.widths_days[last])
+        if y > 0:
+            sums.events[last], sums.event_inputs[:], sums.timed_event_inputs[:] = 1, z, z * intervals.ranks[last]
         return numbers
 
-    summary = "The number of events, and of patients whose follow-up ends, in each interval of time."
-    return problem.release("curve", summary, counts, size=2 * len(design.curve_days), clip=1, share=_CURVE_SHARE)
+    pooled_release = problem.release(
+        "risk sets",
+        "For each interval of time, the events, and the sums and products of the predictors of those at risk.",
+        risk_sets,
+        size=result.size,
+        parameters=parameters,
+        clip=problem.inputs,
+        share=share,
+        calls=2 * newton.MOST_STEPS,
+    )
+    return replace(pooled_release, by_site=by_site)
 
 
-def _events(problem: Problem[F]) -> Problem[F]:
-    return problem.changed(lambda x, days: (x, float(days > 0)))
+def _layouts(intervals: Intervals, inputs: int) -> tuple[Layout, Layout]:
+    """Of the release's parameters and of its result. The moments are those of (1, z)."""
+    moments = len(intervals), symmetric.size(inputs + 1)
+    result = Layout(events=len(intervals), event_inputs=inputs, timed_event_inputs=inputs, moments=moments)
+    return Layout(centre=inputs, spread=inputs, coefficients=inputs), result

@@ -10,7 +10,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation, Total
 from rtfed.learners import bounded, scaling, symmetric
-from rtfed.learners.intervals import LARGEST_LOG_RATIO, Intervals
+from rtfed.learners.hazard import LARGEST_LOG_RATIO, Intervals
 from rtfed.learners.problem import F, Learner, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
@@ -31,9 +31,9 @@ def baseline_shape(intervals: Intervals, curve_days: FloatArray, curve: Total) -
 
 
 def releases(
-    intervals: Intervals, learner: Learner, problem: Problem[F], share: float
-) -> tuple[Release[F], Release[F]]:
-    """The gradient, which gets `share` of the problem's budget, and the information."""
+    intervals: Intervals, learner: Learner, problem: Problem[F], *, share: float, ratios: bool
+) -> list[Release[F]]:
+    """As `bounded.releases`. Together they get `share` of the problem's budget."""
     parameters, coefficients = _layouts(intervals, problem.inputs)
     radius = bounded.radius(problem.inputs + 1)
 
@@ -63,7 +63,7 @@ def releases(
         terms = np.column_stack([np.ones(len(intervals)), model.trend, np.tile(z, (len(intervals), 1))])
         return symmetric.pack(terms.T * (weight * expected) @ terms)
 
-    return problem.release(
+    of_gradient = problem.release(
         "gradient",
         "The direction in which the model's coefficients should move to fit the times better.",
         gradient,
@@ -72,7 +72,8 @@ def releases(
         clip=radius,
         share=share,
         calls=learner.steps,
-    ), problem.release(
+    )
+    of_information = problem.release(
         "information",
         "Products of the predictors, from which the intervals of the hazard ratios come.",
         information,
@@ -81,23 +82,21 @@ def releases(
         clip=0.9 * radius * math.sqrt(1.5 + problem.inputs),
         share=bounded.INFORMATION_SHARE,
     )
+    return bounded.releases(of_gradient, of_information, ratios=ratios)
 
 
 def fit(
     intervals: Intervals,
     learner: Learner,
-    sums: tuple[Release[F], Release[F]],
+    sums: list[Release[F]],
     federation: Federation,
     scale: scaling.Scale,
     shape: FloatArray,
-    *,
-    ratios: bool,
-) -> tuple[FloatArray, FloatArray, FloatArray | None]:
-    """The shrunk coefficients, the baseline and, if asked for, `scaling.per_unit` of the one-step estimates.
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The shrunk coefficients, the baseline, and the estimates and errors of `bounded.fit`.
 
     `sums` are those of `releases`. `scale` is of the inputs and of the share who have the event.
     """
-    gradient, information = sums
     parameters, coefficients = _layouts(intervals, len(scale.centre))
     incidence = 1 - np.exp(-(shape.cumsum() - shape / 2))
     # From -1 at the start to 1 about where the last events are, so that the tilt is nearly independent of the level.
@@ -107,20 +106,12 @@ def fit(
         fitted = vars(coefficients.unpack(point))
         return parameters.pack(centre=scale.centre, spread=scale.spread, shape=shape, trend=trend, **fitted)
 
-    descent = bounded.descend_noisily(
-        lambda point: federation.sum(gradient, at(point)),
-        np.zeros(coefficients.size),
-        learner.penalty_on(coefficients.pack(level=0, tilt=0, log_ratios=1)),
-        information=scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6)),
-        steps=learner.steps,
-    )
-    shrunk = coefficients.unpack(descent.coefficients)
+    penalty = learner.penalty_on(coefficients.pack(level=0, tilt=0, log_ratios=1))
+    information = scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6))
+    found = bounded.fit(federation, sums, at, np.zeros(coefficients.size), penalty, information=information)
+    shrunk, estimates = map(coefficients.unpack, found)
     baseline = shape * np.exp(np.clip(shrunk.level + shrunk.tilt * trend, -LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
-    if not ratios:
-        return shrunk.log_ratios, baseline, None
-    corrected = bounded.one_step(descent, federation.sum(information, at(descent.point)))
-    estimates, errors = (coefficients.unpack(values).log_ratios for values in corrected)
-    return shrunk.log_ratios, baseline, scaling.per_unit(estimates, errors, scale.spread)
+    return shrunk.log_ratios, baseline, estimates.log_ratios
 
 
 def _layouts(intervals: Intervals, inputs: int) -> tuple[Layout, Layout]:

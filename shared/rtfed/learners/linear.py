@@ -1,8 +1,7 @@
 """Logistic regression, SVM and SVR: linear in the standardised inputs, or in random Fourier features of them."""
 
 import math
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,9 +19,18 @@ _INTERCEPT_PRECISION = 2.0
 """Of the prior that holds a site's intercept to the shared model's."""
 
 
+@cache
 def layout(learner: Learner, inputs: int) -> Layout:
     """Of the weights. Only an SVR uses the label's parts and the tube. The first coefficient is the intercept."""
-    return _layout(inputs, _frequencies(learner))
+    return Layout(
+        label_mean=(),
+        label_spread=(),
+        tube=(),
+        centre=inputs,
+        spread=inputs,
+        frequencies=(inputs, _frequencies(learner)),
+        coefficients=_term_count(learner, inputs),
+    )
 
 
 def weight_count(learner: Learner, inputs: int) -> int:
@@ -52,29 +60,19 @@ def fourier_features(angles: FloatArray) -> FloatArray:
 
 def releases(learner: Learner, problem: Problem[F], *, ratios: bool = False) -> list[Release[F]]:
     """For `fit`, or with `ratios` for `fit_with_ratios`."""
-    if not problem.noisy:
-        return [*scaling.releases(problem), _quadratic_release(learner, problem)]
-    gradient = _gradient_release(learner, problem)
-    if ratios:
-        return [*scaling.releases(problem), *bounded.with_information(gradient, _information_release(learner, problem))]
-    return [*scaling.releases(problem), gradient]
+    fitting = _noisy_releases(learner, problem, ratios) if problem.noisy else [_quadratic_release(learner, problem)]
+    return [*scaling.releases(problem), *fitting]
 
 
 def fit(learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool = True) -> FloatArray:
     """`kept` marks the inputs to use. It, the penalty, gamma and the tube may differ from those of the releases."""
-    return _fit(learner, problem, federation, kept)[0]
+    return _fit(learner, problem, federation, kept, ratios=False)[0]
 
 
 def fit_with_ratios(learner: Learner, problem: Problem[F], federation: Federation) -> tuple[FloatArray, FloatArray]:
     """The weights of a logistic model, and `scaling.per_unit` of its log odds ratios without the penalty."""
-    weights, descent = _fit(learner, problem, federation)
-    model = layout(learner, problem.inputs).unpack(weights)
-    if descent:
-        at_point = _with(learner, problem, weights, descent.point)
-        estimates, errors = bounded.one_step(descent, federation.sum(_information_release(learner, problem), at_point))
-    else:
-        estimates, errors = newton.maximum_likelihood(_loss(learner, problem, federation, weights), model.coefficients)
-    return weights, scaling.per_unit(estimates[1:], errors[1:], model.spread)
+    weights, estimates = _fit(learner, problem, federation, kept=True, ratios=True)
+    return weights, scaling.per_unit(estimates[:, 1:], layout(learner, problem.inputs).unpack(weights).spread)
 
 
 def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
@@ -86,11 +84,12 @@ def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Fed
 
 
 def _fit(
-    learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool = True
-) -> tuple[FloatArray, bounded.Descent | None]:
+    learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool, *, ratios: bool
+) -> tuple[FloatArray, FloatArray]:
+    """The weights; and with `ratios`, the coefficients without the penalty and their standard errors."""
     scale = scaling.measure(problem, federation)
     rate = float(np.clip(scale.label_mean, 0.02, 0.98))
-    start = np.zeros(_term_count(problem.inputs, _frequencies(learner)))
+    start = np.zeros(_term_count(learner, problem.inputs))
     start[0] = {"logistic": logit(rate), "svm": 2 * rate - 1, "svr": 0.0}[learner.kind]
     gamma = learner.gamma or 1 / problem.inputs
     weights = layout(learner, problem.inputs).pack(
@@ -103,19 +102,17 @@ def _fit(
         coefficients=start,
     )
     penalty = learner.penalty_on(np.arange(len(start)) > 0)
-    if not problem.noisy:
-        coefficients, _ = newton.minimise(_loss(learner, problem, federation, weights), start, penalty)
-        return _with(learner, problem, weights, coefficients), None
-    release = _gradient_release(learner, problem)
-    curvature = {"logistic": max(rate * (1 - rate), 0.08), "svm": 1.0, "svr": 0.8}[learner.kind]
-    descent = bounded.descend_noisily(
-        lambda coefficients: federation.sum(release, _with(learner, problem, weights, coefficients)),
-        start,
-        penalty,
-        information=curvature * scale.patients * (0.7 if _frequencies(learner) else 1),
-        steps=learner.steps,
-    )
-    return _with(learner, problem, weights, descent.coefficients), descent
+    weights_at = partial(_with, learner, problem, weights)
+    if problem.noisy:
+        curvature = {"logistic": max(rate * (1 - rate), 0.08), "svm": 1.0, "svr": 0.8}[learner.kind]
+        information = curvature * scale.patients * (0.7 if _frequencies(learner) else 1)
+        sums = _noisy_releases(learner, problem, ratios)
+        coefficients, estimates = bounded.fit(federation, sums, weights_at, start, penalty, information=information)
+    else:
+        loss = _loss(learner, problem, federation, weights)
+        coefficients, _ = newton.minimise(loss, start, penalty)
+        estimates = newton.maximum_likelihood(loss, coefficients) if ratios else np.empty(0)
+    return weights_at(coefficients), estimates
 
 
 def _patient_loss(learner: Learner, x: FloatArray, y: float, model: Parts) -> tuple[FloatArray, float, float, float]:
@@ -137,9 +134,7 @@ def _patient_loss(learner: Learner, x: FloatArray, y: float, model: Parts) -> tu
     return terms, slope * (beyond - slope * SMOOTHING / 2), math.copysign(slope, error), curvature
 
 
-def _loss(
-    learner: Learner, problem: Problem[F], federation: Federation, weights: FloatArray
-) -> Callable[[FloatArray], newton.Quadratic]:
+def _loss(learner: Learner, problem: Problem[F], federation: Federation, weights: FloatArray) -> newton.Loss:
     """The exact summed loss, as a function of the coefficients in `weights`."""
     release = _quadratic_release(learner, problem)
 
@@ -156,7 +151,7 @@ def _quadratic_layout(terms: int) -> Layout:
 
 
 def _quadratic_release(learner: Learner, problem: Problem[F]) -> Release[F]:
-    count = _term_count(problem.inputs, _frequencies(learner))
+    count = _term_count(learner, problem.inputs)
     result = _quadratic_layout(count)
 
     def quadratic(x: FloatArray, y: float, model: Parts) -> FloatArray:
@@ -180,34 +175,30 @@ def _quadratic_release(learner: Learner, problem: Problem[F]) -> Release[F]:
     )
 
 
-def _gradient_release(learner: Learner, problem: Problem[F]) -> Release[F]:
-    radius = _radius(learner, problem.inputs)
+def _noisy_releases(learner: Learner, problem: Problem[F], ratios: bool) -> list[Release[F]]:
+    # Fourier features with the intercept have the length sqrt(2), so none is weighted down.
+    radius = math.sqrt(2) if _frequencies(learner) else bounded.radius(problem.inputs)
     factor = 0.5 if learner.kind == "svm" else 1.0  # The squared hinge's slope is 2 at a margin of 0.
 
     def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
         terms, _, slope, _ = _patient_loss(learner, x, y, model)
         return terms * (factor * slope * bounded.weight(float(terms @ terms), radius))
 
-    return problem.release(
-        "gradient",
-        "The direction in which the model's coefficients should move to fit the outcomes better.",
-        gradient,
-        size=_term_count(problem.inputs, _frequencies(learner)),
-        parameters=layout(learner, problem.inputs),
-        clip=radius,
-        share=1 - scaling.NOISY_SHARE,
-        calls=learner.steps,
-    )
-
-
-def _information_release(learner: Learner, problem: Problem[F]) -> Release[F]:
-    radius = _radius(learner, problem.inputs)
-
     def information(x: FloatArray, y: float, model: Parts) -> FloatArray:
         terms, _, _, curvature = _patient_loss(learner, x, y, model)
         return symmetric.outer(terms) * (curvature * bounded.weight(float(terms @ terms), radius))
 
-    return problem.release(
+    of_gradient = problem.release(
+        "gradient",
+        "The direction in which the model's coefficients should move to fit the outcomes better.",
+        gradient,
+        size=_term_count(learner, problem.inputs),
+        parameters=layout(learner, problem.inputs),
+        clip=min(radius, problem.gradient_clip),
+        share=1 - scaling.NOISY_SHARE,
+        calls=learner.steps,
+    )
+    of_information = problem.release(
         "information",
         "Products of the predictors, from which the intervals of the odds ratios come.",
         information,
@@ -216,6 +207,7 @@ def _information_release(learner: Learner, problem: Problem[F]) -> Release[F]:
         clip=0.25 * radius * math.sqrt(1 + problem.inputs),
         share=bounded.INFORMATION_SHARE,
     )
+    return bounded.releases(of_gradient, of_information, ratios=ratios)
 
 
 def _features(model: Parts, x: FloatArray) -> FloatArray:
@@ -229,27 +221,9 @@ def _with(learner: Learner, problem: Problem[F], weights: FloatArray, coefficien
     return changed
 
 
-@cache
-def _layout(inputs: int, frequencies: int) -> Layout:
-    return Layout(
-        label_mean=(),
-        label_spread=(),
-        tube=(),
-        centre=inputs,
-        spread=inputs,
-        frequencies=(inputs, frequencies),
-        coefficients=_term_count(inputs, frequencies),
-    )
-
-
 def _frequencies(learner: Learner) -> int:
     return learner.frequencies if learner.kernel == "rbf" else 0
 
 
-def _term_count(inputs: int, frequencies: int) -> int:
-    return 1 + (2 * frequencies or inputs)
-
-
-def _radius(learner: Learner, inputs: int) -> float:
-    """Fourier features with the intercept have the length sqrt(2), so none is weighted down."""
-    return math.sqrt(2) if _frequencies(learner) else bounded.radius(inputs)
+def _term_count(learner: Learner, inputs: int) -> int:
+    return 1 + (2 * _frequencies(learner) or inputs)

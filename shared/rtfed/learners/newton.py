@@ -58,14 +58,14 @@ def minimise_near(loss: Loss, prior_mean: FloatArray, prior_precision: FloatArra
     return prior_mean + minimise(lambda change: loss(prior_mean + change), zeros, Penalty(prior_precision, zeros))[0]
 
 
-def maximum_likelihood(loss: Loss, start: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The estimates without a penalty, and Wald's standard errors.
+def maximum_likelihood(loss: Loss, start: FloatArray) -> FloatArray:
+    """Two rows: the estimates without a penalty, and Wald's standard errors.
 
     Both are NaN for an input that is constant, repeats others or separates the outcomes.
     """
     estimates, hessian = minimise(loss, start, Penalty(np.zeros(len(start)), np.zeros(len(start))))
     errors = np.sqrt(np.diag(inverse(hessian)))
-    return np.where(errors < _WIDEST_ERROR, estimates, np.nan), np.where(errors < _WIDEST_ERROR, errors, np.nan)
+    return np.where(errors < _WIDEST_ERROR, [estimates, errors], np.nan)
 
 
 def inverse(hessian: FloatArray) -> FloatArray:

@@ -1,6 +1,7 @@
 """What a table learner is given: how to get a feature vector and a label from a patient, and its own settings."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
@@ -77,6 +78,8 @@ class Problem(Generic[F]):
     indicators: tuple[int, ...] = ()
     """The inputs that are only ever 0 or 1."""
     parts: frozenset[Part] = TRAINING
+    gradient_clip: float = math.inf
+    """Cuts a linear learner's gradients shorter than it would, for less noise. That biases its odds ratios."""
 
     def changed(self, change: Callable[[FloatArray, float], Example | None]) -> "Problem[F]":
         """With each example passed through `change`, which may leave the patient out."""
@@ -100,15 +103,11 @@ class Problem(Generic[F]):
         calls: int = 1,
     ) -> Release[F]:
         """`function` takes the inputs, the label and the unpacked parameters. `share` is of the problem's."""
-        unpacked: tuple[FloatArray, Parts] | None = None
+        unpack = unpacked_once(parameters)
 
         def of_patient(features: F, values: FloatArray) -> ArrayLike:
-            nonlocal unpacked
-            last = unpacked
-            if last is None or last[0] is not values:  # All patients of a round get the same array.
-                last = unpacked = values, parameters.unpack(values)
             example = self.example(features)
-            return np.zeros(size) if example is None else function(*example, last[1])
+            return np.zeros(size) if example is None else function(*example, unpack(values))
 
         return Release(
             name=f"{self.name}: {name}",
@@ -122,6 +121,19 @@ class Problem(Generic[F]):
             parts=self.parts,
             exact_bound=2.0**18,
         )
+
+
+def unpacked_once(layout: Layout) -> Callable[[FloatArray], Parts]:
+    """`layout.unpack`, which keeps its last result, since all patients of a round get the same array."""
+    last: tuple[FloatArray, Parts] | None = None
+
+    def unpack(values: FloatArray) -> Parts:
+        nonlocal last
+        if (known := last) is None or known[0] is not values:
+            known = last = values, layout.unpack(values)
+        return known[1]
+
+    return unpack
 
 
 def patient_hash(inputs: FloatArray) -> int:

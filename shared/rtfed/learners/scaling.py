@@ -30,9 +30,9 @@ def standardised(x: FloatArray, model: Parts) -> FloatArray:
     return (x - model.centre) / model.spread
 
 
-def per_unit(coefficients: FloatArray, errors: FloatArray, spread: FloatArray) -> FloatArray:
-    """(input, 2): each coefficient of z as one for a unit of the input, and its standard error."""
-    return np.column_stack([coefficients, errors]) / spread[:, None]
+def per_unit(estimates: FloatArray, spread: FloatArray) -> FloatArray:
+    """(input, 2): from the rows of z's coefficients and of their standard errors, both for a unit of the input."""
+    return (estimates / spread).T
 
 
 def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:

@@ -1,7 +1,6 @@
 """The logistic models: the regional form, which withstands noise, and the baselines on a few numbers."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,14 +18,7 @@ from rtfed.tasks.pneumonitis.settings import Settings
 
 _LOGISTIC = Learner(kind="logistic", steps=18)
 _GRADIENT_CLIP = 1.5
-
-
-class _ForPredicting(Problem[Features]):
-    """Cuts gradients shorter than the learner would, for less noise. That biases odds ratios; none are reported."""
-
-    def release(self, name: str, *described: Any, **sizes: Any) -> Release[Features]:
-        release = super().release(name, *described, **sizes)
-        return replace(release, clip=min(release.clip, _GRADIENT_CLIP)) if name == "gradient" else release
+"""No odds ratios are reported, so the bias of clipping is worth the lesser noise."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +32,14 @@ class Logistic(Member):
 
     def problem(self, share: float = 1.0) -> Problem[Features]:
         inputs = self.settings.inputs if self.clinical else ()
-        return _ForPredicting(
+        return Problem(
             name=self.name,
             inputs=len(inputs) + self.dose_terms,
             example=lambda features: (self._row(features), float(features.event)),
             noisy=self.settings.noisy,
             share=share,
             indicators=indicators(inputs),
+            gradient_clip=_GRADIENT_CLIP,
         )
 
     def releases(self, share: float) -> list[Release[Features]]:

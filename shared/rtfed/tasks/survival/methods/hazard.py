@@ -6,47 +6,74 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation, Total
-from rtfed.learners import hazard
-from rtfed.learners.intervals import Intervals
+from rtfed.learners import hazard, hazard_noisy, newton, scaling
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
-from rtfed.scores.kaplan_meier import YEAR_DAYS
+from rtfed.scores.kaplan_meier import YEAR_DAYS, place
 from rtfed.tabular.curves import grid_days
 from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.settings import Settings, SurvivalAnalysis
 
+_CURVE_SHARE = 0.04
+_FIT_SHARE = 1 - scaling.NOISY_SHARE - _CURVE_SHARE
+_PRIOR_EVENTS = 3.0
+"""Of the gamma prior that holds a site's baseline to the shared one."""
+
 
 class Hazard:
     def __init__(self, settings: Settings, analysis: SurvivalAnalysis, inputs: int) -> None:
-        self.intervals = Intervals(settings.horizon_years * YEAR_DAYS * np.linspace(0, 1, settings.intervals + 1) ** 2)
-        curve_days = grid_days(settings.years, settings.horizon_years, noisy=settings.noisy)
-        self.design = hazard.Design(inputs, self.intervals, curve_days, by_centre=analysis.baseline == "centre")
-        self.layout = self.design.layout
+        edges_days = settings.horizon_years * YEAR_DAYS * np.linspace(0, 1, settings.intervals + 1) ** 2
+        self.intervals = hazard.Intervals(edges_days)
+        self.by_centre = analysis.baseline == "centre"
+        """Each site has its own baseline. With noise there is one for all."""
+        self.layout = Layout(centre=inputs, spread=inputs, coefficients=inputs, baseline=settings.intervals)
+        """Of the weights. The baseline is the average patient's."""
+        self._curve_days = grid_days(settings.years, settings.horizon_years, noisy=settings.noisy)
         self._learner, self._last_days = analysis.learner, settings.years[-1] * YEAR_DAYS
 
     def releases(self, problem: Problem[Row], findings: bool) -> list[Release[Row]]:
-        return hazard.releases(self.design, self._learner, problem, findings=findings)
+        fitting = self._gradients(problem, findings) if problem.noisy else [self._risk_sets(problem)]
+        return [*scaling.releases(_events(problem)), self._curve(problem), *fitting]
 
     def fit(self, problem: Problem[Row], federation: Federation, findings: bool) -> Fit:
-        weights, found = hazard.fit(self.design, self._learner, problem, federation, findings=findings)
-        if found is None:
+        """The weights, with the learner's penalty; and with `findings`, what a report shows besides."""
+        scale = scaling.measure(_events(problem), federation)
+        if problem.noisy:
+            return self._fit_noisily(problem, federation, scale, findings)
+        intervals, zeros = self.intervals, np.zeros(problem.inputs)
+        profile = hazard.ProfileLikelihood(intervals, self._risk_sets(problem), federation, scale.centre, scale.spread)
+        shrunk, _ = newton.minimise(profile, zeros, self._learner.penalty_on(np.ones(problem.inputs)))
+        baseline = intervals.baseline(profile.events.sum(axis=0), profile.exposure.sum(axis=0))
+        weights = self.layout.pack(centre=scale.centre, spread=scale.spread, coefficients=shrunk, baseline=baseline)
+        if not findings:
             return Fit(weights=weights)
+        baselines = list(map(intervals.baseline, profile.events, profile.exposure)) if self.by_centre else []
+        _, errors = estimates = newton.maximum_likelihood(profile, shrunk)
         return Fit(
             weights=weights,
-            ratios=found.ratios,
-            curve=_curve_layout(self.design.curve_days).pack(noise_sd=found.curve.noise_sd, counts=found.curve.value),
-            proportional_p=found.proportional_p,
-            baselines=found.baselines,
+            ratios=scaling.per_unit(estimates, scale.spread),
+            curve=self._stored(federation.sum(self._curve(problem))),
+            proportional_p=profile.proportional_hazards_p(np.isfinite(errors)),
+            baselines=np.reshape(baselines, (-1, len(intervals))),
         )
 
     def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray:
-        return hazard.adapt(self.design, weights, problem, local)
+        """Both the ratios and the baseline move from the shared model as far as the site's own events carry them."""
+        adapted, precision = weights.copy(), np.full(problem.inputs, newton.ADAPTING_PRECISION)
+        model = self.layout.unpack(adapted)
+        profile = hazard.ProfileLikelihood(self.intervals, self._risk_sets(problem), local, model.centre, model.spread)
+        model.coefficients[:] = newton.minimise_near(profile, model.coefficients, precision)
+        events, exposure = profile.events.sum(axis=0), profile.exposure.sum(axis=0)
+        # Observed over expected events, shrunk towards 1: first of all intervals together, and then of each.
+        model.baseline[:] *= (events.sum() + _PRIOR_EVENTS) / (exposure @ model.baseline + _PRIOR_EVENTS)
+        model.baseline[:] *= (events + _PRIOR_EVENTS) / (exposure * model.baseline + _PRIOR_EVENTS)
+        return adapted
 
     def survival(self, weights: FloatArray, x: FloatArray, days: FloatArray) -> FloatArray:
         model = self.layout.unpack(weights)
-        return self.intervals.survival(model.baseline, hazard.log_ratio(model, x), days)
+        return self.intervals.survival(model.baseline, _log_ratio(model, x), days)
 
     def days(self, weights: FloatArray, x: FloatArray) -> FloatArray:
         """The restricted mean survival time: the area under the curve, up to the last of the stated years."""
@@ -56,7 +83,7 @@ class Hazard:
     def risk(self, weights: FloatArray, x: FloatArray) -> float:
         """In about its own standard deviations from the average patient's."""
         model = self.layout.unpack(weights)
-        return float(hazard.log_ratio(model, x)) / _log_ratio_sd(model)
+        return float(_log_ratio(model, x)) / _log_ratio_sd(model)
 
     def expected(self, weights: FloatArray, risks: FloatArray, days: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For each of `risks`: survival at each of `days`, and the median days."""
@@ -64,6 +91,33 @@ class Hazard:
         log_ratios, cumulative = risks * _log_ratio_sd(model), np.append(0, model.baseline.cumsum())
         medians = np.interp(math.log(2) * np.exp(-log_ratios), cumulative, self.intervals.edges_days)
         return self.intervals.survival(model.baseline, log_ratios, days), medians
+
+    def _fit_noisily(self, problem: Problem[Row], federation: Federation, scale: scaling.Scale, findings: bool) -> Fit:
+        curve, sums = federation.sum(self._curve(problem)), self._gradients(problem, findings)
+        shape = hazard_noisy.baseline_shape(self.intervals, self._curve_days, curve)
+        shrunk, baseline, estimates = hazard_noisy.fit(self.intervals, self._learner, sums, federation, scale, shape)
+        weights = self.layout.pack(centre=scale.centre, spread=scale.spread, coefficients=shrunk, baseline=baseline)
+        if not findings:
+            return Fit(weights=weights)
+        return Fit(weights=weights, ratios=scaling.per_unit(estimates, scale.spread), curve=self._stored(curve))
+
+    def _gradients(self, problem: Problem[Row], findings: bool) -> list[Release[Row]]:
+        return hazard_noisy.releases(self.intervals, self._learner, problem, share=_FIT_SHARE, ratios=findings)
+
+    def _risk_sets(self, problem: Problem[Row]) -> Release[Row]:
+        return hazard.release(self.intervals, problem, share=_FIT_SHARE, by_site=self.by_centre)
+
+    def _curve(self, problem: Problem[Row]) -> Release[Row]:
+        def counts(x: FloatArray, y: float, _: Parts) -> FloatArray:
+            numbers = np.zeros((2, len(self._curve_days)))
+            numbers[place(abs(y), y > 0, self._curve_days)] = 1
+            return numbers
+
+        summary = "The number of events, and of patients whose follow-up ends, in each interval of time."
+        return problem.release("curve", summary, counts, size=2 * len(self._curve_days), clip=1, share=_CURVE_SHARE)
+
+    def _stored(self, curve: Total) -> FloatArray:
+        return _curve_layout(self._curve_days).pack(noise_sd=curve.noise_sd, counts=curve.value)
 
 
 def curve_counts(stored: FloatArray, curve_days: FloatArray) -> Total | None:
@@ -76,6 +130,15 @@ def curve_counts(stored: FloatArray, curve_days: FloatArray) -> Total | None:
 
 def _curve_layout(curve_days: FloatArray) -> Layout:
     return Layout(noise_sd=(), counts=2 * len(curve_days))
+
+
+def _events(problem: Problem[Row]) -> Problem[Row]:
+    return problem.changed(lambda x, days: (x, float(days > 0)))
+
+
+def _log_ratio(model: Parts, x: FloatArray) -> FloatArray:
+    """z.b: the log of the hazard against the average patient's. `model` is the unpacked weights."""
+    return np.asarray(scaling.standardised(x, model) @ model.coefficients)
 
 
 def _log_ratio_sd(model: Parts) -> float:
