@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,14 +15,13 @@ from rtfed.readers.cohort import find_files, join, openkbp_folders, table_for
 from rtfed.readers.tables.choosing import is_table, layout_of, open_table
 from rtfed.readers.tables.headers import header_key, id_text
 from rtfed.readers.tables.layout import Table
-from rtfed.readers.tables.telling import how_read
-from rtfed.schema.cohort_settings import CohortSettings, read_settings
+from rtfed.schema.cohort_settings import CohortSettings, TableLayout, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document, validated
 from rtfed.schema.patient import Record
+from rtfed.schema.patient_ids import canonical_id
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Name
-from rtfed.schema.table_layout import TableLayout
 from rtfed.terminal import printable
 
 CAP_WITH_FILES = 200
@@ -71,7 +70,7 @@ class AddedCohort(Document):
         table, keys = self._open_table(), set(map(header_key, headers))
         found: dict[str, list[str]] = {}
         for part in table.parts if table else ():
-            indices = [index for index, header in enumerate(part.headers) if header_key(header) in keys]
+            indices = [index for index, header in enumerate(part.header.texts) if header_key(header) in keys]
             for row in part.rows:
                 found.setdefault(row.id, []).extend(filter(None, (id_text(row.cell(index)) for index in indices)))
         return found
@@ -80,7 +79,7 @@ class AddedCohort(Document):
         """Who counts as a patient and how the table is read, for the admin."""
         settings = self.settings()
         if (layout := self.settled().table) and layout.settings == settings.table.on_layout:
-            return printable(how_read(layout, settings.table))
+            return printable(layout.in_words(settings.table))
         try:
             open_table(self.path, settings)
         except (InputError, OSError) as error:
@@ -124,6 +123,14 @@ def _unsaid(note: str) -> None:
     """For a look at the files that is not the one that a study takes."""
 
 
+@dataclass(frozen=True)
+class Addition:
+    cohort: AddedCohort
+    patients: int
+    earlier: AddedCohort | None
+    """What the name stood for before."""
+
+
 class _Cohorts(Document):
     format: Literal[1, 2] = 2
     """Format 1 had only the paths."""
@@ -133,6 +140,27 @@ class _Cohorts(Document):
 def added_cohorts(home: Path) -> dict[str, AddedCohort]:
     """As they are stored. No patient's file is opened."""
     return read_stored(_Cohorts, home / _FILE).cohorts if (home / _FILE).exists() else {}
+
+
+def add_cohort(home: Path, name: str, path: Path, settings: Path | None, most_patients: int | None) -> Addition:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a folder of patients, or a table.")
+    earlier = added_cohorts(home).get(name)
+    added = AddedCohort(
+        path=path.absolute(),
+        settings_folder=settings.absolute() if settings else None,
+        most_patients=most_patients or (earlier.most_patients if earlier else None),
+    ).settled()
+    count = len(set(map(canonical_id, added.patient_ids())))
+    if count > added.cap:
+        bounds = (step * 10**zeros for zeros in range(2, 9) for step in (1, 2, 5))
+        raise InputError(
+            f"{path} has {count:,} patients, which is past the cap of {added.cap:,}. The coordinator can tell the cap, "
+            f"so add it again with a round number, such as: --most-patients {next(n for n in bounds if n > count)}"
+        )
+    with changing_cohorts(home) as cohorts:
+        cohorts[name] = added
+    return Addition(added, count, earlier)
 
 
 def added_cohort(home: Path, name: str) -> AddedCohort:

@@ -15,7 +15,6 @@ from rtfed.readers import cohort
 from rtfed.readers.tables.choosing import layout_of
 from rtfed.readers.tables.draft import draft_schema
 from rtfed.readers.tables.layout import Table
-from rtfed.readers.tables.telling import how_read
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical
@@ -120,7 +119,7 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
         for r in joined.records
     ]
     uses = _name_uses(surveys, settings)
-    reading = how_read(layout_of(table, settings), settings.table) if table else ""
+    reading = layout_of(table, settings).in_words(settings.table) if table else ""
     unpaired = joined.without_files, joined.without_row
     return Findings(path, study, verdicts, uses, columns, measures, *unpaired, notes, reading)
 

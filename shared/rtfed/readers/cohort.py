@@ -208,12 +208,12 @@ def _several_sets(records: Sequence[Record]) -> Record:
 
 def _other_id_column(table: Table, id_headers: Sequence[str]) -> list[str]:
     for part in table.parts:
-        keys, own = set(map(header_key, part.headers)), part.headers[part.id_index]
-        wanted = next((header for header in id_headers if header_key(header) in keys), own)
-        if header_key(wanted) != header_key(own):
+        keys, used = set(map(header_key, part.header.texts)), part.header.id_name
+        wanted = next((header for header in id_headers if header_key(header) in keys), used)
+        if header_key(wanted) != header_key(used):
             return [
                 f'The study\'s id_headers name the column "{wanted}", but a site alone says who a patient is, and '
-                f'{part.place} is read by "{own}". Only id under [table] in {SETTINGS_FILE} changes that.'
+                f'{part.place} is read by "{used}". Only id under [table] in {SETTINGS_FILE} changes that.'
             ]
     return []
 

@@ -14,11 +14,12 @@ from rtfed.anatomy import names
 from rtfed.errors import InputError
 from rtfed.schema.columns import Label
 from rtfed.schema.documents import Document, read_toml, validated
-from rtfed.schema.table_layout import TableLayout
 
 SETTINGS_FILE = "cohort.toml"
 MAPPING_FILE = "structures.toml"
+ADD_AGAIN = "Put it back as it was, or settle the table anew with: rtfed client add COHORT PATH"
 _ON_LAYOUT = {"file", "sheets", "id", "header_row", "units_row", "separator"}
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _KEYWORDS = ("ignore", "body", "target")
 
 
@@ -195,6 +196,62 @@ class TableSettings(Document):
     def on_layout(self) -> dict[str, Any]:
         """Those that are set, of the settings that say where the patients' rows are."""
         return self.model_dump(include=_ON_LAYOUT, exclude_none=True)
+
+
+class SheetLayout(Document):
+    name: str | None
+    """None in a text file."""
+    header_row: int
+    """Where the header was. It is found again by its ID column, so titles may come and go."""
+    columns: int
+    """How many of them had a name."""
+    id: str
+    """The header of the column of patient IDs."""
+    units: dict[str, str] = Field(default_factory=dict)
+    """By header, from a row of units."""
+
+    def __str__(self) -> str:
+        name = "" if self.name is None else f'sheet "{self.name}", '
+        units = ", ".join(f"{header} in {unit}" for header, unit in self.units.items())
+        return f"{name}header in row {self.header_row}" + (f", with a row of units: {units}" if units else "")
+
+
+class TableLayout(Document):
+    """How a site's table is laid out, as `rtfed client add` settles it. Nothing in it comes from a patient's row."""
+
+    file: str
+    """Relative to the cohort's folder."""
+    separator: str | None
+    sheets: tuple[SheetLayout, ...] = Field(min_length=1)
+    settings: dict[str, str | int | bool | tuple[str, ...]]
+    """The site's own word on the layout at the time. When that changes, the table is settled anew."""
+
+    @property
+    def id_columns(self) -> list[str]:
+        return list(dict.fromkeys(sheet.id for sheet in self.sheets))
+
+    def in_words(self, settings: TableSettings) -> str:
+        """How the table is read, for the person who has to confirm it."""
+        columns = " or ".join(f'"{header}"' for header in self.id_columns)
+        places = [f"between {_SEPARATORS[self.separator]}"] if self.separator else []
+        places += map(str, self.sheets)
+        sentences = [f"A patient is known by the column {columns} of {self.file} ({'; '.join(places)})."]
+        unset = []
+        if settings.decimal:
+            sentences.append(f'The decimal mark is "{settings.decimal}".')
+        else:
+            unset.append(('"1,500"' if self.separator == "," else '"1,500" or "1.500"', "decimal"))
+        if settings.date_order:
+            sentences.append(f"Dates are {settings.date_order}.")
+        else:
+            unset.append(('"03/04/2020"', "date_order"))
+        if unset:
+            cells, keys = zip(*unset, strict=True)
+            sentences.append(
+                f"A cell such as {' or '.join(cells)} leaves its patient out, unless {SETTINGS_FILE} sets "
+                f"{' and '.join(keys)}."
+            )
+        return " ".join(sentences)
 
 
 class ColumnSettings(Document):

@@ -9,8 +9,7 @@ from rtfed.errors import InputError
 from rtfed.readers import openkbp
 from rtfed.readers.tables.files import TEXT_SUFFIXES, UNREAD_SUFFIXES, WORKBOOK_SUFFIXES
 from rtfed.readers.tables.layout import Table, read_settled, read_table
-from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, settings_folder
-from rtfed.schema.table_layout import ADD_AGAIN, TableLayout
+from rtfed.schema.cohort_settings import ADD_AGAIN, SETTINGS_FILE, CohortSettings, TableLayout, settings_folder
 
 _SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *UNREAD_SUFFIXES)
 

@@ -28,24 +28,24 @@ def draft_schema(table: Table) -> TableSchema:
     gathered: dict[str, tuple[str, list[Cell]]] = {}
     holders: Counter[str] = Counter()
     for part in table.parts:
-        keys = [header_key(header) for header in part.headers]
+        keys = list(map(header_key, part.header.texts))
         counts = Counter(keys)
         for index, key in enumerate(keys):
-            if key and index != part.id_index and counts[key] == 1 and _is_label(part.headers[index]):
+            if key and index != part.header.id_index and counts[key] == 1 and _is_label(part.header.texts[index]):
                 holders[key] += 1
-                values = gathered.setdefault(key, (part.headers[index], []))[1]
+                values = gathered.setdefault(key, (part.header.texts[index], []))[1]
                 values += [row.cell(index) for row in part.rows if not row.fault]
     columns: dict[str, dict[str, Any]] = {}
     if len(table.parts) > 1 and SHEET not in gathered:
-        columns[SHEET] = {"type": "category", "levels": [part.sheet for part in table.parts]}
+        columns[SHEET] = {"type": "category", "levels": [part.name for part in table.parts]}
     for key, (header, values) in gathered.items():
         name = _name(header)
         if name not in columns and len(columns) < MAX_COLUMNS and (column := _column(header, values)):
             columns[name] = column | {"optional": holders[key] < len(table.parts)}
             if header_key(name) != key:
                 columns[name]["headers"] = [header]
-    own_ids = {part.headers[part.id_index] for part in table.parts}
-    id_headers = sorted(header for header in own_ids if header_key(header) not in map(header_key, ID_HEADERS))
+    id_names = {part.header.id_name for part in table.parts}
+    id_headers = sorted(header for header in id_names if header_key(header) not in map(header_key, ID_HEADERS))
     return validated(TableSchema, {"id_headers": id_headers, "columns": columns}, f"The draft from {table.path}")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
@@ -27,6 +28,20 @@ Cell = str | float | date
 """Text has no spaces at its ends, and an empty cell is "". Only workbooks have numbers and dates."""
 Line = tuple[int, Sequence[Cell]]
 """A row that is not empty, under the number that a spreadsheet shows."""
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    id: str
+    cells: Sequence[Cell]
+    fault: str | None = None
+    """Why the row cannot be used."""
+    broken: bool = False
+    """The cells cannot be trusted to lie under their headers, so `id` may be some other value."""
+
+    def cell(self, index: int) -> Cell:
+        return self.cells[index] if index < len(self.cells) else ""
 
 
 def text_of(cell: Cell) -> str:

@@ -1,51 +1,23 @@
 """Lays a table out: its sheets, their headers and ID columns, and their units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.readers.tables import files
-from rtfed.readers.tables.files import filled, quoted, text_of
-from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, Header, HeaderSearch, Sheet, header_key
-from rtfed.readers.tables.rows import Row, is_units_row, looks_like_units, patient_rows, units_in
+from rtfed.readers.tables.files import Row, filled, quoted, text_of
+from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, NO_HEADER, HeaderSearch, Sheet, header_key
+from rtfed.readers.tables.rows import is_units_row, looks_like_units, with_patients_only
 from rtfed.readers.tables.text import SEPARATORS, read_text
-from rtfed.schema.cohort_settings import TableSettings
-from rtfed.schema.table_layout import ADD_AGAIN, SheetLayout, TableLayout
-
-__all__ = ["ID_HEADERS", "Part", "Table", "header_key", "read_settled", "read_table"]
-
-
-@dataclass(frozen=True)
-class Part:
-    """One sheet's share of a table."""
-
-    place: str
-    sheet: str | None
-    separator: str | None
-    header_row: int
-    headers: list[str]
-    id_index: int
-    units: dict[int, str]
-    """By column, from a row of units below the header."""
-    rows: list[Row]
-
-    @property
-    def layout(self) -> SheetLayout:
-        units = {header: self.units[index] for index, header in enumerate(self.headers) if index in self.units}
-        return SheetLayout(
-            name=self.sheet,
-            header_row=self.header_row,
-            columns=filled(self.headers),
-            id=self.headers[self.id_index],
-            units=units,
-        )
+from rtfed.schema.cohort_settings import ADD_AGAIN, SheetLayout, TableLayout, TableSettings
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
-    parts: list[Part]
+    parts: list[Sheet]
+    """The sheets with patients."""
     notes: list[str]
     """What was passed over."""
 
@@ -63,54 +35,49 @@ def read_table(
     """
     settings = settings or TableSettings()
     search = HeaderSearch([settings.id] if settings.id else (*id_headers, *ID_HEADERS), settings.header_row)
-    sheets = _chosen(path, _read_sheets(path, settings, search), settings.sheets)
+    sheets = _chosen(path, _read_sheets(path, settings, lambda _: search), settings.sheets)
     notes: list[str] = []
     parts, others = [], []
     for sheet in sheets:
         if sheet.hidden and settings.sheets is None:
-            notes.append(f"{_place(path, sheet)} is hidden, and was not read.")
-        elif sheet.header:
-            units_row = _units_row(path, sheet, sheet.header, settings, at_site=at_site)
-            parts.append(_part(path, sheet, sheet.header, units_row, notes))
-        else:
+            notes.append(f"{sheet.place} is hidden, and was not read.")
+        elif sheet.header is NO_HEADER:
             others.append(sheet)
+        else:
+            parts.append(with_patients_only(sheet, _units_row(sheet, settings, at_site=at_site), notes))
     if not parts:
         raise InputError(_no_id_column(str(path), sheets, settings))
     for sheet in others:
-        if settings.sheets is not None or _looks_like(sheet, parts[0]):  # A centre is not lost to a misspelt header.
-            raise InputError(_no_id_column(_place(path, sheet), [sheet], settings))
-        if sheet.lines:
-            notes.append(f"{_place(path, sheet)} has no column of patient IDs, and was not read.")
+        if settings.sheets is not None or _alike(sheet, parts[0]):  # A centre is not lost to a misspelt header.
+            raise InputError(_no_id_column(sheet.place, [sheet], settings))
+        if sheet.rows:
+            notes.append(f"{sheet.place} has no column of patient IDs, and was not read.")
     return Table(path, [part for part in parts if not _is_glossary(part, parts)] or parts, notes)
 
 
 def read_settled(path: Path, settings: TableSettings, layout: TableLayout) -> Table:
     """Reads only the sheets, ID columns and units of `layout`. It fails for a changed header, and never for a row."""
-    searches = {own.name: HeaderSearch([own.id], settings.header_row, own.columns) for own in layout.sheets}
-    unsettled = HeaderSearch([own.id for own in layout.sheets], settings.header_row)
-    sheets = {sheet.name: sheet for sheet in _read_sheets(path, settings, unsettled, searches, layout.separator)}
+    searches = {known.name: HeaderSearch([known.id], settings.header_row, known.columns) for known in layout.sheets}
+    unsettled = HeaderSearch([known.id for known in layout.sheets], settings.header_row)
+    found = _read_sheets(path, settings, lambda name: searches.get(name, unsettled), layout.separator)
+    sheets = {sheet.name: sheet for sheet in found}
     notes: list[str] = []
     parts = []
-    for own in layout.sheets:
-        if (sheet := sheets.pop(own.name, None)) is None:
-            raise InputError(f"{path}: the sheet {quoted(own.name or '')} is gone. {ADD_AGAIN}")
-        if sheet.header is None:
-            raise InputError(f"{_place(path, sheet)}: the ID column {quoted(own.id)} is gone. {ADD_AGAIN}")
-        parts.append(_part(path, sheet, sheet.header, _settled_units_row(path, sheet, sheet.header, own), notes))
+    for known in layout.sheets:
+        if (sheet := sheets.pop(known.name, None)) is None:
+            raise InputError(f"{path}: the sheet {quoted(known.name or '')} is gone. {ADD_AGAIN}")
+        if sheet.header is NO_HEADER:
+            raise InputError(f"{sheet.place}: the ID column {quoted(known.id)} is gone. {ADD_AGAIN}")
+        parts.append(with_patients_only(sheet, _settled_units_row(sheet, known), notes))
     for sheet in sheets.values():
-        if sheet.header and not sheet.hidden and settings.sheets is None and _looks_like(sheet, parts[0]):
-            notes.append(f"{_place(path, sheet)} is new, and was not read. To read it, add the cohort again.")
+        if sheet.header is not NO_HEADER and not sheet.hidden and settings.sheets is None and _alike(sheet, parts[0]):
+            notes.append(f"{sheet.place} is new, and was not read. To read it, add the cohort again.")
     return Table(path, parts, notes)
 
 
 def _read_sheets(
-    path: Path,
-    settings: TableSettings,
-    search: HeaderSearch,
-    by_sheet: dict[str | None, HeaderSearch] | None = None,
-    separator: str | None = None,
+    path: Path, settings: TableSettings, search_in: Callable[[str | None], HeaderSearch], separator: str | None = None
 ) -> list[Sheet]:
-    searches = by_sheet or {}
     if path.suffix.lower() in files.UNREAD_SUFFIXES:
         raise InputError(f"{path}: rtfed does not read {path.suffix} files. Save it as .xlsx or as CSV.")
     if path.stat().st_size > files.MAX_FILE_BYTES:
@@ -118,14 +85,10 @@ def _read_sheets(
     if path.suffix.lower() in files.WORKBOOK_SUFFIXES:
         from rtfed.readers.tables.workbook import read_workbook  # openpyxl takes a fifth of a second to import.
 
-        return read_workbook(path, lambda name: searches.get(name, search))
+        return read_workbook(path, search_in)
     # A spreadsheet saves with the separator of its own language, so the settled one is only the first choice.
     separators = settings.separator or sorted(SEPARATORS, key=lambda other: other != separator)
-    return [read_text(path, settings.encoding, separators, searches.get(None, search))]
-
-
-def _place(path: Path, sheet: Sheet) -> str:
-    return path.name if sheet.name is None else f'{path.name}, sheet "{sheet.name}"'
+    return [read_text(path, settings.encoding, separators, search_in(None))]
 
 
 def _chosen(path: Path, sheets: list[Sheet], wanted: Sequence[str] | None) -> list[Sheet]:
@@ -139,22 +102,23 @@ def _chosen(path: Path, sheets: list[Sheet], wanted: Sequence[str] | None) -> li
     return [by_name[name] for name in dict.fromkeys(name.casefold().strip() for name in wanted)]
 
 
-def _is_glossary(part: Part, parts: Sequence[Part]) -> bool:
+def _is_glossary(part: Sheet, parts: Sequence[Sheet]) -> bool:
     """A data dictionary has a row for "patient_id" too, but the other headers lie below it and not beside it."""
-    keys = {header_key(header) for other in parts if other is not part for header in other.headers} - {""}
-    if len(keys.intersection(map(header_key, part.headers))) > 1:
+    keys = {header_key(text) for other in parts if other is not part for text in other.header.texts} - {""}
+    if len(keys.intersection(map(header_key, part.header.texts))) > 1:
         return False
     return 2 * sum(header_key(row.id) in keys for row in part.rows) > len(part.rows)
 
 
-def _looks_like(sheet: Sheet, part: Part) -> bool:
-    keys = set(map(header_key, part.headers)) - {""}
-    top = [sheet.header.texts] if sheet.header else [cells for _, cells in sheet.lines[:HEADER_WITHIN_ROWS]]
-    return any(len(keys) < 2 * len(keys.intersection(header_key(text_of(x)) for x in cells)) > 2 for cells in top)
+def _alike(sheet: Sheet, part: Sheet) -> bool:
+    """Whether the sheet's header, or else one of its first rows, has most of the part's headers, and two at least."""
+    keys = set(map(header_key, part.header.texts)) - {""}
+    top = [sheet.header.texts] if sheet.header.texts else [row.cells for row in sheet.rows[:HEADER_WITHIN_ROWS]]
+    return any(len(keys.intersection(header_key(text_of(x)) for x in cells)) > max(len(keys) / 2, 1) for cells in top)
 
 
 def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) -> str:
-    top = [cells for sheet in sheets for _, cells in sheet.lines[:5]]
+    top = [row.cells for sheet in sheets for row in sheet.rows[:5]]
     if not top:
         return f"{place} is empty."
     seen = ", ".join(quoted(cell) for cell in max(top, key=filled)[:8])
@@ -166,40 +130,29 @@ def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) 
     )
 
 
-def _units_row(
-    path: Path, sheet: Sheet, header: Header, settings: TableSettings, *, at_site: bool
-) -> files.Line | None:
-    if not sheet.lines or settings.units_row is False:
+def _units_row(sheet: Sheet, settings: TableSettings, *, at_site: bool) -> Row | None:
+    if not sheet.rows or settings.units_row is False:
         return None
-    number, cells = first = sheet.lines[0]
-    if settings.units_row or is_units_row(cells, header):
+    first = sheet.rows[0]
+    if settings.units_row or is_units_row(first, sheet.header):
         return first
-    if not looks_like_units(cells, said := header.id_in(cells)):
+    if not looks_like_units(first) or (at_site and any(map(str.isdigit, first.id))):
         return None
-    if not at_site:
-        return first
-    if any(map(str.isdigit, said)):
-        return None
-    raise InputError(
-        f"{_place(path, sheet)}, row {number} may give the units, or be the patient {quoted(said)}."
-        " Set units_row = true or false under [table] in cohort.toml."
-    )
+    if at_site:
+        raise InputError(
+            f"{sheet.place}, row {first.number} may give the units, or be the patient {quoted(first.id)}."
+            " Set units_row = true or false under [table] in cohort.toml."
+        )
+    return first
 
 
-def _settled_units_row(path: Path, sheet: Sheet, header: Header, layout: SheetLayout) -> files.Line | None:
+def _settled_units_row(sheet: Sheet, layout: SheetLayout) -> Row | None:
     """The row that still says what was settled, wherever sorting has put it."""
     settled = {header_key(name): unit for name, unit in layout.units.items()}
-    wanted = {index: settled[key] for index, key in enumerate(map(header_key, header.texts)) if key and key in settled}
+    wanted = {i: settled[key] for i, key in enumerate(map(header_key, sheet.header.texts)) if key and key in settled}
     if not wanted:
         return None
-    alike = [line for line in sheet.lines if all(line[1][i : i + 1] == [unit] for i, unit in wanted.items())]
+    alike = [row for row in sheet.rows if all(row.cell(index) == unit for index, unit in wanted.items())]
     if not alike:
-        raise InputError(f"{_place(path, sheet)}: the row of units below the header has changed. {ADD_AGAIN}")
-    return next((line for line in alike if is_units_row(line[1], header)), alike[0])
-
-
-def _part(path: Path, sheet: Sheet, header: Header, units_row: files.Line | None, notes: list[str]) -> Part:
-    place = _place(path, sheet)
-    rows = patient_rows(place, sheet, header, units_row[0] if units_row else None, notes)
-    units = units_in(units_row[1]) if units_row else {}
-    return Part(place, sheet.name, sheet.separator, header.row, header.texts, header.id_index, units, rows)
+        raise InputError(f"{sheet.place}: the row of units below the header has changed. {ADD_AGAIN}")
+    return next((row for row in alike if is_units_row(row, sheet.header)), alike[0])

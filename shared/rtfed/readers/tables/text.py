@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.readers.tables.files import ENCODING_REMEDY, MAX_COLUMNS, Budget, Line, filled, is_undecoded, too_large
-from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, Header, HeaderSearch, Sheet
+from rtfed.readers.tables.files import ENCODING_REMEDY, MAX_COLUMNS, Budget, Row, filled, is_undecoded, too_large
+from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, NO_HEADER, Header, HeaderSearch, Sheet
 
 MAX_LINE_LENGTH = 1 << 17
 SEPARATORS = ",;\t|"
@@ -26,23 +26,23 @@ def read_text(path: Path, encoding: str, separators: Sequence[str], search: Head
         raise not_text from None
 
     def best_reading(start: int) -> tuple[list[str], str]:
-        readings = [(_Parser(lines, separator).cells(start), separator) for separator in separators]
-        return max(readings, key=lambda one: (search.id_index(one[0]) is not None, filled(one[0])))
+        readings = [(_Parser(lines, separator).lenient_record(start)[0], separator) for separator in separators]
+        return max(readings, key=lambda reading: (search.id_index(reading[0]) is not None, filled(reading[0])))
 
     starts = (start for start, line in enumerate(lines) if line.strip(_BLANK))
     readings = {start + 1: best_reading(start) for start in islice(starts, max(HEADER_WITHIN_ROWS, search.row or 0))}
-    top: list[Line] = [(number, cells) for number, (cells, _) in readings.items()]
+    top = [(number, cells) for number, (cells, _) in readings.items()]
     header = search.find(top)
-    if any(map(is_undecoded, header.texts if header else lines[:5])):
+    if any(map(is_undecoded, header.texts or lines[:5])):
         raise not_text
-    if header is None:
-        return Sheet(None, None, top)
+    if header is NO_HEADER:
+        return Sheet(path.name, None, header, header.rows_below(top))
     if len(header.texts) > MAX_COLUMNS or _is_cut(lines[header.row - 1]):
         raise too_large(path)
     separator = readings[header.row][1]
     for line in lines:
         budget.spend(cells=line.count(separator))
-    return _Parser(lines, separator).sheet(header)
+    return Sheet(path.name, None, header, list(_Parser(lines, separator).rows_below(header)), separator)
 
 
 def _lines(path: Path, encoding: str, budget: Budget) -> Iterator[str]:
@@ -64,35 +64,29 @@ class _Parser:
     def __init__(self, lines: Sequence[str], separator: str) -> None:
         self._lines, self._separator = lines, separator
 
-    def cells(self, start: int) -> list[str]:
-        return (self._record(start) or self._unquoted(start))[0]
+    def lenient_record(self, start: int) -> tuple[list[str], int]:
+        return self._record(start) or self._unquoted(start)
 
-    def sheet(self, header: Header) -> Sheet:
-        found: list[Line] = []
-        faults: dict[int, str] = {}
-        misaligned: set[int] = set()
-        number, start = header.row, (self._record(header.row - 1) or self._unquoted(header.row - 1))[1]
+    def rows_below(self, header: Header) -> Iterator[Row]:
+        number, expected = header.row, len(header.texts)
+        _, start = self.lenient_record(header.row - 1)
         while start < len(self._lines):
             number += 1
             record = self._record(start)
             if record and self._swallows_rows(start, *record, header):
                 record = None
             cells, end = record or self._unquoted(start)
-            if _is_cut(self._lines[start]):
-                faults[number] = f"the line is longer than the limit of {MAX_LINE_LENGTH:,} characters."
+            fault = None
+            if is_cut := _is_cut(self._lines[start]):
+                fault = f"the line is longer than the limit of {MAX_LINE_LENGTH:,} characters."
             elif record is None:
-                faults[number] = "a quotation mark is not closed, or text follows it."
+                fault = "a quotation mark is not closed, or text follows it."
             elif not header.aligns(cells):
-                faults[number] = (
-                    f"the row has {len(cells)} cells, but the header has {len(header.texts)}. "
-                    "Look for a stray separator."
-                )
-            if len(cells) > len(header.texts) or (len(cells) < header.width and not _is_cut(self._lines[start])):
-                misaligned.add(number)
+                fault = f"the row has {len(cells)} cells, but the header has {expected}. Look for a stray separator."
             if any(cells):
-                found.append((number, cells[: len(header.texts) + 1]))
+                broken = len(cells) > expected or (len(cells) < header.width and not is_cut)
+                yield Row(number, header.id_in(cells), cells[: expected + 1], fault, broken)
             start = end
-        return Sheet(None, header, found, self._separator, faults=faults, misaligned=misaligned)
 
     def _record(self, start: int) -> tuple[list[str], int] | None:
         """The cells of the record that begins on a line, and the line after it; None if its quotes do not pair up."""
