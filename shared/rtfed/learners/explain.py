@@ -33,7 +33,8 @@ class Explanation:
     @property
     def ranked(self) -> list[tuple[str, float]]:
         """The largest part first."""
-        return sorted(self.parts.items(), key=lambda part: -abs(part[1]))
+        parts = list(self.parts.items())
+        return [parts[index] for index in np.argsort([-abs(part) for _, part in parts])]
 
 
 def explain(
