@@ -4,16 +4,19 @@ import pytest
 from rtfed.dosimetry.grid import Grid
 from rtfed.phantoms import thorax_risk
 from rtfed.phantoms.thorax_beams import beam_dose
+from rtfed.schema.patient import Beam, TreatmentPlan
 
 
 def test_a_beam_weakens_with_the_density_it_crosses_and_stays_in_its_aperture():
     grid, target = Grid((21, 41, 41), (5, 5, 5)), np.zeros((21, 41, 41), bool)
     target[8:13, 18:23, 18:23] = True
-    water, lung = (beam_dose(grid, np.full(grid.shape, density), target, {0: 1.0}) for density in (1.0, 0.5))
+    water, lung = (
+        beam_dose(grid, np.full(grid.shape, density), target, TreatmentPlan((Beam(0),))) for density in (1.0, 0.5)
+    )
     assert water[10, 35, 20] / water[10, 15, 20] == pytest.approx(np.exp(-0.42), rel=0.01)
     assert lung[10, 35, 20] / lung[10, 15, 20] == pytest.approx(np.exp(-0.21), rel=0.01)
     assert water[10, 20, 32] < 0.02 and water[20, 20, 20] < 0.05
-    sideways = beam_dose(grid, np.ones(grid.shape), target, {90: 1.0})
+    sideways = beam_dose(grid, np.ones(grid.shape), target, TreatmentPlan((Beam(90),)))
     assert sideways[10, 20, 35] / sideways[10, 20, 15] == pytest.approx(np.exp(0.42), rel=0.01)
 
 

@@ -4,8 +4,9 @@ import pytest
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.dosimetry.grid import Grid
 from rtfed.phantoms.shapes import Solid
-from rtfed.planning.engine import Beams
+from rtfed.planning.engine import Engine
 from rtfed.planning.quick_plans import Planner, Priorities, Scene
+from rtfed.schema.patient import TreatmentPlan
 from rtfed.voxel_dose import voxel_inputs
 from rtfed.voxel_dose.voxel_inputs import VoxelInputs
 
@@ -21,30 +22,40 @@ TARGET, PAROTID = voxels_of((0, 0, 0), (30, 30, 30)), voxels_of((0, 0, 48), (20,
 SCENE = Scene(Targets(GRID, [(TARGET, 60.0)]), BODY, {"Parotid_L": PAROTID})
 
 
+def engine(beams):
+    return Engine(SCENE.targets.union, BODY, TreatmentPlan.evenly_spaced(beams))
+
+
 def test_a_beam_from_the_front_loses_about_a_third_in_ten_centimetres_as_6_mv_does():
-    beams = Beams(SCENE.targets.union, BODY, 1)
+    beams = engine(1)
     _, arriving = beams.rays(np.ravel_multi_index(([20, 20], [6, 31], [30, 30]), GRID.shape))
     assert arriving[0, 1] / arriving[0, 0] == pytest.approx(0.63, abs=0.04)
 
 
+def test_a_beam_at_90_degrees_enters_from_the_patients_left():
+    _, arriving = engine(4).rays(np.ravel_multi_index(([20, 20], [30, 30], [54, 29]), GRID.shape))
+    assert arriving[1, 1] / arriving[1, 0] == pytest.approx(0.63, abs=0.04)
+
+
 def test_a_beamlets_path_through_a_balls_middle_is_its_diameter():
-    assert Beams(SCENE.targets.union, BODY, 9).thickness_mm(SCENE.targets.union).max() == pytest.approx(60, rel=0.15)
+    assert engine(9).thickness_mm(SCENE.targets.union).max() == pytest.approx(60, rel=0.15)
 
 
 def test_gathering_is_the_transpose_of_spreading():
-    beams, rng = Beams(SCENE.targets.union, BODY, 5), np.random.default_rng(0)
+    beams, rng = engine(5), np.random.default_rng(0)
     views = rng.random(np.prod(beams.view_shape))
     fluence = rng.random(beams.gather(views).shape)
     assert beams.spread(fluence) @ views == pytest.approx((fluence * beams.gather(views)).sum())
 
 
 def test_a_plan_covers_the_target_and_spares_an_organ_as_its_priority_rises():
-    beams = Beams(SCENE.targets.union, BODY, 9)
+    beams = engine(9)
     planner, means = Planner(SCENE, beams), []
     for weight in (0, 0.3):
-        views = beams.spread(planner.optimise(Priorities(squared=(0, weight, 0, 0.003), iterations=30)))
-        assert np.percentile(beams.influence(TARGET) @ views, [5, 95]) == pytest.approx([1, 1], abs=0.1)
-        means.append((beams.influence(PAROTID) @ views).mean())
+        plan = planner.optimise(Priorities(squared=(0, weight, 0, 0.003), iterations=30))
+        assert [beam.gantry_deg for beam in plan.beams] == list(range(0, 360, 40))
+        assert np.percentile(beams.dose(plan, TARGET), [5, 95]) == pytest.approx([1, 1], abs=0.1)
+        means.append(beams.dose(plan, PAROTID).mean())
     assert means[1] < 0.7 * means[0]
 
 

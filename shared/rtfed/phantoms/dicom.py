@@ -11,6 +11,7 @@ from pydicom.tag import Tag
 from pydicom.uid import RTPlanStorage, RTStructureSetStorage
 
 from rtfed.arrays import BoolArray, IntArray
+from rtfed.dosimetry.geometry import Shape
 from rtfed.dosimetry.grid import Grid
 from rtfed.readers.dicom.writing import decimal, item, new_object, reference, save, write_dose
 from rtfed.schema.patient import DicomOrigin, Imaging, Patient, Structure
@@ -25,26 +26,24 @@ def write_dicom(patient: Patient, folder: Path) -> None:
     structures = list(imaging.structures)
     if imaging.body is not None and not any(structure.region is imaging.body for structure in structures):
         structures.append(Structure("External", "External", imaging.body))
-    voxels = [structure.region.voxels(imaging.grid) for structure in structures]
-    seed = hashlib.sha256(b"".join([patient.id.encode(), *(own.tobytes() for own in voxels)])).digest()
+    voxels = b"".join(structure.region.voxels(imaging.grid).tobytes() for structure in structures)
+    seed = hashlib.sha256(patient.id.encode() + voxels).digest()
     frame, study, structure_set, plan = (
         f"2.25.{int.from_bytes(hashlib.sha256(seed + bytes([kind])).digest()[:16])}" for kind in range(4)
     )
     origin = DicomOrigin(frame, study, structure_set, (plan,), {"PatientName": f"{LABEL}^Patient"})
-    save(_structure_set(patient.id, origin, imaging, structures, voxels), folder / "RS.dcm")
+    save(_structure_set(patient.id, origin, imaging, structures), folder / "RS.dcm")
     save(_plan(patient.id, origin, structures, imaging.fractions), folder / "RP.dcm")
     if imaging.dose is not None:
         write_dose(folder / "RD.dcm", imaging.dose, patient.id, origin, comment=f"{LABEL}: not for clinical use")
 
 
-def _structure_set(
-    patient_id: str, origin: DicomOrigin, imaging: Imaging, structures: Sequence[Structure], voxels: Sequence[IntArray]
-) -> Dataset:
+def _structure_set(patient_id: str, origin: DicomOrigin, imaging: Imaging, structures: Sequence[Structure]) -> Dataset:
     dataset = new_object(RTStructureSetStorage, "RTSTRUCT", origin.structure_set_uid, patient_id, origin)
     dataset.StructureSetLabel, dataset.StructureSetDate, dataset.StructureSetTime = LABEL, "", ""
     dataset.ReferencedFrameOfReferenceSequence = [item(FrameOfReferenceUID=origin.frame_uid)]
     dataset.StructureSetROISequence, dataset.ROIContourSequence, dataset.RTROIObservationsSequence = [], [], []
-    for number, (structure, own) in enumerate(zip(structures, voxels, strict=True), 1):
+    for number, structure in enumerate(structures, 1):
         kind = "EXTERNAL" if structure.region is imaging.body else "PTV" if structure.prescription_gy else "ORGAN"
         dataset.StructureSetROISequence.append(
             item(
@@ -54,7 +53,7 @@ def _structure_set(
                 ROIGenerationAlgorithm="AUTOMATIC",
             )
         )
-        contours = list(_contours(own, imaging.grid))
+        contours = list(_contours(structure.region.voxels(imaging.grid), imaging.grid))
         dataset.ROIContourSequence.append(item(ReferencedROINumber=number, ContourSequence=contours))
         dataset.RTROIObservationsSequence.append(
             item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType=kind, ROIInterpreter="")
@@ -90,8 +89,7 @@ def _plan(patient_id: str, origin: DicomOrigin, structures: Sequence[Structure],
 
 
 def _contours(voxels: IntArray, grid: Grid) -> Iterator[Dataset]:
-    mask = np.zeros(grid.shape, np.bool_)
-    mask.ravel()[voxels] = True
+    mask = Shape(grid, voxels).mask
     (z0, y0, x0), (dz, dy, dx) = grid.origin_mm, grid.spacing_mm
     ys = [decimal(y0 + (row - 0.5) * dy) for row in range(grid.shape[1] + 1)]
     xs = [decimal(x0 + (column - 0.5) * dx) for column in range(grid.shape[2] + 1)]

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.dosimetry.grid import Grid, Volume
+from rtfed.dosimetry.grid import Volume
 from rtfed.phantoms.regions import region_for
-from rtfed.phantoms.shapes import Solid
+from rtfed.phantoms.shapes import Solid, centred_grid, union
 from rtfed.schema.patient import Imaging, Patient, Record, Structure, VoxelRegion
 
 SPACING_MM = (3.0, 4.0, 4.0)
@@ -18,54 +18,43 @@ SPACING_MM = (3.0, 4.0, 4.0)
 
 def phantom_records(organs: Sequence[str], prescriptions_gy: Sequence[float], *, count: int, seed: int) -> list[Record]:
     recipes = [(tuple(organs), tuple(prescriptions_gy), seed, number) for number in range(1, count + 1)]
-    return [Record(_id(recipe[-1]), partial(make_phantom, *recipe), f"phantom {recipe}") for recipe in recipes]
+    return [Record(phantom_id(recipe[-1]), partial(make_phantom, *recipe), f"phantom {recipe}") for recipe in recipes]
 
 
 def make_phantom(organs: Sequence[str], prescriptions_gy: Sequence[float], seed: int, number: int) -> Patient:
     """With up to three targets, at the highest, middle and lowest of the prescriptions."""
     rng = np.random.default_rng([seed, number])
     region = region_for(organs)
-    grid = _centred_grid(region.extent_mm)
-
-    def union(solids: Iterable[Solid]) -> BoolArray:
-        return np.asarray(np.any([solid.mask(grid) for solid in solids], axis=0))
-
-    organ_masks = {
-        name: union(
-            solid.varied(rng, shift_mm=2.5, stretch=0.1) for solid in region.organs.get(name) or [_stand_in(name)]
-        )
-        for name in organs
-    }
-    body = union(solid.varied(rng, shift_mm=1, stretch=0.03) for solid in region.body)
+    grid = centred_grid(region.extent_mm, SPACING_MM)
+    organ_masks = {}
+    for name in organs:
+        usual = region.organs.get(name) or [_stand_in(name)]
+        organ_masks[name] = union((solid.varied(rng, shift_mm=2.5, stretch=0.1) for solid in usual), grid)
+    body = union((solid.varied(rng, shift_mm=1, stretch=0.03) for solid in region.body), grid)
     levels = sorted(set(prescriptions_gy), reverse=True)
     levels = levels if len(levels) <= 3 else [levels[0], levels[len(levels) // 2], levels[-1]]
     prescribed_gy = np.zeros(grid.shape, np.float32)
     targets = []
     for level_gy, solids in zip(levels, region.targets(rng), strict=False):
-        mask = union(solids) & body & (prescribed_gy == 0)
+        mask = union(solids, grid) & body & (prescribed_gy == 0)
         prescribed_gy[mask] = level_gy
         targets.append(Structure(f"PTV{level_gy:g}", None, VoxelRegion(np.flatnonzero(mask)), level_gy))
     body |= np.any(list(organ_masks.values()), axis=0)
     dose = Volume(grid, _drawn_dose_gy(prescribed_gy, organ_masks.values(), rng) * body)
     structures = [Structure(name, name, VoxelRegion(np.flatnonzero(mask))) for name, mask in organ_masks.items()]
     present = tuple(structure for structure in (*structures, *targets) if len(structure.region.voxels(grid)))
-    return Patient(_id(number), Imaging(grid, present, VoxelRegion(np.flatnonzero(body)), dose, region.fractions))
+    return Patient(
+        phantom_id(number), Imaging(grid, present, VoxelRegion(np.flatnonzero(body)), dose, region.fractions)
+    )
 
 
-def _id(number: int) -> str:
+def phantom_id(number: int) -> str:
     return f"simulated_{number:04d}"
-
-
-def _centred_grid(extent_mm: Sequence[float]) -> Grid:
-    z, y, x = (int(extent / spacing) for extent, spacing in zip(extent_mm, SPACING_MM, strict=True))
-    foot, front, right = (-(count - 1) * spacing / 2 for count, spacing in zip((z, y, x), SPACING_MM, strict=True))
-    return Grid((z, y, x), SPACING_MM, (foot, front, right))
 
 
 def _stand_in(name: str) -> Solid:
     """For an organ that the region lacks: a ball near the middle, whose place follows from the name."""
-    z, y, x = np.random.default_rng(zlib.crc32(name.encode())).uniform(-45, 45, 3)
-    return Solid((z, y, x), (16, 16, 16))
+    return Solid(np.random.default_rng(zlib.crc32(name.encode())).uniform(-45, 45, 3), (16, 16, 16))
 
 
 def _drawn_dose_gy(prescribed_gy: FloatArray, organs: Iterable[BoolArray], rng: np.random.Generator) -> FloatArray:

@@ -18,6 +18,10 @@ class BodyRegion:
     fractions: int
 
 
+def _pair(organ: str, left: Solid) -> dict[str, list[Solid]]:
+    return {f"{organ}_L": [left], f"{organ}_R": [left.mirrored()]}
+
+
 def _neck_targets(rng: np.random.Generator) -> Sequence[Sequence[Solid]]:
     side = rng.choice([-1, 1])
     tumour = Solid((rng.uniform(-35, 65), -25, side * rng.uniform(0, 28)), (30, 26, 26))
@@ -37,7 +41,6 @@ def _pelvis_targets(rng: np.random.Generator) -> Sequence[Sequence[Solid]]:
     return [[gland], [gland.grown(2), vesicles], [gland.grown(3), vesicles, nodes, nodes.mirrored()]]
 
 
-_PAROTID = Solid((48, 2, 58), (25, 18, 14))
 _JAW = Solid((35, -42, 38), (22, 34, 8), lean=0.7)
 HEAD_AND_NECK = BodyRegion(
     extent_mm=(250, 220, 260),
@@ -49,8 +52,7 @@ HEAD_AND_NECK = BodyRegion(
     organs={
         "Brainstem": [Solid((92, 22, 0), (28, 14, 14), lean=-0.15, squareness=3)],
         "SpinalCord": [Solid((-25, 34, 0), (92, 6.5, 7), lean=-0.1, squareness=10)],
-        "Parotid_L": [_PAROTID],
-        "Parotid_R": [_PAROTID.mirrored()],
+        **_pair("Parotid", Solid((48, 2, 58), (25, 18, 14))),
         "Esophagus": [Solid((-80, 10, 2), (38, 7, 10), lean=-0.15, squareness=8)],
         "Larynx": [Solid((-22, -30, 0), (20, 16, 17), squareness=4)],
         "Bone_Mandible": [_JAW, _JAW.mirrored(), Solid((22, -74, 0), (13, 9, 34))],
@@ -59,15 +61,13 @@ HEAD_AND_NECK = BodyRegion(
     fractions=35,
 )
 
-_FEMUR = Solid((0, 0, 88), (25, 24, 24))
 PELVIS = BodyRegion(
     extent_mm=(200, 230, 340),
     body=[Solid((0, 5, 0), (130, 105, 165), squareness=10)],
     organs={
         "Bladder": [Solid((30, -24, 0), (34, 34, 38))],
         "Rectum": [Solid((5, 40, 0), (58, 16, 17), lean=0.2, squareness=6)],
-        "Femur_Head_L": [_FEMUR],
-        "Femur_Head_R": [_FEMUR.mirrored()],
+        **_pair("Femur_Head", Solid((0, 0, 88), (25, 24, 24))),
         "PenileBulb": [Solid((-54, 4, 0), (8, 13, 10))],
     },
     targets=_pelvis_targets,
@@ -81,21 +81,15 @@ def _brain_targets(rng: np.random.Generator) -> Sequence[Sequence[Solid]]:
     return [[tumour], [tumour.grown(5)], [tumour.grown(10)]]
 
 
-_COCHLEA = Solid((-38, 2, 36), (5, 5, 5))
-_OPTIC_NERVE = Solid((-20, -48, 18), (4, 18, 5))
-_EYE = Solid((-22, -76, 31), (12, 12, 12))
 BRAIN = BodyRegion(
     extent_mm=(180, 210, 170),
     body=[Solid((0, 0, 0), (86, 98, 78), squareness=3)],
     organs={
         "Brainstem": [Solid((-38, 10, 0), (30, 14, 15), lean=-0.15, squareness=3)],
         "OpticChiasm": [Solid((-16, -24, 0), (4, 6, 10))],
-        "Cochlea_L": [_COCHLEA],
-        "Cochlea_R": [_COCHLEA.mirrored()],
-        "OpticNrv_L": [_OPTIC_NERVE],
-        "OpticNrv_R": [_OPTIC_NERVE.mirrored()],
-        "Eye_L": [_EYE],
-        "Eye_R": [_EYE.mirrored()],
+        **_pair("Cochlea", Solid((-38, 2, 36), (5, 5, 5))),
+        **_pair("OpticNrv", Solid((-20, -48, 18), (4, 18, 5))),
+        **_pair("Eye", Solid((-22, -76, 31), (12, 12, 12))),
     },
     targets=_brain_targets,
     fractions=30,

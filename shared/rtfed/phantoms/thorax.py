@@ -11,10 +11,11 @@ import numpy as np
 from rtfed.arrays import BoolArray
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.phantoms import thorax_risk
+from rtfed.phantoms.planned import phantom_id
 from rtfed.phantoms.shapes import Solid
 from rtfed.phantoms.thorax_beams import beam_dose
 from rtfed.report.files import write_csv
-from rtfed.schema.patient import Imaging, Patient, Record, Structure, VoxelRegion
+from rtfed.schema.patient import Beam, Imaging, Patient, Record, Structure, TreatmentPlan, VoxelRegion
 
 GRID = Grid((42, 38, 56), (7.5, 7.5, 7.5), (-152.5, -137.5, -205.0))
 """Its voxels are whole blocks of those on which DICOM is read, so a phantom reads back as the same shapes."""
@@ -51,8 +52,10 @@ CENTRES = (
 
 def thorax_records(count: int, seed: int) -> list[Record]:
     """The centres take turns."""
-    numbers = range(1, 1 + count)
-    return [Record(_id(number), partial(make_thorax, seed, number), f"thorax {seed} {number}") for number in numbers]
+    return [
+        Record(phantom_id(number), partial(make_thorax, seed, number), f"thorax {seed} {number}")
+        for number in range(1, 1 + count)
+    ]
 
 
 def write_cohort(folder: Path, count: int, seed: int) -> None:
@@ -83,19 +86,16 @@ def make_thorax(seed: int, number: int) -> Patient:
     prescribed_gy = float(rng.choice(list(_COURSES), p=centre.course_shares))
     technique = _TECHNIQUES[rng.choice(list(_TECHNIQUES), p=centre.technique_shares)]
     turn = 10 * int(rng.integers(-1, 2))
-    beams = {(angle + turn) % 360: weight * rng.lognormal(0, 0.2) for angle, weight in technique.items()}
-    dose_gy = prescribed_gy * beam_dose(GRID, np.where(lungs & ~tumour, _LUNG_DENSITY, body), target, beams)
+    beams = tuple(Beam((angle + turn) % 360, weight * rng.lognormal(0, 0.2)) for angle, weight in technique.items())
+    density = np.where(lungs & ~tumour, _LUNG_DENSITY, body)
+    dose_gy = prescribed_gy * beam_dose(GRID, density, target, TreatmentPlan(beams))
 
     structures = [Structure(name, name, _region(mask)) for name, mask in organs.items()]
     structures += [Structure("GTV", None, _region(tumour)), Structure("PTV", None, _region(target), prescribed_gy)]
     imaging = Imaging(GRID, tuple(structures), _region(body), Volume(GRID, dose_gy), _COURSES[prescribed_gy])
     clinical |= {"ptv_volume": float(round(target.sum() * GRID.voxel_cc)), CENTRE: centre.name}
     damage = thorax_risk.damage(dose_gy[lungs], GRID.voxels_to_mm(np.flatnonzero(lungs))[:, 0])
-    return Patient(_id(number), imaging, thorax_risk.with_outcome(clinical, damage, thorax_risk.LUNGS, rng))
-
-
-def _id(number: int) -> str:
-    return f"simulated_{number:04d}"
+    return Patient(phantom_id(number), imaging, thorax_risk.with_outcome(clinical, damage, thorax_risk.LUNGS, rng))
 
 
 def _region(mask: BoolArray) -> VoxelRegion:
@@ -104,8 +104,9 @@ def _region(mask: BoolArray) -> VoxelRegion:
 
 def _anatomy(rng: np.random.Generator, size: float) -> tuple[BoolArray, dict[str, BoolArray]]:
     def placed(solid: Solid, shift_mm: float = 3, stretch: float = 0.05) -> BoolArray:
-        (z, y, x), (along, back, side) = size * np.array([solid.centre_mm, solid.radii_mm])
-        scaled = replace(solid, centre_mm=(z, y, x), radii_mm=(along, back, side))
+        scaled = replace(
+            solid, centre_mm=np.multiply(size, solid.centre_mm), radii_mm=np.multiply(size, solid.radii_mm)
+        )
         return scaled.varied(rng, shift_mm=shift_mm, stretch=stretch).mask(GRID)
 
     body = placed(Solid((0, 0, 0), (260, 116, 178), squareness=8), 0, 0.02)
@@ -116,8 +117,8 @@ def _anatomy(rng: np.random.Generator, size: float) -> tuple[BoolArray, dict[str
     breath_mm = rng.normal(0, 12)
     lung, dome = Solid((-35, 6, 72), (150, 88, 64), squareness=2.6), Solid((-165 + breath_mm, -18, 62), (88, 112, 108))
     left, right = (
-        placed(own) & chest & ~(placed(below) | heart | between)
-        for own, below in ((lung, dome), (lung.mirrored(), dome.mirrored().grown(8)))
+        placed(half) & chest & ~(placed(below) | heart | between)
+        for half, below in ((lung, dome), (lung.mirrored(), dome.mirrored().grown(8)))
     )
     return body, {"Lung_L": left, "Lung_R": right & ~left, "Heart": heart, "SpinalCord": cord}
 
@@ -128,9 +129,7 @@ def _targets(clinical: Mapping[str, Any], rng: np.random.Generator) -> tuple[Boo
     radius_mm = {"T1-2": 11, "T3": 15, "T4": 20}[clinical["t_stage"]] * rng.lognormal(0, 0.12)
     tumour = Solid((z, y, x), (5 * clinical["tumour_length"], radius_mm, radius_mm), squareness=4)
     margin_mm = rng.uniform(8, 14)
-    along, back, side = tumour.grown(margin_mm).radii_mm
-    target = replace(tumour, radii_mm=(along + 20, back, side)).mask(GRID)
+    target = tumour.grown(margin_mm).grown((20, 0, 0)).mask(GRID)
     for _ in range({"N0": 0, "N1": 1, "N2-3": 3}[clinical["n_stage"]]):
-        node_z, node_y, node_x = rng.normal((z, 12, 0), (45, 10, 20))
-        target |= Solid((node_z, node_y, node_x), (10, 8, 8)).grown(margin_mm).mask(GRID)
+        target |= Solid(rng.normal((z, 12, 0), (45, 10, 20)), (10, 8, 8)).grown(margin_mm).mask(GRID)
     return tumour.mask(GRID), target

@@ -1,6 +1,5 @@
 """A dose from coplanar photon beams, each shaped to the target as the beam sees it."""
 
-from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import ndimage, sparse
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.dosimetry.grid import Grid
+from rtfed.schema.patient import TreatmentPlan
 
 _ATTENUATION_PER_MM = 0.0042
 """In water, at about 6 MV."""
@@ -16,8 +16,8 @@ _PENUMBRA_MM, _SCATTER_MM, _SCATTER_SHARE = 4.0, 25.0, 0.1
 _LEAKAGE = 0.004
 
 
-def beam_dose(grid: Grid, density: FloatArray, target: BoolArray, beams: Mapping[int, float]) -> FloatArray:
-    """Relative to the dose that 95% of the target gets. `beams` gives each gantry angle, in degrees, its weight.
+def beam_dose(grid: Grid, density: FloatArray, target: BoolArray, plan: TreatmentPlan) -> FloatArray:
+    """Relative to the dose that 95% of the target gets.
 
     The rays are parallel, and weaken with the density that they cross. The grid's pixels must be square.
     """
@@ -26,8 +26,8 @@ def beam_dose(grid: Grid, density: FloatArray, target: BoolArray, beams: Mapping
     pixels = np.ascontiguousarray(density.reshape(slices, -1).T, dtype=np.float32)
     inside = np.ascontiguousarray(target.reshape(slices, -1).T, dtype=np.float32)
     dose = np.zeros_like(pixels)
-    for angle, weight in beams.items():
-        to_beam, from_beam, side = _turns(rows, columns, angle)
+    for beam in plan.beams:
+        to_beam, from_beam, side = _turns(rows, columns, beam.gantry_deg)
         depth_mm = np.cumsum((to_beam @ pixels).reshape(side, side, slices), axis=0) * np.float32(pixel_mm)
         seen = (to_beam @ inside).reshape(side, side, slices).max(axis=0) > 0.4
         aperture = ndimage.binary_dilation(seen).astype(np.float32)
@@ -36,14 +36,14 @@ def beam_dose(grid: Grid, density: FloatArray, target: BoolArray, beams: Mapping
             for width_mm in (_PENUMBRA_MM, _SCATTER_MM)
         )
         fluence = (1 - _SCATTER_SHARE) * direct + _SCATTER_SHARE * scattered + _LEAKAGE
-        own = fluence * np.exp(-_ATTENUATION_PER_MM * depth_mm) * (1 - np.exp(-depth_mm / _BUILD_UP_MM))
-        dose += weight * (from_beam @ own.reshape(-1, slices))
+        of_beam = fluence * np.exp(-_ATTENUATION_PER_MM * depth_mm) * (1 - np.exp(-depth_mm / _BUILD_UP_MM))
+        dose += beam.weight * (from_beam @ of_beam.reshape(-1, slices))
     values = dose.T.reshape(grid.shape) * (density > 0)
     return np.asarray(values / np.percentile(values[target], 5), dtype=np.float32, order="C")
 
 
 @cache
-def _turns(rows: int, columns: int, angle: int) -> tuple["sparse.csr_array", "sparse.csr_array", int]:
+def _turns(rows: int, columns: int, angle: float) -> tuple["sparse.csr_array", "sparse.csr_array", int]:
     """Takes a slice to a square of (depth, across the beam), and back. At 0 degrees the beam enters from the front."""
     side = max(rows, columns)
     cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.geometry import Blurs, Shape, Targets
-from rtfed.dosimetry.grid import Grid
 from rtfed.phantoms.regions import HEAD_AND_NECK, PELVIS, BodyRegion
-from rtfed.phantoms.shapes import Solid
-from rtfed.planning.engine import Beams
+from rtfed.phantoms.shapes import Solid, centred_grid, union
+from rtfed.planning.engine import Engine
 from rtfed.planning.quick_plans import Planner, Priorities, Scene
+from rtfed.schema.patient import TreatmentPlan
 
 REFERENCE_GY = 70.0
 
@@ -27,9 +27,9 @@ class Style:
     beams: int
     penumbra_mm: float
     priorities: Priorities
-    reach: float
+    margin_level: float
     """The planners widen each target to where its blurred mask falls to this."""
-    heat: tuple[float, float]
+    aim: tuple[float, float]
     """The dose that they aim for, over the prescription: in the highest target, and in the others."""
     skin_sparing: float
     """At the body's surface, half of this share of the dose is missing."""
@@ -50,8 +50,8 @@ def random_style(rng: np.random.Generator) -> Style:
         beams=int(rng.choice([7, 9, 9, 9, 18])),
         penumbra_mm=rng.uniform(3, 6),
         priorities=priorities,
-        reach=rng.uniform(0.05, 0.5),
-        heat=(rng.uniform(1, 1.04), rng.uniform(1, 1.08)),
+        margin_level=rng.uniform(0.05, 0.5),
+        aim=(rng.uniform(1, 1.04), rng.uniform(1, 1.08)),
         skin_sparing=rng.uniform(0, 0.5),
     )
 
@@ -61,12 +61,12 @@ def varied_scene(rng: np.random.Generator) -> Scene:
     region = HEAD_AND_NECK if rng.random() < 0.8 else PELVIS
     drawing = _Drawing(region, rng)
     body = drawing.mask(solid.varied(rng, shift_mm=4, stretch=0.08) for solid in region.body)
-    organs = {
-        name: voxels
-        for name, solids in region.organs.items()
-        if rng.random() < 0.75
-        and len(voxels := np.flatnonzero(drawing.mask(s.varied(rng, shift_mm=4, stretch=0.15) for s in solids) & body))
-    }
+    organs = {}
+    for name, usual in region.organs.items():
+        if rng.random() < 0.75:
+            mask = drawing.mask(solid.varied(rng, shift_mm=4, stretch=0.15) for solid in usual) & body
+            if mask.any():
+                organs[name] = np.flatnonzero(mask)
     level_gy = REFERENCE_GY * (1 if rng.random() < 0.8 else rng.uniform(0.7, 1))
     targets: list[tuple[IntArray, float]] = []
     free = body.copy()
@@ -89,11 +89,11 @@ def planned_gy(scene: Scene, style: Style, voxels: IntArray) -> FloatArray:
         widened = shape.mask.copy()
         box = tuple(slice(max(side.start - 2, 0), side.stop + 2) for side in shape.box)
         blurred = ndimage.gaussian_filter(widened[box], 3 / np.array(scene.grid.spacing_mm), output=np.float32)
-        widened[box] |= (blurred > style.reach) & scene.body.mask[box]
-        aims.append((np.flatnonzero(widened), gy * style.heat[int(gy < scene.highest_gy)]))
+        widened[box] |= (blurred > style.margin_level) & scene.body.mask[box]
+        aims.append((np.flatnonzero(widened), gy * style.aim[int(gy < scene.highest_gy)]))
     aimed = Scene(Targets(scene.grid, aims), scene.body, scene.named_organs)
-    beams = Beams(aimed.targets.union, scene.body, style.beams, style.penumbra_mm)
-    dose = beams.influence(voxels) @ beams.spread(Planner(aimed, beams).optimise(style.priorities))
+    engine = Engine(aimed.targets.union, scene.body, TreatmentPlan.evenly_spaced(style.beams), style.penumbra_mm)
+    dose = engine.dose(Planner(aimed, engine).optimise(style.priorities), voxels)
     (depth,) = Blurs(scene.grid, voxels).of(scene.body, [(1, 4)])
     return np.asarray(aimed.highest_gy * dose * (1 - style.skin_sparing * (1 - depth)) * scene.body.holds(voxels))
 
@@ -115,10 +115,8 @@ class _Drawing:
 
     def __init__(self, region: BodyRegion, rng: np.random.Generator) -> None:
         along_mm, across_mm = rng.uniform(2.5, 3.5), rng.uniform(3, 5)
-        spacing = np.array([along_mm, across_mm, across_mm])
-        z, y, x = (int(count) for count in 1.1 * np.array(region.extent_mm) / spacing)
-        foot, front, right = -(np.array([z, y, x]) - 1) * spacing / 2
-        self.grid = Grid((z, y, x), (along_mm, across_mm, across_mm), (foot, front, right))
+        spacing = along_mm, across_mm, across_mm
+        self.grid = centred_grid(1.1 * np.array(region.extent_mm), spacing)
         index = np.indices(self.grid.shape, np.float32)
         for axis, size in enumerate(self.grid.shape):
             coarse = rng.normal(0, 5 / spacing[axis], (7, 6, 6))
@@ -127,4 +125,4 @@ class _Drawing:
         self._sources = np.ravel_multi_index(tuple(np.rint(index).astype(np.intp)), self.grid.shape, mode="clip")
 
     def mask(self, solids: Iterable[Solid]) -> BoolArray:
-        return np.asarray(np.any([solid.mask(self.grid) for solid in solids], axis=0).ravel()[self._sources])
+        return union(solids, self.grid).ravel()[self._sources]

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.dosimetry.geometry import Shape, gaussian
+from rtfed.schema.patient import TreatmentPlan
 
 SOURCE_MM = 1000.0
 ATTENUATION_PER_MM = 0.003
@@ -22,16 +23,16 @@ _SCATTER_SHARE, _SCATTER_MM = 0.1, 18.0
 _DEPTH_STEP_MM = 8.0
 
 
-class Beams:
-    """Evenly spaced around the targets' centre, the first from the front.
+class Engine:
+    """The geometry of a plan's beams in one patient. The isocentre is the targets' centre.
 
     A view is (beam, head-foot, across) in pixels, and a fluence is the same in beamlets.
     """
 
-    def __init__(self, targets: Shape, body: Shape, count: int, penumbra_mm: float = 4.5) -> None:
-        self._grid = targets.grid
+    def __init__(self, targets: Shape, body: Shape, plan: TreatmentPlan, penumbra_mm: float = 4.5) -> None:
+        self.plan, self._grid = plan, targets.grid
         self._isocentre_mm = targets.centres_mm.mean(axis=0)
-        self.angles = angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        self.angles = angles = np.radians([beam.gantry_deg for beam in plan.beams])
         self._sines, self._cosines = np.array([np.sin(angles), np.cos(angles)], np.float32)[:, :, None]
         offsets_mm = targets.centres_mm - self._isocentre_mm
         half_width_mm = np.array([np.abs(offsets_mm[:, 0]).max(), np.hypot(*offsets_mm[:, 1:].T).max()])
@@ -48,6 +49,10 @@ class Beams:
         )
         self._cells = [int(mm / _DEPTH_STEP_MM) + 2 for mm in traced_mm]
         self._depths_mm = self._trace(body)
+
+    def dose(self, plan: TreatmentPlan, voxels: IntArray) -> FloatArray:
+        """In the unit of the plan's fluences. Its beams must be the engine's."""
+        return np.asarray(self.influence(voxels) @ self.spread(plan.fluences))
 
     def rays(self, voxels: IntArray) -> tuple[IntArray, FloatArray]:
         """(beam, voxel): the pixel of the flat views whose ray meets the voxel, and the share of it that arrives."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.dosimetry.geometry import Shape, Targets
-from rtfed.planning.engine import Beams, lattice
+from rtfed.planning.engine import Engine, lattice
+from rtfed.schema.patient import Beam, TreatmentPlan
 
 _STEP_MM = 5.0
 _NEAR_MM = 15.0
@@ -61,8 +62,8 @@ class Priorities:
 
 
 class Planner:
-    def __init__(self, scene: Scene, beams: Beams) -> None:
-        self._beams = beams
+    def __init__(self, scene: Scene, engine: Engine) -> None:
+        self._engine = engine
         targets = scene.targets
         points, _ = lattice(scene.body, _STEP_MM)
         points = points[targets.union.head_foot_distance_mm(points) <= _NEAR_MM]
@@ -77,15 +78,15 @@ class Planner:
         self._prescribed = prescribed[kept]
         # Only every second point of plain tissue is kept, so it counts twice.
         self._tissues = (np.array([*in_organs, 1 + plain], np.float32) * (prescribed == 0))[:, kept]
-        self._influence = beams.influence(points[kept])
+        self._influence = engine.influence(points[kept])
         self._transposed = self._influence.T
-        self.path_mm = beams.thickness_mm(targets.union)
+        self.path_mm = engine.thickness_mm(targets.union)
         """Of each beamlet, in the targets."""
         self._usable = (self.path_mm > 0.5).astype(np.float32)
         self._even_dose = self._dose(self._usable)
 
-    def optimise(self, priorities: Priorities) -> FloatArray:
-        """A fluence whose dose is a fraction of the highest prescription, by accelerated projected gradient descent."""
+    def optimise(self, priorities: Priorities) -> TreatmentPlan:
+        """A plan whose dose is a fraction of the highest prescription, by accelerated projected gradient descent."""
         in_targets = self._prescribed > 0
         weight = in_targets + np.array(priorities.squared, np.float32) @ self._tissues
         offset = np.array(priorities.mean, np.float32) @ self._tissues - self._prescribed
@@ -98,7 +99,8 @@ class Planner:
             fluence = np.maximum(ahead - step * self._back(weight * self._dose(ahead) + offset), 0)
             self._smooth(fluence, priorities.smoothing)
             ahead = fluence + iteration / (iteration + 3) * (fluence - previous)
-        return np.asarray(fluence)
+        beams = zip(self._engine.plan.beams, fluence, strict=True)
+        return TreatmentPlan(tuple(Beam(beam.gantry_deg, fluence=of_beam) for beam, of_beam in beams))
 
     def _smooth(self, fluence: FloatArray, share: float) -> None:
         for axis in (1, 2):
@@ -108,7 +110,7 @@ class Planner:
             values[:-1] += flow
 
     def _dose(self, fluence: FloatArray) -> FloatArray:
-        return np.asarray(self._influence @ self._beams.spread(fluence))
+        return np.asarray(self._influence @ self._engine.spread(fluence))
 
     def _back(self, by_point: FloatArray) -> FloatArray:
-        return self._beams.gather(self._transposed @ by_point)
+        return self._engine.gather(self._transposed @ by_point)

@@ -1,18 +1,22 @@
 """A patient, as every reader gives one and every task takes one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Protocol
+from typing import Protocol, Self
+
+import numpy as np
 
 from rtfed.anatomy.names import STANDARD_NAMES, TARGET
-from rtfed.arrays import IntArray
-from rtfed.dosimetry.dvh import Dvh
+from rtfed.arrays import FloatArray, IntArray
+from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT, Dvh
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
 
 Value = float | str | date | None
 """One cell of a clinical table; None is missing."""
+LUNGS = (("Lungs",), ("Lung_L", "Lung_R"))
+"""The ways in which they are contoured, for `Imaging.parts`."""
 
 
 class Unusable(InputError):
@@ -50,6 +54,32 @@ class Structure:
     region: Region
     prescription_gy: float | None = None
     """Set for targets only."""
+
+
+@dataclass(frozen=True, eq=False)
+class Beam:
+    gantry_deg: float
+    """As in IEC 61217: it enters from the front at 0, and from the patient's left at 90."""
+    weight: float = 1.0
+    """Of a conformal field, against the plan's other beams."""
+    fluence: FloatArray | None = None
+    """Of a modulated field: (head-foot, across) in beamlets, centred on the beam's axis."""
+
+
+@dataclass(frozen=True)
+class TreatmentPlan:
+    """Coplanar photon beams."""
+
+    beams: tuple[Beam, ...]
+
+    @classmethod
+    def evenly_spaced(cls, count: int) -> Self:
+        return cls(tuple(Beam(360 * number / count) for number in range(count)))
+
+    @property
+    def fluences(self) -> FloatArray:
+        """(beam, head-foot, across), of a plan whose beams are all modulated."""
+        return np.array([beam.fluence for beam in self.beams])
 
 
 @dataclass(frozen=True)
@@ -104,6 +134,21 @@ class Imaging:
             listed = ", ".join(f'"{structure.name}"' for structure in found)
             raise Unusable(f"{count} structures could be {standard_name} ({listed}). Choose one in structures.toml.")
         return found[0] if found else None
+
+    def parts(self, ways: Sequence[Sequence[str]]) -> list[Structure]:
+        """Of an organ that may be contoured in several ways: those of the first way that is complete, or else none."""
+        for names in ways:
+            found = [part for name in names if (part := self.organ(name))]
+            if len(found) == len(names):
+                return found
+        return []
+
+    def planned_dvh(self, structure: Structure) -> Dvh | None:
+        """None if there is no dose, or if too much of the structure lies outside its grid."""
+        if self.dose is None:
+            return None
+        dvh = structure.region.dvh(self.dose)
+        return dvh if dvh.outside_percent <= MOST_OUTSIDE_PERCENT else None
 
 
 @dataclass(frozen=True)

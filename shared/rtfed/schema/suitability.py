@@ -31,7 +31,7 @@ def suitable_targets(
     highest_gy = max(target.prescription_gy or 0.0 for target in targets)
     if not any(abs(highest_gy / gy - 1) <= PRESCRIPTION_TOLERANCE for gy in prescriptions_gy):
         known = ", ".join(f"{gy:g}" for gy in prescriptions_gy)
-        part = " It may be a boost, or one phase of a course." * (highest_gy < min(prescriptions_gy))
+        part = " It may be a boost, or one phase of a course." if highest_gy < min(prescriptions_gy) else ""
         raise Unusable(f"the highest prescription is {highest_gy:g} Gy, far from the study's {known} Gy.{part}")
     _check_whole_course(imaging, [target for target in targets if target.prescription_gy == highest_gy], highest_gy)
     return targets
@@ -39,28 +39,28 @@ def suitable_targets(
 
 def _check_body_site(imaging: Imaging, organs: Sequence[str]) -> None:
     """A lung patient has a cord and an oesophagus too, so what counts is whose organs surround the targets."""
-    own_sites = dict.fromkeys(site for organ in organs if (site := _site_of(organ)))
+    study_sites = dict.fromkeys(site for organ in organs if (site := _site_of(organ)))
     by_site = defaultdict(list)
     for structure in imaging.structures:
         if site := _site_of(structure.standard_name):
             by_site[site].append(structure)
-    if not own_sites or by_site.keys() <= own_sites.keys():
+    if not study_sites or by_site.keys() <= study_sites.keys():
         return
     if targets := [structure for structure in imaging.structures if structure.prescription_gy]:
         points_mm = _points_mm(imaging, targets)
-        trees = {site: KDTree(_points_mm(imaging, own)) for site, own in by_site.items()}
+        trees = {site: KDTree(_points_mm(imaging, structures)) for site, structures in by_site.items()}
         away_mm = {site: float(np.mean(tree.query(points_mm)[0])) for site, tree in trees.items()}
         found = min(away_mm, key=away_mm.__getitem__)
-        if any(away_mm.get(site, np.inf) <= _FURTHER_BY * away_mm[found] + _SLACK_MM for site in own_sites):
+        if any(away_mm.get(site, np.inf) <= _FURTHER_BY * away_mm[found] + _SLACK_MM for site in study_sites):
             return
-    elif by_site.keys() & own_sites.keys():
+    elif by_site.keys() & study_sites.keys():
         return
     else:
         found = max(by_site, key=lambda site: len(by_site[site]))
     names = ", ".join(f'"{structure.name}"' for structure in by_site[found][:4])
     raise Unusable(
         f"this is another body site: the {'organs around the targets' if targets else 'contoured organs'} are of the "
-        f"{found} ({names}), and the study is about the {' and the '.join(own_sites)} ({', '.join(organs)})."
+        f"{found} ({names}), and the study is about the {' and the '.join(study_sites)} ({', '.join(organs)})."
     )
 
 

@@ -18,7 +18,7 @@ from pydantic import Field, field_validator
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.learners.descent import descend
-from rtfed.learners.whitening import whitener
+from rtfed.learners.moments import whitener
 from rtfed.nets.deferred import Deferred
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Schedule, Training

@@ -7,8 +7,9 @@ import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.geometry import Blurs
-from rtfed.planning.engine import Beams
+from rtfed.planning.engine import Engine
 from rtfed.planning.quick_plans import Kind, Planner, Priorities, Scene
+from rtfed.schema.patient import TreatmentPlan
 
 COUNT = 73
 PRIOR_MM = 20.0
@@ -32,7 +33,7 @@ class VoxelInputs:
     def __init__(self, scene: Scene, beam_count: int, reference_gy: float, fluences: FloatArray | None = None) -> None:
         """`fluences` are those of an earlier instance for the same scene, which saves making the plans again."""
         self._scene, self._reference_gy = scene, reference_gy
-        self._beams = Beams(scene.targets.union, scene.body, beam_count)
+        self._engine = Engine(scene.targets.union, scene.body, TreatmentPlan.evenly_spaced(beam_count))
         self.fluences = self._plan() if fluences is None else fluences
 
     def at(self, voxels: IntArray) -> FloatArray:
@@ -45,11 +46,12 @@ class VoxelInputs:
 
     def _plan(self) -> FloatArray:
         """The quick plans; then the open field, its path in the targets, and the shadows of organs in it."""
-        planner = Planner(self._scene, self._beams)
+        planner = Planner(self._scene, self._engine)
         field = np.tanh(planner.path_mm / 4)
-        shadows = [self._beams.thickness_mm(self._scene.organs[kind]) for kind in (Kind.SERIAL, Kind.PARALLEL)]
+        shadows = [self._engine.thickness_mm(self._scene.organs[kind]) for kind in (Kind.SERIAL, Kind.PARALLEL)]
         views = np.array([field, np.tanh(planner.path_mm / 80), *field * np.tanh(np.array(shadows) / 15)])
-        return np.array([*map(planner.optimise, _PLANS), *views / len(field)], np.float32)
+        plans = [planner.optimise(priorities).fluences for priorities in _PLANS]
+        return np.array([*plans, *views / len(field)], np.float32)
 
     def _near_targets(self, voxels: IntArray, blurs: Blurs) -> FloatArray:
         targets = self._scene.targets
@@ -62,11 +64,11 @@ class VoxelInputs:
         return np.array(doses_gy) / self._reference_gy
 
     def _in_beams(self, voxels: IntArray) -> list[FloatArray]:
-        pixels, arriving = self._beams.rays(voxels)
-        views = [self._beams.spread(fluence)[pixels] for fluence in self.fluences]
+        pixels, arriving = self._engine.rays(voxels)
+        views = [self._engine.spread(fluence)[pixels] for fluence in self.fluences]
         arriving_dose = arriving * (self._scene.highest_gy / self._reference_gy)
         *plans, field = (view * arriving_dose for view in views[: len(_PLANS) + 1])
-        turns = np.arange(1, 5)[:, None] * self._beams.angles
+        turns = np.arange(1, 5)[:, None] * self._engine.angles
         # From which sides the dose comes, in terms that do not depend on the number of beams.
         harmonics = 2 * np.concatenate([np.cos(turns), np.sin(turns)]).astype(np.float32)
         return [
