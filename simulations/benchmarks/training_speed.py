@@ -14,8 +14,7 @@ from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 
-from rtfed.nets.devices import best_device
-from rtfed.nets.objective import Objective
+from rtfed.nets.objective import Objective, best_device
 from rtfed.privacy.masking import Masker, to_words
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.training import Schedule, Training, noisy_round

@@ -10,9 +10,8 @@ from torch import nn
 from rtfed.errors import RtfedError
 from rtfed.federation.local import LocalFederation
 from rtfed.learners.counting import count_release
-from rtfed.nets.devices import CPU
-from rtfed.nets.objective import Objective
-from rtfed.nets.weights import flat_weights, load_weights
+from rtfed.nets.objective import CPU, Objective
+from rtfed.nets.weights import flat_weights
 from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Part
@@ -63,7 +62,7 @@ def federated(release, sites, **study):
 
 def in_pytorch(rows, optimiser, steps, proximal=0.0):
     net = network()
-    load_weights(net, START)
+    nn.utils.vector_to_parameters(torch.tensor(START).float(), net.parameters())
     anchor = copy.deepcopy(net)
     descent = optimiser(net.parameters())
     for _ in range(steps):

@@ -1,8 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from rtfed.learners.moments import principal_components, stepwise_regression
-from rtfed.learners.whitening import whitener
+from rtfed.learners.moments import principal_components, stepwise_regression, whitener
 
 
 def test_stepwise_regression_finds_the_true_inputs_and_equals_least_squares_on_them():

@@ -5,9 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from rtfed.nets.devices import CPU
-from rtfed.nets.loading import prepared
-from rtfed.nets.objective import Objective
+from rtfed.nets.objective import CPU, Objective, prepared
 from rtfed.nets.weights import flat_weights
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.training import Schedule, Training, noisy_round
@@ -149,11 +147,11 @@ def test_frozen_parameters_are_not_weights_and_are_the_same_at_every_site():
 
 
 def test_loaded_never_serves_earlier_weights():
-    one = replace(objective(), device=CPU)
+    on_cpu = replace(objective(), device=CPU)
     for value in (1.0, 2.0, 3.0):
-        weights = np.full(one.size, value)
+        weights = np.full(on_cpu.size, value)
         weights.flags.writeable = value == 2
-        assert set(flat_weights(one.loaded(weights))) == {value}
+        assert set(flat_weights(on_cpu.loaded(weights))) == {value}
 
 
 def test_loading_ahead_keeps_the_order_and_holds_only_a_few_patients():

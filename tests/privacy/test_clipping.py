@@ -5,8 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from rtfed.nets.devices import CPU
-from rtfed.nets.objective import Objective
+from rtfed.nets.objective import CPU, Objective
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release, clipped_sum
 from rtfed.privacy.training import Schedule, Training, noisy_round

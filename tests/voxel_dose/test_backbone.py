@@ -6,7 +6,6 @@ import torch
 
 from rtfed.nets.patch import PatchNet
 from rtfed.nets.unet import UNet
-from rtfed.nets.weights import load_weights
 from rtfed.phantoms.varied import REFERENCE_GY, planned_gy, random_style, varied_scene
 from rtfed.voxel_dose.backbone import FIRST, FOLDER, NET, SHIPPED, blended_nets, shipped
 from rtfed.voxel_dose.pretraining import pretrain
@@ -25,7 +24,7 @@ def test_a_backbones_file_is_named_by_its_hash(name):
 
 def test_numpy_evaluates_a_net_as_torch_does():
     net = VoxelNet()
-    load_weights(net, WEIGHTS)
+    torch.nn.utils.vector_to_parameters(torch.tensor(WEIGHTS).float(), net.parameters())
     by_torch = net(torch.tensor(INPUTS), torch.tensor(shipped().standardiser)).detach()
     np.testing.assert_allclose(shipped().net_dose(WEIGHTS, INPUTS), by_torch, atol=1e-5)
 

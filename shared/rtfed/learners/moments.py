@@ -1,14 +1,24 @@
-"""Principal components and stepwise regression, from second moments alone."""
+"""Principal components, whitening and stepwise regression, from second moments alone."""
 
 import numpy as np
 from scipy.special import fdtrc
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.settling import settled
 
 
 def principal_components(covariance: FloatArray, count: int) -> FloatArray:
     """As columns, the largest first."""
     return np.asarray(np.linalg.eigh(covariance)[1][:, ::-1][:, :count])
+
+
+def whitener(second_moments: FloatArray, *, ridge: float) -> FloatArray:
+    """The symmetric matrix that gives inputs a second moment of 1, save in directions where it is below `ridge`.
+
+    After it, gradient descent moves as fast in every direction, and noise harms them all alike.
+    """
+    variances, directions = np.linalg.eigh(second_moments)
+    return settled((directions / np.sqrt(np.maximum(variances, 0) + ridge)) @ directions.T)
 
 
 def stepwise_regression(
