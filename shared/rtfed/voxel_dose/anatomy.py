@@ -6,12 +6,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rtfed.anatomy.names import unsided
-from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT, Dvh
 from rtfed.dosimetry.geometry import Shape, Targets
 from rtfed.planning.engine import LARGEST_HALF_WIDTH_MM
 from rtfed.planning.quick_plans import Scene
 from rtfed.schema.documents import Document
-from rtfed.schema.patient import Imaging, Structure, Unusable
+from rtfed.schema.patient import Imaging, Unusable
 from rtfed.schema.study import Name
 from rtfed.schema.suitability import suitable_targets
 
@@ -62,11 +61,3 @@ class Anatomy(Document):
             raise Unusable(f"the targets span more than {LARGEST_HALF_WIDTH_MM / 10:g} cm. Is there a stray contour?")
         organs = {name: organ.region.voxels(grid) for name in self.organs if (organ := imaging.organ(name))}
         return Scene(targets, body, organs)
-
-
-def planned_dvh(imaging: Imaging, structure: Structure) -> Dvh | None:
-    """None if there is no dose, or if too much of the structure lies outside its grid."""
-    if imaging.dose is None:
-        return None
-    dvh = structure.region.dvh(imaging.dose)
-    return dvh if dvh.outside_percent <= MOST_OUTSIDE_PERCENT else None

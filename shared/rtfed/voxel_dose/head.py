@@ -7,7 +7,7 @@ the features' second moments M. A patient gives W g for their gradient g, so noi
 little. The net, a copy of the backbone with a readout, is then trained on what the head leaves.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
@@ -28,13 +28,15 @@ from rtfed.voxel_dose.backbone import BACKBONE, FIRST, NET, Backbone, blended_ne
 from rtfed.voxel_dose.voxel_inputs import COUNT, PLAN
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
 
     from rtfed.nets.objective import Objective
 
 F = TypeVar("F")
+Sampler = Callable[[F, Backbone, np.random.Generator], tuple[FloatArray, FloatArray, FloatArray]]
+Points = Callable[["Tensor"], "Tensor"]
 
-HUBER_DELTA = 0.01
+_HUBER_DELTA = 0.01
 """The absolute error is quadratic below this, so that its gradient is continuous."""
 _COHORT_RIDGE = 1e-3
 _SHARED_EFFECTIVE_PATIENTS = 25
@@ -91,36 +93,29 @@ def weights_layout(head_size: int) -> Layout:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VoxelLoss(Generic[F]):
-    """What a task's voxel model is fitted to."""
-
-    summary: str
-    """Of the net's training, for the person who approves the study."""
-    gradient: Callable[[F, VoxelModel], FloatArray]
-    """Of one patient's mean error with respect to the head."""
-    moments: Callable[[F, Backbone], FloatArray]
-    """The second moments of one patient's features."""
-    example: Callable[[F, VoxelModel, np.random.Generator], Sequence[FloatArray]]
-    """For a step of the net: some voxels' inputs, then the arrays that `net_loss` needs."""
-    net_loss: Callable[..., "Tensor"]
-    """One patient's, from the net's dose in those voxels and the example's other arrays."""
-    gpu_chunk: int
-
-
-@dataclass(frozen=True, kw_only=True)
 class VoxelLearner(Generic[F]):
+    """Fits a voxel model to the absolute error at some points, which follow from the dose in a patient's voxels."""
+
     head_size: int
-    loss: VoxelLoss[F]
     settings: HeadSettings
     net_schedule: Schedule | None
     """None leaves the net as it is at the start."""
+    summary: str
+    """Of the net's training, for the person who approves the study."""
+    voxels: Callable[[F, Backbone], FloatArray]
+    """(..., voxel, feature): those of one patient on which the head is fitted."""
+    slopes: Callable[[F, FloatArray], FloatArray]
+    """From the dose in those voxels to the `huber_slope` of the error at each one's point."""
+    sample: Sampler[F]
+    """For a step of the net: some voxels, the planned dose at their points, and the points' weights."""
+    points: Points = lambda dose: dose
+    """From the dose in a sample's voxels to that at its points."""
+    usual_share: float = 1.0
+    """Of the `voxels`, that a patient has. The others are zero."""
     phantom_moments: Callable[[Backbone], FloatArray]
     phantom_ridge: float
     """Larger where the phantoms resemble real patients less."""
-
-    def untrained(self) -> VoxelModel:
-        backbone = self.settings.backbone
-        return VoxelModel(np.zeros(self.head_size), backbone.weights.astype(np.float64), backbone)
+    gpu_chunk: int
 
     def releases(self) -> list[Release[F]]:
         releases = [self._gradient_release()]
@@ -130,8 +125,11 @@ class VoxelLearner(Generic[F]):
             releases.append(self._net_training(self.net_schedule))
         return releases
 
-    def fit(self, federation: Federation, start: VoxelModel, patients: float) -> VoxelModel:
-        """The head, then the net, on the backbone of `start`. `patients` is their released number."""
+    def fit(self, federation: Federation, start: VoxelModel | None, patients: float) -> VoxelModel:
+        """The head, then the net, on the backbone of any `start`. `patients` is their released number."""
+        if start is None:
+            backbone = self.settings.backbone
+            start = VoxelModel(np.zeros(self.head_size), backbone.weights.astype(np.float64), backbone)
         model = replace(start, head=self._fit_head(federation, start, patients))
         if self.net_schedule is None:
             return model
@@ -177,7 +175,9 @@ class VoxelLearner(Generic[F]):
         def whitened_gradient(features: F, parameters: FloatArray) -> FloatArray:
             parts = request.unpack(parameters)
             model = VoxelModel(parts.head, parts.net, Backbone.unpacked(parts.backbone))
-            return np.asarray(parts.whitening @ self.loss.gradient(features, model))
+            voxels = self.voxels(features, model.backbone)
+            slopes = self.slopes(features, model.dose(voxels)).ravel()
+            return parts.whitening @ (slopes @ voxels.reshape(len(slopes), -1) / (self.usual_share * len(slopes)))
 
         return Release(
             name="gradient",
@@ -194,7 +194,9 @@ class VoxelLearner(Generic[F]):
         return Release(
             name="geometry",
             summary="Products of geometric measures of the contours, to put them on one scale. No dose is used.",
-            function=lambda features, backbone: self.loss.moments(features, Backbone.unpacked(backbone)),
+            function=lambda features, flat: second_moments(
+                self.voxels(features, Backbone.unpacked(flat)), self.usual_share
+            ),
             size=self.head_size**2,
             parameters=BACKBONE.size,
             clip=20.0,
@@ -202,10 +204,14 @@ class VoxelLearner(Generic[F]):
         )
 
     def _net_training(self, schedule: Schedule) -> Training[F]:
-        objective: Deferred[F] = _net_objective(self.head_size, self.loss)
-        return Training(
-            name="net", summary=self.loss.summary, objective=objective, schedule=schedule, clip=0.05, share=15
-        )
+        objective = _net_objective(self.head_size, self.sample, self.points, self.gpu_chunk)
+        return Training(name="net", summary=self.summary, objective=objective, schedule=schedule, clip=0.05, share=15)
+
+
+def second_moments(voxels: FloatArray, usual_share: float) -> FloatArray:
+    """Of the features in (..., voxel, feature)."""
+    rows = voxels.reshape(-1, voxels.shape[-1])
+    return rows.T @ rows / (usual_share * len(rows))
 
 
 def shrinkage(patients: float) -> float:
@@ -214,8 +220,8 @@ def shrinkage(patients: float) -> float:
 
 
 def huber_slope(error: FloatArray) -> FloatArray:
-    """The derivative of the absolute error, rounded off within `HUBER_DELTA`."""
-    return np.asarray(np.clip(error / HUBER_DELTA, -1, 1))
+    """The derivative of the absolute error, rounded off within `_HUBER_DELTA`."""
+    return np.asarray(np.clip(error / _HUBER_DELTA, -1, 1))
 
 
 def _net_public(head_size: int) -> Layout:
@@ -223,21 +229,27 @@ def _net_public(head_size: int) -> Layout:
 
 
 @cache
-def _net_objective(head_size: int, loss: VoxelLoss[F]) -> Deferred[F]:
+def _net_objective(head_size: int, sample: Sampler[F], points: Points, gpu_chunk: int) -> Deferred[F]:
     layout = _net_public(head_size)
 
     def example(features: F, public: FloatArray, rng: np.random.Generator) -> tuple[FloatArray, ...]:
         parts = layout.unpack(public)
         backbone = Backbone.unpacked(parts.backbone)
-        return backbone.standardiser, *loss.example(features, VoxelModel(parts.head, backbone.weights, backbone), rng)
-
-    def net_loss(net: "nn.Module", standardiser: "Tensor", inputs: "Tensor", *others: "Tensor") -> "Tensor":
-        return loss.net_loss(net(inputs, standardiser), *others)
+        voxels, planned, weights = sample(features, backbone, rng)
+        head_dose = VoxelModel(parts.head, backbone.weights, backbone).head_dose(voxels)
+        return voxels[..., :COUNT], backbone.standardiser, head_dose, planned, weights
 
     def build() -> "Objective[F]":
+        from torch.nn.functional import smooth_l1_loss
+
         from rtfed.nets.objective import Objective
         from rtfed.voxel_dose.voxel_net import VoxelNet
 
-        return Objective(network=VoxelNet, example=example, loss=net_loss, public=layout.size, gpu_chunk=loss.gpu_chunk)
+        def loss(net: VoxelNet, *arrays: "Tensor") -> "Tensor":
+            inputs, standardiser, head_dose, planned, weights = arrays
+            predicted = points(head_dose + net(inputs, standardiser))
+            return (smooth_l1_loss(predicted, planned, reduction="none", beta=_HUBER_DELTA) * weights).mean()
+
+        return Objective(network=VoxelNet, example=example, loss=loss, public=layout.size, gpu_chunk=gpu_chunk)
 
     return Deferred(build=build, size=NET.size, public=layout.size)

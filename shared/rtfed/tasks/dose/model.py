@@ -46,24 +46,24 @@ class Model:
 
 def releases(settings: Settings) -> list[Release[Features]]:
     planned = [_COUNT, *voxel.learner(settings).releases()]
-    if (slabs := slabs_of(settings)) and settings.convolutional:
-        planned.append(slabs.training(settings.convolutional))
+    if slabs := slabs_of(settings):
+        planned.append(slabs.training)
     return [*planned, _scores_release(settings)]
 
 
 def fit(federation: Federation, settings: Settings) -> Model:
     """The voxel model, and then any convolutional network on what it leaves."""
-    learner = voxel.learner(settings)
-    start = federation.start or Model(learner.untrained().weights, np.empty(0), settings.backbone)
-    if len(start.convolutional) not in (0, _convolutional_size(settings)):
+    start = federation.start
+    network = start.convolutional if start else np.empty(0)
+    if len(network) not in (0, _convolutional_size(settings)):
         raise InputError(
             'The model to start from has another network than this study. Give the study its "model" and "width", or'
             ' start from a "voxel" model.'
         )
     patients = patient_count(federation, _COUNT)
-    fitted = learner.fit(federation, start.voxel_model, patients)
-    convolutional = _fit_convolutional(federation, fitted, start.convolutional, settings, patients)
-    return Model(fitted.weights, convolutional, fitted.backbone)
+    fitted = voxel.learner(settings).fit(federation, start and start.voxel_model, patients)
+    network = _fit_convolutional(federation, fitted, network, settings, patients)
+    return Model(fitted.weights, network, fitted.backbone)
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
@@ -83,10 +83,10 @@ def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
 def _fit_convolutional(
     federation: Federation, voxel_model: VoxelModel, start: FloatArray, settings: Settings, patients: float
 ) -> FloatArray:
-    if not ((slabs := slabs_of(settings)) and settings.convolutional):
+    if (slabs := slabs_of(settings)) is None:
         return start
     weights = start if len(start) else slabs.objective.built.initial(federation.rng)
-    return federation.train(slabs.training(settings.convolutional), weights, patients, voxel.packed(voxel_model))
+    return federation.train(slabs.training, weights, patients, voxel.packed(voxel_model))
 
 
 def _convolutional_size(settings: Settings) -> int:

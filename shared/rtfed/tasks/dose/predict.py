@@ -21,7 +21,7 @@ from rtfed.tasks.dose.methods.scoring import dose_error
 from rtfed.tasks.dose.model import Model
 from rtfed.tasks.dose.report import dvh_plot, slices_plot
 from rtfed.tasks.dose.settings import Settings
-from rtfed.voxel_dose.anatomy import PERCENTS, planned_dvh
+from rtfed.voxel_dose.anatomy import PERCENTS
 
 Job = PredictionJob[Settings, Features, Model]
 
@@ -85,7 +85,7 @@ def _dvh_section(predicted: PredictedDose, imaging: Imaging, settings: Settings)
     rows: list[list[Cell]] = []
     for place, (name, structure) in enumerate(_structures(imaging, settings).items()):
         dvh, planned_mean_gy = predicted.dvhs[name], None
-        if planned := planned_dvh(imaging, structure):
+        if planned := imaging.planned_dvh(structure):
             planned_gy[place], planned_mean_gy = planned.dose_at_percent_gy(PERCENTS), planned.mean_gy
         points_gy = [*dvh.dose_at_percent_gy([95, 1]).tolist(), float(dvh.dose_at_cc_gy(0.1))]
         rows.append([name, structure.prescription_gy, dvh.mean_gy, planned_mean_gy, *points_gy])

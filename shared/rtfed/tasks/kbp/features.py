@@ -6,15 +6,18 @@ import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.schema.patient import Patient, Unusable
-from rtfed.voxel_dose.anatomy import PERCENTS, Anatomy, planned_dvh
+from rtfed.voxel_dose.anatomy import PERCENTS, Anatomy
 from rtfed.voxel_dose.backbone import WIDE, Backbone, first, shipped
 from rtfed.voxel_dose.voxel_inputs import COUNT, FALL_OFF, IN_BODY, IN_FIELD, PLAN, PRIOR_MM, VoxelInputs
 
 SAMPLES = 2 * len(PERCENTS)
 """Voxels for each organ. Sorted by dose and averaged in pairs, they give the dose at each percent."""
-HISTOGRAM_POINTS = 20
+HISTOGRAMS, HISTOGRAM_POINTS = 4, 20
+DISTANCE = 0
 SCALARS = ("organ's volume", "targets' volume", "overlap with the targets", "share outside the field")
 ORGAN_VOLUME, TARGET_VOLUME, OVERLAP, OUT_OF_FIELD = range(len(SCALARS))
+USUAL_SHARE_CONTOURED = 0.8
+"""Of a study's organs, in one patient."""
 _MOST_VOXELS = 20 * SAMPLES
 
 
@@ -60,7 +63,7 @@ def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Fea
         raise Unusable("there is no dose.")
 
     count = len(anatomy.organs)
-    histograms = np.zeros((count, 4, HISTOGRAM_POINTS), np.float32)
+    histograms = np.zeros((count, HISTOGRAMS, HISTOGRAM_POINTS), np.float32)
     scalars = np.zeros((count, len(SCALARS)), np.float32)
     dvh = np.zeros((count, len(PERCENTS)), np.float32)
     planned = np.zeros(count, bool)
@@ -78,7 +81,7 @@ def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Fea
             (targets.union.head_foot_distance_mm(whole) > 0).mean(),
         )
         samples.append(voxels[np.argsort(expected[0], kind="stable")[(_midpoints(SAMPLES) * len(voxels)).astype(int)]])
-        if curve := planned_dvh(imaging, organ):
+        if curve := imaging.planned_dvh(organ):
             dvh[row], planned[row] = curve.dose_at_percent_gy(PERCENTS) / anatomy.reference_gy, True
     if labelled and not planned.any():
         raise Unusable("the dose grid covers none of the study's organs.")

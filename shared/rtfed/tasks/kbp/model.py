@@ -10,11 +10,12 @@ from rtfed.federation.protocol import Federation
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import Release
 from rtfed.schema.scores import Scores
-from rtfed.tasks.kbp.features import Features
-from rtfed.tasks.kbp.methods import band, familiarity, scoring, tradeoffs
-from rtfed.tasks.kbp.methods.predictor import METHODS, Predictor
+from rtfed.tasks.kbp.features import Features, feature_count
+from rtfed.tasks.kbp.methods import band, familiarity, paper, scoring, tradeoffs, voxel
+from rtfed.tasks.kbp.methods.predictor import Predictor
 from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.backbone import Backbone
+from rtfed.voxel_dose.head import weights_layout
 
 _COUNT = count_release(share=1)
 _OPTIMISM_PATIENTS = {"voxel": 16.0, "net": 19.0, "paper": 9.0}
@@ -30,28 +31,28 @@ class Model(Predictor):
 
 
 def releases(settings: Settings) -> list[Release[Features]]:
-    return [
-        _COUNT,
-        *METHODS[settings.model].releases(settings),
-        band.release(settings),
-        familiarity.release(settings),
-        tradeoffs.release(settings),
-        *scoring.releases(settings),
-    ]
+    for_weights = [paper.release(settings)] if settings.model == "paper" else voxel.learner(settings).releases()
+    for_advice = [band.release(settings), familiarity.release(settings), tradeoffs.release(settings)]
+    return [_COUNT, *for_weights, *for_advice, *scoring.releases(settings)]
 
 
 def fit(federation: Federation, settings: Settings) -> Model:
-    method, start = METHODS[settings.model], federation.start
-    if start is not None and (settings.model == "paper" or start.weights.shape != method.weights_shape(settings)):
+    start, shape = federation.start, (weights_layout(feature_count(settings)).size,)
+    if start is not None and (settings.model == "paper" or start.weights.shape != shape):
         raise InputError('A kbp study starts only from a "voxel" or "net" model of its organs, and trains such a one.')
-    backbone = settings.backbone if start is None else start.backbone
     patients = patient_count(federation, _COUNT)
-    return _calibrated(federation, method.fit(federation, settings, patients), backbone, patients, settings)
+    if settings.model == "paper":
+        return _calibrated(federation, paper.fit(federation, settings), settings.backbone, patients, settings)
+    fitted = voxel.learner(settings).fit(federation, start and start.voxel_model, patients)
+    return _calibrated(federation, fitted.weights, fitted.backbone, patients, settings)
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     patients = patient_count(local, _COUNT)
-    weights = METHODS[settings.model].adapt(model.weights, model.backbone, local, settings, patients)
+    if settings.model == "paper":
+        weights = paper.adapt(model.weights, local, settings, patients)
+    else:
+        weights = voxel.learner(settings).adapt(model.voxel_model, local, patients).weights
     return _calibrated(local, weights, model.backbone, patients, settings)
 
 

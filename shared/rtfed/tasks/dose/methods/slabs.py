@@ -48,56 +48,55 @@ class _Channels:
         return slab, inside, where
 
 
-class _ChannelCache:
+_remembered: OrderedDict[bytes, _Channels] = OrderedDict()
+_lock = threading.Lock()
+
+
+def _channels_of(features: Features, packed_model: FloatArray, inputs: Inputs) -> _Channels:
     """Computing a patient's channels takes longer than a step, so the latest are remembered, by their content."""
-
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
-        self._remembered: OrderedDict[bytes, _Channels] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def __call__(self, features: Features, packed_model: FloatArray) -> _Channels:
-        digest = hashlib.sha256()
-        for array in (packed_model, *features.contours, features.fluences):
-            digest.update(str(array.shape).encode())
-            digest.update(array.tobytes())
-        with self._lock:
-            channels = self._remembered.pop(digest.digest(), None)
-        channels = channels or self._compute(features, packed_model)
-        with self._lock:
-            self._remembered[digest.digest()] = channels
-            while sum(kept.values.nbytes + kept.index.nbytes for kept in self._remembered.values()) > _REMEMBERED_BYTES:
-                self._remembered.popitem(last=False)
-        return channels
-
-    def _compute(self, features: Features, packed_model: FloatArray) -> _Channels:
-        scene = features.scene(self._inputs)
-        dose, *plans = voxel.doses(voxel.unpacked(packed_model), features, scene, self._inputs)
-        values = [
-            dose,
-            *(4 * (plan - dose) for plan in plans),
-            scene.targets.prescription_gy.ravel()[features.body] / self._inputs.reference_gy,
-            *(organs.holds(features.body) for organs in scene.organs.values()),
-            np.ones(len(dose)),
-        ]
-        index = np.array(np.unravel_index(features.body, scene.grid.shape), np.int16)
-        channels = _Channels(index, np.array(values, np.float16))
-        channels.index.flags.writeable = channels.values.flags.writeable = False  # Patients who are alike share it.
-        return channels
+    digest = hashlib.sha256(inputs.model_dump_json().encode())
+    for array in (packed_model, *features.contours, features.fluences):
+        digest.update(str(array.shape).encode())
+        digest.update(array.tobytes())
+    with _lock:
+        channels = _remembered.pop(digest.digest(), None)
+    channels = channels or _computed_channels(features, packed_model, inputs)
+    with _lock:
+        _remembered[digest.digest()] = channels
+        while sum(kept.values.nbytes + kept.index.nbytes for kept in _remembered.values()) > _REMEMBERED_BYTES:
+            _remembered.popitem(last=False)
+    return channels
 
 
-@dataclass(frozen=True, eq=False)
+def _computed_channels(features: Features, packed_model: FloatArray, inputs: Inputs) -> _Channels:
+    scene = features.scene(inputs)
+    dose, *plans = voxel.doses(voxel.unpacked(packed_model), features, scene, inputs)
+    values = [
+        dose,
+        *(4 * (plan - dose) for plan in plans),
+        scene.targets.prescription_gy.ravel()[features.body] / inputs.reference_gy,
+        *(organs.holds(features.body) for organs in scene.organs.values()),
+        np.ones(len(dose)),
+    ]
+    index = np.array(np.unravel_index(features.body, scene.grid.shape), np.int16)
+    channels = _Channels(index, np.array(values, np.float16))
+    channels.index.flags.writeable = channels.values.flags.writeable = False  # Patients who are alike share it.
+    return channels
+
+
 class Slabs:
-    objective: Deferred[Features]
-    channels_of: _ChannelCache
-    slices: int
-
-    def training(self, schedule: Convolutional) -> Training[Features]:
-        return Training(
+    def __init__(self, model: str, network: Convolutional, inputs: Inputs) -> None:
+        self._inputs, self._width, self._slices = inputs, network.width, network.slices
+        self._patch, self._priorities = model == "patch", len(inputs.priorities)
+        size = (
+            patch_size(_CHANNELS, self._width, self._priorities) if self._patch else unet_size(_CHANNELS, self._width)
+        )
+        self.objective = Deferred(build=self._build, size=size, public=voxel.PACKED.size)
+        self.training = Training(
             name="convolutional",
             summary="How the convolutional network's weights should move to predict the planned dose better.",
             objective=self.objective,
-            schedule=schedule,
+            schedule=network,
             clip=0.02,
             share=15,
         )
@@ -107,65 +106,54 @@ class Slabs:
         import torch
 
         objective = self.objective.built
-        channels, network = self.channels_of(features, voxel.packed(voxel_model)), objective.loaded(weights)
+        channels, network = _channels_of(features, voxel.packed(voxel_model), self._inputs), objective.loaded(weights)
         priorities = torch.tensor(features.priorities, device=objective.device)
         total, counted = np.zeros((2, len(features.body)), np.float32)
-        stride = max(self.slices // 2, 1)
+        stride = max(self._slices // 2, 1)
         for first in range(channels.index[0, 0] - stride // 2, channels.index[0, -1] - stride // 2 + 1, stride):
-            if not ((channels.index[0] >= first) & (channels.index[0] < first + self.slices)).any():
+            if not ((channels.index[0] >= first) & (channels.index[0] < first + self._slices)).any():
                 continue
-            slab, inside, where = channels.slab(first, self.slices)
+            slab, inside, where = channels.slab(first, self._slices)
             with torch.no_grad():
                 values = network(torch.tensor(slab, device=objective.device), priorities).cpu().numpy()
-            weight = np.minimum(where[0] + 1, self.slices - where[0])
+            weight = np.minimum(where[0] + 1, self._slices - where[0])
             total[inside] += weight * values[where]
             counted[inside] += weight
         return np.asarray(total / counted)
+
+    def _build(self) -> "Objective[Features]":
+        from rtfed.nets.objective import Objective
+        from rtfed.nets.patch import PatchNet
+        from rtfed.nets.unet import UNet
+
+        kind = partial(PatchNet, priorities=self._priorities) if self._patch else UNet
+        network = partial(kind, _CHANNELS, self._width)
+        return Objective(
+            network=network, example=self._example, loss=_loss, public=voxel.PACKED.size, mixed_precision=True
+        )
+
+    def _example(self, features: Features, packed_model: FloatArray, rng: np.random.Generator) -> list[FloatArray]:
+        """A slab around a random voxel of known dose, mirrored half of the time."""
+        channels = _channels_of(features, packed_model, self._inputs)
+        known = np.flatnonzero(features.planned)
+        first = int(channels.index[0, rng.choice(known)]) - int(rng.integers(self._slices))
+        dose, _, _, *structures, _ = channels.values
+        weight = np.where(np.any(structures, axis=0), _STRUCTURE_WEIGHT, 1.0)
+        weight[~features.planned] = 0
+        slab = channels.slab(first, self._slices, features.dose - dose, weight)[0][..., :: rng.choice([-1, 1])]
+        residual, weight = slab[_CHANNELS:]
+        return [slab[:_CHANNELS], features.priorities, residual, weight]
 
 
 def slabs_of(settings: Settings) -> Slabs | None:
     if (network := settings.convolutional) is None:
         return None
-    return _slabs(settings.model, network.width, network.slices, settings.inputs.model_dump_json())
+    return _slabs(settings.model, network, settings.inputs.model_dump_json())
 
 
 @cache
-def _slabs(model: str, width: int, slices: int, inputs_json: str) -> Slabs:
-    inputs = Inputs.model_validate_json(inputs_json)
-    channels_of, priorities = _ChannelCache(inputs), len(inputs.priorities)
-
-    def build() -> "Objective[Features]":
-        from rtfed.nets.objective import Objective
-        from rtfed.nets.patch import PatchNet
-        from rtfed.nets.unet import UNet
-
-        return Objective(
-            network=partial(PatchNet, _CHANNELS, width, priorities)
-            if model == "patch"
-            else partial(UNet, _CHANNELS, width),
-            example=partial(_example, channels_of, slices),
-            loss=_loss,
-            public=voxel.PACKED.size,
-            mixed_precision=True,
-        )
-
-    size = patch_size(_CHANNELS, width, priorities) if model == "patch" else unet_size(_CHANNELS, width)
-    return Slabs(Deferred(build=build, size=size, public=voxel.PACKED.size), channels_of, slices)
-
-
-def _example(
-    channels_of: _ChannelCache, slices: int, features: Features, packed_model: FloatArray, rng: np.random.Generator
-) -> tuple[FloatArray, ...]:
-    """A slab around a random voxel of known dose, mirrored half of the time."""
-    channels = channels_of(features, packed_model)
-    known = np.flatnonzero(features.planned)
-    first = int(channels.index[0, rng.choice(known)]) - int(rng.integers(slices))
-    dose, _, _, *structures, _ = channels.values
-    weight = np.where(np.any(structures, axis=0), _STRUCTURE_WEIGHT, 1.0)
-    weight[~features.planned] = 0
-    slab = channels.slab(first, slices, features.dose - dose, weight)[0][..., :: rng.choice([-1, 1])]
-    residual, weight = slab[_CHANNELS:]
-    return slab[:_CHANNELS], features.priorities, residual, weight
+def _slabs(model: str, network: Convolutional, inputs_json: str) -> Slabs:
+    return Slabs(model, network, Inputs.model_validate_json(inputs_json))
 
 
 def _loss(network: "nn.Module", slab: "Tensor", priorities: "Tensor", residual: "Tensor", weight: "Tensor") -> "Tensor":

@@ -1,7 +1,5 @@
 """The voxel model of the whole body: a head on the wide features, and a voxel net, fitted to the absolute error."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from rtfed.arrays import FloatArray
@@ -10,11 +8,8 @@ from rtfed.schema.layout import Layout
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.settings import Inputs, Settings
 from rtfed.voxel_dose.backbone import BACKBONE, NET, WIDE, Backbone
-from rtfed.voxel_dose.head import HUBER_DELTA, VoxelLearner, VoxelLoss, VoxelModel, huber_slope
+from rtfed.voxel_dose.head import VoxelLearner, VoxelModel, huber_slope
 from rtfed.voxel_dose.voxel_inputs import HARD_PLAN, PLAN, VoxelInputs
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 PACKED = Layout(head=WIDE, net=NET, backbone=BACKBONE)
 _HEAD_VOXELS, _NET_VOXELS = 1536, 384
@@ -24,11 +19,15 @@ _CHUNK = 250_000
 def learner(settings: Settings) -> VoxelLearner[Features]:
     return VoxelLearner(
         head_size=WIDE,
-        loss=_ABSOLUTE_ERROR,
         settings=settings,
         net_schedule=settings.net if settings.train_net else None,
+        summary="How the voxel net's weights should move to predict the planned dose better.",
+        voxels=lambda features, backbone: backbone.wide(features.sample_inputs[:_HEAD_VOXELS]),
+        slopes=lambda features, dose: huber_slope(dose - features.sample_dose[:_HEAD_VOXELS]),
+        sample=_sample,
         phantom_moments=lambda backbone: backbone.moments,
         phantom_ridge=3e-3,
+        gpu_chunk=32,
     )
 
 
@@ -55,33 +54,8 @@ def dose_at(model: VoxelModel, inputs: FloatArray) -> FloatArray:
     return model.dose(model.backbone.wide(inputs))
 
 
-def _gradient(features: Features, model: VoxelModel) -> FloatArray:
-    wide = model.backbone.wide(features.sample_inputs[:_HEAD_VOXELS])
-    return np.asarray(huber_slope(model.dose(wide) - features.sample_dose[:_HEAD_VOXELS]) @ wide / _HEAD_VOXELS)
-
-
-def _second_moments(features: Features, backbone: Backbone) -> FloatArray:
-    wide = backbone.wide(features.sample_inputs[:_HEAD_VOXELS])
-    return wide.T @ wide / _HEAD_VOXELS
-
-
-def _example(features: Features, model: VoxelModel, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+def _sample(
+    features: Features, backbone: Backbone, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray, FloatArray]:
     chosen = rng.integers(len(features.sample_dose), size=_NET_VOXELS)
-    inputs = features.sample_inputs[chosen]
-    return inputs, features.sample_dose[chosen] - model.head_dose(model.backbone.wide(inputs))
-
-
-def _net_loss(net_dose: "Tensor", residual: "Tensor") -> "Tensor":
-    error = (net_dose - residual).abs()
-    quadratic = error.clamp(max=HUBER_DELTA)
-    return (error - quadratic + quadratic.square() / (2 * HUBER_DELTA)).mean()
-
-
-_ABSOLUTE_ERROR = VoxelLoss(
-    summary="How the voxel net's weights should move to predict the planned dose better.",
-    gradient=_gradient,
-    moments=_second_moments,
-    example=_example,
-    net_loss=_net_loss,
-    gpu_chunk=32,
-)
+    return backbone.wide(features.sample_inputs[chosen]), features.sample_dose[chosen], np.ones(_NET_VOXELS)

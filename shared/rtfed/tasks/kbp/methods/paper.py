@@ -14,13 +14,12 @@ from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
 from rtfed.learners.moments import principal_components, stepwise_regression
 from rtfed.privacy.release import Release
-from rtfed.tasks.kbp.features import HISTOGRAM_POINTS, SCALARS, Features, dvh_of_samples
+from rtfed.schema.layout import Layout
+from rtfed.tasks.kbp.features import HISTOGRAM_POINTS, HISTOGRAMS, SCALARS, Features, dvh_of_samples
 from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.anatomy import PERCENTS
-from rtfed.voxel_dose.backbone import Backbone
 
-_HISTOGRAMS = 4
-_INPUTS = 1 + _HISTOGRAMS * HISTOGRAM_POINTS + len(SCALARS)
+INPUTS = 1 + HISTOGRAMS * HISTOGRAM_POINTS + len(SCALARS)
 _CONSTANT = 0.3
 """Stands for 1, at the size of the other inputs, so that it does not take up the clip."""
 _TYPICAL = np.array([0.2, 0.4, 0.25, 0.55])[:, None]
@@ -29,75 +28,68 @@ _OUTCOME_SCALE = 3.0
 _SHARED_EFFECTIVE_PATIENTS = 10
 
 
-def weights_shape(settings: Settings) -> tuple[int, ...]:
-    return len(settings.organs), _INPUTS, len(PERCENTS)
-
-
-def dvh(weights: FloatArray, backbone: Backbone, features: Features) -> FloatArray:
+def dvh(weights: FloatArray, features: Features) -> FloatArray:
     curves = dvh_of_samples(features.prior) + (_inputs(features)[:, None] @ weights)[:, 0]
     return np.sort(curves, axis=1)[:, ::-1]
 
 
-def releases(settings: Settings) -> list[Release[Features]]:
-    width = _reduction(settings.resolution).shape[1] + settings.resolution
-    moments = Release(
+def release(settings: Settings) -> Release[Features]:
+    return Release(
         name="moments",
         summary="For each organ, products of the measures that describe its geometry and its planned DVH.",
         function=partial(_moments, settings.resolution),
-        size=len(settings.organs) * width**2,
+        size=len(settings.organs) * _row(settings.resolution).size ** 2,
         clip=0.6 * np.sqrt(len(settings.organs)),
         share=80,
     )
-    return [moments]
 
 
-def fit(federation: Federation, settings: Settings, patients: float) -> FloatArray:
-    (release,) = releases(settings)
-    total = federation.sum(release)
-    width = round(np.sqrt(release.size / len(settings.organs)))
+def fit(federation: Federation, settings: Settings) -> FloatArray:
+    """(organ, input, percent)."""
+    total, width = federation.sum(release(settings)), _row(settings.resolution).size
     fits = [_fit_organ(moments, total.noise_sd, settings) for moments in total.value.reshape(-1, width, width)]
     to_curve = _cosines(len(PERCENTS), settings.resolution).T * len(PERCENTS) / _OUTCOME_SCALE
     return settled(_reduction(settings.resolution) @ np.array(fits) @ to_curve, arbitrary=not total.noise_sd)
 
 
-def adapt(
-    weights: FloatArray, backbone: Backbone, local: Federation, settings: Settings, patients: float
-) -> FloatArray:
+def adapt(weights: FloatArray, local: Federation, settings: Settings, patients: float) -> FloatArray:
     local_share = patients / (patients + _SHARED_EFFECTIVE_PATIENTS)
-    return local_share * fit(local, settings, patients) + (1 - local_share) * weights
+    return local_share * fit(local, settings) + (1 - local_share) * weights
+
+
+def _row(resolution: int) -> Layout:
+    """One organ's numbers, of which the moments are taken. Histograms and the outcome are in cosines."""
+    return Layout(constant=(), histograms=(HISTOGRAMS, resolution), scalars=len(SCALARS), outcome=resolution)
 
 
 def _fit_organ(moments: FloatArray, noise_sd: float, settings: Settings) -> FloatArray:
     """The map from the reduced inputs to the outcome's cosines."""
-    resolution = settings.resolution
     moments = (moments + moments.T) / 2
-    inputs = len(moments) - resolution
+    # Each part's columns of the identity, which select it from a row.
+    select = _row(settings.resolution).unpack(np.eye(len(moments)))
+    inputs = ~select.outcome.any(axis=1)
     if noise_sd:
         # Noise hides the small components and voids the F-test, so a ridge of its size takes the place of both.
-        variances, directions = np.linalg.eigh(moments[:inputs, :inputs])
-        inverse = (directions / (np.maximum(variances, 0) + noise_sd * np.sqrt(2 * inputs))) @ directions.T
-        return np.asarray(inverse @ moments[:inputs, inputs:])
-    patients = round(moments[0, 0] / _CONSTANT**2)
-    if not patients:
-        return np.zeros((inputs, resolution))
-    mean = moments[0, 1:] / _CONSTANT / patients
-    covariance = moments[1:, 1:] / patients - np.outer(mean, mean)
-    x, y = slice(inputs - 1), slice(inputs - 1, None)
-    histograms = [slice(kind * resolution, (kind + 1) * resolution) for kind in range(_HISTOGRAMS)]
-    x_basis = block_diag(
-        *(principal_components(covariance[part, part], settings.components) for part in histograms),
-        np.eye(len(SCALARS)),
-    )
-    slopes = np.zeros((inputs - 1, resolution))
-    for component in principal_components(covariance[y, y], settings.components).T:
+        variances, directions = np.linalg.eigh(moments[inputs][:, inputs])
+        inverse = (directions / (np.maximum(variances, 0) + noise_sd * np.sqrt(2 * len(variances)))) @ directions.T
+        return np.asarray(inverse @ (moments[inputs] @ select.outcome))
+    sums, slopes = moments @ select.constant / _CONSTANT, np.zeros_like(select.outcome)
+    if not (patients := round(sums @ select.constant / _CONSTANT)):
+        return slopes[inputs]
+    mean = sums / patients
+    covariance = moments / patients - np.outer(mean, mean)
+
+    def components(part: FloatArray) -> FloatArray:
+        return part @ principal_components(part.T @ covariance @ part, settings.components)
+
+    x = np.hstack([*map(components, select.histograms.swapaxes(0, 1)), select.scalars])
+    for y in components(select.outcome).T:
         coefficients = stepwise_regression(
-            x_basis.T @ covariance[x, x] @ x_basis,
-            x_basis.T @ covariance[x, y] @ component,
-            float(component @ covariance[y, y] @ component),
-            patients,
+            x.T @ covariance @ x, x.T @ covariance @ y, float(y @ covariance @ y), patients
         )
-        slopes += np.outer(x_basis @ coefficients, component)
-    return np.vstack([(mean[y] - mean[x] @ slopes) / _CONSTANT, slopes])
+        slopes += np.outer(x @ coefficients, y @ select.outcome)
+    intercept = mean @ (select.outcome - slopes) / _CONSTANT
+    return (slopes + np.outer(select.constant, intercept))[inputs]
 
 
 def _inputs(features: Features) -> FloatArray:
@@ -121,5 +113,5 @@ def _cosines(points: int, count: int) -> FloatArray:
 
 @cache
 def _reduction(resolution: int) -> FloatArray:
-    cosines = [_cosines(HISTOGRAM_POINTS, resolution)] * _HISTOGRAMS
+    cosines = [_cosines(HISTOGRAM_POINTS, resolution)] * HISTOGRAMS
     return np.asarray(block_diag(np.eye(1), *cosines, np.eye(len(SCALARS))))

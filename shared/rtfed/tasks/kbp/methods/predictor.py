@@ -7,18 +7,17 @@ linear. Doses are fractions of the highest prescription. `band` fits the terms o
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Protocol
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
-from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
-from rtfed.tasks.kbp.features import Features
-from rtfed.tasks.kbp.methods import paper, voxel
+from rtfed.tasks.kbp.features import Features, dvh_of_samples, feature_count
+from rtfed.tasks.kbp.methods import paper
 from rtfed.tasks.kbp.settings import Settings
+from rtfed.voxel_dose.anatomy import PERCENTS
 from rtfed.voxel_dose.backbone import BACKBONE, Backbone, first
+from rtfed.voxel_dose.head import VoxelModel, weights_layout
 
 KNOTS = np.array([0.0, 0.05, 0.2, 0.5, 0.8, 1.05])
 _FIRST_LOG_WIDTHS = np.log([0.004, 0.025, 0.07, 0.08, 0.06, 0.025])
@@ -26,21 +25,6 @@ _FIRST_LOG_WIDTHS = np.log([0.004, 0.025, 0.07, 0.08, 0.06, 0.025])
 _LEAST_WIDTH = 0.001
 """Keeps the band open where the dose is zero, so that a planned zero counts as covered."""
 _HIGHEST_DOSE = 1.15
-
-
-class Method(Protocol):
-    """What the modules `voxel` and `paper` both provide."""
-
-    def weights_shape(self, settings: Settings) -> tuple[int, ...]: ...
-    def dvh(self, weights: FloatArray, backbone: Backbone, features: Features) -> FloatArray: ...
-    def releases(self, settings: Settings) -> list[Release[Features]]: ...
-    def fit(self, federation: Federation, settings: Settings, patients: float) -> FloatArray: ...
-    def adapt(
-        self, weights: FloatArray, backbone: Backbone, local: Federation, settings: Settings, patients: float
-    ) -> FloatArray: ...
-
-
-METHODS: dict[str, Method] = {"voxel": voxel, "net": voxel, "paper": paper}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +44,17 @@ class Predictor:
     backbone: Backbone = field(default_factory=first)
     """The default is for files of format 1, which do not hold theirs."""
 
+    @property
+    def voxel_model(self) -> VoxelModel:
+        return VoxelModel.of(self.weights, self.backbone)
+
     def relative(self, features: Features, settings: Settings) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The DVHs and the band's two edges, over the highest prescription. Each is monotone and never negative."""
-        dvh = np.clip(METHODS[settings.model].dvh(self.weights, self.backbone, features), 0, _HIGHEST_DOSE)
+        if settings.model == "paper":
+            dvh = paper.dvh(self.weights, features)
+        else:
+            dvh = dvh_of_samples(self.voxel_model.dose(features.voxels_on(self.backbone)))
+        dvh = np.clip(dvh, 0, _HIGHEST_DOSE)
         terms = band_terms(len(dvh)).unpack(self.band)
         by_dose = [np.interp(dvh, KNOTS, side) for side in terms.by_dose + _FIRST_LOG_WIDTHS]
         below, above = _LEAST_WIDTH + np.exp(by_dose + terms.by_organ[..., None])
@@ -85,8 +77,10 @@ def band_terms(organs: int) -> Layout:
 
 def request(settings: Settings) -> Layout:
     """The parameters of a release that needs the predictions. The paper's model uses no backbone."""
-    weights, backbone = METHODS[settings.model].weights_shape(settings), 0 if settings.model == "paper" else BACKBONE
-    return Layout(band=(2, band_terms(len(settings.organs)).size), weights=weights, backbone=backbone)
+    band = 2, band_terms(len(settings.organs)).size
+    if settings.model == "paper":
+        return Layout(band=band, weights=(len(settings.organs), paper.INPUTS, len(PERCENTS)), backbone=0)
+    return Layout(band=band, weights=weights_layout(feature_count(settings)), backbone=BACKBONE)
 
 
 def with_predictor(

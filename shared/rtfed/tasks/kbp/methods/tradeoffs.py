@@ -11,7 +11,7 @@ import numpy as np
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
-from rtfed.tasks.kbp.features import Features
+from rtfed.tasks.kbp.features import DISTANCE, USUAL_SHARE_CONTOURED, Features
 from rtfed.tasks.kbp.methods.predictor import Curves, Predictor, request, with_predictor
 from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.anatomy import PERCENTS
@@ -29,7 +29,6 @@ _BAND_SDS = 2.56
 _FURTHEST = 3.0
 _USUAL_CORRELATION, _CORRELATION_SPREAD = 0.2, 0.15
 """What is assumed of two organs' shifts until patients say otherwise."""
-_USUAL_SHARE_CONTOURED = 0.8
 
 
 def release(settings: Settings) -> Release[Features]:
@@ -72,7 +71,7 @@ def similar_cases(features: Features, cohort: Sequence[tuple[str, Features]]) ->
         shared = features.present & other.planned
         if not shared.any():
             return np.inf
-        gaps = np.abs(features.histograms[shared, 0] - other.histograms[shared, 0])
+        gaps = np.abs(features.histograms[shared, DISTANCE] - other.histograms[shared, DISTANCE])
         return float(gaps.mean() * features.present.sum() / shared.sum())
 
     distances = np.array([distance(other) for _, other in cohort])
@@ -125,7 +124,7 @@ def _shrunk(prior: FloatArray, products: FloatArray, patients: float, noise_sd: 
 
     It is the normal posterior mean: the weight is t^2 / (t^2 + 1 / n + (noise / scale)^2), for the prior's spread t.
     """
-    usual_squares = _USUAL_SHARE_CONTOURED * patients * np.tile(_SDS**2, len(prior) // len(_SDS))
+    usual_squares = USUAL_SHARE_CONTOURED * patients * np.tile(_SDS**2, len(prior) // len(_SDS))
     reliability = 1 / (1 + (3 * noise_sd / usual_squares) ** 2)
     squares = reliability * np.diag(products) + (1 - reliability) * usual_squares
     squares = np.maximum(squares, 0.1 * usual_squares)
