@@ -1,10 +1,20 @@
-"""The site's studies and budgets. The fields' names are the keys of the commands' JSON."""
+"""The site's cohorts, studies and budgets. The fields' names are the keys of the commands' JSON."""
 
 from dataclasses import dataclass
 
+from rtfed_client.cohorts import Layout, added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger import Charge, StudyEntry
 from rtfed_client.offers import State, all_offered
+
+
+@dataclass(frozen=True)
+class CohortSummary:
+    id: str
+    path: str
+    layout: Layout | None
+    cap: int | None
+    id_column: str | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,19 @@ class Spending:
     lifetime_epsilon: float
     largest_share: float | None
     """The most that a patient has spent, as a share of the lifetime budget."""
+
+
+def cohort_summaries(home: SiteHome) -> list[CohortSummary]:
+    return [
+        CohortSummary(
+            id=name,
+            path=str(cohort.path),
+            layout=cohort.layout,
+            cap=cohort.cap if cohort.layout else None,
+            id_column=" or ".join(cohort.table.id_columns) if cohort.table else None,
+        )
+        for name, cohort in added_cohorts(home.folder).items()
+    ]
 
 
 def study_summaries(home: SiteHome) -> list[StudySummary]:

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
 from rtfed.privacy.release import Part
-from rtfed.report.page import Page
 from rtfed.schema.stored import write_stored
 from rtfed.studies.cache import default_cache
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.registry import load_task, settings_of
-from rtfed.terminal import printable
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.erasure import bar_from_caches
 from rtfed_client.home import SiteHome
@@ -27,9 +25,11 @@ from rtfed_client.trial import measure
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """For the admin's eyes only."""
+class Proposal:
+    """What the admin is shown, and then approves. It is for their eyes only."""
 
+    study_id: str
+    timetable: Timetable
     able: dict[str, Participant]
     over_budget: list[str]
     same_data: list[str]
@@ -37,25 +37,15 @@ class Candidates:
     unusable: list[LeftOut]
     cohort: frozenset[str]
     """The keys of all who are not excluded."""
+    notices: list[str]
+    """What the task has to say about these patients."""
 
     @property
     def held_out(self) -> int:
         return sum(patient.part == Part.HELD_OUT for patient in self.able.values())
 
-
-@dataclass(frozen=True)
-class Proposal:
-    """What the admin is shown, and then approves."""
-
-    study_id: str
-    review: Page
-    timetable: Timetable
-    candidates: Candidates
-    notices: list[str]
-    """What the task has to say about these patients."""
-
     def check_affordable(self, *, leave_out: bool) -> None:
-        if self.candidates.over_budget and not leave_out:
+        if self.over_budget and not leave_out:
             raise InputError("Some patients cannot afford this study. Approve it with --leave-out, or reject it.")
 
 
@@ -69,8 +59,8 @@ def check_approvable(home: SiteHome, offered: Offered) -> None:
     if (state := offered.state) != "pending":
         raise InputError(f"This study is {state} already.")
     if obstacle := offered.obstacle():
-        hint = f" The policy is in {home.policy_file}." if obstacle.of_policy else ""
-        raise InputError(obstacle.reason + hint)
+        is_policy = obstacle == home.policy.objection(offered.terms.study)
+        raise InputError(f"{obstacle} The policy is in {home.policy_file}." if is_policy else obstacle)
 
 
 def draw_up_timetable(home: SiteHome, offered: Offered) -> Timetable:
@@ -85,7 +75,7 @@ def draw_up_timetable(home: SiteHome, offered: Offered) -> Timetable:
     return timetable
 
 
-def read_candidates(home: SiteHome, offered: Offered) -> Candidates:
+def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
     study, ledger, pseudonyms = offered.terms.study, home.ledger, home.pseudonyms
     cohort = added_cohort(home.folder, study.cohort_name)
     records = cohort.records(study.table)
@@ -99,48 +89,40 @@ def read_candidates(home: SiteHome, offered: Offered) -> Candidates:
     excluded = [patient_id for patient_id, key in keys.items() if key in barred]
     ledger.enter_cache(default_cache())
     for fault in bar_from_caches(home, excluded):
-        say(printable(fault))
+        say(fault)
     wanted = [record for record in records if keys[record.id] not in barred]
-    extraction = extract(load_task(study.task), settings_of(study), wanted)
+    task, settings = load_task(study.task), settings_of(study)
+    extraction = extract(task, settings, wanted)
     participants = pseudonyms.split(extraction.cases, study.held_out_share, ledger.former_draws())
     twice = ledger.same_data(participants)
     over = ledger.over_budget(offered.budget(), participants, home.policy) - twice
+    unable = over | twice
     by_id = {case.id: patient for case, patient in zip(extraction.cases, participants, strict=True)}
-    return Candidates(
-        able={
-            patient_id: patient
-            for patient_id, patient in by_id.items()
-            if patient.key not in over and patient.key not in twice
-        },
+    able = {patient_id: patient for patient_id, patient in by_id.items() if patient.key not in unable}
+    features = [patient.features for patient in able.values()]
+    return Proposal(
+        study_id=offered.terms.id,
+        timetable=timetable,
+        able=able,
         over_budget=[patient_id for patient_id, patient in by_id.items() if patient.key in over],
         same_data=[patient_id for patient_id, patient in by_id.items() if patient.key in twice],
         excluded=excluded,
         unusable=extraction.left_out,
         cohort=frozenset(keys.values()) - barred,
+        notices=list(task.notices(features, settings)) if features else [],
     )
 
 
-def propose(home: SiteHome, offered: Offered, review: Page, timetable: Timetable) -> Proposal:
-    study, candidates = offered.terms.study, read_candidates(home, offered)
-    features = [patient.features for patient in candidates.able.values()]
-    notices = list(load_task(study.task).notices(features, settings_of(study))) if features else []
-    return Proposal(offered.terms.id, review, timetable, candidates, notices)
-
-
-def decide(home: SiteHome, offered: Offered, proposal: Proposal, *, leave_out: bool, unattended: bool) -> None:
+def decide(home: SiteHome, proposal: Proposal, *, leave_out: bool, unattended: bool) -> None:
     """Unattended, a refusal over the budget turns on the whole cohort, and so not on who meets the study's rules."""
-    candidates = proposal.candidates
-    if (
-        unattended
-        and not leave_out
-        and home.ledger.may_be_over_budget(offered.budget(), candidates.cohort, home.policy)
-    ):
+    offered = Offered(home, proposal.study_id)
+    if unattended and not leave_out and home.ledger.may_be_over_budget(offered.budget(), proposal.cohort, home.policy):
         raise InputError(
             "With this study, those of this cohort add up to more than a patient's lifetime budget. Approve it with"
             " --leave-out, which goes on without those who cannot afford it, or reject it."
         )
     proposal.check_affordable(leave_out=leave_out)
-    approve(home, offered, candidates.able, proposal.timetable, candidates.cohort)
+    approve(home, offered, proposal.able, proposal.timetable, proposal.cohort)
 
 
 def approve(

@@ -63,7 +63,8 @@ class Unreachable(RtfedError):
 def changed_route(route: Route, proxy: str | None, ca_bundle: Path | None) -> Route:
     """`proxy` is a URL, "none" or "system". What is None stays as it is."""
     if proxy is not None:
-        chosen = None if proxy == "system" else "" if proxy == "none" else checked_proxy(proxy)
+        named = {"system": None, "none": ""}
+        chosen = named[proxy] if proxy in named else checked_proxy(proxy)
         route = route.model_copy(update={"proxy": chosen})
     if ca_bundle is not None:
         route = route.model_copy(update={"authorities": certificates_in(ca_bundle.read_bytes(), ca_bundle)})

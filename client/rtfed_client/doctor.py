@@ -11,7 +11,6 @@ from tempfile import TemporaryFile
 from rtfed.errors import InputError, RtfedError
 from rtfed.listing import SHORT_ID
 from rtfed.locks import is_held
-from rtfed.wire.keys import fingerprint
 from rtfed_client import backups
 from rtfed_client.cohorts import AddedCohort, added_cohorts
 from rtfed_client.connection import Connection, Unreachable
@@ -37,7 +36,7 @@ def examine(home: SiteHome) -> list[Check]:
     membership = home.membership
 
     def keys() -> str:
-        ours, theirs = fingerprint(membership.keys.public_signing), fingerprint(membership.coordinator.key)
+        ours, theirs = membership.member.fingerprint, membership.coordinator.fingerprint
         return f"{membership.name} is {ours}; its coordinator is {theirs}."
 
     def ledger() -> str:

@@ -20,7 +20,7 @@ from rtfed.privacy.release import Release, clipped_sum
 from rtfed.privacy.training import Training, noisy_round
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Packet, Reply, Request, Terms
-from rtfed_client.ledger import Ledger, Stored
+from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Participant
 
 LARGEST_PARAMETER = 1e12
@@ -72,11 +72,11 @@ class Gate:
 
     def _stored(self, packet: Packet[Request]) -> Words | None:
         """The same request gets the same bytes: fresh noise on the same sum could be averaged away."""
-        stored = self._ledger.stored(self._terms.id)
-        if stored is None or stored.request != packet.digest:
+        stored = self._ledger.stored(packet)
+        if stored is None:
             return None
         self._ledger.note(self._terms.id, "repeated", f"round {packet.header.round}: the stored reply")
-        return np.frombuffer(stored.words, dtype="<u8")
+        return np.frombuffer(stored, dtype="<u8")
 
     def _release(self, packet: Packet[Request], allowance: Allowance, hold: Hold) -> Words:
         request, release = packet.header, allowance.release
@@ -91,7 +91,7 @@ class Gate:
             f"round {request.round}: {release.name}, {release.size} numbers, clip {allowance.bound:g},"
             f" noise {allowance.noise_sd:.4g}, request {packet.digest[:16]}"
         )
-        self._ledger.store(request, release.calls, Stored(packet.digest, words.tobytes()), detail, without=excluded)
+        self._ledger.store(packet, release.calls, words.tobytes(), detail, without=excluded)
         return words
 
 

@@ -32,9 +32,6 @@ class Pacer:
 
     @contextmanager
     def hold(self, work: str, *, step: float) -> Iterator[None]:
-        if not step:
-            yield
-            return
         seconds = rounded_up(self._seconds[work], step)
 
         def missed() -> None:

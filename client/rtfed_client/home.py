@@ -10,8 +10,8 @@ from typing import Literal, Self
 from pydantic import Field
 
 from rtfed.errors import InputError, RtfedError
-from rtfed.files import private_folder, write_whole
-from rtfed.locks import in_turn, only_process
+from rtfed.files import drafted, private_folder, write_whole
+from rtfed.locks import only_process
 from rtfed.schema.documents import Document, read_toml, validated
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest, Name
@@ -133,9 +133,6 @@ class SiteHome:
         running = f"`rtfed client` is running on {self.folder} already. Stop it first."
         return only_process(self.lock_file, running, patience_seconds=1)
 
-    def pinning(self) -> AbstractContextManager[None]:
-        return in_turn(self.folder / "decisions.lock", "another `rtfed client trust`")
-
     def check_current(self) -> None:
         if self.old_copy_file.exists():
             raise RtfedError(
@@ -161,9 +158,8 @@ class SiteHome:
     def finish_joining(self) -> None:
         identity = self._identity
         if identity.joined is None and not self.ledger_file.exists():
-            draft = self.ledger_file.with_suffix(f".{secrets.token_hex(4)}")
-            Ledger.create(draft).close()
-            draft.replace(self.ledger_file)
+            with drafted(self.ledger_file) as draft:
+                Ledger.create(draft).close()
         if not self.policy_file.exists():
             write_whole(self.policy_file, files("rtfed_client").joinpath("policy.toml").read_bytes(), mode=0o600)
         write_stored(self._identity_file, _Identity(lasting_secret=identity.lasting_secret, joined=identity.joining))

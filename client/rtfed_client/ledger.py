@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
@@ -13,28 +15,18 @@ from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
 from rtfed.sqlite import Database, DatabaseError
-from rtfed.wire.messages import Receipt, Request, Terms, digest_of
-from rtfed_client.ledger_file import LedgerError, new_database, opened_database
+from rtfed.wire.messages import Packet, Receipt, Request, Terms, digest_of
 from rtfed_client.patients import Alias, Participant
 from rtfed_client.policy import Policy
 
-
-class OverBudget(InputError):
-    def __init__(self, patients: frozenset[str]) -> None:
-        super().__init__(f"{len(patients)} patients do not have enough of their lifetime budget left for this study.")
-        self.patients = patients
-
-
-class SameData(InputError):
-    def __init__(self, patients: frozenset[str]) -> None:
-        super().__init__(f"{len(patients)} patients have a dose or DICOM objects that are known under another ID.")
-        self.patients = patients
+RENYI_ORDER = 2.5
+_SCRIPTS = ("ledger.sql", "ledger-2.sql")
+"""Each raises the format by one."""
+_FORMAT = len(_SCRIPTS)
 
 
-@dataclass(frozen=True)
-class Stored:
-    request: str
-    words: bytes
+class LedgerError(RtfedError):
+    """The ledger cannot be read or written, so nothing may leave."""
 
 
 @dataclass(frozen=True)
@@ -63,33 +55,55 @@ class Charge:
     """The most that one of them bears; None without noise."""
 
 
-class Ledger:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        (self.order,) = database.execute("SELECT renyi_order FROM ledger").fetchone()
-
+class Ledger(Database):
     @classmethod
     def create(cls, path: Path | None) -> Self:
-        """Without a path, a throwaway ledger."""
-        return cls(new_database(path))
+        """Without a path, a throwaway ledger, which SQLite moves to a nameless file when it grows."""
+        if path is not None:
+            path.touch(mode=0o600, exist_ok=False)
+        with cls(path, _FORMAT).writing() as ledger:
+            ledger._upgrade()
+            ledger.execute("INSERT INTO ledger VALUES (?)", (RENYI_ORDER,))
+        return ledger
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        return cls(opened_database(path))
+        """Never makes a new ledger, which would give every patient a fresh budget."""
+        try:
+            ledger = cls(path, _FORMAT)
+            if (version := ledger.format) < 1 or ledger.rows("PRAGMA integrity_check") != [("ok",)]:
+                ledger.close()
+                raise DatabaseError(path, "integrity check failed")
+        except DatabaseError as error:
+            raise LedgerError(f"{path} is missing or damaged ({error.reason}). Restore it from a backup.") from None
+        try:
+            if version < _FORMAT:
+                with ledger.writing():
+                    ledger._upgrade()
+        except DatabaseError as error:
+            raise LedgerError(f"{path} could not be brought up to date ({error.reason}), and is unchanged.") from None
+        return ledger
 
-    def close(self) -> None:
-        self._database.close()
+    def _upgrade(self) -> None:
+        for done in range(self.format, _FORMAT):
+            script = files("rtfed_client").joinpath(_SCRIPTS[done]).read_text(encoding="utf-8")
+            self.migrate(script, to_format=done + 1)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Database]:
+    def _transaction(self) -> Iterator[None]:
         try:
-            with self._database.writing():
-                yield self._database
+            with self.writing():
+                yield
         except DatabaseError as error:
             raise LedgerError(f"The ledger cannot be written ({error.reason}), so nothing is sent.") from None
 
     def _keys(self, query: str, *values: str) -> set[str]:
-        return {key for (key,) in self._database.execute(query, values)}
+        return {key for (key,) in self.rows(query, *values)}
+
+    @cached_property
+    def order(self) -> float:
+        """The Rényi order at which costs are added."""
+        return float(self.value("SELECT renyi_order FROM ledger"))
 
     def lifetime_budget(self, policy: Policy) -> float:
         return renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=self.order)
@@ -97,7 +111,7 @@ class Ledger:
     def spent(self) -> dict[str, float]:
         """By patient, the Rényi cost of the studies with noise."""
         query = "SELECT patient, total(cost) FROM charges JOIN costs USING (study, part) GROUP BY patient"
-        return dict(self._database.execute(query))
+        return dict(self.rows(query))
 
     def without_guarantee(self) -> set[str]:
         return self._keys("SELECT patient FROM charges JOIN costs USING (study, part) WHERE cost IS NULL")
@@ -107,7 +121,7 @@ class Ledger:
         return frozenset(
             patient.key
             for patient in participants
-            if costs[patient.part] > max(lifetime_budget - spent.get(patient.key, 0), 0)
+            if (costs[patient.part] or 0) > max(lifetime_budget - spent.get(patient.key, 0), 0)
         )
 
     def may_be_over_budget(self, budget: PrivacyBudget, cohort: Collection[str], policy: Policy) -> bool:
@@ -119,12 +133,13 @@ class Ledger:
             "SELECT patient, total(most) FROM (SELECT patient, study FROM charges UNION ALL SELECT * FROM passed_over)"
             " JOIN (SELECT study, max(cost) AS most FROM costs GROUP BY study) USING (study) GROUP BY patient"
         )
-        at_most = dict(self._database.execute(query))
+        at_most = dict(self.rows(query))
         left = self.lifetime_budget(policy) - max((at_most.get(patient, 0) for patient in cohort), default=0)
-        return bool(max(self._costs(budget).values()) > max(left, 0))
+        return any(cost > max(left, 0) for cost in self._costs(budget).values() if cost)
 
-    def _costs(self, budget: PrivacyBudget) -> dict[Part, float]:
-        return {part: _finite(budget.cost(part, order=self.order)) or 0 for part in Part}
+    def _costs(self, budget: PrivacyBudget, calls: Mapping[str, int] | None = None) -> dict[Part, float | None]:
+        """To one patient of each part; None without noise."""
+        return {part: _finite(budget.cost(part, order=self.order, calls=calls)) for part in Part}
 
     def former_keys(self) -> set[str]:
         """Those of format 1, which hashed an ID as it was spelt."""
@@ -135,12 +150,12 @@ class Ledger:
 
     def enter_aliases(self, aliases: Iterable[Alias]) -> None:
         """From now on a patient bears what their former keys have spent, and is excluded if one of them is."""
-        with self._transaction() as database:
-            database.executemany("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", aliases)
+        with self._transaction():
+            self.executemany("INSERT OR IGNORE INTO aliases VALUES (?, ?, ?)", aliases)
 
     def enter_searched(self, cohort: str) -> None:
-        with self._transaction() as database:
-            database.execute("INSERT OR IGNORE INTO searched VALUES (?)", (cohort,))
+        with self._transaction():
+            self.execute("INSERT OR IGNORE INTO searched VALUES (?)", (cohort,))
 
     def searched(self) -> set[str]:
         """The cohorts whose IDs have been tried against the former keys."""
@@ -148,7 +163,7 @@ class Ledger:
 
     def former_draws(self) -> dict[str, float]:
         """By patient, from the first of their former keys to be recognised."""
-        return dict(self._database.execute("SELECT patient, draw FROM aliases ORDER BY rowid DESC"))
+        return dict(self.rows("SELECT patient, draw FROM aliases ORDER BY rowid DESC"))
 
     def studies(self) -> list[StudyEntry]:
         return self._studies("ORDER BY rowid")
@@ -157,15 +172,15 @@ class Ledger:
         return next(iter(self._studies("WHERE id = ?", study_id)), None)
 
     def _studies(self, clause: str, *values: str) -> list[StudyEntry]:
-        query = f"SELECT id, cohort, open, epsilon, colluding_epsilon, round FROM studies {clause}"
-        return [StudyEntry(row[0], row[1], bool(row[2]), *row[3:]) for row in self._database.execute(query, values)]
+        rows = self.rows(f"SELECT id, cohort, open, epsilon, colluding_epsilon, round FROM studies {clause}", *values)
+        return [StudyEntry(study, cohort, bool(is_open), *rest) for study, cohort, is_open, *rest in rows]
 
     def charge(self, study_id: str) -> Charge:
         query = (
             "SELECT count(*), CASE count(cost) WHEN count(*) THEN max(cost) END"
             " FROM participants JOIN costs USING (study, part) WHERE study = ?"
         )
-        return Charge(*self._database.execute(query, (study_id,)).fetchone())
+        return Charge(*self.rows(query, study_id)[0])
 
     def studies_of(self, patient: str) -> set[str]:
         return self._keys("SELECT study FROM charges WHERE patient = ?", patient)
@@ -185,36 +200,37 @@ class Ledger:
 
         `cohort` has the keys of everyone who was looked at.
         """
-        policy.check(terms.study)
+        if objection := policy.objection(terms.study):
+            raise Refusal(objection)
         if len({patient.key for patient in participants}) < len(participants):
             raise InputError("A patient ID is in the cohort twice.")
-        costs = {part: _finite(budget.cost(part, order=self.order)) for part in Part}
+        costs = self._costs(budget)
         epsilons = _finite(budget.epsilon()), _finite(budget.epsilon_if_peers_collude())
-        with self._transaction() as database:
+        with self._transaction():
             if self.study(terms.id):
                 raise InputError("This study has been approved before.")
             excluded = self.excluded()
             participants = [patient for patient in participants if patient.key not in excluded]
             if over := self.over_budget(budget, participants, policy):
-                raise OverBudget(over)
+                raise InputError(f"{len(over)} patients have too little of their lifetime budget left for this study.")
             if twice := self.same_data(participants):
-                raise SameData(twice)
+                raise InputError(f"{len(twice)} patients have a dose or DICOM objects that are known under another ID.")
             marks = [(mark, patient.key) for patient in participants for mark in patient.marks]
-            database.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
+            self.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
             study = terms.id, terms.study.cohort_name, digest_of(budget.outline()), *epsilons
-            database.execute("INSERT INTO studies VALUES (?, ?, 1, ?, ?, ?, 0)", study)
-            database.executemany("INSERT INTO costs VALUES (?, ?, ?)", [(terms.id, *cost) for cost in costs.items()])
+            self.execute("INSERT INTO studies VALUES (?, ?, 1, ?, ?, ?, 0)", study)
+            self.executemany("INSERT INTO costs VALUES (?, ?, ?)", [(terms.id, *cost) for cost in costs.items()])
             rows = [(patient.key, terms.id, patient.part) for patient in participants]
-            database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
+            self.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
             others = set(cohort) - {patient.key for patient in participants}
-            database.executemany("INSERT INTO passed_over VALUES (?, ?)", [(key, terms.id) for key in others])
+            self.executemany("INSERT INTO passed_over VALUES (?, ?)", [(key, terms.id) for key in others])
             self._append(terms.id, "approved", f"epsilon {budget.epsilon():.3g}, delta {budget.delta:g}")
 
     def same_data(self, participants: Sequence[Participant]) -> frozenset[str]:
         """Those with a dose or DICOM object that is on record under another ID, or is new and comes under several."""
         query = "SELECT mark, coalesce(a.patient, m.patient) FROM marks m LEFT JOIN aliases a ON former = m.patient"
         on_record, claims = defaultdict(set), Counter(mark for patient in participants for mark in patient.marks)
-        for mark, patient in self._database.execute(query):
+        for mark, patient in self.rows(query):
             on_record[mark].add(patient)
 
         def is_shared(mark: str, patient: str) -> bool:
@@ -228,53 +244,54 @@ class Ledger:
         """The patients who have paid for this study under this plan, with their parts."""
         if not self._approved_as(study_id, budget):
             raise Refusal("This study is not approved here with the plan that this site's software and policy give.")
-        rows = self._database.execute("SELECT patient, part FROM participants WHERE study = ?", (study_id,))
+        rows = self.rows("SELECT patient, part FROM participants WHERE study = ?", study_id)
         return {patient: Part(part) for patient, part in rows}
 
     def _approved_as(self, study_id: str, budget: PrivacyBudget) -> bool:
-        query = "SELECT 1 FROM studies WHERE id = ? AND plan = ?"
-        return self._database.execute(query, (study_id, digest_of(budget.outline()))).fetchone() is not None
+        return bool(self.value("SELECT plan FROM studies WHERE id = ?", study_id) == digest_of(budget.outline()))
 
     def check_turn(self, request: Request, most_calls: int) -> None:
         """Refuses all but the next round of an open study, for a release that has calls left."""
-        row = self._database.execute("SELECT round FROM studies WHERE id = ? AND open", (request.study,)).fetchone()
-        if row is None:
+        answered = self.value("SELECT round FROM studies WHERE id = ? AND open", request.study)
+        if answered is None:
             raise Refusal("This study is not open here.")
-        if request.round != row[0] + 1:
-            raise Refusal(f"Round {request.round} is out of turn: this site has answered {row[0]} rounds.")
+        if request.round != answered + 1:
+            raise Refusal(f"Round {request.round} is out of turn: this site has answered {answered} rounds.")
         if self.calls(request.study).get(request.release, 0) >= most_calls:
             raise Refusal(f"The plan's {most_calls} calls of this release are spent.")
 
     def calls(self, study_id: str) -> dict[str, int]:
-        return dict(self._database.execute("SELECT release, made FROM calls WHERE study = ?", (study_id,)))
+        return dict(self.rows("SELECT release, made FROM calls WHERE study = ?", study_id))
 
-    def stored(self, study_id: str) -> Stored | None:
-        row = self._database.execute("SELECT request, words FROM replies WHERE study = ?", (study_id,)).fetchone()
-        return None if row is None else Stored(*row)
+    def stored(self, packet: Packet[Request]) -> bytes | None:
+        """The study's latest value, if it answered this very request."""
+        query = "SELECT words FROM replies WHERE study = ? AND request = ?"
+        words: bytes | None = self.value(query, packet.header.study, packet.digest)
+        return words
 
-    def store(self, request: Request, most_calls: int, reply: Stored, detail: str, *, without: set[str]) -> None:
+    def store(self, packet: Packet[Request], most_calls: int, words: bytes, detail: str, *, without: set[str]) -> None:
         """Counts the call, keeps its value and logs it, all at once. `without` are those whom the value leaves out."""
-        with self._transaction() as database:
+        request = packet.header
+        with self._transaction():
             self.check_turn(request, most_calls)
             if not self.excluded() <= without:
                 raise RtfedError("A patient was excluded meanwhile, so the sum is worked out again.")
-            database.execute("UPDATE studies SET round = ? WHERE id = ?", (request.round, request.study))
-            database.execute("REPLACE INTO replies VALUES (?, ?, ?)", (request.study, reply.request, reply.words))
+            self.execute("UPDATE studies SET round = ? WHERE id = ?", (request.round, request.study))
+            self.execute("REPLACE INTO replies VALUES (?, ?, ?)", (request.study, packet.digest, words))
             made = self.calls(request.study).get(request.release, 0) + 1
-            database.execute("REPLACE INTO calls VALUES (?, ?, ?)", (request.study, request.release, made))
+            self.execute("REPLACE INTO calls VALUES (?, ?, ?)", (request.study, request.release, made))
             self._append(request.study, "released", detail)
 
     def settle(self, study_id: str, budget: PrivacyBudget | None) -> None:
         """Closes a study and, given its plan, returns what it never released."""
-        with self._transaction() as database:
-            if not database.execute("UPDATE studies SET open = 0 WHERE id = ? AND open", (study_id,)).rowcount:
+        with self._transaction():
+            if not self.execute("UPDATE studies SET open = 0 WHERE id = ? AND open", (study_id,)).rowcount:
                 return
-            database.execute("DELETE FROM replies WHERE study = ?", (study_id,))
+            self.execute("DELETE FROM replies WHERE study = ?", (study_id,))
             # Under a changed plan the calls cannot be priced, and the whole reserve stays charged.
             if budget and self._approved_as(study_id, budget):
-                calls = self.calls(study_id)
-                costs = [(_finite(budget.cost(part, order=self.order, calls=calls)), study_id, part) for part in Part]
-                database.executemany("UPDATE costs SET cost = ? WHERE study = ? AND part = ?", costs)
+                costs = [(cost, study_id, part) for part, cost in self._costs(budget, self.calls(study_id)).items()]
+                self.executemany("UPDATE costs SET cost = ? WHERE study = ? AND part = ?", costs)
             self._append(study_id, "closed", "")
 
     def enter_again(self, receipt: Receipt, patients: Iterable[str]) -> None:
@@ -283,20 +300,20 @@ class Ledger:
         One that the copy has never seen is charged to `patients`, and to all who have been in a study of its cohort.
         """
         study = receipt.study
-        with self._transaction() as database:
+        with self._transaction():
             if self.study(study) is None:
-                database.execute("INSERT INTO studies VALUES (?, ?, 0, '', NULL, NULL, 0)", (study, receipt.cohort))
+                self.execute("INSERT INTO studies VALUES (?, ?, 0, '', NULL, NULL, 0)", (study, receipt.cohort))
                 earlier = "SELECT patient FROM charges JOIN studies ON id = study WHERE cohort = ?"
                 everyone = {*patients, *self._keys(earlier, receipt.cohort)}
                 rows = [(key, study, Part.TRAINING) for key in everyone]
-                database.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
-            database.executemany("REPLACE INTO costs VALUES (?, ?, ?)", [(study, part, receipt.cost) for part in Part])
-            database.execute("UPDATE studies SET round = max(round, ?) WHERE id = ?", (receipt.round, study))
+                self.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
+            self.executemany("REPLACE INTO costs VALUES (?, ?, ?)", [(study, part, receipt.cost) for part in Part])
+            self.execute("UPDATE studies SET round = max(round, ?) WHERE id = ?", (receipt.round, study))
             self._append(study, "charged again", f"in full, after a receipt for round {receipt.round}")
 
     def exclude(self, patient: str) -> None:
-        with self._transaction() as database:
-            database.execute("INSERT OR IGNORE INTO excluded VALUES (?)", (patient,))
+        with self._transaction():
+            self.execute("INSERT OR IGNORE INTO excluded VALUES (?)", (patient,))
             self._append("", "excluded", "one patient, from all later releases")
 
     def excluded_patients(self) -> set[str]:
@@ -310,8 +327,8 @@ class Ledger:
         )
 
     def enter_cache(self, folder: Path) -> None:
-        with self._transaction() as database:
-            database.execute("INSERT OR IGNORE INTO caches VALUES (?)", (str(folder),))
+        with self._transaction():
+            self.execute("INSERT OR IGNORE INTO caches VALUES (?)", (str(folder),))
 
     def caches(self) -> set[Path]:
         return set(map(Path, self._keys("SELECT folder FROM caches")))
@@ -321,14 +338,14 @@ class Ledger:
             self._append(study_id, event, detail)
 
     def _append(self, study_id: str, event: str, detail: str) -> None:
-        self._database.execute("INSERT INTO log (study, event, detail) VALUES (?, ?, ?)", (study_id, event, detail))
+        self.execute("INSERT INTO log (study, event, detail) VALUES (?, ?, ?)", (study_id, event, detail))
 
     def log(self) -> list[LogEntry]:
-        return [LogEntry(*row) for row in self._database.execute("SELECT * FROM log ORDER BY id")]
+        return [LogEntry(*row) for row in self.rows("SELECT * FROM log ORDER BY id")]
 
     def latest(self, study_id: str) -> LogEntry:
         query = "SELECT * FROM log WHERE study = ? ORDER BY id DESC LIMIT 1"
-        return LogEntry(*self._database.execute(query, (study_id,)).fetchone())
+        return LogEntry(*self.rows(query, study_id)[0])
 
 
 def _finite(amount: float) -> float | None:

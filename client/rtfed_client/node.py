@@ -12,7 +12,7 @@ import logging
 from collections.abc import Iterator
 
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.app import Context, RecordDict
+from flwr.app import Context, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import node_pb2
@@ -21,7 +21,6 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from rtfed.wire.envelope import is_query
 from rtfed.wire.keys import Keys
 from rtfed_client.connection import Connection, Unreachable
 
@@ -64,7 +63,7 @@ class Node:
             if not pulled:
                 return False
             message = message_from_proto(pulled[0])
-            if not is_query(message):
+            if message.metadata.message_type != MessageType.QUERY:  # The only type that rtfed sends.
                 raise ValueError
         reply = app(message, Context(message.metadata.run_id, self._node.node_id, {}, RecordDict(), {}))
         with self._explained():

@@ -1,7 +1,6 @@
 """The studies that a site has been offered, each with a folder in its home."""
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime
 
-from rtfed.errors import Refusal, RtfedError
+from rtfed.errors import RtfedError
 from rtfed.files import private_folder
 from rtfed.listing import one_study
 from rtfed.locks import in_turn
@@ -33,13 +32,6 @@ class _Stored(Document):
     terms: Terms
     received: AwareDatetime
     ending: Ending | None = None
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    reason: str
-    of_policy: bool = False
-    """Whether the site's own policy file is what stands in the way."""
 
 
 class Offered:
@@ -87,24 +79,18 @@ class Offered:
     def _roster_fault(self) -> str:
         return roster_fault(self._home, self.terms)
 
-    def obstacle(self) -> Obstacle | None:
+    def obstacle(self) -> str:
         """Why this site takes no part as things stand, if so. It never depends on patients."""
         terms, study = self.terms, self.terms.study
         if self._roster_fault:
-            return Obstacle(self._roster_fault)
+            return self._roster_fault
         if study.task not in _installed_tasks():
-            return Obstacle(f'The task "{study.task}" is not installed at this site.')
-        try:
-            self._home.policy.check(study)
-        except Refusal as refusal:
-            return Obstacle(str(refusal), of_policy=True)
-        if terms.too_few_sites:
-            return Obstacle(terms.too_few_sites)
+            return f'The task "{study.task}" is not installed at this site.'
+        if reason := self._home.policy.objection(study) or terms.too_few_sites:
+            return reason
         if (not study.private or study.honest_sites > 1) and terms.roster_fingerprint not in self._home.trusted:
-            return Obstacle(
-                "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
-            )
-        return None
+            return "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
+        return ""
 
     def end(self, ending: Ending) -> None:
         """Does nothing to a study that has ended, but that a stopped one is finished by its model."""
@@ -117,15 +103,12 @@ class Offered:
             write_stored(self.folder / _FILE, self._stored.model_copy(update={"ending": ending}))
             self._home.ledger.note(self.terms.id, ending, "")
             if state == "approved":
-                self._home.ledger.settle(self.terms.id, self._budget_if_any())
+                budget = None
+                with suppress(RtfedError):  # The task is gone, or has changed.
+                    budget = self.budget()
+                self._home.ledger.settle(self.terms.id, budget)
             if ending != "finished":
                 self.features_file.unlink(missing_ok=True)
-
-    def _budget_if_any(self) -> PrivacyBudget | None:
-        try:
-            return self.budget()
-        except RtfedError:  # The task is gone, or has changed.
-            return None
 
 
 def roster_fault(home: SiteHome, terms: Terms) -> str:

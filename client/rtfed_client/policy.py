@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from rtfed.errors import Refusal
 from rtfed.schema.documents import Document
 from rtfed.schema.study import Study
 from rtfed.studies.registry import DEFAULT_DELTA
@@ -28,10 +27,12 @@ class Policy(Document):
     """That the replies of one study may take together."""
     most_memory_gb: float = Field(8.0, gt=0)
 
-    def check(self, study: Study) -> None:
+    def objection(self, study: Study) -> str:
+        """Why it does not allow the study, if so."""
         if not study.private and not self.allow_no_noise:
-            raise Refusal("The study adds no noise, which this site's policy does not allow (allow_no_noise).")
+            return "The study adds no noise, which this site's policy does not allow (allow_no_noise)."
         if study.private and study.epsilon > self.study_epsilon:
-            raise Refusal(f"The study's epsilon is {study.epsilon:g}; this site allows {self.study_epsilon:g}.")
+            return f"The study's epsilon is {study.epsilon:g}; this site allows {self.study_epsilon:g}."
         if study.private and study.honest_sites > 1 and not self.allow_shared_noise:
-            raise Refusal("The study shares its noise, which this site's policy does not allow (allow_shared_noise).")
+            return "The study shares its noise, which this site's policy does not allow (allow_shared_noise)."
+        return ""

@@ -3,27 +3,24 @@
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-from rtfed.errors import InputError, Refusal
+from rtfed.errors import InputError
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
 from rtfed.report.files import Cell
-from rtfed.report.folder import claim
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.columns import Column
 from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Study
-from rtfed.studies.registry import budget_of, load_study, load_task, refuse_demo_settings, settings_of, task_names
+from rtfed.studies.registry import budget_of, load_task, refuse_demo_settings, settings_of
 from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
-from rtfed_client.ledger_file import RENYI_ORDER
-from rtfed_client.offers import Offered, find_offered, offered_as
+from rtfed_client.ledger import RENYI_ORDER
+from rtfed_client.offers import Offered, find_offered
 from rtfed_client.policy import Policy
 from rtfed_client.timetable import Timetable, check_needs, duration, least_needs, size
 
@@ -34,33 +31,12 @@ _STABLE_IDS = (
 )
 
 
-@dataclass(frozen=True)
-class Review:
-    page: Page
-    file: Path
-
-
-def write_review(home: SiteHome, study: str, out: Path | None) -> Review:
-    """`study` is a study file, a task's name, or the first letters of an offer's ID."""
-    if Path(study).is_file() or study in task_names() or not home.has_joined:
-        page = review_of_file(load_study(study), home.policy if home.has_joined else Policy())
-        out = out or Path("rtfed-review")
-    else:
-        offered = offered_as(home, study)
-        page, out = review_of_offer(home, offered), out or offered.folder / "review"
-    claim(out)
-    return Review(page, page.write(out))
-
-
 def review_of_file(study: Study, policy: Policy) -> Page:
     refuse_demo_settings(study)
     sites = ", ".join(study.sites) or "All that are enrolled when the study is offered."
     draft = Notice("This is a study file, not an offer. The offer adds the sites and their keys, and has its own ID.")
-    try:
-        policy.check(study)
-    except Refusal as refusal:
-        return _page(study, policy, [draft, Notice(str(refusal))], [Text(sites)])
-    return _page(study, policy, [draft], [Text(sites)])
+    objection = policy.objection(study)
+    return _page(study, policy, [draft, Notice(objection)] if objection else [draft], [Text(sites)])
 
 
 def review_of_offer(home: SiteHome, offered: Offered) -> Page:
@@ -68,11 +44,11 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
     opening: list[Block] = [
         Text(
             f"Study {terms.id}, {offered.state} at {home.membership.name}. Offered on {offered.received:%Y-%m-%d} by"
-            f" {coordinator.address}, whose fingerprint is {fingerprint(coordinator.key)}."
+            f" {coordinator.address}, whose fingerprint is {coordinator.fingerprint}."
         )
     ]
     if obstacle := offered.obstacle():
-        opening.append(Notice(f"It cannot be approved as things stand. {obstacle.reason}"))
+        opening.append(Notice(f"It cannot be approved as things stand. {obstacle}"))
     policy, sites = home.policy, [*_roster(home, offered)]
     here: list[Block] = []
     if cohort := added_cohorts(home.folder).get(terms.study.cohort_name):
@@ -83,13 +59,13 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
         if offered.state == "pending":
             refuse_demo_settings(terms.study)
         return _page(terms.study, policy, opening, sites, here, timetable)
-    except InputError as error:  # It may quote the coordinator's text.
-        raise InputError(f"This site cannot run the study, so reject it. {printable(str(error))}") from None
+    except InputError as error:
+        raise InputError(f"This site cannot run the study, so reject it. {error}") from None
 
 
 def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
     terms = offered.terms
-    yield Table("sites", ["Site", "Fingerprint"], [[site.name, fingerprint(site.signing)] for site in terms.roster])
+    yield Table("sites", ["Site", "Fingerprint"], [[site.name, site.fingerprint] for site in terms.roster])
     yield Text(f"The roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
     if len(terms.roster) == 1:
         yield Text("This is the only site, so the coordinator sees its own sums. The noise alone protects them.")

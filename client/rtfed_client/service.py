@@ -5,37 +5,33 @@ What comes out here may name or count patients, so it is for the admin's eyes on
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rtfed.errors import InputError
 from rtfed.events import TERMINAL, Sink, reporting_to
-from rtfed.wire.keys import fingerprint
-from rtfed_client import accounts, backups, cohort_list, erasure
+from rtfed.locks import in_turn
+from rtfed.readers.cohort import find_patients
+from rtfed.schema.cohort_settings import read_settings
+from rtfed.studies.registry import load_study, task_names
+from rtfed_client import accounts, backups, erasure
+from rtfed_client.cohorts import Addition, add_cohort, added_cohort, changing_cohorts, stored_cohort
 from rtfed_client.connection import Connection, changed_route
-from rtfed_client.home import SiteHome
+from rtfed_client.home import Membership, SiteHome
 from rtfed_client.ledger import LogEntry
-from rtfed_client.offers import Offered, offered_as
-from rtfed_client.pinning import set_pinned
+from rtfed_client.offers import all_offered, offered_as
+from rtfed_client.policy import Policy
 
 if TYPE_CHECKING:
     from rtfed.report.page import Page
     from rtfed_client.approval import Proposal
     from rtfed_client.doctor import Check
     from rtfed_client.results import SiteResults
-    from rtfed_client.review import Review
     from rtfed_client.timetable import Timetable
-
-
-@dataclass(frozen=True)
-class Joined:
-    name: str
-    fingerprint: str
-    coordinator_address: str
-    coordinator_fingerprint: str
 
 
 def _ignore(_: object) -> None:
@@ -77,19 +73,12 @@ class SiteService:
 
     def join(
         self, invitation: Path, *, proxy: str | None = None, ca_bundle: Path | None = None, replace: bool = False
-    ) -> Joined:
+    ) -> Membership:
         """With `replace`, a site that has joined gets new keys and keeps its ledger. For the rest, see `set_route`."""
         from rtfed_client.serving import join
 
         with self._as_it_is() as home:
-            join(home, invitation, changed_route(home.route, proxy, ca_bundle), replace=replace)
-        membership = SiteHome.open(self.folder).membership
-        return Joined(
-            name=membership.name,
-            fingerprint=fingerprint(membership.keys.public_signing),
-            coordinator_address=membership.coordinator.address,
-            coordinator_fingerprint=fingerprint(membership.coordinator.key),
-        )
+            return join(home, invitation, changed_route(home.route, proxy, ca_bundle), replace=replace)
 
     def set_route(self, *, proxy: str | None = None, ca_bundle: Path | None = None) -> str:
         """`proxy` is a URL, "none" or "system"; None changes nothing. Returns how the site connects, in words."""
@@ -112,25 +101,37 @@ class SiteService:
             return examine(home)
 
     def set_pinned(self, roster_fingerprint: str, *, pinned: bool) -> list[str]:
-        """Returns the names in the roster, if a study has been offered with it."""
-        with self._tidied() as home:
-            return set_pinned(home, roster_fingerprint, pinned=pinned)
+        """Pins keys that the sites' admins have compared. Returns the roster's names, if a study has offered it."""
+        digits = re.sub(r"[\s:-]", "", roster_fingerprint.lower())
+        with self._tidied() as home, in_turn(self.folder / "decisions.lock", "another `rtfed client trust`"):
+            if not re.fullmatch("[0-9a-f]{40}", digits):
+                raise InputError(
+                    "A roster's fingerprint has 40 hexadecimal digits. It is shown by: rtfed client review ID"
+                )
+            if not pinned and digits not in home.trusted:
+                raise InputError("That roster is not pinned.")
+            home.ledger.note("", "pinned" if pinned else "unpinned", f"roster {digits}")
+            home.save_trusted(home.trusted | {digits} if pinned else home.trusted - {digits})
+            rosters = {offered.terms.roster_fingerprint: offered.terms.roster for offered in all_offered(home)}
+        return [member.name for member in rosters.get(digits, ())]
 
     # Cohorts and patients
 
     def add_cohort(
         self, name: str, path: Path, *, settings: Path | None = None, most_patients: int | None = None
-    ) -> cohort_list.Addition:
+    ) -> Addition:
         """`settings` is the folder of cohort.toml, and `most_patients` the cap that replies are timed for."""
         with self._before_cohorts_change():
-            return cohort_list.add_cohort(self.folder, name, path, settings, most_patients)
+            return add_cohort(self.folder, name, path, settings, most_patients)
 
     def remove_cohort(self, name: str) -> None:
         with self._before_cohorts_change():
-            cohort_list.remove_cohort(self.folder, name)
+            stored_cohort(self.folder, name)
+            with changing_cohorts(self.folder) as cohorts:
+                cohorts.pop(name, None)
 
-    def cohorts(self) -> list[cohort_list.CohortSummary]:
-        return cohort_list.cohort_summaries(self.folder)
+    def cohorts(self) -> list[accounts.CohortSummary]:
+        return accounts.cohort_summaries(SiteHome(self.folder))
 
     def exclude(self, patient_id: str) -> int:
         """It cannot be undone. Returns the number of studies that the patient has been in."""
@@ -148,12 +149,18 @@ class SiteService:
         settings: Path | None = None,
     ) -> Path:
         """Returns the page's path. Only a `cohort`, which lends its structure names and similar cases, needs a home."""
-        from rtfed_client.predicting import predict
+        from rtfed.studies.model_file import load_model
+        from rtfed.studies.predict import predict_all
 
         with reporting_to(self._sink):
-            return predict(
-                self.folder, model, patients, out, targets_gy=targets_gy, cohort=cohort, settings_folder=settings
-            )
+            file = load_model(model)
+            table, given = file.card.study.table, read_settings(patients, settings)
+            lent = None if cohort is None else added_cohort(self.folder, cohort)
+            names = lent.settings().structures.under(given.structures) if lent else given.structures
+            reading = replace(given, structures=names.with_targets(targets_gy), dose_optional=True)
+            records = find_patients(patients, columns=table.without_outcomes(), settings=reading)
+            similar = (lambda: erasure.without_excluded(self.folder, lent.records(table))) if lent else None
+            return predict_all(file, records, out, targets_gy=targets_gy, cohort=similar)
 
     # Studies
 
@@ -161,12 +168,20 @@ class SiteService:
         with self._tidied() as home:
             return accounts.study_summaries(home)
 
-    def review(self, study: str, out: Path | None = None) -> Review:
-        """Explains an offer, a study file or a task's default study, and writes the page."""
-        from rtfed_client.review import write_review
+    def review(self, study: str, out: Path | None = None) -> tuple[Page, Path]:
+        """Explains an offer, a study file or a task's default study. Returns the page, and where it is written."""
+        from rtfed.report.folder import claim
+        from rtfed_client.review import review_of_file, review_of_offer
 
         with self._as_it_is() as home:
-            return write_review(home, study, out)
+            if Path(study).is_file() or study in task_names() or not home.has_joined:
+                page = review_of_file(load_study(study), home.policy if home.has_joined else Policy())
+                out = out or Path("rtfed-review")
+            else:
+                offered = offered_as(home, study)
+                page, out = review_of_offer(home, offered), out or offered.folder / "review"
+            claim(out)
+            return page, page.write(out)
 
     def prepare_approval(
         self,
@@ -185,9 +200,9 @@ class SiteService:
 
             offered = offered_as(home, study)
             approval.check_approvable(home, offered)
-            on_review(review := review_of_offer(home, offered))
+            on_review(review_of_offer(home, offered))
             on_timetable(timetable := approval.draw_up_timetable(home, offered))
-            return approval.propose(home, offered, review, timetable)
+            return approval.propose(home, offered, timetable)
 
     def approve(self, proposal: Proposal, *, leave_out: bool = False, unattended: bool = False) -> None:
         """Opens the study with the proposal's patients, and so confirms that their IDs are stable.
@@ -197,7 +212,7 @@ class SiteService:
         from rtfed_client.approval import decide
 
         with self._as_it_is() as home:
-            decide(home, Offered(home, proposal.study_id), proposal, leave_out=leave_out, unattended=unattended)
+            decide(home, proposal, leave_out=leave_out, unattended=unattended)
 
     def reject(self, study: str) -> None:
         """Declines a study, or leaves one that is running."""

@@ -13,7 +13,7 @@ from rtfed.wire.invitation import Invitation
 from rtfed.wire.keys import Keys
 from rtfed_client.app import client_app
 from rtfed_client.connection import Connection, Unreachable
-from rtfed_client.home import Route, SiteHome
+from rtfed_client.home import Membership, Route, SiteHome
 from rtfed_client.node import Node, public_node_key
 from rtfed_client.offers import all_offered
 from rtfed_client.site import Site
@@ -23,7 +23,7 @@ _LONGEST_PAUSE_SECONDS = 10.0
 _FINAL_CAUSES = ("revoked", "key")
 
 
-def join(home: SiteHome, file: Path, route: Route, *, replace: bool) -> None:
+def join(home: SiteHome, file: Path, route: Route, *, replace: bool) -> Membership:
     invitation = read_stored(Invitation, file)
     invitation_keys, again = Keys(bytes.fromhex(invitation.secret)), home.has_joined
     if again and home.membership.invitation == invitation_keys.public_signing:
@@ -48,6 +48,7 @@ def join(home: SiteHome, file: Path, route: Route, *, replace: bool) -> None:
         home.save_route(route)
         home.finish_joining()
         home.ledger.note("", "joined", f"{invitation.coordinator.address} as {invitation.site}")
+    return membership
 
 
 def serve(home: SiteHome) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.events import say
@@ -16,15 +16,14 @@ from rtfed.locks import Busy
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.studies.model_file import model_from_bytes
 from rtfed.studies.registry import load_task, settings_of
-from rtfed.terminal import printable
 from rtfed.wire.messages import Declined, Notice, Offer, Packet, Receipt, Received, Request, Standing, Terms, Welcome
 from rtfed_client import backups
 from rtfed_client.approval import draw_up_timetable
 from rtfed_client.cohorts import added_cohorts
-from rtfed_client.gate import Gate
+from rtfed_client.gate import Gate, Hold
 from rtfed_client.holding import Pacer, held
 from rtfed_client.home import SiteHome
-from rtfed_client.offers import Offered, State, find_offered, offer_files, roster_fault, without_model
+from rtfed_client.offers import Offered, find_offered, offer_files, roster_fault, without_model
 from rtfed_client.policy import Policy
 from rtfed_client.snapshot import read_snapshot
 from rtfed_client.timetable import Timetable
@@ -36,13 +35,6 @@ FAULT = "The site has a fault, which its admin can see."
 """All that the coordinator learns of an error, since an error's text could depend on patients."""
 _LOADING = "\0"
 """Stands beside the releases' names for reading a study's patients."""
-_STANDINGS: dict[State, Literal["pending", "approved", "rejected", "closed"]] = {
-    "pending": "pending",
-    "approved": "approved",
-    "rejected": "rejected",
-    "stopped": "closed",
-    "finished": "closed",
-}
 
 
 @dataclass(frozen=True)
@@ -130,7 +122,7 @@ class Site:
         is_news, self._last_fault = fault != self._last_fault, fault
         if is_news:
             with contextlib.suppress(OSError):  # The disk that is full may be the log's too.
-                say(printable(fault))
+                say(fault)
         return is_news
 
     def _answer(self, packet: Packet[Any], step: float) -> Packet[Any]:
@@ -151,7 +143,7 @@ class Site:
         except Refusal as refusal:
             self._home.ledger.note(getattr(header, "study", ""), "refused", f"{header.kind}: {refusal}")
             raise
-        reply = loaded.gate.answer(packet, partial(self._pacer(loaded.offered, step).hold, step=step))
+        reply = loaded.gate.answer(packet, self._hold(loaded.offered, step))
         receipt = self._receipts[header.study] = loaded.receipt.model_copy(update={"round": header.round})
         return Packet(reply.header.model_copy(update={"receipt": backups.signed(self._home, receipt)}), reply.payload)
 
@@ -166,12 +158,12 @@ class Site:
                 raise Refusal(f"A site takes {OFFERS_A_DAY} offers a day, of up to {MAX_TERMS_BYTES >> 20} MB each.")
             offered = Offered.enter(self._home, terms)
             say(f"A study awaits your decision: rtfed client review {terms.id[:SHORT_ID]}")
-        state, note = _STANDINGS[offered.state], ""
-        if state == "pending":
-            cohort = terms.study.cohort_name
-            missing = "" if cohort in added_cohorts(self._home.folder) else f'It has no cohort "{cohort}" yet.'
-            note = obstacle.reason if (obstacle := offered.obstacle()) else missing
-        return Standing(request=digest, state=state, note=note)
+        state = offered.state
+        if state != "pending":
+            return Standing(request=digest, state=state if state in ("approved", "rejected") else "closed")
+        cohort = terms.study.cohort_name
+        missing = "" if cohort in added_cohorts(self._home.folder) else f'It has no cohort "{cohort}" yet.'
+        return Standing(request=digest, state=state, note=offered.obstacle() or missing)
 
     def _open(self, study: str) -> Offered:
         offered = self._loaded[study].offered if study in self._loaded else find_offered(self._home, study)
@@ -183,21 +175,21 @@ class Site:
         """The policy and the pinned rosters are read again for every request."""
         home, offered = self._home, self._open(study)
         if obstacle := offered.obstacle():
-            raise Refusal(obstacle.reason)
+            raise Refusal(obstacle)
         if study not in self._loaded:
-            pacer, terms, budget = self._pacer(offered, step), offered.terms, offered.budget()
+            hold, terms, budget = self._hold(offered, step), offered.terms, offered.budget()
             features_type = load_task(terms.study.task).features_type
-            with pacer.hold(_LOADING, step=step):
+            with hold(_LOADING):
                 participants = read_snapshot(offered.features_file, features_type)
                 gate = Gate(terms, budget, participants, ledger=home.ledger, keys=home.membership.keys)
             self._loaded[study] = _Loaded(offered, gate, backups.receipt_for(home, terms, budget))
             say(f"Study {study[:SHORT_ID]} is running.")
         return self._loaded[study]
 
-    def _pacer(self, offered: Offered, step: float) -> Pacer:
+    def _hold(self, offered: Offered, step: float) -> Hold:
         study = offered.terms.id
         if not step:
-            return Pacer({}, lambda _: None)
+            return contextlib.nullcontext
         if study not in self._pacers:
             if not offered.timetable_file.exists():  # A home of format 1 has none for the studies that were open.
                 write_stored(offered.timetable_file, draw_up_timetable(self._home, offered))
@@ -205,7 +197,7 @@ class Site:
             warm_up(offered.terms.study)
             seconds = timetable.reply_seconds | {_LOADING: timetable.load_seconds}
             self._pacers[study] = Pacer(seconds, partial(self._missed, study))
-        return self._pacers[study]
+        return partial(self._pacers[study].hold, step=step)
 
     def _missed(self, study: str, work: str) -> None:
         what = "reading the patients" if work == _LOADING else f'the release "{work}"'

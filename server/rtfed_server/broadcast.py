@@ -28,7 +28,7 @@ class NotYet(Exception):
 
 class SiteDeclined(Refusal):
     def __init__(self, site: str, reason: str) -> None:
-        super().__init__(f"{site} declined. {printable(reason)}")
+        super().__init__(f"{site} declined. {reason}")
         self.site = site
 
 

@@ -25,25 +25,20 @@ _WINDOWS_ACCOUNT = x509.ObjectIdentifier("1.3.6.1.4.1.311.20.2.3")
 _EXAMPLE_ARC = x509.ObjectIdentifier("2.999")
 
 
-def new_authority(host: str, *, subdomains: bool = True) -> bytes:
-    """Its certificate and key, as PEM. It can vouch for TLS servers at this host alone, so a proxy may trust it."""
-    return _authority(ec.generate_private_key(ec.SECP256R1()), host, subdomains)
-
-
 def is_narrow(authority: bytes) -> bool:
     """Whether it is for TLS servers only. One that rtfed 0.1 made is not."""
     extensions = x509.load_pem_x509_certificate(authority).extensions
     return any(isinstance(extension.value, x509.ExtendedKeyUsage) for extension in extensions)
 
 
-def narrowed(authority: bytes, host: str) -> bytes:
-    """With the same name and key, so that what it issues is also valid for those who have pinned the old one."""
-    return _authority(_key_of(authority), host, subdomains=False)
+def new_authority(host: str, *, in_place_of: bytes = b"") -> bytes:
+    """Its certificate and key, as PEM. It can vouch for TLS servers at this host alone, so a proxy may trust it.
 
-
-def _authority(key: ec.EllipticCurvePrivateKey, host: str, subdomains: bool) -> bytes:
+    `in_place_of` another it has that one's key, so that what it issues is also valid for those who pinned the other.
+    """
+    key = _key_of(in_place_of) if in_place_of else ec.generate_private_key(ec.SECP256R1())
     name = _name(f"rtfed authority for {host}")
-    below = None if subdomains or _address(host) else [x509.DNSName(f".{host}")]
+    below = None if _address(host) else [x509.DNSName(f".{host}")]
     usage = dict.fromkeys(("content_commitment", "key_encipherment", "data_encipherment", "key_agreement"), False)
     certificate = (
         _draft(name, name, key, AUTHORITY_DAYS)
@@ -72,21 +67,18 @@ def issue(authority: bytes, host: str) -> bytes:
     return _pem(certificate.sign(signer, SHA256()), key)
 
 
-def institutions(certificate: Path, key: Path) -> bytes:
+def institutions(certificate: Path | None, key: Path | None) -> bytes | None:
+    """The institution's certificate with its key, if they are given."""
+    if not (certificate or key):
+        return None
+    if not (certificate and key):
+        raise InputError("Give --certificate and --key together.")
     try:
         secret = load_pem_private_key(key.read_bytes(), None)
     except (ValueError, TypeError):
         raise InputError(f"{key} holds no private key in PEM format without a password.") from None
     chain = certificates_in(certificate.read_bytes(), certificate).encode()
     return chain + secret.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-
-
-def expiry(pem: bytes) -> datetime:
-    return x509.load_pem_x509_certificate(pem).not_valid_after_utc
-
-
-def issued_by(authority: bytes, pem: bytes) -> bool:
-    return x509.load_pem_x509_certificate(pem).issuer == x509.load_pem_x509_certificate(authority).subject
 
 
 def server_tls(file: Path) -> ssl.SSLContext:

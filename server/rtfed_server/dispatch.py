@@ -70,7 +70,7 @@ class Dispatcher:
         self._link.post(topic, wire, to, reply_bytes, digest)
         if study := self._all().get(topic):
             for site in to.values():
-                if kept := study.kept_reply(site.member.name, site.member.signing, digest):
+                if kept := study.kept_reply(site.member, digest):
                     self._link.answer(topic, site, kept[0])
 
     def attend(self, site: Site) -> None:
@@ -114,7 +114,7 @@ class Dispatcher:
                 self._link.answer(topic, site, wire)
 
     def _keep(self, site: Site, reply: Reply, wire: bytes) -> None:
-        name, receipt = site.member.name, receipt_in(reply)
+        name, receipt = site.member.name, receipt_in(reply.receipt)
         study = self._all().get(receipt.study) if receipt else None
         if receipt and study and study.includes(name) and receipt.round >= study.record(name).round:
             study.note(name, round=receipt.round, receipt=reply.receipt, request=reply.request)

@@ -17,7 +17,6 @@ from rtfed.schema.study import Study
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed.studies.starting import can_start, file_sha256
-from rtfed.terminal import printable
 
 _TIME_UNIT = re.compile(r"(?<![a-z])(day|week|month|year)s?(?![a-z])")
 _LIKE_AN_OUTCOME = re.compile(r"dead|death|died|event|toxic|recur|surviv|follow|(?<![a-z])(os|fu)(?![a-z])")
@@ -53,9 +52,9 @@ def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str
         text = _marked(text, {(name := _named(given, columns)): columns[name] for given in outcomes}, "")
     elif _fault(text) and (guessed := _guesses(default, columns)):
         text = _marked(text, guessed, "  # a guess: confirm it")
-        say(printable(f"Guessed as the outcome: {', '.join(guessed)}. If that is wrong, give --outcome COLUMN."))
+        say(f"Guessed as the outcome: {', '.join(guessed)}. If that is wrong, give --outcome COLUMN.")
     if fault := _fault(text):
-        say(printable(f"The draft needs an edit before it can run. {fault}"))
+        say(f"The draft needs an edit before it can run. {fault}")
     return text
 
 
@@ -81,7 +80,7 @@ def _named(given: str, columns: Mapping[str, Column]) -> str:
     for name, column in columns.items():
         if header_key(given) in map(header_key, (name, *column.headers)):
             return name
-    raise InputError(printable(f'--outcome "{given}" is not among the drafted columns: {", ".join(columns)}.'))
+    raise InputError(f'--outcome "{given}" is not among the drafted columns: {", ".join(columns)}.')
 
 
 def _time_unit(name: str, column: Column) -> str:
@@ -98,11 +97,8 @@ def _guesses(default: Study, columns: Mapping[str, Column]) -> dict[str, Column]
             drafted for drafted, column in columns.items() if (column.type, bool(_time_unit(drafted, column))) == sort
         ]
         if wanted.outcome and alike:
-            chosen = (
-                name
-                if name in alike
-                else max(reversed(alike), key=lambda drafted: bool(_LIKE_AN_OUTCOME.search(drafted)))
-            )
+            likely = [drafted for drafted in alike if _LIKE_AN_OUTCOME.search(drafted)] or alike
+            chosen = name if name in alike else likely[-1]
             guessed[chosen] = columns[chosen]
     return guessed
 

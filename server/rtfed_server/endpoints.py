@@ -168,7 +168,7 @@ class Endpoints:
         head, wire = unframed(await request.body())
         if request.scope["path"] == "/collect":
             return Response(await self._collect(head["study"], head["ids"]))
-        sites = {site.member.signing: site for site in self._home.roster.sites() if not site.revoked}
+        sites = {site.member.signing: site for site in self._home.roster.enrolled()}
         if request.scope["path"] == "/post":
             to = {message_id: sites[key] for message_id, key in head["to"].items() if key in sites}
             self._dispatcher.post(head["study"], wire, to, head["reply_bytes"])

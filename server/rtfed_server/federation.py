@@ -14,7 +14,7 @@ from rtfed.privacy.masking import total_of
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.wire.messages import Packet, Request, Terms
-from rtfed_server.rounds import Rounds, Sum
+from rtfed_server.rounds import Rounds, Sum, Sums
 
 
 class GridFederation:
@@ -38,11 +38,11 @@ class GridFederation:
     def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
         return run_training(self, training, start, patients, public, self._terms)
 
-    def _ask(self, release: Release[Any], parameters: ArrayLike) -> dict[str, Sum]:
+    def _ask(self, release: Release[Any], parameters: ArrayLike) -> Sums:
         self.round += 1
         request = Request(study=self._terms.id, round=self.round, release=release.name)
         packet = Packet(request, as_parameters(release, parameters).tobytes())
-        return self._rounds.sums(packet, release.size, by_site=release.by_site).by_site
+        return self._rounds.sums(packet, release.size, by_site=release.by_site)
 
     def _total(self, release: Release[Any], sums: list[Sum]) -> Total:
         step = fixed_point_step(release, private=self._terms.study.private)

@@ -6,8 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
+from cryptography import x509
+
 from rtfed.errors import InputError
-from rtfed.files import private_folder, write_whole
+from rtfed.files import drafted, private_folder, write_whole
 from rtfed.schema.documents import Document, validated
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest
@@ -16,8 +18,6 @@ from rtfed.wire.keys import Keys
 from rtfed_server import certificates
 from rtfed_server.revocations import Revocations
 from rtfed_server.roster import Roster
-
-_RENEW_AHEAD = timedelta(days=60)
 
 
 class _Identity(Document):
@@ -68,7 +68,7 @@ class ServerHome:
                 f'--host is "{host}"; expected the name or IP address by which sites reach this machine,'
                 " without https:// or a port."
             ) from None
-        authority = certificates.new_authority(coordinator.host, subdomains=False)
+        authority = certificates.new_authority(coordinator.host)
         ours = certificates_in(authority, "")
         theirs = certificates_in(ca.read_bytes(), ca) if ca else ""
         trust = {"authorities": ours + theirs, "public_certificate": bool(institutions and not ca)}
@@ -106,11 +106,6 @@ class ServerHome:
     def revocations(self) -> Revocations:
         return Revocations(self.folder, self.coordinator.key, self.roster)
 
-    def revoke(self, site: str) -> None:
-        if not (keys := self.roster.keys_of(site)):
-            raise InputError(f'There is no site "{site}". See: rtfed server sites')
-        self.revocations.add(keys)
-
     def invite(self, site: str, days: float, out: Path) -> Invitation:
         secret, expires = secrets.token_bytes(32), datetime.now(UTC) + timedelta(days=days)
         try:
@@ -127,14 +122,12 @@ class ServerHome:
         write_stored(out, invitation)
         return invitation
 
-    def certificate_expiry(self) -> datetime:
-        return certificates.expiry(self.certificate_file.read_bytes())
+    @property
+    def certificate(self) -> x509.Certificate:
+        return x509.load_pem_x509_certificate(self.certificate_file.read_bytes())
 
     def issues_its_own(self) -> bool:
-        return certificates.issued_by(self._authority_file.read_bytes(), self.certificate_file.read_bytes())
-
-    def renewal_is_due(self) -> bool:
-        return self.certificate_expiry() - datetime.now(UTC) < _RENEW_AHEAD
+        return self.certificate.issuer == x509.load_pem_x509_certificate(self._authority_file.read_bytes()).subject
 
     def renew(self, institutions: bytes | None = None) -> None:
         new = institutions or certificates.issue(self._authority_file.read_bytes(), self.coordinator.host)
@@ -145,7 +138,7 @@ class ServerHome:
         old = self._authority_file.read_bytes()
         if certificates.is_narrow(old):
             return False
-        new = certificates.narrowed(old, self.coordinator.host)
+        new = certificates.new_authority(self.coordinator.host, in_place_of=old)
         authorities = self.coordinator.authorities.replace(certificates_in(old, ""), certificates_in(new, ""))
         coordinator = self.coordinator.model_copy(update={"authorities": authorities})
         self._identity = self._identity.model_copy(update={"coordinator": coordinator})
@@ -155,10 +148,6 @@ class ServerHome:
         return True
 
     def _install(self, certificate: bytes, coordinator: Coordinator) -> None:
-        draft = self.certificate_file.with_suffix(".draft")
-        try:
+        with drafted(self.certificate_file) as draft:
             write_whole(draft, certificate, mode=0o600)
             certificates.check_as_a_site(draft, coordinator)
-            draft.replace(self.certificate_file)
-        finally:
-            draft.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """A study's journal. Each request is entered before it is sent, and each total before it is used."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,11 +14,9 @@ from rtfed.listing import SHORT_ID, one_study
 from rtfed.locks import only_process
 from rtfed.schema.stored import write_stored
 from rtfed.sqlite import Database
-from rtfed.wire.messages import Packet, Reply, Request, Terms, receipt_in
-from rtfed_server.replay import Diverged, Replay
-from rtfed_server.rounds import Rounds, Sum, Sums
+from rtfed.wire.messages import Packet, Request, Terms, receipt_in
+from rtfed_server.rounds import Sum, Sums
 from rtfed_server.study_folder import Manifest, StudyFolder
-from rtfed_server.witness import witness_of
 
 _FORMAT = 2
 _FILE = "journal.sqlite"
@@ -41,15 +39,6 @@ CREATE INDEX totals_by_round ON totals (round);
 
 
 @dataclass(frozen=True)
-class SiteEntry:
-    name: str
-    standing: str
-    awaited: bool
-    note: str
-    receipt: str
-
-
-@dataclass(frozen=True)
 class Asked:
     """A request as the journal has it. Of one that was entered in format 1, it has no witness and no choices."""
 
@@ -63,14 +52,14 @@ class Asked:
 class Journal(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / _FILE, _FORMAT)
-        self.folder = folder
         self.files = StudyFolder(folder)
-        self.lock_file = self.files.lock_file
         self._parameters_file = folder / "parameters"
         self._held = ExitStack()
-        self._is_run = False
         if self.format == 1:
             self._upgrade()
+        self.terms = self.files.terms
+        ((out, self.most_rounds, self.created),) = self.rows("SELECT out, most_rounds, created FROM study")
+        self.out = Path(out)
 
     @classmethod
     def create(cls, studies: Path, manifest: Manifest, out: Path, most_rounds: int) -> Self:
@@ -92,18 +81,18 @@ class Journal(Database):
             if self.format > 1:
                 return
             if not self.files.manifest_file.exists():
-                stage = self._field("stage")
+                ((stage, terms),) = self.rows("SELECT stage, terms FROM study")
                 for name, standing, receipt in self.rows("SELECT name, standing, receipt FROM sites"):
-                    shown = receipt_in(Reply(request="0" * 64, noise_sd=0, receipt=receipt))
+                    shown = receipt_in(receipt)
                     self.files.note(name, standing=standing, receipt=receipt, round=shown.round if shown else 0)
                     self.files.note(name, delivery="done" if stage == "finished" else "due")
                 if stage in ("delivery", "stopped"):
                     self.files.ask_to_salvage()
                 if stage == "stopped":
                     self.files.end()
-                ((largest,),) = self.rows("SELECT coalesce(max(length(words)), 0) FROM totals")
-                terms = Terms.model_validate_json(self._field("terms"))
-                write_stored(self.files.manifest_file, Manifest(terms=terms, reply_bytes=largest))
+                largest = self.value("SELECT coalesce(max(length(words)), 0) FROM totals")
+                manifest = Manifest(terms=Terms.model_validate_json(terms), reply_bytes=largest)
+                write_stored(self.files.manifest_file, manifest)
             sql.execute("ALTER TABLE requests ADD COLUMN witness BLOB")
             sql.execute("ALTER TABLE requests ADD COLUMN choices BLOB")
             sql.execute(_OUTS)
@@ -114,31 +103,10 @@ class Journal(Database):
         self._held.close()
         super().close()
 
-    @contextmanager
-    def sole_run(self) -> Iterator[None]:
-        """Refuses if another process runs the study."""
-        if self._is_run:
-            yield
-            return
+    def become_sole_run(self) -> None:
+        """Until it is closed. Refuses if another process runs the study."""
         running = f"Study {self.files.id[:SHORT_ID]} is being run by another process. See: rtfed study status"
-        with only_process(self.lock_file, running, patience_seconds=2):
-            self._is_run = True
-            try:
-                yield
-            finally:
-                self._is_run = False
-
-    def stay_sole_run(self) -> None:
-        """Until it is closed."""
-        self._held.enter_context(self.sole_run())
-
-    @property
-    def terms(self) -> Terms:
-        return self.files.terms
-
-    @property
-    def out(self) -> Path:
-        return Path(self._field("out"))
+        self._held.enter_context(only_process(self.files.lock_file, running, patience_seconds=2))
 
     @property
     def outs(self) -> set[Path]:
@@ -148,42 +116,26 @@ class Journal(Database):
     @property
     def stage(self) -> str:
         """One of "approval" and "training", or the `Ending` of its folder."""
-        return self.files.ending or self._field("stage")
-
-    @property
-    def created(self) -> str:
-        return self._field("created")
-
-    @property
-    def most_rounds(self) -> int:
-        return int(self._field("most_rounds"))
+        return self.files.ending or str(self.value("SELECT stage FROM study"))
 
     @property
     def round(self) -> int:
         """The latest that was asked for."""
-        return int(self.rows("SELECT coalesce(max(round), 0) FROM requests")[0][0])
+        return int(self.value("SELECT coalesce(max(round), 0) FROM requests"))
 
-    def _field(self, name: str) -> str:
-        return str(self.rows(f"SELECT {name} FROM study")[0][0])
-
-    def sites(self) -> list[SiteEntry]:
-        entries, ending, number = [], self.files.ending, self.round
-        is_open = bool(
-            self.rows("SELECT 1 FROM requests WHERE round = ? AND round NOT IN (SELECT round FROM totals)", number)
-        )
-        for name, awaited, note in self.rows("SELECT name, awaited, note FROM sites ORDER BY name"):
-            record = self.files.record(name)
-            if ending:
-                awaited, note = self.files.is_made and record.delivery == "due", record.note
-            elif is_open and record.round == number:
-                awaited, note = False, ""
-            entries.append(SiteEntry(name, record.standing, bool(awaited), note, record.receipt))
-        return entries
+    def waiting_for(self) -> dict[str, str]:
+        """The sites that have yet to answer, or to take the model, each with its reason if it has given one."""
+        if self.files.ending:
+            return self.files.undelivered() if self.files.is_made else {}
+        open_round = self.value("SELECT max(round) FROM requests WHERE round NOT IN (SELECT round FROM totals)")
+        awaited = self.rows("SELECT name, note FROM sites WHERE awaited")
+        return {site: note for site, note in awaited if self.files.record(site).round != open_round}
 
     def move_to(self, out: Path) -> None:
         with self.writing() as sql:
             sql.execute("UPDATE study SET out = ?", (str(out),))
             sql.execute("INSERT OR IGNORE INTO outs VALUES (?)", (str(out),))
+        self.out = out
 
     def begin_training(self) -> None:
         with self.writing() as sql:
@@ -200,49 +152,27 @@ class Journal(Database):
         rows = self.rows("SELECT digest, release, witness, choices FROM requests WHERE round = ?", number)
         return Asked(*rows[0]) if rows else None
 
-    def totals(self, number: int) -> Sums | None:
+    def totals(self, number: int) -> Sums:
+        """Empty unless the round is complete."""
         rows = self.rows("SELECT site, noise_sd, words FROM totals WHERE round = ? ORDER BY rowid", number)
-        return Sums({site: Sum(np.frombuffer(words, "<u8"), sd) for site, sd, words in rows}) if rows else None
+        return {site: Sum(np.frombuffer(words, "<u8"), noise_sd) for site, noise_sd, words in rows}
 
     def latest_parameters(self) -> bytes:
         """In full, as they were sent. Of earlier rounds there is only a witness."""
         return self._parameters_file.read_bytes() if self._parameters_file.exists() else b""
 
-    def begin(self, packet: Packet[Request], choices: bytes) -> None:
+    def begin(self, packet: Packet[Request], witness: bytes, choices: bytes) -> None:
         write_whole(self._parameters_file, packet.payload, mode=0o600)
-        request = packet.header.round, packet.digest, packet.header.release, witness_of(packet.payload), choices
+        request = packet.header.round, packet.digest, packet.header.release, witness, choices
         with self.writing() as sql:
             sql.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", request)
             sql.execute("UPDATE sites SET awaited = 1, note = ''")
 
     def complete(self, number: int, sums: Sums) -> None:
         with self.writing() as sql:
-            totals = [(number, site, total.noise_sd, total.words.tobytes()) for site, total in sums.by_site.items()]
+            totals = [(number, site, total.noise_sd, total.words.tobytes()) for site, total in sums.items()]
             sql.executemany("INSERT INTO totals VALUES (?, ?, ?, ?)", totals)
             sql.execute("UPDATE sites SET awaited = 0, note = ''")
-
-
-class Journaled(Replay):
-    """The journal's totals, and after them the sites'."""
-
-    def __init__(self, journal: Journal, live: Rounds) -> None:
-        super().__init__(journal)
-        self._live = live
-
-    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
-        number, (asked, choices) = packet.header.round, self.recall(packet)
-        if sums := self.journal.totals(number):
-            return sums
-        if asked and asked.digest != packet.digest:
-            # Some sites may have answered, and their masks are bound to the very bytes that they were sent.
-            packet = Packet(packet.header, self.journal.latest_parameters())
-            if packet.digest != asked.digest:
-                raise Diverged(number, "it is still open, and the journal does not hold the request as it was sent")
-        elif asked is None or asked.witness is None:
-            self.journal.begin(packet, choices)
-        sums = self._live.sums(packet, size, by_site=by_site)
-        self.journal.complete(number, sums)
-        return sums
 
 
 def study_ids(studies: Path) -> list[str]:

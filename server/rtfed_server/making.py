@@ -7,9 +7,8 @@ import json
 import secrets
 import shutil
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-from numpy.typing import NDArray
 from pydantic import ConfigDict
 
 from rtfed.federation.settling import settled_by
@@ -21,17 +20,13 @@ from rtfed.schema.stored import read_stored, write_stored
 from rtfed.studies.model_file import load_model
 from rtfed.studies.starting import Start, with_start
 from rtfed_server.federation import GridFederation
+from rtfed_server.replay import Replay
 from rtfed_server.results import Made, fit_only, model_file, scored, write_results
-from rtfed_server.rounds import Rounds
 from rtfed_server.study_folder import StudyFolder
 
 SEED = 0
 """Of `fit`'s own randomness, which is public. The noise is drawn at the sites."""
 _NOTES = "notes.json"
-
-
-class ReplayedRounds(Rounds, Protocol):
-    def settle(self, value: NDArray[Any], arbitrary: bool) -> NDArray[Any]: ...
 
 
 class _Trained(Document):
@@ -54,7 +49,7 @@ def start_of(folder: StudyFolder) -> Start | None:
     return with_start(study, folder.start_file if study.start_from else None)[1]
 
 
-def make(folder: StudyFolder, rounds: ReplayedRounds, start: Start | None) -> None:
+def make(folder: StudyFolder, rounds: Replay, start: Start | None) -> None:
     study = folder.terms.study
     federation = GridFederation(folder.terms, rounds, SEED, start.file.model if start else None)
     model = federation.start

@@ -34,12 +34,11 @@ def open_study(home: ServerHome, study: Study, out: Path, *, to_run: bool = Fals
     with in_turn(home.folder / "studies.lock", "another `rtfed study run`"), ExitStack() as on_failure:
         begun = _begun(home, study, out)
         journal = on_failure.enter_context(closing(Journal(begun) if begun else _new(home, study, out)))
-        if to_run:
-            journal.stay_sole_run()
+        if to_run or journal.out != out:
+            journal.become_sole_run()
         if journal.out != out:
-            with journal.sole_run():
-                claim_for(journal.files, out)
-                journal.move_to(out)
+            claim_for(journal.files, out)
+            journal.move_to(out)
         on_failure.pop_all()
         return journal
 
@@ -53,9 +52,8 @@ def claim_for(folder: StudyFolder, out: Path) -> None:
 
 def awaiting_model(home: ServerHome, folder: StudyFolder) -> dict[str, str]:
     """The sites that can still get the study's model and have not, each with its reason if it has given one."""
-    enrolled = {site.member.name.lower() for site in home.roster.sites() if not site.revoked}
-    records = {site: folder.record(site) for site in folder.sites if site.lower() in enrolled}
-    return {site: record.note for site, record in records.items() if record.delivery == "due"}
+    enrolled = {site.member.name.lower() for site in home.roster.enrolled()}
+    return {site: note for site, note in folder.undelivered().items() if site.lower() in enrolled}
 
 
 def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
@@ -76,7 +74,7 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
         is_lost = not (journal.out / METRICS_FILE).exists()
         is_open = stage != "finished" or is_lost or bool(awaiting_model(home, journal.files))
         if is_open or out in journal.outs:
-            found.append((journal.out == out, out in journal.outs, journal.created, journal.folder))
+            found.append((journal.out == out, out in journal.outs, journal.created, journal.files.path))
     return max(found)[-1] if found else None
 
 
@@ -95,7 +93,7 @@ def _claim(out: Path) -> None:
 
 def _terms(home: ServerHome, study: Study) -> Terms:
     home.revocations.reconcile()
-    enrolled = {site.member.name: site.member for site in home.roster.sites() if not site.revoked}
+    enrolled = {site.member.name: site.member for site in home.roster.enrolled()}
     if missing := [name for name in study.sites if name not in enrolled]:
         raise InputError(f"The study names sites that are not enrolled: {', '.join(missing)}. See: rtfed server sites")
     if not enrolled:

@@ -4,19 +4,28 @@ This machine may round differently from the one that began the study. So `fit` i
 (`rtfed.federation.settling`), and an old total answers a request whose parameters differ by no more than rounding.
 """
 
+import hashlib
 import io
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rtfed.arrays import FloatArray
 from rtfed.errors import RtfedError
 from rtfed.events import say
 from rtfed.wire.messages import Packet, Request
-from rtfed_server.witness import agree, witness_of
+from rtfed_server.journal import Asked, Journal
+from rtfed_server.rounds import Rounds, Sums, added
 
-if TYPE_CHECKING:
-    from rtfed_server.journal import Asked, Journal
+TOLERANCE = 1e-4
+"""Relative for a parameter above 1, and absolute for a smaller one. It leaves room for the rounding of float32."""
+_SUMS = 256
+
+
+class Unanswered(Exception):
+    """A round that not every site has answered."""
 
 
 class Diverged(RtfedError):
@@ -28,13 +37,28 @@ class Diverged(RtfedError):
 
 
 class Replay:
-    def __init__(self, journal: "Journal") -> None:
+    """The journal's totals, and that of the open round if the server has every reply. It writes nothing."""
+
+    def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._round = 0
         self._old_choices: io.BytesIO | None = None
         self._choices = io.BytesIO()
         self._may_have_strayed = False
         self._has_warned = False
+
+    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
+        asked, _ = self.recall(packet)
+        if asked is None:
+            raise Unanswered
+        replies, sites = self._kept_replies(asked.digest), self.journal.files.sites
+        return self.journal.totals(packet.header.round) or added(replies, sites, size, by_site=by_site)
+
+    def _kept_replies(self, request: str) -> Iterator[tuple[str, Packet[Any]]]:
+        for site in self.journal.terms.roster:
+            if not (kept := self.journal.files.kept_reply(site, request)):
+                raise Unanswered
+            yield site.name, kept[1]
 
     def settle(self, value: NDArray[Any], arbitrary: bool) -> NDArray[Any]:
         """Choices are kept with the request that follows them, as arrays in NumPy's format, one after the other."""
@@ -48,7 +72,7 @@ class Replay:
         np.save(self._choices, value, allow_pickle=False)
         return value
 
-    def recall(self, packet: Packet[Request]) -> tuple["Asked | None", bytes]:
+    def recall(self, packet: Packet[Request]) -> tuple[Asked | None, bytes]:
         """The journal's entry for this request if it has one, and the choices that have led to the request."""
         self._round, choices = packet.header.round, self._choices.getvalue()
         self._old_choices, self._choices = None, io.BytesIO()
@@ -59,11 +83,12 @@ class Replay:
             self._may_have_strayed = False
         return asked, choices
 
-    def _check(self, asked: "Asked", packet: Packet[Request]) -> None:
+    def _check(self, asked: Asked, packet: Packet[Request]) -> None:
         if asked.release != packet.header.release:
             raise Diverged(self._round, f'it asked for "{asked.release}", and now asks for "{packet.header.release}"')
         if asked.witness is not None:
-            if not agree(asked.witness, witness_of(packet.payload)):
+            then, now = np.frombuffer(asked.witness, "<f8"), witness_of(packet.payload)
+            if then.shape != now.shape or not np.allclose(then, now, rtol=0, atol=TOLERANCE):
                 raise Diverged(self._round, "its parameters differ by more than rounding")
         elif self._may_have_strayed:
             raise Diverged(self._round, "its parameters differ, and rtfed 0.1 has not kept the choices behind them")
@@ -73,3 +98,40 @@ class Replay:
                 f"From round {self._round} on, the parameters differ from those of the first run, of which rtfed 0.1"
                 " kept only a hash. The task has made no choice that rounding could turn, so its totals are used."
             )
+
+
+class Journaled(Replay):
+    """The journal's totals, and after them the sites'."""
+
+    def __init__(self, journal: Journal, live: Rounds) -> None:
+        super().__init__(journal)
+        self._live = live
+
+    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
+        number, (asked, choices) = packet.header.round, self.recall(packet)
+        if sums := self.journal.totals(number):
+            return sums
+        if asked and asked.digest != packet.digest:
+            # Some sites may have answered, and their masks are bound to the very bytes that they were sent.
+            packet = Packet(packet.header, self.journal.latest_parameters())
+            if packet.digest != asked.digest:
+                raise Diverged(number, "it is still open, and the journal does not hold the request as it was sent")
+        elif asked is None or asked.witness is None:
+            self.journal.begin(packet, witness_of(packet.payload).tobytes(), choices)
+        sums = self._live.sums(packet, size, by_site=by_site)
+        self.journal.complete(number, sums)
+        return sums
+
+
+def witness_of(payload: bytes) -> FloatArray:
+    """A few numbers by which to tell whether two requests' parameters differ by more than rounding.
+
+    The parameters are dealt in turn to 256 sums, with fixed weights of either sign and of a size from 1 to 2.
+    A change of one parameter thus shows in full however many there are, and changes of several cancel only by chance.
+    """
+    count = len(payload) // 8
+    drawn = np.frombuffer(hashlib.shake_128(b"rtfed witness").digest(count), np.int8)
+    terms = np.zeros(-(-count // _SUMS) * _SUMS)
+    np.arcsinh(np.frombuffer(payload, "<f8", count), out=terms[:count])
+    terms[:count] *= drawn / np.float32(128) + np.where(drawn < 0, np.float32(-1), np.float32(1))
+    return np.asarray(terms.reshape(-1, _SUMS).sum(axis=0)[:count], "<f8")

@@ -88,6 +88,9 @@ class Roster(Database):
         """Also the revoked ones, by name and then from oldest to newest."""
         return self._sites("1")
 
+    def enrolled(self) -> list[Site]:
+        return self._sites("NOT revoked")
+
     def by_signing_key(self, key: str) -> Site | None:
         return next(iter(self._sites("signing = ?", key)), None)
 

@@ -21,10 +21,8 @@ class Sum:
     noise_sd: float
 
 
-@dataclass(frozen=True)
-class Sums:
-    by_site: dict[str, Sum]
-    """For a masked release, one sum under `ALL_SITES`."""
+Sums = dict[str, Sum]
+"""By site. For a masked release, one sum under `ALL_SITES`."""
 
 
 def added(answers: Iterable[tuple[str, Packet[Any]]], sites: Sequence[str], size: int, *, by_site: bool) -> Sums:
@@ -38,7 +36,7 @@ def added(answers: Iterable[tuple[str, Packet[Any]]], sites: Sequence[str], size
         name = site if by_site else ALL_SITES
         words[name] += np.frombuffer(reply.payload, dtype="<u8")
         noise[name].append(reply.header.noise_sd)
-    return Sums({name: Sum(words[name], math.hypot(*sorted(noise[name]))) for name in words})
+    return {name: Sum(words[name], math.hypot(*sorted(noise[name]))) for name in words}
 
 
 class Rounds(Protocol):

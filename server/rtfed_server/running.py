@@ -6,6 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from flwr.serverapp import Grid
+
 from rtfed.errors import Refusal, RtfedError
 from rtfed.events import say
 from rtfed.files import write_whole
@@ -13,22 +15,19 @@ from rtfed.listing import SHORT_ID
 from rtfed.locks import is_held
 from rtfed.studies.registry import budget_of
 from rtfed.studies.starting import Start
-from rtfed.terminal import printable
 from rtfed.wire.keys import fingerprint
 from rtfed.wire.messages import Notice, Offer, Packet, Standing
-from rtfed_server.app import run_server_app
 from rtfed_server.broadcast import Broadcaster, NotYet, SiteDeclined
 from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import Journal, Journaled
+from rtfed_server.journal import Journal
 from rtfed_server.link.grid import LinkGrid
 from rtfed_server.making import make, write_made
-from rtfed_server.opening import awaiting_model, open_study
+from rtfed_server.opening import awaiting_model
+from rtfed_server.replay import Journaled
 from rtfed_server.results import main_score
 from rtfed_server.stopping import stop
 from rtfed_server.study_folder import REPLY_MARGIN_BYTES, StudyFolder
-
-__all__ = ["approved_rounds", "open_study", "run_study", "stop_study", "with_broadcaster"]
 
 T = TypeVar("T")
 
@@ -43,28 +42,27 @@ class _Ended(RtfedError):
 
 
 def run_study(home: ServerHome, journal: Journal, start: Start | None, on_score: Callable[[str], None] | None) -> Path:
-    """Returns the report's path."""
+    """For a journal that was opened `to_run`. Returns the report's path."""
     terms, folder = journal.terms, journal.files
-    with journal.sole_run():
-        say(f"Study {terms.id[:SHORT_ID]}. Its roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
-        if not folder.is_made:
-            try:
-                with_broadcaster(
-                    home, journal, lambda broadcaster: make(folder, approved_rounds(journal, broadcaster, start), start)
-                )
-            except _Ended as ended:
-                if not folder.is_made:
-                    raise
-                say(f"{ended} Its training was complete, so it has its model.")
-        made, page = write_made(folder, journal.out)
-        if on_score and not made.cut_short and (score := main_score(terms.study, made.scores)):
-            on_score(score)
-        if folder.ending == "delivery":
-            say(f"The results are in {journal.out}. The server hands them to the sites, even if this command ends.")
-            _await_delivery(home, folder)
-        for site in folder.sites:
-            if (record := folder.record(site)).delivery != "done":
-                say(f"{site} does not have the results. {record.note or 'It gets them when it next connects.'}")
+    say(f"Study {terms.id[:SHORT_ID]}. Its roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
+    if not folder.is_made:
+        try:
+            with_broadcaster(
+                home, journal, lambda broadcaster: make(folder, approved_rounds(journal, broadcaster, start), start)
+            )
+        except _Ended as ended:
+            if not folder.is_made:
+                raise
+            say(f"{ended} Its training was complete, so it has its model.")
+    made, page = write_made(folder, journal.out)
+    if on_score and not made.cut_short and (score := main_score(terms.study, made.scores)):
+        on_score(score)
+    if folder.ending == "delivery":
+        say(f"The results are in {journal.out}. The server hands them to the sites, even if this command ends.")
+        _await_delivery(home, folder)
+    for site in folder.sites:
+        if (record := folder.record(site)).delivery != "done":
+            say(f"{site} does not have the results. {record.note or 'It gets them when it next connects.'}")
     return page
 
 
@@ -74,7 +72,7 @@ def _await_delivery(home: ServerHome, folder: StudyFolder) -> None:
         if time.monotonic() - since > _PATIENCE_SECONDS:
             since, awaited = time.monotonic(), _named(waiting) if is_held(home.lock_file) else _SERVER
             if awaited != said:
-                say(printable(f"Delivery: waiting for {(said := awaited)}"))
+                say(f"Delivery: waiting for {(said := awaited)}")
         time.sleep(_LOOK_SECONDS / 4)
     folder.end()
 
@@ -84,10 +82,11 @@ def with_broadcaster(home: ServerHome, journal: Journal, conduct: Callable[[Broa
     releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
     reply_bytes = 8 * max(release.size for release in releases) + REPLY_MARGIN_BYTES
     largest = max(reply_bytes * len(terms.roster), *(8 * release.parameters for release in releases))
-    with journal.sole_run(), closing(ControlClient(home, largest)) as control:
-        grid, watch = LinkGrid(control, terms, reply_bytes), _Watch(home, journal, control)
+    with closing(ControlClient(home, largest)) as control:
+        link, watch = LinkGrid(control, terms, reply_bytes), _Watch(home, journal, control)
 
-        def conducted(broadcaster: Broadcaster) -> T:
+        def main(grid: Grid) -> T:
+            broadcaster = Broadcaster(grid, home.keys, link.nodes, watch)
             watch.end_if_in_vain({})
             try:
                 return conduct(broadcaster)
@@ -97,7 +96,7 @@ def with_broadcaster(home: ServerHome, journal: Journal, conduct: Callable[[Broa
                 raise
 
         try:
-            return run_server_app(conducted, grid.serve, home.keys, grid.nodes, watch)
+            return link.serve(main)
         except _Ended:
             stop(journal.files)
             raise
@@ -184,12 +183,5 @@ class _Watch:
 
     def _say(self, text: str) -> None:
         if text != self._said:
-            say(printable(text))
+            say(text)
             self._said, self._told = text, time.monotonic()
-
-
-def stop_study(home: ServerHome, folder: StudyFolder) -> None:
-    """Waits for no `study run`. Sites that are not reached now learn of it when they next connect."""
-    stop(folder)
-    if not is_held(home.lock_file):
-        say("The server is not running. The sites learn of this once it is: rtfed server start")

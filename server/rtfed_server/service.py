@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.events import TERMINAL, Sink, reporting_to
+from rtfed.events import TERMINAL, Sink, reporting_to, say
 from rtfed.locks import is_held
 from rtfed.wire.invitation import Coordinator, Invitation
 from rtfed_server import certificates
@@ -51,7 +51,7 @@ class CoordinatorService:
         self, host: str, port: int, *, certificate: Path | None = None, key: Path | None = None, ca: Path | None = None
     ) -> Coordinator:
         """Makes the home. `certificate` and `key` are the institution's, and `ca` its authority unless it is public."""
-        institutions = _institutions_certificate(certificate, key)
+        institutions = certificates.institutions(certificate, key)
         with reporting_to(self._sink), closing(ServerHome.create(self.folder, host, port, institutions, ca)) as home:
             return home.coordinator
 
@@ -65,11 +65,11 @@ class CoordinatorService:
     def renew(self, *, certificate: Path | None = None, key: Path | None = None) -> datetime:
         """Returns when the new certificate expires."""
         with self._opened() as home:
-            institutions = _institutions_certificate(certificate, key)
+            institutions = certificates.institutions(certificate, key)
             if institutions is None and not home.issues_its_own():
                 raise InputError("The certificate is the institution's. Give the new one with --certificate and --key.")
             home.renew(institutions)
-            return home.certificate_expiry()
+            return home.certificate.not_valid_after_utc
 
     # Sites
 
@@ -83,13 +83,15 @@ class CoordinatorService:
 
     def revoke(self, site: str) -> None:
         with self._reconciled() as home:
-            home.revoke(site)
+            if not (keys := home.roster.keys_of(site)):
+                raise InputError(f'There is no site "{site}". See: rtfed server sites')
+            home.revocations.add(keys)
 
     def confirm_restore(self) -> list[str]:
         """Vouches that no revoked site is listed as enrolled. Returns the sites that may connect."""
         with self._opened() as home:
             home.revocations.reconcile(vouched=True)
-            enrolled = [site.member.name for site in home.roster.sites() if not site.revoked]
+            enrolled = [site.member.name for site in home.roster.enrolled()]
             return [*enrolled, *home.roster.invitations()]
 
     # Studies
@@ -130,14 +132,17 @@ class CoordinatorService:
             return study_statuses(home)
 
     def stop_study(self, study: str | None = None) -> Stopped:
+        """Waits for no `study run`. Sites that are not reached now learn of it when they next connect."""
         with self._opened() as home:
             folder = chosen_study(home.studies_folder, study)
             if folder.ending == "finished":
                 raise InputError("That study has finished.")
             folder.ask_to_stop()  # At once: what follows takes seconds to load.
-            from rtfed_server.running import stop_study
+            from rtfed_server.stopping import stop
 
-            stop_study(home, folder)
+            stop(folder)
+            if not is_held(home.lock_file):
+                say("The server is not running. The sites learn of this once it is: rtfed server start")
             return Stopped(folder.id, folder.is_made)
 
     def write_results_in_place(self, stopped: Stopped) -> Path | None:
@@ -175,9 +180,3 @@ class CoordinatorService:
             with closing(Journal(chosen_study(home.studies_folder, study).path)) as journal:
                 write_checkpoint(journal, out)
             return file_sha256(out)
-
-
-def _institutions_certificate(certificate: Path | None, key: Path | None) -> bytes | None:
-    if bool(certificate) != bool(key):
-        raise InputError("Give --certificate and --key together.")
-    return certificates.institutions(certificate, key) if certificate and key else None

@@ -9,6 +9,7 @@ import ssl
 import sys
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -25,6 +26,7 @@ from rtfed_server.limits import GuardedConnection
 from rtfed_server.study_folder import StudyFolder
 
 _DAY_SECONDS = 86_400
+_RENEW_AHEAD = timedelta(days=60)
 
 
 class _Listener(uvicorn.Server):
@@ -106,12 +108,7 @@ async def _run(home: ServerHome, public: socket.socket, local: socket.socket) ->
     write_stored(home.control_file, ControlAddress(port=local.getsockname()[1], token=endpoints.token))
     say(f"Listening for sites at https://{home.coordinator.address}")
     serving = [listener.serve([sock]) for sock, listener in listeners.items()]
-    await asyncio.gather(
-        _keep_certificate(home, tls, endpoints),
-        _keep_revocations(home, endpoints),
-        _keep_salvaging(home, endpoints),
-        *serving,
-    )
+    await asyncio.gather(_keep_current(home, tls, endpoints), _keep_salvaging(home, endpoints), *serving)
 
 
 async def _keep_salvaging(home: ServerHome, endpoints: Endpoints) -> None:
@@ -135,25 +132,23 @@ async def _salvage(folder: StudyFolder, endpoints: Endpoints) -> None:
         await process.wait()
 
 
-async def _keep_revocations(home: ServerHome, endpoints: Endpoints) -> None:
-    """Takes up what a command has revoked in another copy of the home, or could not record itself."""
-    while not endpoints.closing:
-        await asyncio.sleep(0.5)
-        with contextlib.suppress(RtfedError, OSError):  # The sites' calls meet the same fault, and name it.
-            home.revocations.reconcile()
+async def _keep_current(home: ServerHome, tls: ssl.SSLContext, endpoints: Endpoints) -> None:
+    """Renews the server's own certificate in time, and takes up a renewed one without a restart.
 
-
-async def _keep_certificate(home: ServerHome, tls: ssl.SSLContext, endpoints: Endpoints) -> None:
-    """Renews the server's own certificate in time, and takes up a renewed one without a restart."""
+    It also takes up what a command has revoked in another copy of the home, or could not record itself.
+    """
     loaded, next_look = b"", 0.0
     while not endpoints.closing:
         if time.monotonic() >= next_look:
-            next_look = time.monotonic() + _DAY_SECONDS
-            if home.renewal_is_due() and home.issues_its_own():
+            next_look, expiry = time.monotonic() + _DAY_SECONDS, home.certificate.not_valid_after_utc
+            is_due = expiry - datetime.now(UTC) < _RENEW_AHEAD
+            if is_due and home.issues_its_own():
                 home.renew()
-            elif home.renewal_is_due():
-                say(f"The certificate expires on {home.certificate_expiry():%Y-%m-%d}. See: rtfed server renew --help")
+            elif is_due:
+                say(f"The certificate expires on {expiry:%Y-%m-%d}. See: rtfed server renew --help")
         if (current := home.certificate_file.read_bytes()) != loaded:
             tls.load_cert_chain(home.certificate_file)
             loaded = current
         await asyncio.sleep(0.5)
+        with contextlib.suppress(RtfedError, OSError):  # The sites' calls meet the same fault, and name it.
+            home.revocations.reconcile()

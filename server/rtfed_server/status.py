@@ -10,7 +10,7 @@ from rtfed.locks import is_held
 from rtfed.wire.keys import fingerprint
 from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import Journal, SiteEntry, each_journal
+from rtfed_server.journal import Journal, each_journal
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class _Connection(NamedTuple):
 def site_statuses(home: ServerHome) -> list[SiteStatus]:
     connections, by_name = _connections(home), {}
     for site in home.roster.sites():
-        name, key = site.member.name, site.member.signing
-        by_name[name] = SiteStatus(name, connections[key].state, fingerprint(key))
+        member = site.member
+        by_name[member.name] = SiteStatus(member.name, connections[member.signing].state, member.fingerprint)
     for name, expires in home.roster.invitations().items():
         by_name[name] = SiteStatus(name, "invited" if expires > time.time() else "invitation expired", "")
     return [by_name[name] for name in sorted(by_name)]
@@ -87,23 +87,22 @@ def _connections(home: ServerHome) -> dict[str, _Connection]:
 
 
 def _study_status(journal: Journal, connections: Mapping[str, _Connection]) -> StudyStatus:
-    terms, entries = journal.terms, journal.sites()
-    keys = {member.name: member.signing for member in terms.roster}
+    terms, waiting, sites = journal.terms, journal.waiting_for(), []
+    for member in terms.roster:
+        record, connection = journal.files.record(member.name), connections[member.signing]
+        state = "left" if record.standing == "closed" else record.standing
+        note = f"{waiting.get(member.name, record.note)} {connection.note}".strip()
+        sites.append(SiteInStudy(member.name, state, connection.state, note))
     return StudyStatus(
         id=terms.id,
         title=terms.study.title or terms.study.task,
         state=journal.stage,
-        running=is_held(journal.lock_file),
+        running=is_held(journal.files.lock_file),
         round=journal.round,
         most_rounds=journal.most_rounds,
-        waiting_for=[entry.name for entry in entries if entry.awaited],
-        sites=[_site_in_study(entry, connections[keys[entry.name]]) for entry in entries],
+        waiting_for=sorted(waiting),
+        sites=sites,
         roster_fingerprint=fingerprint(terms.roster_fingerprint),
         out=str(journal.out),
         created=journal.created,
     )
-
-
-def _site_in_study(entry: SiteEntry, connection: _Connection) -> SiteInStudy:
-    state = "left" if entry.standing == "closed" else entry.standing
-    return SiteInStudy(entry.name, state, connection.state, f"{entry.note} {connection.note}".strip())

@@ -11,48 +11,25 @@ from rtfed.events import say
 from rtfed.federation.settling import settled_by
 from rtfed.listing import SHORT_ID
 from rtfed.studies.starting import can_start
-from rtfed.terminal import printable
 from rtfed.wire.messages import Packet, Request
 from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal
 from rtfed_server.making import SEED, keep_made, make, start_of, trained_model
-from rtfed_server.replay import Replay
+from rtfed_server.replay import Replay, Unanswered
 from rtfed_server.results import Made, fit_only, model_file
-from rtfed_server.rounds import ALL_SITES, Sum, Sums, added
+from rtfed_server.rounds import ALL_SITES, Sum, Sums
 from rtfed_server.study_folder import StudyFolder
 
 
-class _Unanswered(Exception):
-    """A round that not every site has answered."""
-
-
-class _Remembered(Replay):
-    """The journal's totals, and that of the open round if the server has every reply. It writes nothing."""
-
-    def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
-        asked, _ = self.recall(packet)
-        if asked is None:
-            raise _Unanswered
-        files = self.journal.files
-
-        def reply_of(site: str, key: str) -> Packet[Request]:
-            if kept := files.kept_reply(site, key, asked.digest):
-                return kept[1]
-            raise _Unanswered
-
-        replies = ((member.name, reply_of(member.name, member.signing)) for member in files.terms.roster)
-        return self.journal.totals(packet.header.round) or added(replies, files.sites, size, by_site=by_site)
-
-
-class _Padded(_Remembered):
-    """With zeros after them: to a training, rounds in which the sites have nothing to add."""
+class _Padded(Replay):
+    """With zeros after the journal's totals: to a training, rounds in which the sites have nothing to add."""
 
     def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
         try:
             return super().sums(packet, size, by_site=by_site)
-        except _Unanswered:
+        except Unanswered:
             names = self.journal.files.sites if by_site else [ALL_SITES]
-            return Sums(dict.fromkeys(names, Sum(np.zeros(size, "<u8"), 0.0)))
+            return dict.fromkeys(names, Sum(np.zeros(size, "<u8"), 0.0))
 
 
 def stop(folder: StudyFolder) -> None:
@@ -61,7 +38,7 @@ def stop(folder: StudyFolder) -> None:
     try:
         salvage(folder)
     except Exception as error:  # Whatever is wrong with a study, it can be stopped.
-        say(printable(str(error) if isinstance(error, RtfedError | OSError) else repr(error)))
+        say(str(error) if isinstance(error, RtfedError | OSError) else repr(error))
         if not folder.is_made:
             say(f"If it had trained, get its model with: rtfed study results {folder.id[:SHORT_ID]} --out DIR")
     folder.end()
@@ -72,9 +49,9 @@ def salvage(folder: StudyFolder) -> None:
     if folder.is_made:
         return
     try:
-        with closing(Journal(folder.path)) as journal, suppress(_Unanswered):
+        with closing(Journal(folder.path)) as journal, suppress(Unanswered):
             if journal.round:
-                make(folder, _Remembered(journal), start_of(folder))
+                make(folder, Replay(journal), start_of(folder))
     finally:
         if folder.trained.exists() and not folder.is_made:
             keep_made(folder, Made(trained_model(folder), {}, cut_short=True), start_of(folder))

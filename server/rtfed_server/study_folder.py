@@ -13,7 +13,7 @@ from rtfed.report.folder import MODEL_FILE
 from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest
-from rtfed.wire.messages import Hex, Packet, Terms, open_packet
+from rtfed.wire.messages import Hex, Member, Packet, Terms, open_packet
 
 Ending = Literal["delivery", "finished", "stopping", "stopped"]
 
@@ -116,6 +116,10 @@ class StudyFolder:
         file = self._of(site, "json")
         return read_stored(SiteRecord, file) if file.exists() else SiteRecord()
 
+    def undelivered(self) -> dict[str, str]:
+        """The sites to which a model is still due, each with its reason if it has given one."""
+        return {site: record.note for site in self.sites if (record := self.record(site)).delivery == "due"}
+
     def note(self, site: str, **changes: Any) -> None:
         before = self.record(site)
         if (after := before.model_copy(update=changes)) != before:
@@ -128,13 +132,13 @@ class StudyFolder:
     def forget_reply(self, site: str) -> None:
         self._of(site, "reply").unlink(missing_ok=True)
 
-    def kept_reply(self, site: str, key: str, request: str) -> tuple[bytes, Packet[Any]] | None:
+    def kept_reply(self, site: Member, request: str) -> tuple[bytes, Packet[Any]] | None:
         """The site's reply to the request with this digest, as it came and opened, if it has sent one."""
-        file = self._of(site, "reply")
-        if self.record(site).request != request or not file.exists():
+        file = self._of(site.name, "reply")
+        if self.record(site.name).request != request or not file.exists():
             return None
         try:
-            reply = open_packet(wire := file.read_bytes(), key)
+            reply = open_packet(wire := file.read_bytes(), site.signing)
         except Refusal:
             return None
         return (wire, reply) if reply.header.request == request else None

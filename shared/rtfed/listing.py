@@ -41,5 +41,5 @@ def one_study(start: str, known: Sequence[str], listed_by: str) -> str:
     found = [study for study in known if start and study.startswith(start.lower())]
     if len(found) != 1:
         fault = "Several studies have" if found else "No study has"
-        raise InputError(f'{fault} an ID that begins with "{printable(start)}". See: {listed_by} --json')
+        raise InputError(f'{fault} an ID that begins with "{start}". See: {listed_by} --json')
     return found[0]

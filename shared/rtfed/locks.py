@@ -24,15 +24,12 @@ def only_process(lock_file: Path, otherwise: str, *, patience_seconds: float = 0
     import filelock
 
     lock_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = filelock.FileLock(lock_file, mode=0o600)
     try:
-        lock.acquire(timeout=patience_seconds)
+        held = filelock.FileLock(lock_file, mode=0o600).acquire(timeout=patience_seconds)
     except filelock.Timeout:
         raise Busy(otherwise) from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

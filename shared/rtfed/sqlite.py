@@ -41,7 +41,7 @@ class Database:
 
     @property
     def format(self) -> int:
-        return int(self.rows("PRAGMA user_version")[0][0])
+        return int(self.value("PRAGMA user_version"))
 
     def close(self) -> None:
         self._connection.close()
@@ -49,6 +49,10 @@ class Database:
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
         with self.explained():
             return self.execute(query, values).fetchall()
+
+    def value(self, query: str, *values: object) -> Any:
+        """Of a query for one cell. None if there is no such row."""
+        return next((cell for (cell,) in self.rows(query, *values)), None)
 
     @contextmanager
     def writing(self) -> Iterator[Self]:

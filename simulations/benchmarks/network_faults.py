@@ -21,8 +21,8 @@ from rtfed.studies.extraction import extract
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed_server.journal import Journal
+from rtfed_server.opening import open_study
 from rtfed_server.results import fit_and_score
-from rtfed_server.running import open_study
 from rtfed_sim.consortium import run_consortium
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 from rtfed_sim.network_parties import SERVER, Parties

@@ -27,7 +27,8 @@ from rtfed_client.timetable import timetable_of
 from rtfed_client.trial import measure
 from rtfed_server.broadcast import Broadcaster
 from rtfed_server.federation import GridFederation
-from rtfed_server.running import approved_rounds, open_study, with_broadcaster
+from rtfed_server.opening import open_study
+from rtfed_server.running import approved_rounds, with_broadcaster
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 from rtfed_sim.network_parties import Parties, free_port
 

@@ -20,7 +20,7 @@ from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Participant, Pseudonyms
 from rtfed_client.policy import Policy
-from rtfed_server.app import run_server_app
+from rtfed_server.broadcast import Broadcaster
 from rtfed_server.federation import GridFederation
 from rtfed_sim.grid import InProcessGrid
 
@@ -62,11 +62,8 @@ def run_consortium(
             noise = Keystream(hashlib.sha256(f"{seed} {node}".encode()).digest())
             gate = Gate(terms, budget, participants, ledger=ledger, keys=keys, noise=noise)
             apps[node] = client_app(gate.answer, keys, coordinator.public_signing)
-        return run_server_app(
-            lambda broadcaster: conduct(GridFederation(terms, broadcaster, seed, start)),
-            InProcessGrid(apps).serve,
-            coordinator,
-            nodes,
+        return InProcessGrid(apps).serve(
+            lambda grid: conduct(GridFederation(terms, Broadcaster(grid, coordinator, nodes), seed, start))
         )
 
 

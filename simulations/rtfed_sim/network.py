@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -19,8 +19,9 @@ from rtfed_client.offers import Offered
 from rtfed_server.broadcast import Broadcaster
 from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal
+from rtfed_server.opening import open_study
 from rtfed_server.rounds import Rounds, Sums
-from rtfed_server.running import approved_rounds, open_study, with_broadcaster
+from rtfed_server.running import approved_rounds, with_broadcaster
 from rtfed_sim.consortium import ANYTHING_GOES, SiteCases
 from rtfed_sim.network_parties import Parties
 
@@ -67,11 +68,7 @@ class _Renamed:
 
     def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
         sums = self.rounds.sums(packet, size, by_site=by_site)
-        return (
-            replace(sums, by_site={centre: sums.by_site[name] for name, centre in self.names.items()})
-            if by_site
-            else sums
-        )
+        return {centre: sums[name] for name, centre in self.names.items()} if by_site else sums
 
 
 @contextmanager

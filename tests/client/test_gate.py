@@ -14,8 +14,7 @@ from rtfed.schema.study import Study
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Packet, Request, Terms
 from rtfed_client.gate import Gate
-from rtfed_client.ledger import Ledger
-from rtfed_client.ledger_file import LedgerError
+from rtfed_client.ledger import Ledger, LedgerError
 from rtfed_client.patients import Participant
 from rtfed_client.policy import Policy
 

@@ -3,15 +3,14 @@ import sqlite3
 
 import pytest
 
-from rtfed.errors import Refusal
+from rtfed.errors import InputError, Refusal
 from rtfed.privacy.budget import allocate_budget
 from rtfed.privacy.release import Part, Release
 from rtfed.schema.study import Study
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Packet, Request, Terms
 from rtfed_client.gate import Gate
-from rtfed_client.ledger import Ledger, OverBudget, SameData
-from rtfed_client.ledger_file import LedgerError
+from rtfed_client.ledger import Ledger, LedgerError
 from rtfed_client.patients import Participant, Pseudonyms
 from rtfed_client.policy import Policy
 
@@ -34,10 +33,10 @@ def approve(ledger, patients, policy=None, **study):
 def test_a_patient_can_afford_eight_default_studies_and_a_ninth_charges_no_one():
     ledger = Ledger.create(None)
     for _ in range(8):
-        approve(ledger, [patient("a")])
-    with pytest.raises(OverBudget) as refusal:
+        _, budget = approve(ledger, [patient("a")])
+    with pytest.raises(InputError, match="1 patients have too little"):
         approve(ledger, [patient("a"), patient("b")])
-    assert refusal.value.patients == {"a"}
+    assert ledger.over_budget(budget, [patient("a"), patient("b")], Policy()) == {"a"}
     assert ledger.spent() == {"a": pytest.approx(8 * 2.5 / 2 / 1.08116**2, rel=1e-4)}
 
 
@@ -69,7 +68,7 @@ def test_a_study_without_noise_ends_the_guarantee_of_its_patients():
 def test_the_same_dose_under_a_new_id_is_blocked():
     ledger = Ledger.create(None)
     approve(ledger, [patient("a", "dose")])
-    with pytest.raises(SameData):
+    with pytest.raises(InputError, match="under another ID"):
         approve(ledger, [patient("renamed", "dose")])
 
 

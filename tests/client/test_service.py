@@ -38,7 +38,7 @@ def at_once(*calls):
 
 def test_a_proposal_charges_nothing_and_another_thread_can_approve_it(hospital, service):
     proposal = service.prepare_approval(hospital.offer(STUDY).id[:6])
-    assert (len(proposal.candidates.able), service.spending().studies) == (20, [])
+    assert (len(proposal.able), service.spending().studies) == (20, [])
     assert [study.state for study in service.studies()] == ["pending"]
     at_once(lambda: service.approve(proposal))[0].result()
     assert [(study.open, study.patients) for study in service.spending().studies] == [(True, 20)]

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from rtfed_client.approval import approve, read_candidates
+from rtfed_client.approval import approve, draw_up_timetable, propose
 from rtfed_client.cohorts import AddedCohort, save_cohorts
 from rtfed_client.erasure import exclude
 from rtfed_client.offers import Offered
@@ -51,7 +51,7 @@ def begin(parties, out):
     for home in parties.sites.values():
         parties.wait_until((home.studies_folder / study / "offer.json").exists)
         offered = Offered(home, study)
-        approve(home, offered, read_candidates(home, offered).able)
+        approve(home, offered, propose(home, offered, draw_up_timetable(home, offered)).able)
     return closing(Journal(parties.server.studies_folder / study))
 
 

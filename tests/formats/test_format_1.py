@@ -28,7 +28,8 @@ from rtfed_client.offers import Offered, all_offered
 from rtfed_client.snapshot import read_snapshot
 from rtfed_server.federation import GridFederation
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import Journal, Journaled, each_journal
+from rtfed_server.journal import Journal, each_journal
+from rtfed_server.replay import Journaled
 
 FIXTURES = Path(__file__).with_name("1")
 FINISHED = "d6b9374ce482b2bd95c9376214b9cc3a0460d690853cd286647ffb7c141c1b70"
@@ -98,7 +99,7 @@ def test_the_site_and_the_coordinator_still_know_each_other(kept, site):
         assert [one.member for one in roster.sites()] == list(journal.terms.roster)
         assert site.membership.member == journal.terms.roster[0]
         assert site.trusted == {journal.terms.roster_fingerprint}
-        (receipt,) = backups.own_receipts(site, [entry.receipt for entry in journal.sites()])
+        (receipt,) = backups.own_receipts(site, [journal.files.record(name).receipt for name in journal.files.sites])
     assert (receipt.study, receipt.round) == (FINISHED, 8)
     assert site.membership.coordinator == read_stored(Invitation, kept / "invitation.json").coordinator
     assert site.membership.coordinator.key == server.keys.public_signing
@@ -119,7 +120,7 @@ def test_the_journal_replays_its_totals(kept):
 def test_a_study_that_was_cut_off_is_still_open_on_both_sides(kept, site, rtfed):
     status = json.loads(rtfed("study", "status", "--json", "--home", kept / "coordinator").out)
     assert [(row["id"], row["round"]) for row in status] == [(FINISHED, 8), (CUT_OFF, 2)]
-    assert site.ledger.stored(CUT_OFF).request.startswith("5cdb563f58072109")
+    assert site.ledger.value("SELECT request FROM replies WHERE study = ?", CUT_OFF).startswith("5cdb563f58072109")
     assert rtfed("client", "reject", CUT_OFF, "--home", site.folder).status == 0
     assert not site.ledger.study(CUT_OFF).open
 

@@ -22,7 +22,7 @@ from rtfed_client.app import client_app
 from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.offers import find_offered
 from rtfed_client.site import Site
-from rtfed_server.running import open_study
+from rtfed_server.opening import open_study
 from rtfed_server.status import study_statuses
 from rtfed_sim.network import UNHURRIED, approve_as_dealt
 

@@ -15,8 +15,8 @@ from rtfed.tasks.kbp.task import Kbp
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.timetable import Timetable
+from rtfed_server.opening import open_study
 from rtfed_server.results import fit_and_score
-from rtfed_server.running import open_study
 from rtfed_server.status import study_statuses
 from rtfed_sim.consortium import run_consortium
 from rtfed_sim.network import UNHURRIED, approve_as_dealt

@@ -20,18 +20,22 @@ from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Enrolment, Member, Packet, Request
 from rtfed_server import certificates
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import Journal, Journaled
+from rtfed_server.journal import Journal
+from rtfed_server.opening import open_study
+from rtfed_server.replay import Journaled
 from rtfed_server.results import privacy_of
-from rtfed_server.rounds import ALL_SITES, Sum, Sums
-from rtfed_server.running import open_study
+from rtfed_server.rounds import ALL_SITES, Sum
 
 SMALL = 'task = "kbp"\n{top}\n[settings]\norgans = ["SpinalCord"]\nsteps = 2\n'
 
 
 @pytest.fixture
-def institution(tmp_path):
+def institution(tmp_path, monkeypatch):
     """Writes a certificate with its key for a host, and returns the options that name them."""
-    authority = certificates.new_authority("test")
+    named = certificates._name
+    with monkeypatch.context() as patch:
+        patch.setattr(certificates, "_name", lambda text: named(text.replace("rtfed authority", "An institution")))
+        authority = certificates.new_authority("hub.test")
     (tmp_path / "ca.pem").write_text(certificates_in(authority, ""))
 
     def options(host, name="issued.pem"):
@@ -110,32 +114,32 @@ def test_the_journal_replays_totals_and_refuses_a_request_that_has_changed(home,
             self.asked += 1
             if packet.header.round == 2:
                 raise KeyboardInterrupt
-            return Sums({ALL_SITES: Sum(np.array([2**63 + 5], "<u8"), 1.5)})
+            return {ALL_SITES: Sum(np.array([2**63 + 5], "<u8"), 1.5)}
 
     def ask(journal, number, payload=b"parameters" * 100_000):
         packet = Packet(Request(study=journal.terms.id, round=number, release="count"), payload)
-        return Journaled(journal, live).sums(packet, 1, by_site=False).by_site[ALL_SITES]
+        return Journaled(journal, live).sums(packet, 1, by_site=False)[ALL_SITES]
 
     live = Live()
     with closing(open_study(home, load_study("kbp"), tmp_path / "out")) as journal, pytest.raises(KeyboardInterrupt):
         ask(journal, 1), ask(journal, 2)
-    with closing(Journal(journal.folder)) as again:
+    with closing(Journal(journal.files.path)) as again:
         replayed = ask(again, 1)
         assert (replayed.words.tolist(), replayed.noise_sd) == ([2**63 + 5], 1.5)
         with pytest.raises(RtfedError, match="does not replay"):
             ask(again, 2, b"other")
     assert live.asked == 2
-    assert (journal.folder / "journal.sqlite").stat().st_size < 100_000
+    assert (journal.files.path / "journal.sqlite").stat().st_size < 100_000
 
 
 def test_a_change_of_one_among_many_parameters_is_not_taken_for_rounding(home, tmp_path):
     class Live:
         def sums(self, packet, size, *, by_site):
-            return Sums({ALL_SITES: Sum(np.array([7], "<u8"), 0.0)})
+            return {ALL_SITES: Sum(np.array([7], "<u8"), 0.0)}
 
     def ask(parameters, live):
         packet = Packet(Request(study=journal.terms.id, round=1, release="count"), parameters.tobytes())
-        return Journaled(journal, live).sums(packet, 1, by_site=False).by_site[ALL_SITES].words.tolist()
+        return Journaled(journal, live).sums(packet, 1, by_site=False)[ALL_SITES].words.tolist()
 
     weights = np.append(np.random.default_rng(0).normal(size=300_000), 1e9)
     with closing(open_study(home, load_study("kbp"), tmp_path / "out")) as journal:
@@ -147,7 +151,7 @@ def test_a_change_of_one_among_many_parameters_is_not_taken_for_rounding(home, t
 
 def test_a_second_run_that_is_refused_changes_nothing(home, rtfed, tmp_path):
     with closing(open_study(home, load_study("outcome"), tmp_path / "first")) as journal:
-        with only_process(journal.lock_file, ""):
+        with only_process(journal.files.lock_file, ""):
             second = rtfed("study", "run", "outcome", "--out", tmp_path / "second", "--home", home.folder)
         assert (second.status, "another process" in second.err) == (1, True)
         assert journal.out == tmp_path / "first"
@@ -159,7 +163,10 @@ def test_a_stop_takes_effect_and_says_why_it_waits_while_a_suspended_process_hol
 ):
     monkeypatch.setattr(locks, "PATIENCE_SECONDS", 1.5, raising=False)
     with closing(open_study(home, load_study("outcome"), tmp_path / "out")) as journal:
-        with closing(sqlite3.connect(journal.folder / "journal.sqlite")) as other, only_process(journal.lock_file, ""):
+        with (
+            closing(sqlite3.connect(journal.files.path / "journal.sqlite")) as other,
+            only_process(journal.files.lock_file, ""),
+        ):
             other.execute("BEGIN EXCLUSIVE")
             stop = rtfed("study", "stop", "--home", home.folder)
             assert (stop.status, "Waiting for" in stop.out + stop.err) == (0, True)

@@ -22,7 +22,7 @@ from rtfed.studies.extraction import extract
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed.wire.messages import Hello, Packet
-from rtfed_server import app, federation, running, serving
+from rtfed_server import federation, running, serving
 from rtfed_server.dispatch import Dispatcher
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, study_folder, study_ids
@@ -83,7 +83,7 @@ def consortium(home, enrol, rtfed, tmp_path, tmp_path_factory, monkeypatch):
         def conduct(inner):
             with monkeypatch.context() as patch:
                 sites = Sites(inner)
-                patch.setattr(app, "Broadcaster", lambda *_: sites)
+                patch.setattr(running, "Broadcaster", lambda *_: sites)
                 return test(sites, command)
 
         shutil.rmtree(home.studies_folder, ignore_errors=True)
@@ -219,7 +219,8 @@ def test_a_journal_of_format_1_gives_its_results_on_another_machine(rtfed, tmp_p
     assert_alike(FORMAT_1 / "model.rtfed", tmp_path / "out" / "model.rtfed")
     with closing(Journal(folder / "journals" / cut_off)) as journal:
         assert (journal.stage, journal.round) == ("training", 2)
-        assert all(entry.receipt and entry.standing == "approved" for entry in journal.sites())
+        records = [journal.files.record(site) for site in journal.files.sites]
+        assert all(record.receipt and record.standing == "approved" for record in records)
 
 
 @pytest.mark.parametrize("stage", ["delivery", "stopped"])

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from rtfed.commands.options import home_folder
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rtfed_client.service import SiteService
 
 
-def site(context: typer.Context | None, home: Path | None) -> "SiteService":
+def site(home: Path | None) -> "SiteService":
     from rtfed_client.service import SiteService
 
-    return SiteService(home_folder(home, context))
+    return SiteService(home_folder(home or click.get_current_context().obj))

@@ -23,26 +23,24 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="Its first letters, from:
 _MOST_NAMED = 5
 
 
-def studies(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
+def studies(json: JsonOption = False, home: HomeOption = None) -> None:
     """List the studies that this site has been offered."""
     empty = "No study has been offered. Offers arrive while `rtfed client` runs."
-    print_listing(site(context, home).studies(), as_json=json, empty=empty)
+    print_listing(site(home).studies(), as_json=json, empty=empty)
 
 
 def review(
-    context: typer.Context,
     study: Annotated[str, typer.Argument(metavar="ID", help="An offer's first letters, a study file, or a task.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the page goes.")] = None,
     home: HomeOption = None,
 ) -> None:
     """Explain a study, and write a page for the data protection officer."""
-    written = site(context, home).review(study, out)
-    _print_review(written.page)
-    print(f"\nThe page: {written.file}")
+    page, file = site(home).review(study, out)
+    _print_review(page)
+    print(f"\nThe page: {file}")
 
 
 def approve(
-    context: typer.Context,
     study: _Id,
     yes: Annotated[
         bool, typer.Option("--yes", help="Approve without asking, and confirm that IDs are stable.")
@@ -53,11 +51,11 @@ def approve(
     home: HomeOption = None,
 ) -> None:
     """Take part in a study, with the cohort as it is now."""
-    service = site(context, home)
+    service = site(home)
     proposal = service.prepare_approval(study, on_review=_print_review, on_timetable=_print_timetable)
     print("", "This site's patients (for your eyes only)", *_patient_lines(proposal), sep="\n")
     if not yes:
-        if proposal.candidates.over_budget and not leave_out:
+        if proposal.over_budget and not leave_out:
             leave_out = _asks("Leave out those who cannot afford it?")
         proposal.check_affordable(leave_out=leave_out)
         if not _asks("Are the patient IDs stable, and do you approve this study?"):
@@ -77,21 +75,20 @@ def _print_timetable(timetable: "Timetable") -> None:
 
 
 def _patient_lines(proposal: "Proposal") -> Iterator[str]:
-    candidates = proposal.candidates
-    yield f"  Taking part: {len(candidates.able)}, of whom {candidates.held_out} are held out."
+    yield f"  Taking part: {len(proposal.able)}, of whom {proposal.held_out} are held out."
     for label, ids in (
-        ("Excluded", candidates.excluded),
-        ("Without enough budget left", candidates.over_budget),
-        ("Left out, since their dose or DICOM objects are also under another ID", candidates.same_data),
+        ("Excluded", proposal.excluded),
+        ("Without enough budget left", proposal.over_budget),
+        ("Left out, since their dose or DICOM objects are also under another ID", proposal.same_data),
     ):
         if ids:
             yield f"  {label}: {len(ids)} ({_named(ids)})."
-    if unusable := candidates.unusable:
+    if unusable := proposal.unusable:
         first = printable(f"{unusable[0].id}: {unusable[0].reason}")
         yield f"  Unusable: {len(unusable)}, such as {first} (`rtfed check` lists them all.)"
     for notice in proposal.notices:
         yield f"! {printable(notice)}"
-    if not candidates.able:
+    if not proposal.able:
         yield "! Nobody takes part, so this site would send noise alone. To decline would tell the coordinator as much."
 
 
@@ -108,20 +105,19 @@ def _asks(question: str) -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
-def reject(context: typer.Context, study: _Id, home: HomeOption = None) -> None:
+def reject(study: _Id, home: HomeOption = None) -> None:
     """Decline a study, or leave one that is running. What it has not used of the budget is returned."""
-    site(context, home).reject(study)
+    site(home).reject(study)
     print("Rejected. Nothing more leaves this site for it.")
 
 
 def results(
-    context: typer.Context,
     study: _Id,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy the report and the models there.")] = None,
     home: HomeOption = None,
 ) -> None:
     """Compare the shared model with this site's own, on its held-out patients."""
-    found = site(context, home).results(study, out)
+    found = site(home).results(study, out)
     for arm, estimate in found.estimates.items():
         print(f"{arm:<10} {found.metric} {estimate.value:.3g}  ({estimate.low:.3g} to {estimate.high:.3g})")
     print(f"Report: {found.report}")

@@ -31,7 +31,7 @@ def predict(
 ) -> None:
     """Apply a model to new patients, on this machine."""
     targets_gy = _prescriptions_gy(target or ())
-    print(site(None, home).predict(model, path, out, targets_gy=targets_gy, cohort=cohort, settings=settings))
+    print(site(home).predict(model, path, out, targets_gy=targets_gy, cohort=cohort, settings=settings))
 
 
 def _prescriptions_gy(texts: Sequence[str]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import click
 import typer
 
 from rtfed.commands.options import HomeOption, JsonOption, home_folder, home_group
@@ -17,15 +18,14 @@ _Certificate = Annotated[Path | None, typer.Option(help="The institution's certi
 _Key = Annotated[Path | None, typer.Option(help="Its private key, as PEM.")]
 
 
-def coordinator(context: typer.Context, home: Path | None) -> "CoordinatorService":
+def coordinator(home: Path | None) -> "CoordinatorService":
     from rtfed_server.service import CoordinatorService
 
-    return CoordinatorService(home_folder(home, context))
+    return CoordinatorService(home_folder(home or click.get_current_context().obj))
 
 
 @app.command()
 def init(
-    context: typer.Context,
     host: Annotated[str, typer.Option(metavar="NAME", help="The name or address by which sites reach this machine.")],
     port: Annotated[int, typer.Option(min=1, max=65535, help="Hospital proxies often allow only 443.")] = 8443,
     certificate: _Certificate = None,
@@ -34,67 +34,59 @@ def init(
     home: HomeOption = None,
 ) -> None:
     """Make the coordinator's keys and certificate, once."""
-    service = coordinator(context, home)
+    service = coordinator(home)
     made = service.create(host, port, certificate=certificate, key=key, ca=ca)
     print(f"The coordinator of https://{made.address} is set up in {service.folder}.")
-    print(f"Its fingerprint: {_fingerprint(made.key)}\nNext: rtfed server start")
+    print(f"Its fingerprint: {made.fingerprint}\nNext: rtfed server start")
 
 
 @app.command()
 def start(
-    context: typer.Context,
     bind: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Listen on this address only.")] = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="If the sites' port is forwarded here.")] = None,
     home: HomeOption = None,
 ) -> None:
     """Serve the sites, until stopped."""
-    coordinator(context, home).serve(bind, port)
+    coordinator(home).serve(bind, port)
 
 
 @app.command()
 def invite(
-    context: typer.Context,
     site: str,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The invitation. Hand it over like a password.")],
     days: Annotated[float, typer.Option(min=0, max=90, help="Until it expires.")] = 7,
     home: HomeOption = None,
 ) -> None:
     """Write a site's invitation, which works once."""
-    invitation = coordinator(context, home).invite(site, out, days=days)
+    invitation = coordinator(home).invite(site, out, days=days)
     print(f"{out} lets {site} join once, until {invitation.expires:%Y-%m-%d %H:%M} UTC: rtfed client join {out.name}")
-    print(f"This coordinator's fingerprint: {_fingerprint(invitation.coordinator.key)}")
+    print(f"This coordinator's fingerprint: {invitation.coordinator.fingerprint}")
 
 
 @app.command()
-def sites(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
+def sites(json: JsonOption = False, home: HomeOption = None) -> None:
     """List the sites that are invited, enrolled or revoked."""
     empty = "No sites yet. Invite one with: rtfed server invite SITE --out FILE"
-    print_listing(coordinator(context, home).sites(), as_json=json, empty=empty)
+    print_listing(coordinator(home).sites(), as_json=json, empty=empty)
 
 
 @app.command()
-def revoke(context: typer.Context, site: str, home: HomeOption = None) -> None:
+def revoke(site: str, home: HomeOption = None) -> None:
     """Shut a site out at once, and void its invitation."""
-    coordinator(context, home).revoke(site)
+    coordinator(home).revoke(site)
     print(f"{site} is revoked. A study that includes it cannot go on; end it with: rtfed study stop")
 
 
 @app.command()
-def restored(context: typer.Context, home: HomeOption = None) -> None:
+def restored(home: HomeOption = None) -> None:
     """After a restore on another machine, confirm that no site which was revoked is still listed as enrolled."""
-    admitted = coordinator(context, home).confirm_restore()
+    admitted = coordinator(home).confirm_restore()
     print(f"These sites may connect: {', '.join(admitted) or 'none'}.")
     print("Next: rtfed server start")
 
 
 @app.command()
-def renew(context: typer.Context, certificate: _Certificate = None, key: _Key = None, home: HomeOption = None) -> None:
+def renew(certificate: _Certificate = None, key: _Key = None, home: HomeOption = None) -> None:
     """Replace the certificate. The server keeps running, and the sites need do nothing."""
-    expiry = coordinator(context, home).renew(certificate=certificate, key=key)
+    expiry = coordinator(home).renew(certificate=certificate, key=key)
     print(f"The new certificate is valid until {expiry:%Y-%m-%d}.")
-
-
-def _fingerprint(key: str) -> str:
-    from rtfed.wire.keys import fingerprint
-
-    return fingerprint(key)

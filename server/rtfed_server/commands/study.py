@@ -23,7 +23,6 @@ _Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="Its first lette
 
 @app.command()
 def new(
-    context: typer.Context,
     task: str,
     table: Annotated[Path | None, typer.Option("--from", metavar="TABLE", help="Draft the columns from it.")] = None,
     outcome: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="The event; again for its time.")] = None,
@@ -31,28 +30,27 @@ def new(
     evaluate_only: Annotated[bool, typer.Option("--evaluate-only", help="Validate the model; train nothing.")] = False,
 ) -> None:
     """Print a commented study file."""
-    service = coordinator(context, None)
+    service = coordinator(None)
     text = service.draft_study(task, table=table, outcomes=outcome or (), model=model, evaluate_only=evaluate_only)
     typer.echo(text.encode(), nl=False)
 
 
 @app.command()
 def run(
-    context: typer.Context,
     study: StudyArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")],
     model: ModelOption = None,
     home: HomeOption = None,
 ) -> None:
     """Wait for the sites' approval, and train. Run it again to resume."""
-    report = coordinator(context, home).run_study(study, out, model=model, on_score=partial(print, flush=True))
+    report = coordinator(home).run_study(study, out, model=model, on_score=partial(print, flush=True))
     print(f"Report: {report}")
 
 
 @app.command()
-def status(context: typer.Context, json: JsonOption = False, home: HomeOption = None) -> None:
+def status(json: JsonOption = False, home: HomeOption = None) -> None:
     """Show each study's round, each site's state, and who is being waited for."""
-    studies = coordinator(context, home).studies()
+    studies = coordinator(home).studies()
     if json or not studies:
         print_listing(studies, as_json=json, empty="No studies yet. Begin one with: rtfed study run STUDY --out DIR")
     else:
@@ -78,9 +76,9 @@ def _status_lines(study: "StudyStatus") -> Iterator[str]:
 
 
 @app.command()
-def stop(context: typer.Context, study: _Id = None, home: HomeOption = None) -> None:
+def stop(study: _Id = None, home: HomeOption = None) -> None:
     """End a study for good. The sites get back the budget that it has not used, and its model if it has one."""
-    service = coordinator(context, home)
+    service = coordinator(home)
     stopped = service.stop_study(study)
     print(f"Study {stopped.id[:SHORT_ID]} is stopped.")
     if stopped.has_results:
@@ -92,7 +90,6 @@ def stop(context: typer.Context, study: _Id = None, home: HomeOption = None) -> 
 
 @app.command()
 def results(
-    context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")],
     study: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Its first letters, if there are several.")
@@ -100,18 +97,17 @@ def results(
     home: HomeOption = None,
 ) -> None:
     """Write a study's results again. The sites are asked nothing."""
-    print(f"Report: {coordinator(context, home).write_results(study, out)}")
+    print(f"Report: {coordinator(home).write_results(study, out)}")
 
 
 @app.command()
 def checkpoint(
-    context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
     study: _Id = None,
     home: HomeOption = None,
 ) -> None:
     """Write the model as far as a study has come, for a new study to start from."""
-    sha256 = coordinator(context, home).write_checkpoint(study, out)
+    sha256 = coordinator(home).write_checkpoint(study, out)
     print(f'To start from {out}, a study needs: start_from = "{sha256}"')
 
 

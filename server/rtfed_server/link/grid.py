@@ -3,7 +3,8 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
@@ -16,6 +17,8 @@ from flwr.supercore.task_identity import TaskIdentity
 from rtfed.wire.envelope import unwrap
 from rtfed.wire.messages import Member, Terms
 from rtfed_server.control import ControlClient, ServerDown
+
+T = TypeVar("T")
 
 FIRST_NODE = SUPERLINK_NODE_ID + 1
 _RUN_ID = 1
@@ -34,9 +37,13 @@ class InstalledGrid(Grid):
         self._run = Run.create_empty(_RUN_ID)
         self._sent: dict[str, Message] = {}
 
-    def serve(self, app: ServerApp) -> None:
+    def serve(self, main: Callable[[Grid], T]) -> T:
+        """Runs the coordinator as a ServerApp, and returns what `main` does."""
+        app, outcome = ServerApp(), []
+        app.main()(lambda grid, _: outcome.append(main(grid)))
         TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, _RUN_ID, SUPERLINK_NODE_ID
         app(self, context_of(SUPERLINK_NODE_ID))
+        return outcome[0]
 
     def set_run(self, run: Run) -> None:
         self._run = run

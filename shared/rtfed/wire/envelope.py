@@ -1,6 +1,6 @@
 """A signed packet as the content of a Flower message. Flower splits an array into chunks for transport."""
 
-from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
+from flwr.app import Array, ArrayRecord, Message, RecordDict
 
 from rtfed.errors import Refusal
 
@@ -8,11 +8,6 @@ from rtfed.errors import Refusal
 def wrap(wire: bytes) -> RecordDict:
     array = Array(dtype="uint8", shape=(len(wire),), stype="rtfed", data=wire)
     return RecordDict({"rtfed": ArrayRecord({"packet": array})})
-
-
-def is_query(message: Message) -> bool:
-    """The only type of message that rtfed sends."""
-    return message.metadata.message_type == MessageType.QUERY
 
 
 def unwrap(message: Message) -> bytes:

@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, Field, StringConstraints
 from rtfed.errors import InputError
 from rtfed.schema.documents import Document
 from rtfed.schema.study import Digest, Name
+from rtfed.wire.keys import fingerprint
 
 ENROL_PATH = "/rtfed/enrol/"
 HELLO_PATH = "/rtfed/hello/"
@@ -29,7 +30,7 @@ def release_line() -> str:
 def certificates_in(pem: bytes, where: object) -> str:
     """Without any key that the same file may hold."""
     try:
-        return "".join(one.public_bytes(Encoding.PEM).decode() for one in x509.load_pem_x509_certificates(pem))
+        return b"".join(found.public_bytes(Encoding.PEM) for found in x509.load_pem_x509_certificates(pem)).decode()
     except ValueError:
         raise InputError(f"{where} holds no certificate in PEM format (-----BEGIN CERTIFICATE-----).") from None
 
@@ -47,6 +48,10 @@ class Coordinator(Document):
     @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.key)
 
     def tls(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, mod
 from rtfed.errors import Refusal
 from rtfed.schema.documents import Document
 from rtfed.schema.study import MAX_SITES, Digest, Name, Prose, Study
-from rtfed.wire.keys import Keys, verify
+from rtfed.wire.keys import Keys, fingerprint, verify
 
 MAX_HEADER_BYTES = 4 << 20
 MAX_PACKET_BYTES = (512 << 20) + 2 * MAX_HEADER_BYTES
@@ -33,6 +33,10 @@ class Member(Document):
     name: Name
     signing: Digest
     exchange: Digest
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.signing)
 
 
 class Terms(Document):
@@ -197,10 +201,10 @@ def open_packet(wire: bytes, sender_key: str) -> Packet[Any]:
     return packet
 
 
-def receipt_in(reply: Reply) -> Receipt | None:
-    """Unchecked: it is signed with a key that only its site knows, and the reply's own signature covers it."""
+def receipt_in(text: str) -> Receipt | None:
+    """Unchecked: it is signed with a key that only its site knows, and its reply's signature covers it."""
     try:
-        receipt = _parsed(_split(bytes.fromhex(reply.receipt))[0])
+        receipt = _parsed(_split(bytes.fromhex(text))[0])
     except Refusal:
         return None
     return receipt if isinstance(receipt, Receipt) else None
