@@ -1,1 +1,1 @@
-"""A simple dose engine, and plans that are optimised with it. None of it is for clinical use."""
+"""Planning objectives, a simple dose engine, and plans optimised with it. The last two are not for clinical use."""

@@ -8,6 +8,7 @@ import numpy as np
 from rtfed.federation.task import PredictionJob
 from rtfed.learners.explain import Explanation
 from rtfed.learners.neighbours import nearest
+from rtfed.planning.objectives import Achieved
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import patient_folder
 from rtfed.report.page import Block, Heading, Notice, Table, Text
@@ -15,7 +16,6 @@ from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Imaging, Patient
 from rtfed.schema.prediction import Risk
 from rtfed.tasks.plan_review.features import Features, names
-from rtfed.tasks.plan_review.methods.objectives import Achieved
 from rtfed.tasks.plan_review.methods.shap_plots import many_plans, one_plan
 from rtfed.tasks.plan_review.model import Model, explained
 from rtfed.tasks.plan_review.report import meaning

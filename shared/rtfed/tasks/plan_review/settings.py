@@ -6,9 +6,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from rtfed.anatomy.names import TARGET
 from rtfed.learners.problem import Learner
+from rtfed.planning.objectives import Objective, parse
 from rtfed.schema.columns import Label, TableSchema
 from rtfed.schema.documents import Document
-from rtfed.tasks.plan_review.methods.objectives import Objective, parse
 
 _HEAD_AND_NECK = (
     "PTV: D99% >= 95%",

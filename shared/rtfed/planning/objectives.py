@@ -34,12 +34,19 @@ class Achieved:
 class Objective:
     structure: str
     """A TG-263 name, or `TARGET` for every target."""
-    metric: DvhMetric
     metric_name: str
-    at_least: bool
     limit: float
-    unit: str
+    unit: str = "Gy"
     """A dose in % is of the target's own prescription."""
+    at_least: bool = False
+    priority: int | None = None
+    """For an optimiser."""
+
+    @property
+    def metric(self) -> DvhMetric:
+        metric = metric_named(f"{self.structure}:{self.metric_name}")
+        assert metric is not None
+        return metric
 
     def __str__(self) -> str:
         sign, space = "\u2265" if self.at_least else "\u2264", "" if self.unit == "%" else " "
@@ -73,17 +80,16 @@ def parse(text: str) -> Objective:
     """Raises ValueError."""
     if not (match := _FORM.fullmatch(" ".join(text.split()))):
         raise ValueError(f"expected an objective such as {_EXAMPLES}")
-    structure = _structure(match["structure"])
-    metric = metric_named(f"{structure}:{match['metric']}")
-    assert metric is not None
     limit, unit = float(match["limit"]), match["unit"].lower().replace("gy", "Gy")
-    relative = structure == TARGET and metric.units == ("Gy",) and not metric.scale
+    objective = Objective(_structure(match["structure"]), match["metric"], limit, unit, match["sign"][0] in ">\u2265")
+    metric = objective.metric
+    relative = objective.structure == TARGET and metric.units == ("Gy",) and not metric.scale
     units = (*metric.units, "%") if relative else metric.units
     if unit not in units:
         raise ValueError(f"the limit on this {match['metric']} must be in {' or '.join(units)}")
     if limit == 0 or (limit > 200 and unit != "cc"):
         raise ValueError("the limit must be above 0, and in Gy or % at most 200")
-    return Objective(structure, metric, match["metric"], match["sign"][0] in ">\u2265", limit, unit)
+    return objective
 
 
 def _structure(name: str) -> str:

@@ -3,9 +3,9 @@ import pytest
 
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
+from rtfed.planning.objectives import parse
 from rtfed.schema.patient import Imaging, Structure, VoxelRegion
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.plan_review.methods.objectives import parse
 
 GRID = Grid((101, 1, 1), (10, 10, 10))
 RAMP = Imaging(
