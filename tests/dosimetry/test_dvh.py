@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import pmean
 
 from rtfed.dosimetry.dvh import Dvh
+from rtfed.dosimetry.metrics import together
 from rtfed.dosimetry.radiobiology import bed_gy, eqd2_gy
 
 EVEN = Dvh(np.linspace(20, 60, 401), np.linspace(100, 0, 401), volume_cc=10, outside_percent=20)
@@ -43,3 +44,9 @@ def test_each_voxel_is_converted_before_the_mean_is_taken():
     dvh, effective_gy = Dvh.of_voxels(VOXELS_GY, 0.1), VOXELS_GY + VOXELS_GY**2 / 15
     assert dvh.bed(5, alpha_beta_gy=3).mean_gy == pytest.approx(effective_gy.mean())
     assert dvh.eqd2(5, alpha_beta_gy=3).mean_gy == pytest.approx(0.6 * effective_gy.mean())
+
+
+def test_two_structures_together_count_only_the_volume_that_the_dose_grid_covers():
+    both = together(EVEN, Dvh(EVEN.dose_gy, EVEN.volume_percent, volume_cc=10))
+    assert (both.volume_cc, both.outside_percent) == pytest.approx((20, 10))
+    assert both.cc_at_dose(30) == pytest.approx(6 + 7.5)
