@@ -52,7 +52,7 @@ def test_a_mistake_quotes_names_as_plain_text(rtfed, tmp_path, monkeypatch, argu
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_ids_and_structure_names_are_shown_as_plain_text(rtfed, tmp_path):
     patient, name = make_thorax(0, 0), "a\x07\u202e\x9b\x08\nApproved."
-    structures = [replace(one, name=f"{n}{name}") for n, one in enumerate(patient.imaging.structures)]
+    structures = [replace(structure, name=f"{n}{name}") for n, structure in enumerate(patient.imaging.structures)]
     write_dicom(replace(patient, id=name, imaging=replace(patient.imaging, structures=tuple(structures))), tmp_path)
     out = "--out", tmp_path / "out"
     for command in (["dvh", tmp_path], ["check", tmp_path, *out], ["predict", MODEL, tmp_path, *out]):

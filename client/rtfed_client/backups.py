@@ -13,7 +13,7 @@ from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.release import Part
 from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored, write_stored
-from rtfed.wire.messages import Packet, Receipt, Terms, open_packet
+from rtfed.wire.messages import Receipt, Terms, open_packet
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.connection import Connection, Unreachable
 from rtfed_client.erasure import sweep
@@ -45,10 +45,6 @@ def receipt_for(home: SiteHome, terms: Terms, budget: PrivacyBudget) -> Receipt:
     study = terms.study
     cost = max(budget.cost(part, order=home.ledger.order) for part in Part) if study.private else None
     return Receipt(study=terms.id, round=0, cohort=study.cohort_name, cost=cost)
-
-
-def signed(home: SiteHome, receipt: Receipt) -> str:
-    return Packet(receipt).signed(home.lasting_keys).hex()
 
 
 def own_receipts(home: SiteHome, shown: Iterable[str]) -> list[Receipt]:

@@ -187,12 +187,8 @@ def changing_cohorts(home: Path) -> Iterator[dict[str, AddedCohort]]:
     with in_turn(private_folder(home) / "cohorts.lock", "another `rtfed` command"):
         cohorts = added_cohorts(home)
         yield cohorts
-        save_cohorts(home, cohorts)
-
-
-def save_cohorts(home: Path, cohorts: dict[str, AddedCohort]) -> None:
-    try:
-        content = validated(_Cohorts, {"cohorts": cohorts}, "")
-    except InputError:
-        raise InputError("A cohort's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
-    write_stored(private_folder(home) / _FILE, content)
+        try:
+            content = validated(_Cohorts, {"cohorts": cohorts}, "")
+        except InputError:
+            raise InputError("A cohort's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
+        write_stored(home / _FILE, content)

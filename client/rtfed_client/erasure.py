@@ -1,18 +1,21 @@
 """Takes a patient out of all that a site keeps, and clears away what a process that was killed has left."""
 
 import contextlib
+import json
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.locks import Busy, only_process
+from rtfed.privacy.release import Part
+from rtfed.report.folder import METRICS_FILE, PAGE_FILE, write_output
 from rtfed.schema.patient import Record
 from rtfed.studies.cache import FeatureCache, default_cache, empty_cache
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered, offer_files
 from rtfed_client.recognition import recognise, search_cohorts
 from rtfed_client.snapshot import delete_drafts, erase_excluded
-from rtfed_client.withdrawal import withdraw_report
 
 
 def exclude(home: SiteHome, patient_id: str) -> int:
@@ -94,6 +97,24 @@ def _sweep_study(home: SiteHome, offered: Offered, *, drafts: bool) -> None:
     if offered.state in ("rejected", "stopped"):
         _delete(offered)
     withdraw_report(home, offered)
+
+
+def withdraw_report(home: SiteHome, offered: Offered) -> None:
+    """A report shows single held-out patients, so it goes when one is excluded. The scores and the models stay."""
+    out = offered.results_folder
+    if not (out / METRICS_FILE).exists():
+        return
+    try:
+        metrics = json.loads((out / METRICS_FILE).read_bytes())
+        shown = int(metrics["patients"][Part.HELD_OUT])
+    except (ValueError, KeyError, TypeError):
+        raise RtfedError(f"{out / METRICS_FILE} is damaged. Restore it, or delete its folder.") from None
+    remaining = len(home.ledger.held_out(offered.terms.id) - home.ledger.excluded())
+    if remaining < shown and not metrics.get("report_withdrawn"):
+        (out / PAGE_FILE).unlink(missing_ok=True)
+        if (out / "tables").exists():
+            shutil.rmtree(out / "tables")
+        write_output(out / METRICS_FILE, json.dumps(metrics | {"report_withdrawn": True}, indent=2).encode())
 
 
 def _delete(offered: Offered) -> None:

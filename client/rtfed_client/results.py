@@ -22,10 +22,10 @@ from rtfed.studies.bootstrap import Bootstrap, Scored, estimate, mean_draws
 from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.model_file import ModelFile, load_model
 from rtfed.studies.registry import changed, load_task, settings_of
+from rtfed_client.erasure import withdraw_report
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import Offered
 from rtfed_client.snapshot import read_snapshot
-from rtfed_client.withdrawal import withdraw_report
 
 NOT_PRIVATE = "Not private: it comes from this site's own patients, with no noise. Keep it inside the hospital."
 _FEW_PATIENTS = 20

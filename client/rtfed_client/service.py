@@ -56,18 +56,13 @@ class SiteService:
             yield home
 
     @contextmanager
-    def _tidied(self) -> Iterator[SiteHome]:
-        with reporting_to(self._sink), closing(SiteHome.open(self.folder)) as home:
-            erasure.tidy(home)
-            yield home
-
-    @contextmanager
-    def _before_cohorts_change(self) -> Iterator[None]:
-        """An upgraded ledger finds its patients by the cohorts as they were."""
-        with self._as_it_is() as home:
+    def _tidied(self, *, must_have_joined: bool = True) -> Iterator[SiteHome]:
+        """Also before the cohorts change, since an upgraded ledger finds its patients by them as they were."""
+        opened = SiteHome.open(self.folder) if must_have_joined else SiteHome(self.folder)
+        with reporting_to(self._sink), closing(opened) as home:
             if home.has_joined:
                 erasure.tidy(home)
-            yield
+            yield home
 
     # The connection
 
@@ -121,11 +116,11 @@ class SiteService:
         self, name: str, path: Path, *, settings: Path | None = None, most_patients: int | None = None
     ) -> Addition:
         """`settings` is the folder of cohort.toml, and `most_patients` the cap that replies are timed for."""
-        with self._before_cohorts_change():
+        with self._tidied(must_have_joined=False):
             return add_cohort(self.folder, name, path, settings, most_patients)
 
     def remove_cohort(self, name: str) -> None:
-        with self._before_cohorts_change():
+        with self._tidied(must_have_joined=False):
             stored_cohort(self.folder, name)
             with changing_cohorts(self.folder) as cohorts:
                 cohorts.pop(name, None)

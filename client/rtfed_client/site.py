@@ -145,7 +145,8 @@ class Site:
             raise
         reply = loaded.gate.answer(packet, self._hold(loaded.offered, step))
         receipt = self._receipts[header.study] = loaded.receipt.model_copy(update={"round": header.round})
-        return Packet(reply.header.model_copy(update={"receipt": backups.signed(self._home, receipt)}), reply.payload)
+        signed = Packet(receipt).signed(self._home.lasting_keys).hex()
+        return Packet(reply.header.model_copy(update={"receipt": signed}), reply.payload)
 
     def _standing(self, terms: Terms, digest: str) -> Standing:
         """Only stores the offer. None of the task's code runs until the admin looks at it."""

@@ -25,7 +25,7 @@ class Rate:
         now = time.monotonic()
         tokens, then = self._buckets.pop(caller, (self._burst, now))
         tokens = min(tokens + (now - then) * self._per_second, self._burst)
-        self._buckets[caller] = tokens - (tokens >= 1), now
+        self._buckets[caller] = (tokens - 1 if tokens >= 1 else tokens), now
         if len(self._buckets) > _MOST_CALLERS:
             self._buckets.popitem(last=False)
         return tokens >= 1

@@ -51,7 +51,6 @@ class Revocations:
         if missing or not _is_original(record):
             with suppress(OSError):  # Without a record, every copy of the home is in doubt.
                 _write(record, missing)
-                _stamp(record, record)
         stamp = _stamp_in(self._home)
         if not (stamp and stamp.record == record and _is_original(self._home)):
             _stamp(self._home, record)
@@ -64,7 +63,6 @@ class Revocations:
         try:
             if record_is_original:
                 _write(record, keys)
-                _stamp(record, record)
         except OSError as error:
             raise RtfedError(
                 f"The keys are shut out, but a restore would let them in again: {record} cannot be written"
@@ -87,6 +85,7 @@ def _write(record: Path, keys: Iterable[str]) -> None:
     private_folder(record)
     for key in keys:
         write_whole(record / f"{key}{_SUFFIX}", b"", mode=0o600)
+    _stamp(record, record)
 
 
 def _anchor_of(folder: Path) -> tuple[int, int]:

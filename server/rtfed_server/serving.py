@@ -61,7 +61,9 @@ def _default_bind(host: str) -> str:
     with contextlib.suppress(ValueError):
         if ipaddress.ip_address(host).is_loopback:
             return host
-    return "127.0.0.1" if host == "localhost" else "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+    if host == "localhost":
+        return "127.0.0.1"
+    return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
 
 
 def _listen(address: str, port: int) -> socket.socket:

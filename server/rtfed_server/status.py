@@ -11,6 +11,7 @@ from rtfed.wire.keys import fingerprint
 from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, each_journal
+from rtfed_server.roster import Site
 
 
 @dataclass(frozen=True)
@@ -71,19 +72,16 @@ def _connections(home: ServerHome) -> dict[str, _Connection]:
         presence = control.presence()
     no_server = "server not answering" if not presence and is_held(home.lock_file) else "server not running"
 
-    def connection(key: str) -> _Connection:
-        if presence is None:
-            return _Connection(no_server)
-        if since := presence.busy_since.get(key):
+    def connection(site: Site) -> _Connection:
+        if site.revoked or presence is None:
+            return _Connection("revoked" if site.revoked else no_server)
+        if since := presence.busy_since.get(site.member.signing):
             taken = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(since))
             note = f"It took a message at {taken}. It is silent until it replies, also if it has gone down."
             return _Connection("busy", note)
-        return _Connection("connected" if key in presence.online else "offline")
+        return _Connection("connected" if site.member.signing in presence.online else "offline")
 
-    return {
-        site.member.signing: _Connection("revoked") if site.revoked else connection(site.member.signing)
-        for site in home.roster.sites()
-    }
+    return {site.member.signing: connection(site) for site in home.roster.sites()}
 
 
 def _study_status(journal: Journal, connections: Mapping[str, _Connection]) -> StudyStatus:

@@ -84,10 +84,11 @@ class StudyFolder:
         """None while the study goes on. It is "stopping" until it is known whether its training was complete."""
         if all(self.record(site).delivery != "due" for site in self.sites):
             return "finished"
-        stopped = self._stopped.exists()
+        if self._stopped.exists():
+            return "finished" if self.is_made else "stopped"
         if self.is_made:
-            return "finished" if stopped else "delivery"
-        return "stopped" if stopped else "stopping" if self._stopping.exists() else None
+            return "delivery"
+        return "stopping" if self._stopping.exists() else None
 
     @property
     def is_made(self) -> bool:

@@ -40,8 +40,8 @@ def table(tmp_path):
     def write(ids, more="", name="clinical.csv"):
         rng = np.random.default_rng(0)
         rows = [
-            f"{one},{rng.integers(40, 80)},{n % 2},{rng.integers(2)},{rng.integers(20, 70)},{n // 2 % 2}\n"
-            for n, one in enumerate(ids)
+            f"{patient},{rng.integers(40, 80)},{n % 2},{rng.integers(2)},{rng.integers(20, 70)},{n // 2 % 2}\n"
+            for n, patient in enumerate(ids)
         ]
         header = "patient_id,age,smoker,dental_extraction,Mandible:D30%,osteoradionecrosis\n"
         (tmp_path / name).write_text("".join([header, *rows, more]), encoding="utf-8")

@@ -227,10 +227,10 @@ class World:
         return SiteHome.open(self.folder / name)
 
     def offers(self, name, *states):
-        return [one.terms.id for one in all_offered(self.home(name)) if one.state in states]
+        return [offered.terms.id for offered in all_offered(self.home(name)) if offered.state in states]
 
     def stages(self):
-        return {one.terms.id: one.stage for one in each_journal(self.folder / COORDINATOR / "journals")}
+        return {journal.terms.id: journal.stage for journal in each_journal(self.folder / COORDINATOR / "journals")}
 
     def run(self, ticks=None):
         self.ticks = ticks or self.rng.randint(2, 7)

@@ -10,7 +10,7 @@ from rtfed.phantoms.dicom import write_dicom
 from rtfed.schema.patient import Patient
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed.wire.messages import Notice, Packet
-from rtfed_client.cohorts import AddedCohort, save_cohorts
+from rtfed_client.cohorts import AddedCohort, changing_cohorts
 
 STUDY = load_study("outcome")
 TWO_STUDIES = "reply_step_seconds = 0\nlifetime_epsilon = 9\n"
@@ -140,7 +140,8 @@ def test_a_home_of_format_1_keeps_each_patients_spending_part_and_exclusion(upgr
 
 @pytest.mark.parametrize("removed", [False, True])
 def test_an_upgraded_home_knows_its_patients_before_their_cohort_is_replaced(upgraded, table, removed):
-    save_cohorts(upgraded.home.folder, {"outcome": AddedCohort(path=FORMAT_1 / "patients.csv")})
+    with changing_cohorts(upgraded.home.folder) as cohorts:
+        cohorts["outcome"] = AddedCohort(path=FORMAT_1 / "patients.csv")
     upgraded.command(*(("cohorts", "--remove", "outcome") if removed else ("add", "outcome", table(["other"]))))
     assert upgraded.home.pseudonyms.patient("generated-7") in upgraded.home.ledger.spent()
 

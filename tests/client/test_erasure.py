@@ -118,7 +118,7 @@ def test_another_programs_old_folder_in_the_cache_does_not_stop_an_approval(hosp
 
 def test_a_patient_excluded_while_approve_waits_at_its_prompt_is_neither_copied_nor_charged(hospital, monkeypatch):
     terms = hospital.offer(STUDY)
-    monkeypatch.setattr("rtfed_client.commands.decisions._asks", lambda _: hospital.command("exclude", "P7"))
+    monkeypatch.setattr("rtfed_client.commands.client._asks", lambda _: hospital.command("exclude", "P7"))
     assert hospital.command("approve", terms.id).status == 0
     assert (copied(hospital), hospital.listed("ledger")[0]["patients"]) == ([19], 19)
 
@@ -212,6 +212,16 @@ def test_a_report_that_shows_an_excluded_patient_is_replaced_and_the_scores_stay
     assert hospital.command("results", terms.id).out == scores
     hospital.command("studies")
     assert "excluded" in (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"patients": {}}'])
+def test_a_damaged_file_of_results_is_named_and_keeps_no_other_study_from_an_erasure(hospital, content):
+    first, _ = sorted(hospital.approved(STUDY).id for _ in range(2))
+    (folder := Offered(hospital.home, first).results_folder).mkdir()
+    (folder / "metrics.json").write_text(content)
+    done = hospital.command("exclude", "P7")
+    assert (done.status, "metrics.json is damaged" in done.err, copied(hospital)) == (1, True, [19, 19])
+    assert hospital.command("studies").status == 0
 
 
 def test_a_sites_own_models_are_not_taken_for_generated_on_the_coordinators_word(hospital, deliver):

@@ -53,13 +53,15 @@ def sites(*cohorts, private=True, path=None):
     terms = Terms(study=study, roster=roster, nonce=secrets.token_hex(32))
     budget = allocate_budget(list(RELEASES.values()), epsilon=4 if private else None, delta=1e-5)
     made = []
-    for own, cohort in zip(keys, cohorts, strict=True):
+    for site_keys, cohort in zip(keys, cohorts, strict=True):
         patients = [Participant(f"patient{n}", Part.TRAINING, value) for n, value in enumerate(cohort)]
         ledger = Ledger.create(path)
         ledger.reserve(terms, budget, patients, POLICY)
 
-        def reopen(budget=budget, extra=(), own=own, ledger=ledger, patients=patients):
-            return Gate(terms, budget, [*patients, *extra], ledger=Ledger.open(path) if path else ledger, keys=own)
+        def reopen(budget=budget, extra=(), site_keys=site_keys, ledger=ledger, patients=patients):
+            return Gate(
+                terms, budget, [*patients, *extra], ledger=Ledger.open(path) if path else ledger, keys=site_keys
+            )
 
         made.append(Site(reopen(), ledger, terms, reopen))
     return made
@@ -107,8 +109,8 @@ def test_one_sites_masked_reply_looks_uniform_and_the_masks_cancel():
 
 
 def test_masks_do_not_cancel_when_sites_were_sent_different_requests():
-    one, other = sites([1.0], [1.0], private=False)
-    assert abs(total(one.ask(1), other.ask(1, parameters=[0.0]), private=False)).mean() > 1e8
+    first, other = sites([1.0], [1.0], private=False)
+    assert abs(total(first.ask(1), other.ask(1, parameters=[0.0]), private=False)).mean() > 1e8
 
 
 @pytest.mark.parametrize(

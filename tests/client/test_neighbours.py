@@ -56,9 +56,9 @@ class Export:
 
     def __init__(self, folder, study, ids):
         self.folder, self.study = folder, study
-        self.patients = [replace(one, id=own) for own, one in zip(ids, usable(study), strict=False)]
+        self.patients = [replace(patient, id=name) for name, patient in zip(ids, usable(study), strict=False)]
         self.header = ["site", "patient_id", *study.table.columns, "note"]
-        self.id, self.own, self.spare = ids[-1], folder / "third", folder.with_name("spare")
+        self.id, self.third, self.spare = ids[-1], folder / "third", folder.with_name("spare")
         folder.mkdir()
         for patient, place in zip(self.patients, (folder / "first", folder / "second", self.spare), strict=True):
             place.mkdir()
@@ -75,15 +75,15 @@ class Export:
         return lines
 
     def lay_out(self, oddity=None, *, present=True, seed=0):
-        shutil.rmtree(self.own, ignore_errors=True)
+        shutil.rmtree(self.third, ignore_errors=True)
         (self.folder / "stray.csv").unlink(missing_ok=True)
-        rng, own = random.Random(seed), ""
+        rng, odd_rows = random.Random(seed), ""
         if present:
-            shutil.copytree(self.spare, self.own)
+            shutil.copytree(self.spare, self.third)
             rows = self.rows(self.patients[-1])
-            own = (oddity(self, rows, rng) if oddity else None) or as_text(rows)
+            odd_rows = (oddity(self, rows, rng) if oddity else None) or as_text(rows)
         blocks = [as_text(self.rows(patient)) for patient in self.patients[:-1]]
-        blocks.insert(rng.randrange(3), own)
+        blocks.insert(rng.randrange(3), odd_rows)
         text = "".join([as_text([self.header]), *blocks])
         (self.folder / "table.csv").write_bytes(text.encode(errors="surrogateescape"))
 
@@ -126,25 +126,25 @@ def respelt(export, rows, rng):
 
 
 def cut_file(export, rows, rng):
-    file = rng.choice(sorted(export.own.glob("R*.dcm")))
+    file = rng.choice(sorted(export.third.glob("R*.dcm")))
     file.write_bytes(file.read_bytes()[: rng.choice([0, 140, 400, 3000])])
 
 
 def scaled_dose(export, rows, rng):
-    dataset = pydicom.dcmread(export.own / "RD.dcm")
+    dataset = pydicom.dcmread(export.third / "RD.dcm")
     dataset.DoseGridScaling = f"{dataset.DoseGridScaling * rng.choice([1.3, 1e30]):.6e}"
-    dataset.save_as(export.own / "RD.dcm")
+    dataset.save_as(export.third / "RD.dcm")
 
 
 def second_set_of_files(export, rows, rng):
-    for file in sorted(export.own.glob("R*.dcm")):
+    for file in sorted(export.third.glob("R*.dcm")):
         dataset = pydicom.dcmread(file)
         dataset.PatientID = f"0{export.id}"
         dataset.save_as(file.with_suffix(".again"))
 
 
 def stray_files(export, rows, rng):
-    (export.own / "PTV70.csv").write_text(",data\n0,\n")
+    (export.third / "PTV70.csv").write_text(",data\n0,\n")
     (export.folder / "stray.csv").write_text("dose,volume\n1,100\n")
 
 
@@ -164,7 +164,7 @@ ODD_ROWS = {
     "a footnote": lambda export, rows, rng: "* left out, as agreed with the board\n",
     "a fuller header": lambda export, rows, rng: as_text([[*export.header[::-1], "more"]]),
 }
-ODD_FILES = {one.__name__: one for one in (cut_file, scaled_dose, second_set_of_files, stray_files)}
+ODD_FILES = {oddity.__name__: oddity for oddity in (cut_file, scaled_dose, second_set_of_files, stray_files)}
 MAY_CHANGE_VALUES = {"decimal commas", "extreme values", "huge numbers", "cut_file", "scaled_dose"}
 """After any other oddity the patient is either read as they were, or left out."""
 
@@ -224,11 +224,11 @@ def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else
             all_else += [site.site.handle(Packet(Notice(kind="stop", study=terms.id))).header, site.standing(terms)]
         return Leaving(sums, all_else)
 
-    def distances(one, other):
+    def distances(first, other):
         """In clips, by release."""
-        assert one.all_else == other.all_else
+        assert first.all_else == other.all_else
         clips = {name: item.bound * item.release.steps for name, item in budget.allowances.items()}
-        return np.array([np.linalg.norm(one.sums[name] - other.sums[name]) / clips[name] for name in clips])
+        return np.array([np.linalg.norm(first.sums[name] - other.sums[name]) / clips[name] for name in clips])
 
     absent, sound = leaving(present=False), leaving()
     assert sum(np.any(total) for total in absent.sums.values()) > len(absent.sums) / 2

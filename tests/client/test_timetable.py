@@ -46,7 +46,9 @@ def slow_machine(monkeypatch):
 
     def slower(*arguments):
         found = measure(*arguments)
-        paces = {name: one.model_copy(update={"patient_seconds": PATIENT_SECONDS}) for name, one in found.paces.items()}
+        paces = {
+            name: pace.model_copy(update={"patient_seconds": PATIENT_SECONDS}) for name, pace in found.paces.items()
+        }
         return found.model_copy(update={"paces": paces})
 
     monkeypatch.setattr(approval, "measure", slower)
@@ -71,7 +73,9 @@ def test_a_reply_leaves_at_the_same_time_whoever_is_in_the_cohort(paced, table, 
         studies.append(paced.approved(changed(STUDY, epsilon=1.0)))
     clock()
     slowed(monkeypatch, lambda: time.sleep(PATIENT_SECONDS))
-    times = {(seconds_for(paced, one, "summary", 1), seconds_for(paced, one, "model: means", 2)) for one in studies}
+    times = {
+        (seconds_for(paced, terms, "summary", 1), seconds_for(paced, terms, "model: means", 2)) for terms in studies
+    }
     assert len(times) == 1
     assert [kind for kind, _ in times.pop()] == ["reply", "reply"]
 
@@ -127,7 +131,7 @@ def test_threads_that_a_tasks_features_start_flush_subnormal_numbers_too(monkeyp
 
 def test_a_studys_time_and_memory_are_shown_before_the_question(hospital, monkeypatch):
     terms = hospital.offer(STUDY)
-    monkeypatch.setattr("rtfed_client.commands.decisions._asks", lambda _: False)
+    monkeypatch.setattr("rtfed_client.commands.client._asks", lambda _: False)
     for command in ("review", "approve"):
         text = " ".join(hospital.command(command, terms.id).out.split())
         assert re.search(r"\d+ (second|minute).* \d+ MB of memory", text)

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from rtfed_client.approval import approve, draw_up_timetable, propose
-from rtfed_client.cohorts import AddedCohort, save_cohorts
+from rtfed_client.cohorts import AddedCohort, changing_cohorts
 from rtfed_client.erasure import exclude
 from rtfed_client.offers import Offered
 from rtfed_client.policy import Policy
@@ -61,7 +61,8 @@ def run_studies(parties):
     parties.enrol(["north", "south"], Policy())
     for seed, (name, home) in enumerate(parties.sites.items()):
         (parties.folder / f"{name}.csv").write_text(table(seed))
-        save_cohorts(home.folder, {"outcome": AddedCohort(path=parties.folder / f"{name}.csv")})
+        with changing_cohorts(home.folder) as cohorts:
+            cohorts["outcome"] = AddedCohort(path=parties.folder / f"{name}.csv")
         parties.start(name)
     north = parties.sites["north"]
     with begin(parties, "first") as journal:
@@ -76,7 +77,8 @@ def run_studies(parties):
 def make(work, out):
     with Parties(work) as parties:
         run_studies(parties)
-    save_cohorts(work / "north", {"outcome": AddedCohort(path=Path("patients.csv"))})
+    with changing_cohorts(work / "north") as cohorts:
+        cohorts["outcome"] = AddedCohort(path=Path("patients.csv"))
     for journal in each_journal(parties.server.studies_folder):
         journal.move_to(Path(journal.out.name))
     for home, name in (("north", "site"), ("server", "coordinator")):

@@ -129,8 +129,8 @@ def test_less_noise_cannot_be_approved_under_other_peer_keys_than_the_pinned_one
 
 
 def test_a_roster_that_swaps_the_sites_own_exchange_key_is_not_even_stored(hostile):
-    own = hostile.roster[0].model_copy(update={"exchange": Keys().public_exchange})
-    terms = hostile.terms((own, *hostile.roster[1:]))
+    altered = hostile.roster[0].model_copy(update={"exchange": Keys().public_exchange})
+    terms = hostile.terms((altered, *hostile.roster[1:]))
     assert "own keys" in hostile.send(Offer(terms=terms)).header.reason
     assert find_offered(hostile.home, terms.id) is None
 
