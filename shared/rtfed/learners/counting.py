@@ -3,19 +3,12 @@
 from typing import Any
 
 from rtfed.federation.protocol import Federation
-from rtfed.privacy.release import TRAINING, Part, Release
+from rtfed.privacy.release import Release
 
 
-def count_release(*, share: float, parts: frozenset[Part] = TRAINING, name: str = "count") -> Release[Any]:
-    return Release(
-        name=name,
-        summary="The number of patients.",
-        function=lambda features, parameters: 1.0,
-        size=1,
-        clip=1.0,
-        share=share,
-        parts=parts,
-    )
+def count_release(*, share: float) -> Release[Any]:
+    summary = "The number of patients."
+    return Release(name="count", summary=summary, function=lambda features, _: 1.0, size=1, clip=1.0, share=share)
 
 
 def patient_count(federation: Federation, release: Release[Any]) -> float:

@@ -4,7 +4,7 @@ A whole generation is fitted and scored in the same few sums. They must be exact
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
@@ -35,21 +35,15 @@ class Search(Document):
     population: int = Field(24, ge=4, le=500, strict=True)
 
 
-@dataclass(frozen=True, eq=False)
-class Found:
-    learner: Learner
-    kept: BoolArray
-    error: float
-    """The winner's mean absolute leave-one-out error. It won by these errors, so they flatter it."""
-
-
 def releases(search: Search, problem: Problem[F]) -> list[Release[F]]:
     problem = _renamed(problem)
     return [*scaling.releases(problem), *_releases(search, problem)]
 
 
-def find(search: Search, learner: Learner, problem: Problem[F], federation: Federation) -> Found:
-    """The best candidate of the last generation. Its settings replace those of `learner`."""
+def find(
+    search: Search, learner: Learner, problem: Problem[F], federation: Federation
+) -> tuple[Learner, BoolArray, float]:
+    """The winner's settings in `learner`, its inputs, and its mean absolute leave-one-out error, which flatters it."""
     problem, population = _renamed(problem), search.population
     moments_release, errors_release = _releases(search, problem)
     fitting, scoring = _layouts(population, problem.inputs)
@@ -84,7 +78,7 @@ def find(search: Search, learner: Learner, problem: Problem[F], federation: Fede
     genes, error = _evolve(fitness, _SETTING_BITS + problem.inputs, search, federation.rng)
     penalty, tube, gamma, kept = (values[0] for values in _decoded(genes[None]))
     tuned = learner.model_copy(update={"penalty": float(penalty), "tube": float(tube), "gamma": float(gamma)})
-    return Found(tuned, kept, error)
+    return tuned, kept, error
 
 
 def _evolve(

@@ -4,8 +4,8 @@ Every tree is complete. Node n has the children 2n + 1 and 2n + 2, and one that 
 """
 
 import math
-from dataclasses import dataclass
 from functools import cache
+from typing import Generic
 
 import numpy as np
 from scipy.special import expit, logit
@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
-from rtfed.learners.problem import F, Learner, Problem, patient_hash
+from rtfed.learners.problem import F, Learner, Problem, patient_hash, unpacked_once
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
 
@@ -23,47 +23,25 @@ _RESIDUAL, _COUNT = 0, 1
 """The last axis of every histogram of a node."""
 
 
-@dataclass(frozen=True)
-class _Growth:
-    """Under noise it is smaller than the weights have room for."""
-
-    rounds: int
-    together: int
-    """Trees grown in each round."""
-    depth: int
-    candidates: int
-    """Inputs that each node may split on."""
-    bins: int
-    fine_bins: int
-    """Over an input's public range, to place the bins by."""
-
-
 def weight_count(learner: Learner, inputs: int) -> int:
     return _layouts(*_capacity(learner))[0].size
 
 
 def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
     start, trees = _unpack(learner, weights)
-    count, depth = _capacity(learner)
-    rows, each = x.reshape(-1, x.shape[-1]), np.arange(count)
-    nodes = np.zeros((len(rows), count), dtype=np.intp)
-    for _ in range(depth):
-        values = np.take_along_axis(rows, trees.inputs[each, nodes].astype(np.intp), axis=1)
-        nodes = 2 * nodes + 1 + (values > trees.thresholds[each, nodes])
-    total = (float(start) + trees.leaves[each, nodes - (2**depth - 1)].sum(axis=1)).reshape(x.shape[:-1])
+    total = _total(start, trees, _walk(trees, x, _capacity(learner)[1]))
     return np.asarray(expit(total) if learner.kind == "boosting" else np.clip(total, 1e-3, 1 - 1e-3))
 
 
 def releases(learner: Learner, problem: Problem[F]) -> list[Release[F]]:
-    growth = _growth(learner, problem)
-    levels = [_level_release(learner, problem, level) for level in range(growth.depth)]
-    leaves = [_leaves_release(learner, problem)] if problem.noisy else []
-    return [_marginals_release(learner, problem), *levels, *leaves]
+    growth = _Growth(learner, problem)
+    leaves = [growth.leaves_release()] if problem.noisy else []
+    return [growth.marginals_release(), *map(growth.level_release, range(growth.depth)), *leaves]
 
 
 def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatArray:
-    growth, boosting = _growth(learner, problem), learner.kind == "boosting"
-    rate, edges = _marginals(learner, problem, federation)
+    growth, boosting = _Growth(learner, problem), learner.kind == "boosting"
+    rate, edges = growth.marginals(federation)
     weights = np.zeros(weight_count(learner, problem.inputs))
     start, trees = _unpack(learner, weights)
     start[()], trees.thresholds[:] = logit(rate) if boosting else rate, _NO_SPLIT
@@ -72,9 +50,10 @@ def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatA
         for level in range(growth.depth):
             order = federation.rng.random((growth.together, 2**level, problem.inputs)).argsort(axis=2)
             candidates = np.sort(order[..., : growth.candidates], axis=2)
-            layout = _level_layout(learner, problem, level)
-            parameters = layout.pack(first=first, weights=weights, edges=edges, candidates=candidates)
-            total = federation.sum(_level_release(learner, problem, level), parameters)
+            parameters = growth.level_layout(level).pack(
+                first=first, weights=weights, edges=edges, candidates=candidates
+            )
+            total = federation.sum(growth.level_release(level), parameters)
             noise_sd = total.noise_sd * math.sqrt(growth.bins)
             choice, cut, sums = _best_splits(total.value.reshape(*candidates.shape, -1, 2), learner.leaf, noise_sd)
             chosen = np.take_along_axis(candidates, choice[..., None], axis=2)[..., 0]
@@ -83,12 +62,11 @@ def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatA
             trees.thresholds[growing, nodes] = np.where(cut < 0, _NO_SPLIT, edges[chosen, cut])
         prior_count = 1e-6  # Shrinks a leaf's mean residual towards 0.
         if problem.noisy:
-            parameters = Layout(first=(), weights=len(weights)).pack(first=first, weights=weights)
-            total = federation.sum(_leaves_release(learner, problem), parameters)
+            total = federation.sum(growth.leaves_release(), growth.so_far.pack(first=first, weights=weights))
             sums, prior_count = total.value.reshape(growth.together, -1, 2), prior_count + 4 * total.noise_sd
         means = sums[..., _RESIDUAL] / (np.maximum(sums[..., _COUNT], 0) + prior_count)
         if boosting:  # A residual's variance stands in for the curvature, so that a count can be summed instead.
-            means *= learner.rate * _capacity(learner)[0] / growth.rounds / max(rate * (1 - rate), 0.05)
+            means *= learner.rate * learner.trees / growth.rounds / max(rate * (1 - rate), 0.05)
         trees.leaves[growing, :: trees.leaves.shape[1] // 2**growth.depth] = means / growth.together
     return weights
 
@@ -105,6 +83,121 @@ def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Fed
     start, _ = _unpack(learner, adapted)
     start[()] += total / max(slope, 1e-6) * patients / (patients + _ADAPTING_PATIENTS)
     return adapted
+
+
+class _Growth(Generic[F]):
+    """How the trees grow, and the releases for it. Under noise they are smaller than the weights have room for."""
+
+    def __init__(self, learner: Learner, problem: Problem[F]) -> None:
+        self._learner, self._problem = learner, problem
+        boosting, forest = learner.kind == "boosting", learner.kind == "forest"
+        count, self.depth = _capacity(learner)
+        self.bins, self._fine_bins = 16 if forest else 32, 1024
+        """The fine ones span an input's public range, to place the others by."""
+        if problem.noisy:
+            count, self.depth = (min(count, 10), 1) if boosting else (min(count, 20), min(self.depth, 2))
+            self.bins, self._fine_bins = 4, 16
+        self.rounds, self.together = (count, 1) if boosting else (1, count)
+        """So many trees grow together in each round."""
+        self.candidates = math.ceil(math.sqrt(problem.inputs)) if forest else problem.inputs
+        """Inputs that each node may split on."""
+        self.so_far = Layout(first=(), weights=weight_count(learner, problem.inputs))
+        """The first of the growing trees, and the model so far."""
+        self._marginals = Layout(events=(), patients=(), counts=(problem.inputs, self._fine_bins))
+        self._unpack_weights, self._unpack_trees = map(unpacked_once, _layouts(*_capacity(learner)))
+
+    def marginals_release(self) -> Release[F]:
+        bins = self._fine_bins
+
+        def counts(x: FloatArray, y: float, _: Parts) -> FloatArray:
+            numbers = np.zeros(self._marginals.size)
+            sums = self._marginals.unpack(numbers)
+            sums.events[()], sums.patients[()] = y, 1
+            sums.counts[np.arange(len(x)), np.clip((x + 1) / 2 * bins, 0, bins - 1).astype(np.intp)] = 1
+            return numbers
+
+        return self._problem.release(
+            "histograms",
+            "The number of patients and of events, and a histogram of each predictor.",
+            counts,
+            size=self._marginals.size,
+            clip=math.sqrt(2 + self._problem.inputs),
+            share=0.1,
+        )
+
+    def marginals(self, federation: Federation) -> tuple[float, FloatArray]:
+        """The rate of events, and for each input the edges of bins that hold about equally many patients."""
+        total, problem = federation.sum(self.marginals_release()), self._problem
+        sums = self._marginals.unpack(total.value)
+        counts = np.maximum(sums.counts - total.noise_sd, 0) + 1e-9
+        bounds, shares = np.linspace(-1, 1, self._fine_bins + 1), np.arange(1, self.bins) / self.bins
+        edges = np.empty((problem.inputs, self.bins - 1))
+        for index, row in enumerate(counts):
+            edges[index] = np.interp(shares * row.sum(), np.append(0, row.cumsum()), bounds)
+            taken = np.flatnonzero(row > 0.5)
+            if not problem.noisy and 1 < len(taken) <= self.bins:  # Few values: a cut between each two, however rare.
+                edges[index] = np.sort(np.resize((bounds[taken[:-1] + 1] + bounds[taken[1:]]) / 2, self.bins - 1))
+        edges[list(problem.indicators)] = 0.5
+        return float(np.clip(sums.events / max(float(sums.patients), 1), 0.01, 0.99)), settled(edges)
+
+    def level_layout(self, level: int) -> Layout:
+        """As `so_far`, with each input's bins, and the inputs that each node may try."""
+        edges, candidates = (self._problem.inputs, self.bins - 1), (self.together, 2**level, self.candidates)
+        weights = weight_count(self._learner, self._problem.inputs)
+        return Layout(first=(), weights=weights, edges=edges, candidates=candidates)
+
+    def level_release(self, level: int) -> Release[F]:
+        shape, each = (self.together, 2**level, self.candidates, self.bins, 2), np.arange(self.together)
+
+        def histograms(x: FloatArray, y: float, given: Parts) -> FloatArray:
+            nodes, pair = self._placed(x, y, given, level)
+            if self._learner.kind == "forest" and not self._problem.noisy:  # The Poisson bootstrap.
+                pair = pair * np.random.default_rng(patient_hash(x)).poisson(1, (self.together, 1, 1))
+            bins = (x[:, None] > given.edges).sum(axis=1)[given.candidates[each, nodes].astype(np.intp)]
+            numbers = np.zeros(shape)
+            numbers[each[:, None], nodes[:, None], np.arange(self.candidates), bins] = pair
+            return numbers
+
+        return self._problem.release(
+            f"splits {level + 1}",
+            "Histograms of the predictors and the outcome in each branch of a tree.",
+            histograms,
+            size=math.prod(shape),
+            parameters=self.level_layout(level),
+            clip=math.sqrt(1.5 * self.together * self.candidates),
+            share=0.45 / self.depth,
+            calls=self.rounds,
+        )
+
+    def leaves_release(self) -> Release[F]:
+        def sums(x: FloatArray, y: float, given: Parts) -> FloatArray:
+            nodes, pair = self._placed(x, y, given, self.depth)
+            leaves = np.zeros((self.together, 2**self.depth, 2))
+            leaves[np.arange(self.together), nodes] = pair
+            return leaves
+
+        return self._problem.release(
+            "leaves",
+            "The number of patients in each leaf of a tree, and their outcomes.",
+            sums,
+            size=self.together * 2**self.depth * 2,
+            parameters=self.so_far,
+            clip=math.sqrt(2 * self.together),
+            share=0.45,
+            calls=self.rounds,
+        )
+
+    def _placed(self, x: FloatArray, y: float, given: Parts, level: int) -> tuple[IntArray, FloatArray]:
+        """The patient's node in each growing tree, and their residual with a count of 1."""
+        model = self._unpack_weights(given.weights)
+        start, trees = model.start, self._unpack_trees(model.trees)
+        if self._learner.kind != "boosting":
+            return _walk(trees, x, level)[: self.together], np.array([y - start, 1.0])
+        _, depth = _capacity(self._learner)
+        leaves = _walk(trees, x, depth)
+        return leaves[int(given.first), None] >> (depth - level), np.array(
+            [y - expit(_total(start, trees, leaves)), 1.0]
+        )
 
 
 def _best_splits(histograms: FloatArray, leaf: int, noise_sd: float) -> tuple[IntArray, IntArray, FloatArray]:
@@ -130,119 +223,19 @@ def _best_splits(histograms: FloatArray, leaf: int, noise_sd: float) -> tuple[In
 
 
 def _walk(trees: Parts, x: FloatArray, depth: int) -> IntArray:
-    """The patient's place in each tree, among the nodes at this depth."""
-    right = (x[trees.inputs.astype(np.intp)] > trees.thresholds).ravel()
-    roots = np.arange(0, trees.inputs.size, trees.inputs.shape[1])
-    nodes = np.zeros(len(roots), dtype=np.intp)
+    """For one patient or a row for each: their place in each tree, among the nodes at this depth."""
+    values, inputs, thresholds = x.ravel(), trees.inputs.astype(np.intp).ravel(), trees.thresholds.ravel()
+    roots = np.arange(0, inputs.size, trees.inputs.shape[1])
+    rows = np.arange(0, x.size, x.shape[-1]).reshape(*x.shape[:-1], 1)
+    nodes = np.zeros((*x.shape[:-1], len(roots)), dtype=np.intp)
     for _ in range(depth):
-        nodes = 2 * nodes + 1 + right[roots + nodes]
+        at = roots + nodes
+        nodes = 2 * nodes + 1 + (values[rows + inputs[at]] > thresholds[at])
     return nodes - ((1 << depth) - 1)
 
 
-def _placed(
-    learner: Learner, growth: _Growth, x: FloatArray, y: float, given: Parts, level: int
-) -> tuple[IntArray, FloatArray]:
-    """The patient's node in each growing tree, and their residual with a count of 1."""
-    start, trees = _unpack(learner, given.weights)
-    first, (_, depth) = int(given.first), _capacity(learner)
-    leaves, expected = _walk(trees, x, depth), float(start)
-    if learner.kind == "boosting":
-        expected = expit(expected + trees.leaves[np.arange(len(leaves)), leaves].sum())
-    return leaves[first : first + growth.together] >> (depth - level), np.array([y - expected, 1.0])
-
-
-def _level_layout(learner: Learner, problem: Problem[F], level: int) -> Layout:
-    """The first of the growing trees, the model so far, each input's bins, and the inputs that each node may try."""
-    growth = _growth(learner, problem)
-    edges, candidates = (problem.inputs, growth.bins - 1), (growth.together, 2**level, growth.candidates)
-    return Layout(first=(), weights=weight_count(learner, problem.inputs), edges=edges, candidates=candidates)
-
-
-def _level_release(learner: Learner, problem: Problem[F], level: int) -> Release[F]:
-    growth = _growth(learner, problem)
-    shape, each = (growth.together, 2**level, growth.candidates, growth.bins, 2), np.arange(growth.together)
-
-    def histograms(x: FloatArray, y: float, given: Parts) -> FloatArray:
-        nodes, pair = _placed(learner, growth, x, y, given, level)
-        if learner.kind == "forest" and not problem.noisy:  # The Poisson bootstrap.
-            pair = pair * np.random.default_rng(patient_hash(x)).poisson(1, (growth.together, 1, 1))
-        bins = (x[:, None] > given.edges).sum(axis=1)[given.candidates[each, nodes].astype(np.intp)]
-        numbers = np.zeros(shape)
-        numbers[each[:, None], nodes[:, None], np.arange(growth.candidates), bins] = pair
-        return numbers
-
-    return problem.release(
-        f"splits {level + 1}",
-        "Histograms of the predictors and the outcome in each branch of a tree.",
-        histograms,
-        size=math.prod(shape),
-        parameters=_level_layout(learner, problem, level),
-        clip=math.sqrt(1.5 * growth.together * growth.candidates),
-        share=0.45 / growth.depth,
-        calls=growth.rounds,
-    )
-
-
-def _leaves_release(learner: Learner, problem: Problem[F]) -> Release[F]:
-    growth = _growth(learner, problem)
-
-    def sums(x: FloatArray, y: float, given: Parts) -> FloatArray:
-        nodes, pair = _placed(learner, growth, x, y, given, growth.depth)
-        leaves = np.zeros((growth.together, 2**growth.depth, 2))
-        leaves[np.arange(growth.together), nodes] = pair
-        return leaves
-
-    return problem.release(
-        "leaves",
-        "The number of patients in each leaf of a tree, and their outcomes.",
-        sums,
-        size=growth.together * 2**growth.depth * 2,
-        parameters=Layout(first=(), weights=weight_count(learner, problem.inputs)),
-        clip=math.sqrt(2 * growth.together),
-        share=0.45,
-        calls=growth.rounds,
-    )
-
-
-def _marginals_layout(learner: Learner, problem: Problem[F]) -> Layout:
-    return Layout(events=(), patients=(), counts=(problem.inputs, _growth(learner, problem).fine_bins))
-
-
-def _marginals_release(learner: Learner, problem: Problem[F]) -> Release[F]:
-    bins, result = _growth(learner, problem).fine_bins, _marginals_layout(learner, problem)
-
-    def counts(x: FloatArray, y: float, _: Parts) -> FloatArray:
-        numbers = np.zeros(result.size)
-        sums = result.unpack(numbers)
-        sums.events[()], sums.patients[()] = y, 1
-        sums.counts[np.arange(len(x)), np.clip((x + 1) / 2 * bins, 0, bins - 1).astype(np.intp)] = 1
-        return numbers
-
-    return problem.release(
-        "histograms",
-        "The number of patients and of events, and a histogram of each predictor.",
-        counts,
-        size=result.size,
-        clip=math.sqrt(2 + problem.inputs),
-        share=0.1,
-    )
-
-
-def _marginals(learner: Learner, problem: Problem[F], federation: Federation) -> tuple[float, FloatArray]:
-    """The rate of events, and for each input the edges of bins that hold about equally many patients."""
-    growth = _growth(learner, problem)
-    total = federation.sum(_marginals_release(learner, problem))
-    sums = _marginals_layout(learner, problem).unpack(total.value)
-    counts = np.maximum(sums.counts - total.noise_sd, 0) + 1e-9
-    bounds, shares = np.linspace(-1, 1, growth.fine_bins + 1), np.arange(1, growth.bins) / growth.bins
-    edges = np.empty((problem.inputs, growth.bins - 1))
-    for index, row in enumerate(counts):
-        edges[index] = np.interp(shares * row.sum(), np.append(0, row.cumsum()), bounds)
-        taken = np.flatnonzero(row > 0.5)
-        if not problem.noisy and 1 < len(taken) <= growth.bins:  # Few values: a cut between each two, however rare.
-            edges[index] = np.sort(np.resize((bounds[taken[:-1] + 1] + bounds[taken[1:]]) / 2, growth.bins - 1))
-    edges[list(problem.indicators)] = 0.5
-    return float(np.clip(sums.events / max(float(sums.patients), 1), 0.01, 0.99)), settled(edges)
+def _total(start: FloatArray, trees: Parts, leaves: IntArray) -> FloatArray:
+    return np.asarray(start + trees.leaves[np.arange(len(trees.leaves)), leaves].sum(axis=-1))
 
 
 @cache
@@ -262,13 +255,3 @@ def _unpack(learner: Learner, weights: FloatArray) -> tuple[FloatArray, Parts]:
 def _capacity(learner: Learner) -> tuple[int, int]:
     """The number and the depth of the trees that the weights have room for."""
     return 1 if learner.kind == "tree" else learner.trees, learner.depth or (5 if learner.kind == "forest" else 3)
-
-
-def _growth(learner: Learner, problem: Problem[F]) -> _Growth:
-    count, depth = _capacity(learner)
-    if problem.noisy:
-        count, depth = (min(count, 10), 1) if learner.kind == "boosting" else (min(count, 20), min(depth, 2))
-    rounds, together = (count, 1) if learner.kind == "boosting" else (1, count)
-    candidates = math.ceil(math.sqrt(problem.inputs)) if learner.kind == "forest" else problem.inputs
-    bins = (4, 16) if problem.noisy else (16 if learner.kind == "forest" else 32, 1024)
-    return _Growth(rounds, together, depth, candidates, *bins)

@@ -61,6 +61,14 @@ def _normed(before: int, after: int, kernel: int, stride: int) -> tuple[nn.Modul
     return nn.Conv3d(before, after, kernel, stride, kernel // 2, bias=False), nn.GroupNorm(groups, after)
 
 
+def cross_entropy(
+    net: nn.Module, volume: Tensor, clinical: Tensor, move: Tensor, kept: Tensor, offset: Tensor, event: Tensor
+) -> Tensor:
+    """One patient's loss, after a `random_move`. The network's log odds are added to `offset`."""
+    log_odds = offset + net(moved(volume, move), clinical, kept).float()
+    return nn.functional.binary_cross_entropy_with_logits(log_odds, event)
+
+
 def random_move(rng: np.random.Generator, *, degrees: float, shift_voxels: float) -> FloatArray:
     """(3, 4), in voxels and the order (x, y, z): a turn about the head-foot axis, a shift, and perhaps a mirroring."""
     angle, side = np.radians(rng.uniform(-degrees, degrees)), rng.choice([-1, 1])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -134,57 +134,31 @@ def _inputs(network: Network, features: Features, released: Parts) -> tuple[Floa
     return np.array(channels), np.clip(clinical, -5, 5) / _CLINICAL_UNIT_SD
 
 
-def _example(
-    network: Network, layout: Layout, features: Features, public: FloatArray, rng: np.random.Generator
-) -> list[ArrayLike]:
-    from rtfed.nets.hybrid import random_move
-
-    move = random_move(rng, degrees=network.rotation_degrees, shift_voxels=network.shift_mm / network.voxel_mm)
-    kept = (rng.random((2, network.dense)) >= network.dropout) / (1 - network.dropout)
-    released = layout.unpack(public)
-    return [*_inputs(network, features, released), move, kept, float(released.log_odds), features.event]
-
-
-def _loss(
-    net: "nn.Module",
-    volume: "Tensor",
-    clinical: "Tensor",
-    move: "Tensor",
-    kept: "Tensor",
-    log_odds: "Tensor",
-    event: "Tensor",
-) -> "Tensor":
-    from torch.nn.functional import binary_cross_entropy_with_logits
-
-    from rtfed.nets.hybrid import moved
-
-    return binary_cross_entropy_with_logits(log_odds + net(moved(volume, move), clinical, kept).float(), event)
-
-
 @lru_cache(maxsize=4)
 def _objective(network: Network, clinical: int) -> Deferred[Features]:
-    size = hybrid_size(**_layers(network, clinical))
-    return Deferred(build=partial(_built, network, clinical), size=size, public=_public(clinical).size)
-
-
-def _layers(network: Network, clinical: int) -> dict[str, Any]:
-    """The arguments of `HybridNet`."""
+    layout = _public(clinical)
     layers = network.model_dump(include={"widths", "blocks", "pooled_stem", "dense"})
-    return layers | {"channels": 3 if network.landmarks else 1, "clinical": clinical}
+    layers |= {"channels": 3 if network.landmarks else 1, "clinical": clinical}
+    large = network.pooled_stem or max(network.widths) > 32  # A full-size volume keeps a device busy by itself.
 
+    def build() -> "Objective[Features]":
+        from rtfed.nets.hybrid import HybridNet, cross_entropy, random_move
+        from rtfed.nets.objective import Objective
 
-def _built(network: Network, clinical: int) -> "Objective[Features]":
-    from rtfed.nets.hybrid import HybridNet
-    from rtfed.nets.objective import Objective
+        def example(features: Features, public: FloatArray, rng: np.random.Generator) -> list[ArrayLike]:
+            move = random_move(rng, degrees=network.rotation_degrees, shift_voxels=network.shift_mm / network.voxel_mm)
+            kept = (rng.random((2, network.dense)) >= network.dropout) / (1 - network.dropout)
+            released = layout.unpack(public)
+            return [*_inputs(network, features, released), move, kept, float(released.log_odds), features.event]
 
-    # A full-size volume keeps a device busy by itself.
-    large = network.pooled_stem or max(network.widths) > 32
-    return Objective(
-        network=partial(HybridNet, **_layers(network, clinical)),
-        example=partial(_example, network, _public(clinical)),
-        loss=_loss,
-        public=_public(clinical).size,
-        cpu_chunk=1 if large else 12,
-        gpu_chunk=1 if large else 64,
-        mixed_precision=large,
-    )
+        return Objective(
+            network=partial(HybridNet, **layers),
+            example=example,
+            loss=cross_entropy,
+            public=layout.size,
+            cpu_chunk=1 if large else 12,
+            gpu_chunk=1 if large else 64,
+            mixed_precision=large,
+        )
+
+    return Deferred(build=build, size=hybrid_size(**layers), public=layout.size)

@@ -33,12 +33,12 @@ class Svr:
         problem = self._uncensored(problem)
         if not self._searches(problem):
             return Fit(weights=linear.fit(self._learner, problem, federation))
-        found = genetic.find(self._search, self._learner, problem, federation)
-        tuned, error_days = found.learner, found.error * self._horizon_days
+        tuned, kept, error = genetic.find(self._search, self._learner, problem, federation)
+        error_days = error * self._horizon_days
         choice = self.choice_layout.pack(
-            error_days=error_days, c=1 / tuned.penalty, epsilon=tuned.tube, gamma=tuned.gamma or 0, kept=found.kept
+            error_days=error_days, c=1 / tuned.penalty, epsilon=tuned.tube, gamma=tuned.gamma or 0, kept=kept
         )
-        return Fit(weights=linear.fit(tuned, problem, federation, found.kept), choice=choice)
+        return Fit(weights=linear.fit(tuned, problem, federation, kept), choice=choice)
 
     def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray:
         return linear.adapt(self._learner, weights, self._uncensored(problem), local)
