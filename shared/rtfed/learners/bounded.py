@@ -13,9 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.descent import descend
 from rtfed.federation.protocol import Federation, Total
 from rtfed.learners import symmetric
-from rtfed.learners.descent import descend
 from rtfed.learners.problem import F, Penalty
 from rtfed.privacy.release import Release
 

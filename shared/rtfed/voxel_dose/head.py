@@ -16,8 +16,8 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.descent import descend
 from rtfed.federation.protocol import Federation
-from rtfed.learners.descent import descend
 from rtfed.learners.moments import whitener
 from rtfed.nets.deferred import Deferred
 from rtfed.privacy.release import Release

@@ -9,11 +9,12 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
+from rtfed.federation.descent import Optimiser
 from rtfed.schema.layout import Layout
 from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, Course, course_of, state_size
 from rtfed.tasks.adaptation.methods.environment import OBSERVED, Environment, Outlook
 from rtfed.tasks.adaptation.methods.nets import Nets
-from rtfed.tasks.adaptation.methods.perceptron import Adam, Perceptron
+from rtfed.tasks.adaptation.methods.perceptron import Perceptron
 from rtfed.tasks.adaptation.methods.population import courses_from, profile_layout
 from rtfed.tasks.adaptation.methods.scaling import three_levels
 from rtfed.tasks.adaptation.settings import Settings
@@ -116,7 +117,7 @@ def train_dqn(memory: Memory, steps: int, rng: np.random.Generator) -> tuple[Flo
     taken = np.eye(len(ACTIONS_GY))[memory.early_action]
     # A dose that the rules forbid is never chosen, so its value matters little.
     loss_weights = np.concatenate([taken, np.where(late.allowed, 1, 0.05)]).astype(np.float32)
-    adam = Adam(_Q_NET.start(rng).astype(np.float32), rate=0.004, steps=steps)
+    adam = Optimiser(_Q_NET.start(rng).astype(np.float32), "adam-hat", momentum=0.9)
     episodes, rewards = np.arange(early), []
     for batches in np.array_split(rng.integers(len(states), size=(steps, _BATCH)), _TARGET_UPDATES):
         next_values = _Q_NET(adam.weights, states[early : 2 * early])
@@ -125,7 +126,8 @@ def train_dqn(memory: Memory, steps: int, rng: np.random.Generator) -> tuple[Flo
         rewards.append(np.mean(late.reward[episodes, choice] * (choice >= 0)))
         for batch in batches:
             values, trace = _Q_NET.forward(adam.weights, states[batch])
-            adam.step(_Q_NET.backward(adam.weights, trace, (values - targets[batch]) * loss_weights[batch])[0])
+            gradient, _ = _Q_NET.backward(adam.weights, trace, (values - targets[batch]) * loss_weights[batch])
+            adam.step(gradient, 0.004 * (1 - adam.steps / steps))
     return adam.weights, np.array(rewards)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.descent import descend
 from rtfed.federation.protocol import Federation
-from rtfed.learners.descent import descend
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.tasks.adaptation.methods.courses import FINAL, INTERCEPT, Course

@@ -7,12 +7,13 @@ import numpy as np
 from scipy.special import expit
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.descent import Optimiser
 from rtfed.federation.protocol import Federation
 from rtfed.federation.settling import settled
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.tasks.adaptation.methods.courses import Course
-from rtfed.tasks.adaptation.methods.perceptron import Adam, Perceptron
+from rtfed.tasks.adaptation.methods.perceptron import Perceptron
 from rtfed.tasks.adaptation.methods.population import Normal, profile_layout, profile_of
 from rtfed.tasks.adaptation.methods.scaling import Scaling, recipe_shape, scaled
 from rtfed.tasks.adaptation.settings import Settings
@@ -53,17 +54,16 @@ def fit(federation: Federation, settings: Settings, scales: Scaling, normal: Nor
     """The generator's weights, by the non-saturating loss: it maximises log D(G(z))."""
     rng, on_real, steps = federation.rng, release(settings), settings.gan_steps
     generator, (discriminator, layout) = _generator(normal), _discriminator(settings.slots)
-    g = Adam(generator.start(rng), rate=0.004, steps=steps, momentum=0.5)
-    d = Adam(discriminator.start(rng), rate=0.05, steps=steps, momentum=0.5)
-    for _ in range(steps):
+    g, d = (Optimiser(net.start(rng), "adam-hat", momentum=0.5) for net in (generator, discriminator))
+    for pace in np.linspace(1, 0, steps, endpoint=False):
         d.weights = settled(d.weights, arbitrary=True)  # The two nets' contest amplifies rounding.
         real = federation.sum(on_real, layout.pack(weights=d.weights, recipe=scales.recipe)).value / patients
         draws = normal.draw(_BATCH, rng)
         shifts, g_trace = generator.forward(g.weights, draws)
-        d.step(real + _gradient(discriminator, d.weights, draws + shifts, real=False) / _BATCH)
+        d.step(real + _gradient(discriminator, d.weights, draws + shifts, real=False) / _BATCH, 0.05 * pace)
         log_odds, d_trace = discriminator.forward(d.weights, draws + shifts)
         _, by_profiles = discriminator.backward(d.weights, d_trace, (expit(log_odds) - 1) / _BATCH)
-        g.step(generator.backward(g.weights, g_trace, by_profiles)[0])
+        g.step(generator.backward(g.weights, g_trace, by_profiles)[0], 0.004 * pace)
     return settled(g.weights, arbitrary=True)
 
 

@@ -1,4 +1,4 @@
-"""A small fully connected net with eLU units, and Adam. At these sizes torch takes two to four times as long."""
+"""A small fully connected net with eLU units. At these sizes torch takes two to four times as long."""
 
 from itertools import pairwise
 
@@ -60,20 +60,3 @@ class Perceptron:
 
     def _layers(self, weights: FloatArray) -> list[FloatArray]:
         return list(vars(self.layout.unpack(weights)).values())
-
-
-class Adam:
-    """With beta_1 = `momentum` and beta_2 = 0.99. Its rate falls linearly to zero over `steps`."""
-
-    def __init__(self, weights: FloatArray, *, rate: float, steps: int, momentum: float = 0.9) -> None:
-        self.weights = weights
-        self._rate, self._steps, self._momentum = rate, steps, momentum
-        self._mean, self._square, self._taken = np.zeros_like(weights), np.zeros_like(weights), 0
-
-    def step(self, gradient: FloatArray) -> None:
-        rate = self._rate * (1 - self._taken / self._steps)
-        self._taken += 1
-        self._mean += (1 - self._momentum) * (gradient - self._mean)
-        self._square += 0.01 * (gradient * gradient - self._square)
-        rate *= (1 - 0.99**self._taken) ** 0.5 / (1 - self._momentum**self._taken)
-        self.weights = self.weights - rate * self._mean / (np.sqrt(self._square) + 1e-8)

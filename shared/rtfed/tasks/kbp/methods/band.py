@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.descent import descend
 from rtfed.federation.protocol import Federation
-from rtfed.learners.descent import descend
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.tasks.kbp.features import Features
@@ -57,9 +57,9 @@ def fit(federation: Federation, predictor: Predictor, patients: float, settings:
     return descend(gradient, np.zeros((2, band_terms(len(settings.organs)).size)), steps=_STEPS, rate=1.0)
 
 
-def widened(terms: FloatArray, factor: float) -> FloatArray:
+def widened(terms: FloatArray, factor: float, settings: Settings) -> FloatArray:
     """The terms of a band that is `factor` times as wide."""
-    return terms + band_terms(terms.shape[1] - len(KNOTS)).pack(by_dose=np.log(factor), by_organ=0)
+    return terms + band_terms(len(settings.organs)).pack(by_dose=np.log(factor), by_organ=0)
 
 
 def _result(settings: Settings) -> Layout:
