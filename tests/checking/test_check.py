@@ -70,6 +70,20 @@ def test_check_says_who_cannot_be_read_and_what_is_worth_a_look(export, checked)
     assert (found["row"]["lacks"], found["unknown"]["lacks"], found["fine"]["lacks"]) == ("files", "row", None)
 
 
+def test_an_organ_without_a_side_is_not_taken_for_the_left_one(export, checked):
+    write(export, "walls", 69, Chestwall=2, Chestwall_R=6)
+    assert checked(export)["walls"]["remarks"] == []
+
+
+def test_the_starter_has_one_line_for_names_that_the_mapping_cannot_tell_apart(export, checked, tmp_path):
+    write(export, "composed", 68, **{"Dr\u00fcse 7": 3})
+    write(export, "decomposed", 69, **{"Dru\u0308se 7": 3})
+    checked(export)
+    starter = (tmp_path / "rtfed-check" / "structures.toml").read_text(encoding="utf-8")
+    (line,) = (line for line in starter.splitlines() if 'se 7"' in line)
+    assert "2 patients" in line
+
+
 def test_a_study_loses_only_those_who_lack_what_it_needs_until_the_mapping_settles_it(export, checked, tmp_path):
     def usable(organs):
         (study := tmp_path / "study.toml").write_text(f'task = "kbp"\nsettings.organs = {organs}')

@@ -54,6 +54,14 @@ def test_a_damaged_patient_is_named_and_the_others_are_measured(rtfed, cohort):
     assert rtfed("dvh", cohort / "pt_2").status == 2
 
 
+def test_a_file_that_cannot_be_opened_costs_only_its_patient(rtfed, cohort):
+    (cohort / "pt_1" / "voxel_dimensions.csv").mkdir(parents=True)
+    (cohort / "pt_1" / "PTV70.csv").write_text(",data\n1,\n")
+    first, *others = json.loads(rtfed("dvh", cohort, "--json").out)
+    assert "voxel_dimensions.csv" in first["left_out"]
+    assert [patient["left_out"] for patient in others] == [None] * 3
+
+
 def test_a_fraction_dose_that_cannot_be_told_is_shown_as_stored_and_says_so(rtfed, cohort):
     dataset = pydicom.dcmread(cohort / "pt_2" / "RD.dcm")
     dataset.DoseSummationType = "FRACTION"

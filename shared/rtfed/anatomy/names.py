@@ -82,9 +82,9 @@ def _spellings() -> tuple[dict[tuple[str, bool], _Spelling], frozenset[str]]:
     index: dict[tuple[str, bool], _Spelling] = {}
     vocabulary = set(_FILLERS | _BOTH) | set(_SIDES)
     for organ in ORGANS:
-        own = " ".join(_words(organ.name, at_capitals=True))
+        standard = " ".join(_words(organ.name, at_capitals=True))
         bare = re.sub("(?<=[aou])e", "", organ.german)  # Umlauts typed without their dots.
-        for listed, french in ((f"{own},{organ.english},{organ.german},{bare}", False), (organ.french, True)):
+        for listed, french in ((f"{standard},{organ.english},{organ.german},{bare}", False), (organ.french, True)):
             for phrase in _phrases(listed):
                 vocabulary.update((*phrase, "".join(phrase)))
                 for order in permutations(word for word in phrase if word not in _FILLERS):

@@ -15,7 +15,7 @@ from rtfed.readers import cohort
 from rtfed.readers.tables.choosing import layout_of
 from rtfed.readers.tables.draft import draft_schema
 from rtfed.readers.tables.layout import Table
-from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings
+from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, name_key
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical
 from rtfed.schema.patient import Record, Value
@@ -34,6 +34,8 @@ class Verdict:
     reason: str | None
     """Why the patient is left out; None if they are usable."""
     remarks: Sequence[str]
+    lacks: str | None
+    """In a cohort that has files and a table: "files" or "row", if they have only the other."""
     clinical: Mapping[str, Value]
 
 
@@ -42,7 +44,7 @@ class NameUse:
     """One structure name, over the cohort."""
 
     name: str
-    patients: list[str] = field(default_factory=list)
+    patients: set[str] = field(default_factory=set)
     meanings: set[str] = field(default_factory=set)
     doubted: list[str] = field(default_factory=list)
     """The patients in whom it has a rival or, as a target, no prescription."""
@@ -64,8 +66,6 @@ class Findings:
     """The study's or, without a study, a draft from the table."""
     measures: Mapping[str, Mapping[str, float]]
     """By label, then by patient."""
-    without_files: list[str]
-    without_row: list[str]
     notes: list[str]
     reading: str
     """How the table is read; empty if there is none."""
@@ -90,19 +90,17 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
     cohort.require_patients(path, files, table)
     joined = cohort.join(path, files, table, columns, settings)
     rows = joined.clinical
-    if table:
-        if study is None:
-            columns, rows = _drafted(table, files, joined, settings, notes)
-        elif columns.columns:
-            known = {name.casefold() for name in columns.columns}
-            if unused := [name for name in settings.columns if name.casefold() not in known]:
-                notes.append(f"{SETTINGS_FILE} has columns that this study does not: {', '.join(unused)}.")
+    if table and study is None:
+        columns, rows = _drafted(table, files, rows, settings, notes)
+    elif table and columns.columns:
+        known = {name.casefold() for name in columns.columns}
+        if unused := [name for name in settings.columns if name.casefold() not in known]:
+            notes.append(f"{SETTINGS_FILE} has columns that this study does not: {', '.join(unused)}.")
 
     surveys = survey_all(files)
-    reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults}
-    if study and not columns.columns:  # Such a study does not open the table.
-        for record in files:
-            reasons.pop(record.id, None)
+    imaged = {record.id for record in files}
+    without_table = imaged if study and not columns.columns else ()  # Such a study does not open it for them.
+    reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults and id_ not in without_table}
     reasons |= _unusable_for(study, joined.records, notes) if study else {s.id: s.fault for s in surveys if s.fault}
     measures = _measures(surveys, rows, columns)
     remarks: dict[str, list[str]] = defaultdict(list)
@@ -114,18 +112,16 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
     ):
         if remark != reasons.get(patient_id):
             remarks[patient_id].append(remark)
-    verdicts = [
-        Verdict(r.id, reasons.get(r.id), remarks[r.id], rows[r.id].values if r.id in rows else {})
-        for r in joined.records
-    ]
-    uses = _name_uses(surveys, settings)
+    verdicts = []
+    for id_ in (record.id for record in joined.records):
+        lacks = "files" if files and id_ not in imaged else "row" if table and id_ not in rows else None
+        verdicts.append(Verdict(id_, reasons.get(id_), remarks[id_], lacks, rows[id_].values if id_ in rows else {}))
     reading = layout_of(table, settings).in_words(settings.table) if table else ""
-    unpaired = joined.without_files, joined.without_row
-    return Findings(path, study, verdicts, uses, columns, measures, *unpaired, notes, reading)
+    return Findings(path, study, verdicts, _name_uses(surveys, settings), columns, measures, notes, reading)
 
 
 def _drafted(
-    table: Table, files: Sequence[Record], joined: cohort.Cohort, settings: CohortSettings, notes: list[str]
+    table: Table, files: Sequence[Record], plain: Mapping[str, Clinical], settings: CohortSettings, notes: list[str]
 ) -> tuple[TableSchema, Mapping[str, Clinical]]:
     """Without a study no column is needed, so a value that does not fit its column is a remark and no more."""
     draft = draft_schema(table)
@@ -136,9 +132,9 @@ def _drafted(
         rows = cohort.join(table.path, files, table, columns, as_written).clinical
     except InputError as error:
         notes.append(f"A study that uses this column would stop. {error}")
-        return TableSchema(), joined.clinical
+        return TableSchema(), plain
     return columns, {
-        id_: row if joined.clinical[id_].faults else replace(row, faults=(), remarks=(*row.faults, *row.remarks))
+        id_: row if plain[id_].faults else replace(row, faults=(), remarks=(*row.faults, *row.remarks))
         for id_, row in rows.items()
     }
 
@@ -197,9 +193,8 @@ def _name_uses(surveys: Sequence[Survey], settings: CohortSettings) -> list[Name
     uses: dict[str, NameUse] = {}
     for survey in surveys:
         for structure in survey.structures:
-            use = uses.setdefault(" ".join(structure.name.casefold().split()), NameUse(structure.name))
-            if survey.id not in use.patients[-1:]:
-                use.patients.append(survey.id)
+            use = uses.setdefault(name_key(structure.name), NameUse(structure.name))
+            use.patients.add(survey.id)
             if structure.doubt and survey.id not in use.doubted[-1:]:
                 use.doubted.append(survey.id)
             if structure.prescription_gy:

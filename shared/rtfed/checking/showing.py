@@ -16,19 +16,27 @@ from rtfed.terminal import printable
 
 MOST_LINES = 20
 _PAGE = "check.html"
-_TABLES = ("left-out", "worth-a-look", "unpaired", "structure-names", "columns", "measures")
-_TABLE_FILES = [f"tables/check-{name}.csv" for name in _TABLES]
+_SECTIONS = {
+    "check-left-out": ("Left out", ("Patient", "Why")),
+    "check-worth-a-look": ("Worth a look", ("Patient", "What")),
+    "check-unpaired": ("Files and rows that do not pair up", ("Patient", "Has")),
+    "check-structure-names": ("Structure names", ("Name", "Patients", "Taken as", "To settle in structures.toml")),
+    "check-columns": ("Clinical columns", ("Column", "Expected", "With a value", "Levels")),
+    "check-measures": ("Volumes, doses and numbers", ("Measure", "Patients", "Least", "Median", "Greatest")),
+}
+"""By the name of its table, each one's heading and the table's headers."""
+_TABLE_FILES = [f"tables/{name}.csv" for name in _SECTIONS]
+_UNPAIRED = {"files": "A row but no files", "row": "Files but no row"}
 
 
 def as_json(findings: Findings) -> str:
-    without_files, without_row = set(findings.without_files), set(findings.without_row)
     patients = [
         {
             "id": verdict.id,
             "usable": verdict.reason is None,
             "reason": verdict.reason,
             "remarks": verdict.remarks,
-            "lacks": "files" if verdict.id in without_files else "row" if verdict.id in without_row else None,
+            "lacks": verdict.lacks,
             "clinical": verdict.clinical,
         }
         for verdict in findings.verdicts
@@ -76,44 +84,26 @@ def _page(findings: Findings) -> Page:
         *([Text(findings.reading)] if findings.reading else []),
         *map(Notice, findings.notes),
     ]
-
-    def section(
-        heading: str, name: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]], text: str = ""
-    ) -> None:
-        if rows:
-            blocks.extend(
-                [Heading(heading), *([Text(text)] if text else []), Table(f"check-{name}", headers, rows, decimals=1)]
-            )
-
-    section("Left out", "left-out", ("Patient", "Why"), [(v.id, v.reason) for v in findings.left_out])
-    section(
-        "Worth a look",
-        "worth-a-look",
-        ("Patient", "What"),
-        _remarks(findings),
-        "None of these leaves a patient out by itself, and no value is changed.",
-    )
-    unpaired = [(patient_id, heading) for heading, listed in _unpaired(findings) for patient_id in listed]
-    section("Files and rows that do not pair up", "unpaired", ("Patient", "Has"), unpaired)
-    section(
-        "Structure names",
-        "structure-names",
-        ("Name", "Patients", "Taken as", "To settle in structures.toml"),
-        [
-            (use.name, len(use.patients), "; ".join(sorted(use.meanings)) or None, _advice(use))
-            for use in sorted(findings.names, key=lambda use: not (use.doubted or use.unmatched))
+    uses = sorted(findings.names, key=lambda use: not (use.doubted or use.unmatched))
+    tables: dict[str, Sequence[Sequence[Cell]]] = {
+        "check-left-out": [(verdict.id, verdict.reason) for verdict in findings.left_out],
+        "check-worth-a-look": _remarks(findings),
+        "check-unpaired": [(patient_id, heading) for heading, listed in _unpaired(findings) for patient_id in listed],
+        "check-structure-names": [
+            (use.name, len(use.patients), "; ".join(sorted(use.meanings)) or None, _advice(use)) for use in uses
         ],
-    )
-    section("Clinical columns", "columns", ("Column", "Expected", "With a value", "Levels"), _column_rows(findings))
-    section(
-        "Volumes, doses and numbers",
-        "measures",
-        ("Measure", "Patients", "Least", "Median", "Greatest"),
-        [
+        "check-columns": _column_rows(findings),
+        "check-measures": [
             (label, len(values), *map(float, np.percentile(list(values.values()), [0, 50, 100])))
             for label, values in findings.measures.items()
         ],
-    )
+    }
+    for name, (heading, headers) in _SECTIONS.items():
+        if tables[name]:
+            blocks.append(Heading(heading))
+            if name == "check-worth-a-look":
+                blocks.append(Text("None of these leaves a patient out by itself, and no value is changed."))
+            blocks.append(Table(name, headers, tables[name], decimals=1))
     if usable := [verdict.id for verdict in findings.verdicts if verdict.reason is None]:
         blocks += [Heading("Usable"), Text(", ".join(usable))]
     return Page(f"Check of {findings.path.resolve().name}", blocks)
@@ -121,7 +111,7 @@ def _page(findings: Findings) -> Page:
 
 def _headline(findings: Findings) -> str:
     total, study = len(findings.verdicts), findings.study
-    count = f"{total - len(findings.left_out)} of {total} patient{'s' * (total != 1)}"
+    count = f"{total - len(findings.left_out)} of {total} {'patient' if total == 1 else 'patients'}"
     if study is None:
         return f"{count} can be read. Add --study to see who is usable for one."
     return f"{count} usable for {study.title or study.task}."
@@ -131,8 +121,8 @@ def _remarks(findings: Findings) -> list[tuple[str, str]]:
     return [(verdict.id, remark) for verdict in findings.verdicts for remark in verdict.remarks]
 
 
-def _unpaired(findings: Findings) -> tuple[tuple[str, list[str]], ...]:
-    return ("A row but no files", findings.without_files), ("Files but no row", findings.without_row)
+def _unpaired(findings: Findings) -> list[tuple[str, list[str]]]:
+    return [(heading, [v.id for v in findings.verdicts if v.lacks == lacks]) for lacks, heading in _UNPAIRED.items()]
 
 
 def _advice(use: NameUse) -> str:

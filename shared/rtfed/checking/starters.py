@@ -71,9 +71,9 @@ def mapping_text(uses: Sequence[NameUse]) -> str:
         lines += ["", f"# {heading}"] if chosen else []
         for use in chosen[:MOST_NAMES]:
             proposed = sorted(use.meanings) if use in rivals else [] if use.doubted else names.suggestions(use.name)
+            others = ["its dose in Gy"] if use.doubted and not proposed else proposed[1:]
             count = len(use.doubted or use.patients)
-            remark = f"{count} patient{'s' * (count > 1)}" + "".join(f"; or {other}" for other in proposed[1:])
-            remark += "; or its dose in Gy" if use.doubted and not proposed else ""
+            remark = "; or ".join(["1 patient" if count == 1 else f"{count} patients", *others])
             lines.append(f"# {as_toml(use.name)} = {as_toml(proposed[0] if proposed else 'ignore')}  # {remark}")
     return "\n".join(lines) + "\n"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import joblib
 
-from rtfed.anatomy.names import BODY_NAMES, TARGET
+from rtfed.anatomy.names import BODY_NAMES, TARGET, unsided
 from rtfed.events import progress
 from rtfed.schema.patient import Imaging, Record, Structure, Unusable
 
@@ -47,9 +47,8 @@ def survey(record: Record) -> Survey:
         patient = record.load()
         imaging = patient.require_imaging()
         named = tuple(Named(s.name, s.standard_name, s.prescription_gy, _doubt(s, imaging)) for s in imaging.structures)
-        measures, remarks = _measured(
-            imaging, [s for s, n in zip(imaging.structures, named, strict=True) if not n.doubt]
-        )
+        sound = [structure for structure, name in zip(imaging.structures, named, strict=True) if not name.doubt]
+        measures, remarks = _measured(imaging, sound)
     except Unusable as error:
         return Survey(record.id, str(error))
     except OSError as error:
@@ -82,7 +81,7 @@ def _measured(imaging: Imaging, structures: Sequence[Structure]) -> tuple[dict[s
         voxels = structure.region.voxels(imaging.grid)
         label = "All targets (cc)" if prescription_gy else f"{organ} (cc)"
         measures[label] = measures.get(label, 0) + len(voxels) * imaging.grid.voxel_cc
-        if organ:
+        if organ and organ != unsided(organ):
             leftward_mm[organ] = float(imaging.grid.voxels_to_mm(voxels)[:, 2].mean())
         if dose is None:
             continue
@@ -99,7 +98,7 @@ def _measured(imaging: Imaging, structures: Sequence[Structure]) -> tuple[dict[s
     else:
         measures["Maximum dose (Gy)"] = float(dose.values.max())
     for organ, left_mm in leftward_mm.items():
-        right = organ.removesuffix("_L") + "_R"
+        right = f"{unsided(organ)}_R"
         # The heart's chambers lie one behind the other as much as side by side.
         if left_mm < leftward_mm.get(right, left_mm) and not organ.startswith(("Atrium", "Ventricle")):
             remarks.append(f"{organ} lies to the patient's right of {right}. Are their names swapped?")

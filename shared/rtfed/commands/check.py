@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from rtfed.events import say
-from rtfed.terminal import printable
 
 
 def check(
@@ -49,9 +48,9 @@ def check(
         try:
             if starters.write_starter(file, text):
                 use = "" if settings else f" (to use it, copy it to {beside})"
-                say(printable(f"A starter for your settings: {file}{use}"))
+                say(f"A starter for your settings: {file}{use}")
         except OSError as error:
-            say(printable(f"{file} could not be written ({error.strerror}). Name another folder with --settings."))
+            say(f"{file} could not be written ({error.strerror}). Name another folder with --settings.")
 
     try:
         findings = examine(path, chosen, cohort_settings)
@@ -61,7 +60,7 @@ def check(
         raise
     print(showing.as_json(findings) if json else "\n".join(showing.as_lines(findings)), flush=True)
     for note in findings.notes:
-        say(printable(note))
+        say(note)
     if wants_settings:
         offer(SETTINGS_FILE, starters.settings_text(columns))
     if findings.names and not fixed_names:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from rtfed.dosimetry.contours import ContourRegion
 from rtfed.errors import InputError
 from rtfed.events import progress, say
 from rtfed.readers.cohort import find_files, natural_order
-from rtfed.readers.dicom import DoubtfulDose
+from rtfed.readers.dicom.patients import DoubtfulDose
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import claim_table
 from rtfed.schema.cohort_settings import read_settings
@@ -43,7 +43,9 @@ def run(path: Path, csv: Path | None, as_json: bool, settings_folder: Path | Non
     records = find_files(path, read_settings(path, settings_folder))
     if not records:
         raise InputError(f"{path}: no patients found. Expected DICOM-RT, or folders in OpenKBP's layout.")
-    patients = list(measure_all(sorted(records, key=lambda record: natural_order(record.id))))
+    records.sort(key=lambda record: natural_order(record.id))
+    workers = Parallel(max(min(cpu_count(), len(records) // PATIENTS_FOR_A_PROCESS), 1), return_as="generator")
+    patients = list(progress(workers(map(delayed(measure), records)), "Measuring patients", len(records)))
     measured = [patient for patient in patients if patient.fault is None]
     if as_json:
         print(json.dumps([_as_object(patient) for patient in patients], indent=2))
@@ -60,12 +62,6 @@ def run(path: Path, csv: Path | None, as_json: bool, settings_folder: Path | Non
         say(f"Wrote {len(measured)} of {len(patients)} patients to {csv}.")
 
 
-def measure_all(records: list[Record]) -> Iterator[Measured]:
-    jobs = max(min(cpu_count(), len(records) // PATIENTS_FOR_A_PROCESS), 1)
-    results = Parallel(n_jobs=jobs, return_as="generator")(delayed(measure)(record) for record in records)
-    return progress(results, "Measuring patients", len(records))
-
-
 def measure(record: Record) -> Measured:
     try:
         patient = record.load()
@@ -75,6 +71,8 @@ def measure(record: Record) -> Measured:
         notes = (*patient.notes, f"The dose is shown as stored, and a study would leave the patient out: {doubt}")
     except Unusable as fault:
         return Measured(record.id, fault=str(fault))
+    except OSError as error:
+        return Measured(record.id, fault=f"{error.filename}: {error.strerror}.")
     imaging = patient.require_imaging()
     rows = tuple(_row(structure, imaging) for structure in imaging.structures)
     if imaging.dose is None:
@@ -102,7 +100,7 @@ def _as_object(patient: Measured) -> dict[str, object]:
     return {"id": patient.id, "structures": structures, "notes": patient.notes, "left_out": patient.fault}
 
 
-def _lines(patient: Measured) -> Iterable[str]:
+def _lines(patient: Measured) -> Iterator[str]:
     table = [["structure", "standard name", *_HEADINGS]]
     for name, standard_name, *numbers in patient.rows:
         shown = ["-" if number is None else f"{number:.2f}" for number in numbers]

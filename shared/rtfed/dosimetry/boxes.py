@@ -45,7 +45,6 @@ class OrganDose:
         volume, first_mm = self.cropped(values), self.points_mm.min(axis=0)
         for axis, (old_mm, new_mm) in enumerate(zip(self.grid.spacing_mm, box.spacing_mm, strict=True)):
             old = first_mm[axis] + old_mm * np.arange(volume.shape[0])[:, None]
-            new = box.origin_mm[axis] + new_mm * np.arange(box.shape[axis])
-            overlap_mm = np.clip((old_mm + new_mm) / 2 - np.abs(old - new), 0, min(old_mm, new_mm))
+            overlap_mm = np.clip((old_mm + new_mm) / 2 - np.abs(old - box.axes_mm[axis]), 0, min(old_mm, new_mm))
             volume = np.tensordot(volume, (overlap_mm / new_mm).astype(np.float32), axes=(0, 0))
         return volume

@@ -29,8 +29,8 @@ class Section(NamedTuple):
 
 
 @njit(cache=True, inline="always")
-def _depth_mm(section: Section, row: int, column: int, y: float, x: float, reach_mm: float) -> float:
-    distance = distance_mm(section.edges, section.boxes, y, x, reach_mm)
+def _depth_mm(section: Section, row: int, column: int, y: float, x: float, limit_mm: float) -> float:
+    distance = distance_mm(section.edges, section.boxes, y, x, limit_mm)
     return distance if section.inside[row, column] else -distance
 
 
@@ -62,22 +62,22 @@ def spans_between(
     disagree, so spheres stay round and corners stay sharp. Without such a plane, pass `start` or `end` again.
     """
     gap, gap_before, gap_after = end.z_mm - start.z_mm, start.z_mm - before.z_mm, after.z_mm - end.z_mm
-    reach = FLAT_SLOPE * gap
+    flat_mm = FLAT_SLOPE * gap
     for row, y in enumerate(ys):
         for column, x in enumerate(xs):
             in_start, in_end = start.inside[row, column], end.inside[row, column]
             share = 0.5
             if in_start != in_end:
-                first = _depth_mm(start, row, column, y, x, reach)
-                last = _depth_mm(end, row, column, y, x, reach)
+                first = _depth_mm(start, row, column, y, x, flat_mm)
+                last = _depth_mm(end, row, column, y, x, flat_mm)
                 rise = last - first
-                if 0 < abs(rise) < reach:
+                if 0 < abs(rise) < flat_mm:
                     lower = upper = 0.0
                     if gap_before:
-                        step = first - _depth_mm(before, row, column, y, x, 2 * reach)
+                        step = first - _depth_mm(before, row, column, y, x, 2 * flat_mm)
                         lower = upper = _curvature(gap_before, step, gap, rise)
                     if gap_after:
-                        step = _depth_mm(after, row, column, y, x, 2 * reach) - last
+                        step = _depth_mm(after, row, column, y, x, 2 * flat_mm) - last
                         upper = _curvature(gap, rise, gap_after, step)
                         lower = lower if gap_before else upper
                     curvature = 0.0 if lower * upper <= 0 else lower if abs(lower) < abs(upper) else upper
@@ -96,15 +96,15 @@ def spans_beyond(
     Where the structure narrows from the plane `inner` to its end, it goes on narrowing in the cap. It never widens.
     """
     gap = abs(end.z_mm - inner.z_mm)
-    reach = FLAT_SLOPE * gap
+    flat_mm = FLAT_SLOPE * gap
     for row, y in enumerate(ys):
         for column, x in enumerate(xs):
             height = abs(cap_mm) if end.inside[row, column] else 0.0
             if height and gap and inner.inside[row, column]:
-                depth = _depth_mm(end, row, column, y, x, reach / 2)
-                if depth < reach / 2:
-                    narrowing = _depth_mm(inner, row, column, y, x, depth + reach) - depth
-                    if 1e-6 < narrowing < reach - 1e-6:
+                depth = _depth_mm(end, row, column, y, x, flat_mm / 2)
+                if depth < flat_mm / 2:
+                    narrowing = _depth_mm(inner, row, column, y, x, depth + flat_mm) - depth
+                    if 1e-6 < narrowing < flat_mm - 1e-6:
                         height = min(height, depth / narrowing * gap)
             spans_mm[0, row, column] = end.z_mm - (height if cap_mm < 0 else 0.0)
             spans_mm[1, row, column] = end.z_mm + (height if cap_mm > 0 else 0.0)

@@ -43,12 +43,10 @@ class Plane:
 
     @cached_property
     def area_mm2(self) -> float:
-        return scanlines.area_mm2(self.edges)
+        return scanlines.area_mm2(self.edges, self.boxes)
 
     def contains(self, ys: FloatArray, xs: FloatArray) -> BoolArray:
-        inside = np.empty((len(ys), len(xs)), np.bool_)
-        scanlines.fill(self.edges, self.boxes, ys, xs, inside)
-        return inside
+        return scanlines.inside(self.edges, self.boxes, ys, xs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,20 +71,25 @@ class ContourRegion:
     stacks: tuple[Stack, ...]
 
     @cached_property
+    def planes(self) -> list[Plane]:
+        return [plane for stack in self.stacks for plane in stack.planes]
+
+    @cached_property
     def bounds_mm(self) -> FloatArray:
         """The least (z, y, x) in the first row, and the greatest in the second."""
-        boxes = np.concatenate([plane.boxes for stack in self.stacks for plane in stack.planes])
+        boxes = np.concatenate([plane.boxes for plane in self.planes])
         low, high = self.stacks[0].borders_mm[0], self.stacks[-1].borders_mm[-1]
         return np.array([[low, *boxes[:, :2].min(axis=0)], [high, *boxes[:, 2:].max(axis=0)]])
 
     @property
     def volume_cc(self) -> float:
         """As in a DVH, for a patient who has no dose yet."""
-        return self._histogram(Volume(Grid((1, 1, 1), (2.5, 2.5, 2.5)), np.zeros((1, 1, 1), np.float32)))[3]
+        *_, volume_cc = self._histogram(Volume(Grid((1, 1, 1), (2.5, 2.5, 2.5)), np.zeros((1, 1, 1), np.float32)))
+        return volume_cc
 
     def voxels(self, grid: Grid) -> IntArray:
         """The voxels whose centres are inside; for a structure that slips between centres, the voxels it touches."""
-        zs, ys, xs = _centres_mm(grid)
+        zs, ys, xs = grid.axes_mm
         found = [np.empty(0, np.int64)]
         for stack in self.stacks:
             layers = np.searchsorted(zs, stack.borders_mm - 1e-4)
@@ -143,10 +146,10 @@ class ContourRegion:
 
     def _extremes_at_nodes(self, dose: Volume) -> list[float]:
         """Within a plane, an interpolated dose peaks at a node of its grid, which the columns may miss."""
-        zs, ys, xs = _centres_mm(dose.grid)
+        zs, ys, xs = dose.grid.axes_mm
         extremes = []
-        for plane in (plane for stack in self.stacks for plane in stack.planes if zs[0] <= plane.z_mm <= zs[-1]):
-            if (inside := plane.contains(ys, xs)).any():
+        for plane in self.planes:
+            if zs[0] <= plane.z_mm <= zs[-1] and (inside := plane.contains(ys, xs)).any():
                 layer, share = divmod((plane.z_mm - zs[0]) / dose.grid.spacing_mm[0], 1)
                 below, above = dose.values[int(layer)][inside], dose.values[min(int(layer) + 1, len(zs) - 1)][inside]
                 values = below + (above - below) * share
@@ -156,9 +159,9 @@ class ContourRegion:
     def _columns_mm(self, widest_pitch_mm: float) -> tuple[FloatArray, FloatArray]:
         """The y and the x of the columns, which tile the structure's bounding box."""
         low, size = self.bounds_mm[0, 1:], np.diff(self.bounds_mm, axis=0)[0, 1:]
-        widest_mm2 = max(plane.area_mm2 for stack in self.stacks for plane in stack.planes)
+        widest_mm2 = max(plane.area_mm2 for plane in self.planes)
         pitch = min(np.sqrt(widest_mm2 / COLUMNS_IN_WIDEST_PLANE), widest_pitch_mm)
-        most = min(MAX_COLUMNS, MAX_COLUMNS_IN_ALL_PLANES / sum(len(stack.planes) for stack in self.stacks))
+        most = min(MAX_COLUMNS, MAX_COLUMNS_IN_ALL_PLANES / len(self.planes))
         pitch = max(pitch, np.sqrt(size.prod() / most), size.max() / 2048)
         counts = np.ceil(size / pitch)
         ys, xs = (low[axis] + (np.arange(counts[axis]) + 0.5) * size[axis] / counts[axis] for axis in range(2))
@@ -166,19 +169,14 @@ class ContourRegion:
 
     def _rim_mm(self) -> FloatArray:
         """Points on the surface: the vertices, and the top of each cap, however narrow it gets."""
-        planes = [plane for stack in self.stacks for plane in stack.planes]
-        z = np.repeat([plane.z_mm for plane in planes], [len(plane.edges) for plane in planes])
-        vertices = np.column_stack([z, np.concatenate([plane.edges[:, :2] for plane in planes])])
+        z = np.repeat([plane.z_mm for plane in self.planes], [len(plane.edges) for plane in self.planes])
+        vertices = np.column_stack([z, np.concatenate([plane.edges[:, :2] for plane in self.planes])])
         tops = [
             (stack.borders_mm[end], *scanlines.inner_point(stack.planes[end].edges, stack.planes[end].boxes))
             for stack in self.stacks
             for end in (0, -1)
         ]
         return np.concatenate([vertices, tops])
-
-
-def _centres_mm(grid: Grid) -> list[FloatArray]:
-    return [grid.origin_mm[axis] + float(grid.spacing_mm[axis]) * np.arange(grid.shape[axis]) for axis in range(3)]
 
 
 def _spans_mm(stack: Stack, sections: list[Section], ys: FloatArray, xs: FloatArray) -> Iterator[FloatArray]:

@@ -46,19 +46,18 @@ class Shape:
     def holds(self, voxels: IntArray) -> BoolArray:
         return self.mask.ravel()[voxels]
 
-    def signed_distance_mm(self, voxels: IntArray, *, head_foot_weight: float = 1.0) -> FloatArray:
-        """To the nearest voxel of the surface, negative inside. A large weight gives the distance within a slice."""
-        weights = np.array([head_foot_weight, 1, 1])
-        tree = KDTree(self._surface_mm * weights, balanced_tree=False, compact_nodes=False)
-        distance = np.minimum(tree.query(self.grid.voxels_to_mm(voxels) * weights)[0], FAR_MM)
+    def signed_distance_mm(self, voxels: IntArray) -> FloatArray:
+        """To the nearest voxel of the surface, negative inside."""
+        tree = KDTree(self._surface_mm, balanced_tree=False, compact_nodes=False)
+        distance = np.minimum(tree.query(self.grid.voxels_to_mm(voxels))[0], FAR_MM)
         return np.where(self.holds(voxels), -distance, distance)
 
     def distances_mm(self, voxels: IntArray, head_foot_weights: Sequence[float] = (1.0,)) -> FloatArray:
         """To the nearest of the shape's voxels, so zero inside: a row for each weight. Exact, and quick for many."""
         z, y, x = np.unravel_index(voxels, self.grid.shape)
-        rows, columns = np.unique(y, return_inverse=True), np.unique(x, return_inverse=True)
-        pixels, pixel = np.unique(rows[1] * len(columns[0]) + columns[1], return_inverse=True)
-        row, column = np.divmod(pixels, len(columns[0]))
+        (rows, in_row), (columns, in_column) = np.unique(y, return_inverse=True), np.unique(x, return_inverse=True)
+        pixels, pixel = np.unique(in_row * len(columns) + in_column, return_inverse=True)
+        row, column = np.divmod(pixels, len(columns))
 
         def squared_gaps(axis: int, wanted: IntArray) -> FloatArray:
             gaps = np.arange(self.box[axis].start, self.box[axis].stop)[:, None] - wanted
@@ -67,18 +66,18 @@ class Shape:
         # The squared distance is a minimum along x, then along y, then along z.
         blocked = np.where(self.mask[self.box], np.float32(0), np.float32(np.inf)).T
         along_x = _least(
-            plane[:, None] + gaps[:, None] for plane, gaps in zip(blocked, squared_gaps(2, columns[0]), strict=True)
+            plane[:, None] + gaps[:, None] for plane, gaps in zip(blocked, squared_gaps(2, columns), strict=True)
         )
         in_plane = _least(
-            line[column] + gaps[row, None] for line, gaps in zip(along_x, squared_gaps(1, rows[0]), strict=True)
+            line[column] + gaps[row, None] for line, gaps in zip(along_x, squared_gaps(1, rows), strict=True)
         )
-        slices, own_slice = np.unique(z, return_inverse=True)
+        slices, in_slice = np.unique(z, return_inverse=True)
         layers = list(zip(in_plane.T.copy(), squared_gaps(0, slices), strict=True))
         if len(slices) * len(pixels) > _DENSE_ENOUGH * len(voxels):
-            squares = [_least(one[pixel] + w**2 * gaps[own_slice] for one, gaps in layers) for w in head_foot_weights]
+            squares = [_least(flat[pixel] + w**2 * gaps[in_slice] for flat, gaps in layers) for w in head_foot_weights]
         else:
-            blocks = (_least(one + w**2 * gaps[:, None] for one, gaps in layers) for w in head_foot_weights)
-            squares = [block[own_slice, pixel] for block in blocks]
+            blocks = (_least(flat + w**2 * gaps[:, None] for flat, gaps in layers) for w in head_foot_weights)
+            squares = [block[in_slice, pixel] for block in blocks]
         return np.asarray(np.minimum(np.sqrt(squares), FAR_MM))
 
     def head_foot_distance_mm(self, voxels: IntArray) -> FloatArray:
@@ -97,8 +96,8 @@ class Targets:
         for voxels, prescription_gy in sorted(targets, key=lambda target: target[1]):
             self.prescription_gy.ravel()[voxels] = prescription_gy
         self.union = Shape(grid, np.flatnonzero(self.prescription_gy > 0))
-        own_gy = self.prescription_gy.ravel()[self.union.voxels]
-        self.levels = [(Shape(grid, self.union.voxels[own_gy == gy]), float(gy)) for gy in np.unique(own_gy)[::-1]]
+        union_gy = self.prescription_gy.ravel()[self.union.voxels]
+        self.levels = [(Shape(grid, self.union.voxels[union_gy == gy]), float(gy)) for gy in np.unique(union_gy)[::-1]]
         """Each prescription, the highest first, with the voxels in which no higher one holds."""
 
     def expected_dose_gy(

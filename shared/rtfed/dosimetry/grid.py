@@ -23,6 +23,11 @@ class Grid:
     def voxel_cc(self) -> float:
         return float(np.prod(self.spacing_mm)) / 1000
 
+    @property
+    def axes_mm(self) -> list[FloatArray]:
+        """The z, the y and the x of the voxels' centres."""
+        return [self.origin_mm[axis] + float(self.spacing_mm[axis]) * np.arange(self.shape[axis]) for axis in range(3)]
+
     def voxels_to_mm(self, voxels: IntArray) -> FloatArray:
         """The centres, one row each, of voxels given by their flat C-order indices."""
         index = np.stack(np.unravel_index(voxels, self.shape), axis=-1)

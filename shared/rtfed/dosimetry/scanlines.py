@@ -46,19 +46,19 @@ def _crossings(edges: FloatArray, boxes: FloatArray, y: float, found: FloatArray
 
 
 @njit(cache=True)
-def fill(edges: FloatArray, boxes: FloatArray, ys: FloatArray, xs: FloatArray, inside: BoolArray) -> None:
-    """Sets `inside[row, column]` to whether the point (`ys[row]`, `xs[column]`) is inside. `xs` ascends."""
-    inside[:] = False
+def inside(edges: FloatArray, boxes: FloatArray, ys: FloatArray, xs: FloatArray) -> BoolArray:
+    """At [row, column], whether the point (`ys[row]`, `xs[column]`) is inside. `xs` ascends."""
+    mask = np.zeros((len(ys), len(xs)), np.bool_)
     found = np.empty(len(edges))
     for row in range(len(ys)):
         for entry in range(0, _crossings(edges, boxes, ys[row], found), 2):
-            inside[row, np.searchsorted(xs, found[entry]) : np.searchsorted(xs, found[entry + 1])] = True
+            mask[row, np.searchsorted(xs, found[entry]) : np.searchsorted(xs, found[entry + 1])] = True
+    return mask
 
 
 @njit(cache=True)
-def area_mm2(edges: FloatArray) -> float:
+def area_mm2(edges: FloatArray, boxes: FloatArray) -> float:
     """Between the heights of two vertices the width changes linearly, so the width half way gives the exact area."""
-    boxes = bounding_boxes(edges)
     heights = np.unique(edges[:, 0])
     stride = len(heights) // (MAX_AREA_BANDS + 2) + 1
     found = np.empty(len(edges))
@@ -84,9 +84,9 @@ def inner_point(edges: FloatArray, boxes: FloatArray) -> tuple[float, float]:
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def distance_mm(edges: FloatArray, boxes: FloatArray, y: float, x: float, reach_mm: float) -> float:
-    """From a point to the nearest edge, or `reach_mm` if that is less."""
-    best = reach_mm**2
+def distance_mm(edges: FloatArray, boxes: FloatArray, y: float, x: float, limit_mm: float) -> float:
+    """From a point to the nearest edge, or `limit_mm` if that is less."""
+    best = limit_mm**2
     for edge in range(0, len(edges), RUN):  # A near vertex rules out most runs.
         best = min(best, (edges[edge, 0] - y) ** 2 + (edges[edge, 1] - x) ** 2)
     for run in range(len(boxes)):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,12 @@ from rtfed.readers import openkbp
 from rtfed.readers.tables.choosing import NoTable, is_table, open_table
 from rtfed.readers.tables.clinical import column_texts, read_clinical
 from rtfed.readers.tables.headers import header_key
-from rtfed.readers.tables.layout import Table
+from rtfed.readers.tables.layout import NO_ID_COLUMN, Table
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical, Completion
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.patient_ids import canonical_id
-from rtfed.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,6 @@ class Cohort:
     """Everyone who has files or a row, in natural order of ID."""
     clinical: Mapping[str, Clinical]
     """By the records' IDs, for those with a row."""
-    without_files: list[str]
-    without_row: list[str]
-    """Both are empty unless the cohort has files and a table."""
-
-
-def _tell(note: str) -> None:
-    say(printable(note))
 
 
 def find_patients(
@@ -59,25 +51,22 @@ def find_centres(
 ) -> dict[str, str]:
     """Each patient's centre as the table writes it, from the column with this header or, for "sheet", the sheet."""
     settings = settings or read_settings(path)
-    table = find_table(path, settings, columns or TableSchema())
+    table = open_table(path, settings, columns.id_headers if columns else ())
     if table is None:
         raise InputError(f'{path}: there is no clinical table to take the column "{header}" from.')
     return column_texts(table, settings.column(header).header or header)
 
 
-def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None] = _tell) -> list[Record]:
+def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None] = say) -> list[Record]:
     """The patients in OpenKBP's layout and those in DICOM, without their clinical columns. Neither hides the other."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give one patient's folder, a folder of patients, or a table.")
     if is_table(path):
         return []
     folders = openkbp_folders(path)
-    found = [
-        Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder), stamp_of(folder.glob("*.csv")))
-        for folder in folders
-    ]
+    found = [Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder), _stamp(folder)) for folder in folders]
     if may_hold_dicom(path, folders):
-        from rtfed.readers.dicom import find_records  # pydicom and numba are slow to import.
+        from rtfed.readers.dicom.discovery import find_records  # pydicom and numba are slow to import.
 
         found += find_records(path, settings, note)
     by_patient: dict[str, list[Record]] = defaultdict(list)
@@ -97,37 +86,26 @@ def may_hold_dicom(path: Path, openkbp_patients: Sequence[Path]) -> bool:
     return path.is_file() or not all(is_table(entry) or entry.suffix == ".toml" for entry in entries)
 
 
-def find_table(path: Path, settings: CohortSettings, columns: TableSchema) -> Table | None:
-    """The cohort's clinical table. At a site, the study's `columns` have no say in it."""
-    if not settings.at_site:
-        return open_table(path, settings, columns.id_headers)
-    try:
-        table = open_table(path, settings)
-    except InputError as error:
-        if columns.id_headers and "no column of patient IDs" in str(error):
-            listed = " or ".join(f'"{header}"' for header in columns.id_headers[:5])
-            raise type(error)(f"{error} A study's id_headers, here {listed}, do not count at a site.") from None
-        raise
-    if table:
-        table.notes.extend(_other_id_column(table, columns.id_headers))
-    return table
-
-
 def table_for(
-    path: Path, settings: CohortSettings, columns: TableSchema, *, alone: bool, note: Callable[[str], None] = _tell
+    path: Path, settings: CohortSettings, columns: TableSchema, *, alone: bool, note: Callable[[str], None] = say
 ) -> Table | None:
-    """As `find_table`, with its notes told. A stray file stops nothing that can go on without a table.
+    """The cohort's clinical table, with its notes told. At a site, the study's `columns` have no say in it.
 
-    `alone` says that the cohort has no files.
+    A stray file stops nothing that can go on without a table. `alone` says that the cohort has no files.
     """
+    unheeded = columns.id_headers if settings.at_site else ()
     try:
-        table = find_table(path, settings, columns)
-    except NoTable as error:
-        if alone or _needed(columns):
-            raise
-        note(f"No clinical table was read. {error}")
+        table = open_table(path, settings, () if unheeded else columns.id_headers)
+    except InputError as error:
+        fault = str(error)
+        if unheeded and NO_ID_COLUMN in fault:
+            listed = " or ".join(f'"{header}"' for header in unheeded[:5])
+            fault += f" A study's id_headers, here {listed}, do not count at a site."
+        if alone or _needed(columns) or not isinstance(error, NoTable):
+            raise type(error)(fault) from None
+        note(f"No clinical table was read. {fault}")
         return None
-    for text in table.notes if table else ():
+    for text in (*table.notes, *_other_id_column(table, unheeded)) if table else ():
         note(text)
     return table
 
@@ -156,35 +134,33 @@ def join(
         spellings.get(_identity(patient_id, settings), patient_id): row
         for patient_id, row in (read_clinical(table, columns, settings) if table else {}).items()
     }
-    without_files = sorted(rows.keys() - by_id.keys(), key=natural_order) if files else []
-    without_row = sorted(by_id.keys() - rows.keys(), key=natural_order) if table else []
-    near = {canonical_id(patient_id): patient_id for patient_id in without_files}
+    everyone = sorted(by_id | rows, key=natural_order)
+    near = {canonical_id(patient_id): patient_id for patient_id in everyone if files and patient_id not in by_id}
     no_row = Completion(columns)({})
 
     def record(patient_id: str) -> Record:
-        own, row = by_id.get(patient_id), rows.get(patient_id, no_row)
-        if own and not columns.columns:
-            return own
+        imaged, row = by_id.get(patient_id), rows.get(patient_id, no_row)
+        if imaged and not columns.columns:
+            return imaged
         if patient_id not in rows and needed:
             like = near.get(canonical_id(patient_id))
             hint = f' It has "{like}"; IDs must agree in their zeros and letter case too.' if like else ""
             row = Clinical({}, (f"the clinical table has no row with this ID.{hint}",))
         # A row alone gets no stamp: it is read already, so caching its features would only cost time.
-        stamp = own.stamp + repr(row) if own and own.stamp else None
-        return Record(patient_id, partial(_load, patient_id, own, row), stamp)
+        stamp = imaged.stamp + repr(row) if imaged and imaged.stamp else None
+        return Record(patient_id, partial(_load, patient_id, imaged, row), stamp)
 
-    everyone = [*by_id, *(patient_id for patient_id in rows if patient_id not in by_id)]
-    return Cohort([*map(record, sorted(everyone, key=natural_order))], rows, without_files, without_row)
+    return Cohort([*map(record, everyone)], rows)
 
 
 def natural_order(patient_id: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), patient_id), patient_id
 
 
-def stamp_of(files: Iterable[Path]) -> str:
-    """Changes when any of the files is added, removed, moved or written."""
+def _stamp(folder: Path) -> str:
+    """Changes when any of its CSV files is added, removed, moved or written."""
     states = []
-    for file in sorted(files):
+    for file in sorted(folder.glob("*.csv")):
         with contextlib.suppress(OSError):  # A file that cannot be reached is its patient's fault, when they are read.
             status = file.stat()
             states.append((os.path.realpath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns))

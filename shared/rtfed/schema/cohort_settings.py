@@ -119,13 +119,10 @@ class StructureMapping(Document):
         position in `roi_names`. `plan_gy` is the plan's prescription, if it has only one; it goes to a lone target.
         """
         meanings = [self.meaning(patient_id, name) for name in roi_names]
-        own = self.patients.get(patient_id, {})
+        entries = self.patients.get(patient_id, {})
         # Among the candidates for an organ, the patient's own entry beats the cohort's, which beats the rules.
-        ranks = [(name_key(name) in own) + (said is not None) for name, said in zip(roi_names, meanings, strict=True)]
-        roles = [
-            _role(name, said, (planned_gy or {}).get(i))
-            for i, (name, said) in enumerate(zip(roi_names, meanings, strict=True))
-        ]
+        ranks = [(name_key(name) in entries) + (meanings[i] is not None) for i, name in enumerate(roi_names)]
+        roles = [_role(name, meanings[i], (planned_gy or {}).get(i)) for i, name in enumerate(roi_names)]
         best: dict[str | None, int] = {}
         for role, rank in zip(roles, ranks, strict=True):
             best[role.standard_name] = max(rank, best.get(role.standard_name, 0))
@@ -299,7 +296,7 @@ class CohortSettings:
     """What `rtfed client add` has settled."""
 
     def column(self, name: str) -> ColumnSettings:
-        alike = (own for key, own in self.columns.items() if key.casefold() == name.casefold())
+        alike = (said for key, said in self.columns.items() if key.casefold() == name.casefold())
         return self.columns.get(name) or next(alike, ColumnSettings())
 
 

@@ -5,7 +5,7 @@ import pytest
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ImplicitVRLittleEndian, generate_uid
 
-from rtfed.readers.dicom import find_records
+from rtfed.readers.dicom.discovery import find_records
 from rtfed.schema.cohort_settings import CohortSettings, PlanSettings
 
 CLASSES = {"RTSTRUCT": "481.3", "RTPLAN": "481.5", "RTDOSE": "481.2", "CT": "2", "PT": "128"}

@@ -1,6 +1,6 @@
 import pytest
 
-from rtfed.readers.dicom import DoubtfulDose
+from rtfed.readers.dicom.patients import DoubtfulDose
 from rtfed.schema.patient import Unusable
 
 

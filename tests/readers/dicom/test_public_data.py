@@ -7,7 +7,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from rtfed.readers.dicom import find_records
+from rtfed.readers.dicom.discovery import find_records
 from rtfed.readers.dicom.doses import read_dose
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Unusable

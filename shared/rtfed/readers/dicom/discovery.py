@@ -3,8 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from pydicom.dataset import Dataset
 
 from rtfed.events import progress, say
 from rtfed.readers.dicom import files
-from rtfed.readers.dicom.patients import PatientFiles, read_for_prediction, read_patient
+from rtfed.readers.dicom.patients import Found, read_for_prediction, read_patient
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Record, Unusable
 from rtfed.schema.patient_ids import canonical_id
@@ -35,52 +34,30 @@ _KINDS = {
 _DIRECTORY = "1.2.840.10008.1.3.10"
 
 
-@dataclass(frozen=True)
-class _File:
-    path: str
-    kind: str = ""
-    patient_id: str = ""
-    fault: str = ""
-    stamp: int = 0
-
-
-@dataclass
-class _Gathered:
-    files: PatientFiles = field(default_factory=PatientFiles)
-    stamp: int = 0
-
-
 def find_records(path: Path, settings: CohortSettings, note: Callable[[str], None] = say) -> list[Record]:
     """The patients in a folder of any layout, in no particular order. Their faults show when they are loaded.
 
     `note` hears of each file and folder that belongs to no patient.
     """
     root = path.resolve()
-    patients: dict[str, _Gathered] = defaultdict(_Gathered)
-    folders: dict[str, set[str]] = defaultdict(set)
+    patients: dict[str, list[Found]] = defaultdict(list)
     damaged, nameless = [], defaultdict(list)
     for file in _identified(list(_walk(root, note))):
-        folder = str(Path(file.path).parent)
         if file.fault:
             damaged.append(file)
-        elif not file.patient_id:
-            nameless[folder].append(Path(file.path).name)
+        elif file.patient_id:
+            patients[file.patient_id].append(file)
         else:
-            patients[file.patient_id].files.paths[file.kind].append(file.path)
-            patients[file.patient_id].stamp ^= file.stamp
-            folders[folder].add(file.patient_id)
-    owners = _owners(folders, root) if damaged else {}
+            nameless[Path(file.path).parent].append(Path(file.path).name)
+    owners = _owners(patients, root) if damaged else {}
     for file in damaged:
         around = [folder for folder in _around(Path(file.path).parent, root) if folder in owners]
         if settings.at_site:  # Who else has files nearby must not matter, so only a folder's name tells whose it is.
-            named = ({one for one in owners[f] if canonical_id(one) == canonical_id(f.name)} for f in around)
-            affected = next(filter(None, named), set())
+            suspects = ([id_ for id_ in owners[f] if canonical_id(id_) == canonical_id(f.name)] for f in around)
         else:
-            affected = owners[around[0]] if around else set()
-        if len(affected) == 1:
-            patient = patients[next(iter(affected))]
-            patient.files.faults.append((file.kind, file.fault))
-            patient.stamp ^= file.stamp
+            suspects = (list(owners[folder]) for folder in around)
+        if len(nearest := next(filter(None, suspects), [])) == 1:
+            patients[nearest[0]].append(file)
         else:
             note(f"{file.fault} Whose it is cannot be told.")
     for folder, names in nameless.items():
@@ -88,14 +65,14 @@ def find_records(path: Path, settings: CohortSettings, note: Callable[[str], Non
     return [_record(patient_id, found, settings) for patient_id, found in patients.items()]
 
 
-def _record(patient_id: str, found: _Gathered, settings: CohortSettings) -> Record:
+def _record(patient_id: str, found: list[Found], settings: CohortSettings) -> Record:
     """With only this patient's settings, so that another's edit leaves the stamp alone."""
-    own = settings.structures.patients.get(patient_id, {})
-    mapping = settings.structures.model_copy(update={"patients": {patient_id: own}})
+    entries = settings.structures.patients.get(patient_id, {})
+    mapping = settings.structures.model_copy(update={"patients": {patient_id: entries}})
     choice = settings.plans.choice(patient_id)
-    stamp = hashlib.sha256(repr((found.stamp, mapping, choice, settings.dose_optional)).encode()).hexdigest()
+    stamp = hashlib.sha256(repr((found, mapping, choice, settings.dose_optional)).encode()).hexdigest()
     read = read_for_prediction if settings.dose_optional else read_patient
-    return Record(patient_id, partial(read, patient_id, found.files, mapping, choice), stamp)
+    return Record(patient_id, partial(read, patient_id, found, mapping, choice), stamp)
 
 
 def _around(folder: Path, root: Path) -> list[Path]:
@@ -103,12 +80,13 @@ def _around(folder: Path, root: Path) -> list[Path]:
     return [folder, *(parent for parent in folder.parents if root in parent.parents)]
 
 
-def _owners(folders: dict[str, set[str]], root: Path) -> dict[Path, set[str]]:
+def _owners(patients: Mapping[str, list[Found]], root: Path) -> dict[Path, set[str]]:
     """The patients with files in or below each folder."""
     owners: dict[Path, set[str]] = defaultdict(set)
-    for folder, patient_ids in folders.items():
-        for place in _around(Path(folder), root):
-            owners[place] |= patient_ids
+    for patient_id, found in patients.items():
+        for folder in {Path(file.path).parent for file in found}:
+            for place in _around(folder, root):
+                owners[place].add(patient_id)
     return owners
 
 
@@ -130,21 +108,20 @@ def _walk(path: Path, note: Callable[[str], None]) -> Iterator[str]:
         yield from (str(Path(folder, name)) for name in sorted(names) if not name.startswith("._"))
 
 
-def _identified(paths: list[str]) -> Iterator[_File]:
+def _identified(paths: list[str]) -> Iterator[Found]:
     if len(paths) < MANY_FILES:
         return filter(None, map(_identify, paths))
     found = Parallel(n_jobs=-1, return_as="generator", batch_size=200)(delayed(_identify)(path) for path in paths)
     return filter(None, progress(found, "Looking through files", len(paths)))
 
 
-def _identify(path: str) -> _File | None:
+def _identify(path: str) -> Found | None:
     """None for a file that is not DICOM, or of a kind that rtfed does not read."""
-    kind, stamp = "", 0
+    kind = state = ""
     try:
         with files.reading(path):
             status = Path(path).stat()
-            state = repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-            stamp = int.from_bytes(hashlib.sha256(state.encode()).digest())
+            state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             if not Path(path).is_file() or not files.is_dicom(path):
                 if path.lower().endswith(".dcm"):
                     raise files.Damaged("it is empty" if not status.st_size else "it does not start like DICOM")
@@ -160,9 +137,9 @@ def _identify(path: str) -> _File | None:
                 raise files.Damaged("it does not say what it holds")
             if "PatientID" not in dataset and max(files.read(path, _IMAGE_POSITION).keys()) < _PATIENT_ID:
                 raise files.Damaged("it ends before the patient's ID")
-            return _File(path, kind, files.text(dataset, "PatientID"), stamp=stamp)
+            return Found(path, state, kind, patient_id=files.text(dataset, "PatientID"))
     except Unusable as fault:
-        return _File(path, kind, fault=str(fault), stamp=stamp)
+        return Found(path, state, kind, fault=str(fault))
 
 
 def _kind(dataset: Dataset) -> str:

@@ -37,8 +37,7 @@ class Damaged(Exception):
 def reading(path: Path | str) -> Iterator[None]:
     """Names the file in whatever goes wrong. pydicom parses values on first use, so all use belongs inside."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Harmless breaches of the standard, which most exports have.
+        with warnings.catch_warnings(action="ignore"):  # Harmless breaches of the standard, which most exports have.
             yield
     except Unusable:
         raise
@@ -212,7 +211,7 @@ def pixels(dataset: Dataset, path: Path | str) -> FloatArray:
         return np.asarray(dataset.pixel_array, np.float32).reshape(shape)
     try:
         return np.asarray(dataset.pixel_array, np.float32).reshape(shape)
-    except (RuntimeError, NotImplementedError):
+    except RuntimeError:
         raise Unusable(f"{path}: its pixels ({syntax.name}) cannot be decoded. Export it uncompressed.") from None
 
 

@@ -19,7 +19,6 @@ _END_OF_IMAGE_GROUPS = 0x0028_FFFF
 @dataclass(frozen=True)
 class _Image:
     path: str
-    series_uid: str
     position_mm: tuple[float, ...]
     layout: tuple[float, ...]
     """Size, spacing and directions, which are the same throughout a volume."""
@@ -38,30 +37,28 @@ class Scans:
     def read(self) -> Volume:
         """CT in HU, or PET in body-weight SUV."""
         series = self._series()
-        first = series[0]
-        with files.reading(first.path):
-            header = files.read(first.path, files.BEFORE_PIXELS)
-            normal = volumes.directions(header, first.path)[0]
-            shape = (len(series), *files.pixel_shape(header, first.path)[1:])
-        files.check_voxels(shape, first.path)
-        shifts = np.array([image.position_mm for image in series]) - first.position_mm
-        offsets = shifts @ normal
-        layouts = np.array([image.layout for image in series])
-        if np.abs(shifts - np.outer(offsets, normal)).max() > 0.1 or np.ptp(layouts, axis=0).max() > volumes.MAX_TILT:
-            raise Unusable(f"the slices of the series of {first.path} are tilted, or differ in size or position.")
-        if len(series) > 1 and np.diff(np.sort(offsets)).min() < volumes.SAME_POSITION_MM:
-            raise Unusable(f"the series of {first.path} has several images at one position. Export one phase of it.")
-        if len(series) > 1 and not Slices.at(np.sort(offsets), complete=False).joined.all():
-            raise Unusable(f"slices are missing from the series of {first.path}. Export all of it.")
-        with files.reading(first.path):
+        path = series[0].path
+        with files.reading(path):
+            header = files.read(path, files.BEFORE_PIXELS)
+            normal = volumes.directions(header, path)[0]
+            shape = (len(series), *files.pixel_shape(header, path)[1:])
+            files.check_voxels(shape, path)
+            shifts = np.array([image.position_mm for image in series]) - series[0].position_mm
+            offsets = shifts @ normal
+            layouts = np.array([image.layout for image in series])
+            if np.abs(shifts - np.outer(offsets, normal)).max() > 0.1 or np.ptp(layouts, 0).max() > volumes.MAX_TILT:
+                raise Unusable(f"the slices of the series of {path} are tilted, or differ in size or position.")
+            if len(series) > 1 and np.diff(np.sort(offsets)).min() < volumes.SAME_POSITION_MM:
+                raise Unusable(f"the series of {path} has several images at one position. Export one phase of it.")
+            if len(series) > 1 and not Slices.at(np.sort(offsets), complete=False).joined.all():
+                raise Unusable(f"slices are missing from the series of {path}. Export all of it.")
             frames = np.empty(shape, np.float32)
-        headers = [_read_slice(image.path, frame) for image, frame in zip(series, frames, strict=True)]
-        with files.reading(first.path):
+            headers = [_read_slice(image.path, frame) for image, frame in zip(series, frames, strict=True)]
             if self.modality == "PT":
-                frames *= suv.body_weight_factors(headers, first.path)[:, None, None]
+                frames *= suv.body_weight_factors(headers, path)[:, None, None]
             else:
                 np.maximum(frames, AIR_HU, out=frames)  # Scanners pad the corners with values such as -3024.
-            return volumes.upright(frames, header, offsets, first.path)
+            return volumes.upright(frames, header, offsets, path)
 
     def positions_mm(self) -> FloatArray:
         """The z of the slices; none if they cannot be told, which is no fault of a patient who needs no images."""
@@ -80,9 +77,10 @@ class Scans:
                     continue
                 if files.text(dataset, "FrameOfReferenceUID") == self.frame_uid:
                     image = _image(dataset, path)
-                    found[image.series_uid][files.text(dataset, "SOPInstanceUID"), image.position_mm] = image
+                    series_uid = files.text(dataset, "SeriesInstanceUID")
+                    found[series_uid][files.text(dataset, "SOPInstanceUID"), image.position_mm] = image
         every = [list(images.values()) for images in found.values()]
-        referenced = [images for images in every if images[0].series_uid in self.series_uids]
+        referenced = [list(images.values()) for uid, images in found.items() if uid in self.series_uids]
         candidates = referenced or [images for images in every if images[0].corrected] or every
         name = "PET" if self.modality == "PT" else self.modality
         if not candidates:
@@ -98,10 +96,7 @@ def _image(dataset: Dataset, path: str) -> _Image:
     if frames > 1:
         raise Unusable(f"{path} is an enhanced (multi-frame) image. Export the series with one file for each slice.")
     layout = (*size, *files.numbers(dataset, "PixelSpacing", 2), *files.numbers(dataset, "ImageOrientationPatient", 6))
-    corrected = "ATTN" in files.text(dataset, "CorrectedImage")
-    return _Image(
-        path, files.text(dataset, "SeriesInstanceUID"), tuple(volumes.position_mm(dataset)), layout, corrected
-    )
+    return _Image(path, tuple(volumes.position_mm(dataset)), layout, "ATTN" in files.text(dataset, "CorrectedImage"))
 
 
 def _read_slice(path: str, frame: FloatArray) -> Dataset:

@@ -70,16 +70,16 @@ def _courses(plans: Sequence[Plan], doses: Sequence[DoseHeader], notes: list[str
     by_reference = defaultdict(list)
     for dose in doses:
         by_reference[frozenset(dose.plan_uids), "" if dose.plan_uids else dose.frame_uid].append(dose)
-    for (uids, _), own in by_reference.items():
+    for (uids, _), alike in by_reference.items():
         owners = [course for course in singles if course.plans[0].uid in uids]
         if len(owners) > len({course.plans[0].uid for course in owners}):
             raise Unusable(f"different plans share one UID: {listed([c.plans[0].path for c in owners])}. Keep one.")
         if len(owners) != len(uids) or not uids:
-            orphans.append(Course((), own))
+            orphans.append(Course((), alike))
         elif len(uids) == 1:
-            owners[0].doses = own
+            owners[0].doses = alike
         else:
-            sums.append(Course(tuple(course.plans[0] for course in owners), own))
+            sums.append(Course(tuple(course.plans[0] for course in owners), alike))
     unclaimed = []
     for orphan in orphans:
         frame = orphan.doses[0].frame_uid
@@ -119,7 +119,7 @@ def _labelled(courses: list[Course], label: str) -> Course:
     return found[0]
 
 
-def _names(courses: list[Course]) -> str:
+def _names(courses: Sequence[Course]) -> str:
     return listed([str(course) for course in courses])
 
 
@@ -159,25 +159,22 @@ def choose_structure_set(
     doses = [dose for course in courses for dose in course.doses]
     frames = {dose.frame_uid for dose in doses} - {""} or {plan.frame_uid for plan in plans} - {""}
     if len(frames) > 1:
-        raise Unusable(f"{_names(list(courses))} lie on different scans, so their doses cannot be added.")
+        raise Unusable(f"{_names(courses)} lie on different scans, so their doses cannot be added.")
     frame = next(iter(frames), "")
     wanted = {uid for plan in plans for uid in plan.structure_set_uids}
     wanted |= {uid for dose in doses for uid in dose.structure_set_uids}
     found = [header for header in sets if header.uid in wanted]
+    if not found:
+        found = [header for header in sets if frame in header.frame_uids or not (frame or doses)]
+        if doses or plans:
+            notes.append(f"The {'dose' if doses else 'plan'} and the structures are linked by frame of reference.")
     if not found and doses:
-        found = [header for header in sets if frame in header.frame_uids]
-        if not found:
-            raise Unusable(
-                f"the dose ({_paths(doses)}) and the structures ({_paths(sets)}) do not belong together: "
-                "they share neither a reference nor a frame of reference."
-            )
-        notes.append("The dose and the structures are linked by frame of reference.")
-    elif not found:
-        found = [header for header in sets if not frame or frame in header.frame_uids]
-        if not found:
-            raise Unusable(f"the plan and the structures ({_paths(sets)}) are in different frames of reference.")
-        if plans:
-            notes.append("The plan and the structures are linked by frame of reference.")
+        raise Unusable(
+            f"the dose ({_paths(doses)}) and the structures ({_paths(sets)}) do not belong together: "
+            "they share neither a reference nor a frame of reference."
+        )
+    if not found:
+        raise Unusable(f"the plan and the structures ({_paths(sets)}) are in different frames of reference.")
     if len(found) > 1:
         named = listed([f'"{header.label}" in {header.path}' for header in found])
         raise Unusable(f"{len(found)} structure sets could be the right one: {named}. Keep one.")

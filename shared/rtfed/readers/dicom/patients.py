@@ -4,7 +4,7 @@ import filecmp
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeVar
 
@@ -28,14 +28,21 @@ PEAK_OVER_PRESCRIPTION = 0.8, 2.0
 _SERIES_TAGS = 0x0020_000E, 0x0020_0011, 0x0020_0013
 
 Header = TypeVar("Header", DoseHeader, Plan, StructureSetHeader)
+Number = TypeVar("Number", int, float)
 
 
-@dataclass
-class PatientFiles:
-    paths: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By modality."""
-    faults: list[tuple[str, str]] = field(default_factory=list)
-    """The modality, if known, and the fault of each file beside them that is too damaged to say whose it is."""
+@dataclass(frozen=True)
+class Found:
+    """A file, by its first tags."""
+
+    path: str
+    state: str
+    """Changes when the file is written."""
+    kind: str
+    """The modality, if known."""
+    patient_id: str = ""
+    fault: str = ""
+    """Of a file that is too damaged to say whose it is."""
 
 
 class DoubtfulDose(Unusable):
@@ -44,43 +51,43 @@ class DoubtfulDose(Unusable):
     patient: Patient
 
 
-def read_patient(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
+def read_patient(patient_id: str, found: list[Found], mapping: StructureMapping, choice: PlanChoice) -> Patient:
     try:
         return _read(patient_id, found, mapping, choice)
     except MemoryError as error:
         raise Unusable("their files do not fit into this computer's memory.") from error
 
 
-def read_for_prediction(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
+def read_for_prediction(patient_id: str, found: list[Found], mapping: StructureMapping, choice: PlanChoice) -> Patient:
     """As `read_patient`, but a fault of the dose, or of the choice among plans, costs only the dose."""
     try:
         return read_patient(patient_id, found, mapping, choice)
     except Unusable as fault:
-        paths = {kind: own for kind, own in found.paths.items() if kind != "RTDOSE"}
-        undosed = PatientFiles(paths, [entry for entry in found.faults if entry[0] != "RTDOSE"])
+        undosed = [file for file in found if file.kind != "RTDOSE"]
         if undosed == found:
             raise
         patient = read_patient(patient_id, undosed, mapping, choice)
         return replace(patient, imaging=replace(patient.require_imaging(), dose_fault=str(fault)))
 
 
-def _read(patient_id: str, found: PatientFiles, mapping: StructureMapping, choice: PlanChoice) -> Patient:
-    sets = _distinct(found.paths.get("RTSTRUCT", []), structure_sets.read_structure_set_header)
-    doses = _distinct(found.paths.get("RTDOSE", []), read_dose_header)
-    plans = _distinct(found.paths.get("RTPLAN", []), read_plan)
-    for kind, fault in found.faults:
-        if kind.startswith("RT") or (not kind and not (sets and doses and plans)):
-            raise Unusable(fault)
+def _read(patient_id: str, found: list[Found], mapping: StructureMapping, choice: PlanChoice) -> Patient:
+    def paths(kind: str) -> tuple[str, ...]:
+        return tuple(file.path for file in found if file.kind == kind and not file.fault)
+
+    sets = _distinct(paths("RTSTRUCT"), structure_sets.read_structure_set_header)
+    doses = _distinct(paths("RTDOSE"), read_dose_header)
+    plans = _distinct(paths("RTPLAN"), read_plan)
+    for file in found:
+        if file.fault and (file.kind.startswith("RT") or not (file.kind or (sets and doses and plans))):
+            raise Unusable(file.fault)
     if not sets:
         raise Unusable("there is no structure set (RTSTRUCT). Export it too.")
-    notes = [f"Not used: {fault}" for _, fault in found.faults]
+    notes = [f"Not used: {file.fault}" for file in found if file.fault]
     courses = linking.choose_courses(plans, doses, choice, notes)
     chosen, frame_uid = linking.choose_structure_set(sets, courses, notes)
     used = [plan for course in courses for plan in course.plans]
     origin = DicomOrigin(frame_uid, chosen.study_uid, chosen.uid, tuple(plan.uid for plan in used), chosen.details)
-    ct, pet = (
-        images.Scans(kind, tuple(found.paths.get(kind, ())), frame_uid, chosen.series_uids) for kind in ("CT", "PT")
-    )
+    ct, pet = (images.Scans(kind, paths(kind), frame_uid, chosen.series_uids) for kind in ("CT", "PT"))
 
     rois = _solid_rois(chosen, frame_uid, notes)
     roles = _roles(patient_id, rois, used, chosen, mapping)
@@ -97,7 +104,7 @@ def _read(patient_id: str, found: PatientFiles, mapping: StructureMapping, choic
         ),
         next((region for role, region in zip(roles, regions, strict=True) if role.is_body), None),
         dose,
-        _total([plan.fractions for plan in used], int),
+        _total([plan.fractions for plan in used]),
         ct.read if ct.paths else None,
         pet.read if pet.paths else None,
         origin,
@@ -149,12 +156,9 @@ def _solid_rois(header: StructureSetHeader, frame_uid: str, notes: list[str]) ->
     return solid
 
 
-Number = TypeVar("Number", int, float)
-
-
-def _total(parts: Sequence[Number | None], kind: type[Number]) -> Number | None:
+def _total(parts: Sequence[Number | None]) -> Number | None:
     """Over sequential plans; None unless every plan states its part."""
-    return kind(sum(part or 0 for part in parts)) if parts and all(parts) else None
+    return sum(filter(None, parts)) if parts and all(parts) else None
 
 
 def _roles(
@@ -163,12 +167,12 @@ def _roles(
     def planned_gy(roi: Roi, plan: Plan) -> float | None:
         return plan.prescription_gy(roi.number if header.uid in plan.structure_set_uids else None, roi.name)
 
-    totals = [_total([planned_gy(roi, plan) for plan in plans], float) for roi in rois]
+    totals = [_total([planned_gy(roi, plan) for plan in plans]) for roi in rois]
     return mapping.resolve(
         patient_id,
         [roi.name for roi in rois],
         planned_gy={position: total for position, total in enumerate(totals) if total},
-        plan_gy=_total([max(plan.levels_gy) if len(plan.levels_gy) == 1 else None for plan in plans], float),
+        plan_gy=_total([max(plan.levels_gy) if len(plan.levels_gy) == 1 else None for plan in plans]),
         external=[position for position, roi in enumerate(rois) if roi.is_external],
     )
 
@@ -186,8 +190,8 @@ def _course_dose(course: Course, target_gy: float, notes: list[str], doubts: lis
         notes.append(f"The dose is the sum of {len(headers)} beam doses.")
         if not any(plan.beams for plan in course.plans):
             doubts.append(f"{path} is a beam dose, and no plan says whether all beams are there. Export the plan.")
-    fractions = _total([plan.fractions for plan in course.plans], int)
-    prescribed_gy = _total([max(plan.levels_gy, default=None) for plan in course.plans], float) or target_gy
+    fractions = _total([plan.fractions for plan in course.plans])
+    prescribed_gy = _total([max(plan.levels_gy, default=None) for plan in course.plans]) or target_gy
     low, high = (prescribed_gy * factor for factor in PEAK_OVER_PRESCRIPTION)
     whole = fractions == 1 or low <= peak_gy <= high
     single = fractions is not None and fractions > 1 and low <= peak_gy * fractions <= high
@@ -210,14 +214,14 @@ def _course_dose(course: Course, target_gy: float, notes: list[str], doubts: lis
 def _regions(
     rois: list[Roi], roles: list[Role], ct: images.Scans, dose: Volume | None, notes: list[str]
 ) -> list[ContourRegion]:
-    own = [
+    drawn = [
         (slices.positions_mm(roi.planes), roi.is_external or role.is_body)
         for roi, role in zip(rois, roles, strict=True)
     ]
-    own.sort(key=lambda entry: (not entry[1], -np.ptp(entry[0]), -len(entry[0])))
-    if not own[0][1]:
-        own.insert(0, (ct.positions_mm(), True))
-    witnesses = [Slices.at(z_mm, complete=complete) for z_mm, complete in own if len(z_mm) > 1]
+    drawn.sort(key=lambda entry: (not entry[1], -np.ptp(entry[0]), -len(entry[0])))
+    if not any(is_body for _, is_body in drawn):
+        drawn.insert(0, (ct.positions_mm(), True))
+    witnesses = [Slices.at(z_mm, complete=complete) for z_mm, complete in drawn if len(z_mm) > 1]
     if witnesses:
         lone_mm = witnesses[0].usual_mm
     else:

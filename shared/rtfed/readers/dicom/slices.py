@@ -6,6 +6,7 @@ body or the CT, which have no gaps, and otherwise the longest structure, which m
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -75,15 +76,9 @@ def region_of(planes: Sequence[Plane], witnesses: Sequence[Slices], lone_mm: flo
         # Evenly spaced planes that never touch were drawn on a coarser series: they are no row of separate discs.
         if len(planes) > 2 and not joined.any() and np.ptp(steps) < SAME_POSITION_MM and steps[0] <= THICKEST_SLICE_MM:
             continue
-        runs = np.split(np.arange(len(planes)), np.flatnonzero(~joined) + 1)
-        return ContourRegion(
-            tuple(
-                Stack(
-                    tuple(planes[run[0] : run[-1] + 1]),
-                    slices.half_step_mm(index[run[0]], -1),
-                    slices.half_step_mm(index[run[-1]], 1),
-                )
-                for run in runs
-            )
-        )
+        stacks = []
+        for first, stop in pairwise([0, *np.flatnonzero(~joined) + 1, len(planes)]):
+            below_mm, above_mm = slices.half_step_mm(index[first], -1), slices.half_step_mm(index[stop - 1], 1)
+            stacks.append(Stack(tuple(planes[first:stop]), below_mm, above_mm))
+        return ContourRegion(tuple(stacks))
     return ContourRegion((Stack(tuple(planes), lone_mm / 2, lone_mm / 2),))

@@ -92,7 +92,7 @@ def read_rois(path: str) -> list[Roi]:
             raise files.Damaged("two of its structures have one number")
         for item in files.items(dataset, "ROIContourSequence"):
             contours.get(int(item.ReferencedROINumber), []).extend(files.items(item, "ContourSequence"))
-        _check_points(sum(_stored_points(contour) for own in contours.values() for contour in own), path)
+        _check_points(sum(_stored_points(contour) for of_roi in contours.values() for contour in of_roi), path)
         external = {
             files.number(observation, "ReferencedROINumber")
             for observation in files.items(dataset, "RTROIObservationsSequence")
@@ -130,7 +130,7 @@ def _planes(contours: list[Dataset], where: str) -> tuple[Plane, ...]:
         if not grouped or z_mm - grouped[-1][0] > 2 * SAME_POSITION_MM:
             grouped.append((round(z_mm, 6), {}))
         grouped[-1][1][points[:, :2].tobytes()] = points[:, 1::-1]  # A contour stored twice must not cancel itself.
-    planes = [Plane.of_outlines(z_mm, list(own.values())) for z_mm, own in grouped]
+    planes = [Plane.of_outlines(z_mm, list(distinct.values())) for z_mm, distinct in grouped]
     if any(len(plane.edges) > MAX_POINTS_IN_PLANE for plane in planes):
         raise Unusable(f"{where}: a plane has more than the limit of {MAX_POINTS_IN_PLANE:,} contour points.")
     return tuple(plane for plane in planes if plane.area_mm2 > 1e-9)

@@ -84,8 +84,7 @@ def add(total: Volume, other: Volume) -> Volume:
     if other.grid.voxel_cc < total.grid.voxel_cc:
         total, other = other, total
     grid, values, kept = total.grid, other.values, []
-    for axis in range(3):
-        centres = grid.origin_mm[axis] + grid.spacing_mm[axis] * np.arange(grid.shape[axis])
+    for axis, centres in enumerate(grid.axes_mm):
         index, last = (centres - other.grid.origin_mm[axis]) / other.grid.spacing_mm[axis], other.grid.shape[axis] - 1
         covered = np.flatnonzero((index >= -0.5) & (index <= last + 0.5))
         if not len(covered):

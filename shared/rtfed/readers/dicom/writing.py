@@ -62,11 +62,9 @@ def dose_object(dose: Volume, patient_id: str, origin: DicomOrigin, *, comment: 
 
 def new_object(sop_class: UID, modality: str, uid: str, patient_id: str, origin: DicomOrigin) -> Dataset:
     """The modules that all RT objects share, in a series of its own."""
-    dataset = Dataset()
+    dataset = item(**{keyword: origin.details.get(keyword, "") for keyword in _ALWAYS_PRESENT})
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.Modality = sop_class, uid, modality
-    for keyword in _ALWAYS_PRESENT:
-        setattr(dataset, keyword, origin.details.get(keyword, ""))
     dataset.PatientID, dataset.Manufacturer, dataset.InstanceNumber = patient_id, "rtfed", 1
     dataset.StudyInstanceUID, dataset.SeriesInstanceUID = origin.study_uid, generate_uid(None)
     dataset.FrameOfReferenceUID = origin.frame_uid

@@ -12,6 +12,8 @@ from rtfed.readers.tables.rows import is_units_row, looks_like_units, with_patie
 from rtfed.readers.tables.text import SEPARATORS, read_text
 from rtfed.schema.cohort_settings import ADD_AGAIN, SheetLayout, TableLayout, TableSettings
 
+NO_ID_COLUMN = "no column of patient IDs"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -125,7 +127,7 @@ def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) 
     wanted = f'"{settings.id}"' if settings.id else '"patient_id" or "barcode"'
     row = f" in row {settings.header_row}" if settings.header_row else ""
     return (
-        f"{place}: no column of patient IDs; expected the header {wanted}{row}, but found {seen}. "
+        f"{place}: {NO_ID_COLUMN}; expected the header {wanted}{row}, but found {seen}. "
         'Name it under [table] in cohort.toml: id = "...".'
     )
 
