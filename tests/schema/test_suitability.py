@@ -29,7 +29,7 @@ def patient(target, organs=CENTIMETRES):
 
 @pytest.mark.parametrize("target", [range(21, 36), range(27, 31), range(28, 43)], ids=["neck", "larynx", "nasopharynx"])
 def test_contours_of_neighbouring_sites_do_not_turn_a_neck_patient_away(target):
-    assert [one.name for one in suitable_targets(patient(target), NECK_STUDY, [60])] == ["PTV"]
+    assert [found.name for found in suitable_targets(patient(target), NECK_STUDY, [60])] == ["PTV"]
 
 
 @pytest.mark.parametrize(

@@ -57,9 +57,9 @@ def test_a_prediction_does_not_look_at_the_dose(run, openkbp, rtfed, tmp_path):
 
 
 def test_every_model_and_the_page_say_that_they_are_not_private(run):
-    own = [f"{arm}-{site}" for arm in ("alone", "adapted") for site in (1, 2, 3)]
+    per_site = [f"{arm}-{site}" for arm in ("alone", "adapted") for site in (1, 2, 3)]
     cards = {file.stem: load_model(file).card for file in (run / "models").iterdir()}
-    assert set(cards) == {"pooled", "federated", "private", *own}
+    assert set(cards) == {"pooled", "federated", "private", *per_site}
     assert not any(card.privacy.private for card in cards.values())
     assert (run / "model.rtfed").read_bytes() == (run / "models" / "private.rtfed").read_bytes()
     page = (run / "report.html").read_text()
@@ -102,9 +102,9 @@ def test_a_damaged_csv_leaves_its_patient_out_by_name(run, openkbp, rtfed, tmp_p
     both = rtfed("predict", run / "model.rtfed", tmp_path / "in", "--out", tmp_path / "out")
     assert both.status == 0
     assert "Left out pt_202" in both.err
-    one = rtfed("predict", run / "model.rtfed", tmp_path / "in/pt_202", "--out", tmp_path / "out")
-    assert (one.status, len(one.err.splitlines())) == (2, 1)
-    assert "PTV70.csv is damaged" in one.err
+    refused = rtfed("predict", run / "model.rtfed", tmp_path / "in/pt_202", "--out", tmp_path / "out")
+    assert (refused.status, len(refused.err.splitlines())) == (2, 1)
+    assert "PTV70.csv is damaged" in refused.err
 
 
 def test_the_plan_check_finds_8_gy_too_much_and_the_trade_offs_beat_chance(run, openkbp):

@@ -42,7 +42,7 @@ def model(cohort, tmp_path_factory):
 
 
 def export(folder, *, patient_id=NEW.id, dose_gy=NEW.imaging.dose.values, names=None, keep=("RS", "RP", "RD")):
-    structures = tuple(replace(one, name=(names or {}).get(one.name, one.name)) for one in NEW.imaging.structures)
+    structures = tuple(replace(part, name=(names or {}).get(part.name, part.name)) for part in NEW.imaging.structures)
     imaging = replace(NEW.imaging, structures=structures, dose=Volume(NEW.imaging.grid, dose_gy))
     write_dicom(replace(NEW, id=patient_id, imaging=imaging), folder)
     for file in folder.glob("*.dcm"):
@@ -66,7 +66,7 @@ def unplanned(model, tmp_path_factory):
 
 
 def same_prediction(folder, other):
-    ours, theirs = (pd.read_csv(one / "dvh.csv").dose_gy for one in (folder, other))
+    ours, theirs = (pd.read_csv(place / "dvh.csv").dose_gy for place in (folder, other))
     return np.array_equal(ours, theirs)
 
 
@@ -183,10 +183,10 @@ def test_a_cohort_lends_its_names_and_its_similar_cases(predict, rtfed, cohort, 
     assert rtfed("client", "add", "pelvis", cohort, "--settings", tmp_path / "site", *home).status == 0
     folder = export(tmp_path / "in", names={"Rectum": "OAR 7"}, keep=["RS"])
     assert predict(folder, "--cohort", "pelvis", *home).status == 0
-    own = tmp_path / "out" / NEW.id
-    assert same_prediction(own, unplanned)
-    assert "the 16 most similar plans" in (own / "report.html").read_text()
-    assert not pd.read_csv(own / "trade-offs.csv").dose_gy.equals(pd.read_csv(unplanned / "trade-offs.csv").dose_gy)
+    written = tmp_path / "out" / NEW.id
+    assert same_prediction(written, unplanned)
+    assert "the 16 most similar plans" in (written / "report.html").read_text()
+    assert not pd.read_csv(written / "trade-offs.csv").dose_gy.equals(pd.read_csv(unplanned / "trade-offs.csv").dose_gy)
 
 
 def test_every_patient_gets_a_folder_of_their_own_on_any_system(predict, tmp_path):

@@ -33,7 +33,7 @@ class Solid:
 
     def varied(self, rng: np.random.Generator, *, shift_mm: float, stretch: float) -> "Solid":
         centre_mm = self.centre_mm + rng.normal(0, shift_mm, 3)
-        return replace(self, centre_mm=centre_mm, radii_mm=self.radii_mm * np.exp(rng.normal(0, stretch, 3)))
+        return replace(self, centre_mm=centre_mm, radii_mm=np.exp(rng.normal(0, stretch, 3)) * self.radii_mm)
 
     def grown(self, margin_mm: float | Triple) -> "Solid":
         return replace(self, radii_mm=np.add(self.radii_mm, margin_mm))

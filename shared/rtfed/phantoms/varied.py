@@ -125,4 +125,4 @@ class _Drawing:
         self._sources = np.ravel_multi_index(tuple(np.rint(index).astype(np.intp)), self.grid.shape, mode="clip")
 
     def mask(self, solids: Iterable[Solid]) -> BoolArray:
-        return union(solids, self.grid).ravel()[self._sources]
+        return np.asarray(union(solids, self.grid).ravel()[self._sources])

@@ -30,7 +30,6 @@ HIDDEN_SCALE, READOUT_SCALE = 0.3, 0.1
 NET = Layout(first=(COUNT, UNITS), second=(UNITS, UNITS), bias=UNITS, readout=WIDE)
 BACKBONE = Layout(identity=(), standardiser=(COUNT, COUNT), weights=NET)
 """As it travels in a request."""
-_NO_MOMENTS = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ class Backbone:
     @staticmethod
     def unpacked(flat: FloatArray) -> "Backbone":
         parts = BACKBONE.unpack(flat)
-        return Backbone(parts.standardiser, parts.weights, _NO_MOMENTS, parts.identity)
+        return Backbone(parts.standardiser, parts.weights, np.empty(0, np.float32), parts.identity)
 
     def wide(self, inputs: FloatArray, net: FloatArray | None = None) -> FloatArray:
         """(voxel, wide feature), by the backbone's hidden layers or those of `net`. Zero outside the body."""

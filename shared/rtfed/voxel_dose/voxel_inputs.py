@@ -65,9 +65,9 @@ class VoxelInputs:
 
     def _in_beams(self, voxels: IntArray) -> list[FloatArray]:
         pixels, arriving = self._engine.rays(voxels)
-        views = [self._engine.spread(fluence)[pixels] for fluence in self.fluences]
+        *planned, opened, path, serial, parallel = (self._engine.spread(fluence)[pixels] for fluence in self.fluences)
         arriving_dose = arriving * (self._scene.highest_gy / self._reference_gy)
-        *plans, field = (view * arriving_dose for view in views[: len(_PLANS) + 1])
+        *plans, field = (view * arriving_dose for view in (*planned, opened))
         turns = np.arange(1, 5)[:, None] * self._engine.angles
         # From which sides the dose comes, in terms that do not depend on the number of beams.
         harmonics = 2 * np.concatenate([np.cos(turns), np.sin(turns)]).astype(np.float32)
@@ -79,7 +79,7 @@ class VoxelInputs:
             len(field) * field.min(axis=0),
             len(field) * field.max(axis=0),
             arriving.mean(axis=0),
-            *(view.sum(axis=0) for view in views[len(_PLANS) :]),
+            *(view.sum(axis=0) for view in (opened, path, serial, parallel)),
         ]
 
     def _in_anatomy(self, voxels: IntArray, blurs: Blurs) -> list[FloatArray | BoolArray]:

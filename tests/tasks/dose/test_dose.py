@@ -104,8 +104,8 @@ def test_a_study_goes_on_from_the_model_that_it_starts_from():
 
 
 def test_adapting_moves_towards_a_sites_own_style():
-    def colder(own):
-        return replace(own, dose=0.9 * own.dose, sample_dose=0.9 * own.sample_dose)
+    def colder(patient):
+        return replace(patient, dose=0.9 * patient.dose, sample_dose=0.9 * patient.sample_dose)
 
     adapted = TASK.adapt(model(), LocalFederation.of([colder(features(number % 3)) for number in range(15)]), SETTINGS)
     assert scores(adapted, colder(features(3)))[METRIC.name] < 0.9 * scores(model(), colder(features(3)))[METRIC.name]
@@ -113,8 +113,14 @@ def test_adapting_moves_towards_a_sites_own_style():
 
 @pytest.mark.parametrize("name", ["patch", "unet"])
 def test_a_convolutional_model_learns_what_the_voxel_model_leaves(name):
-    own = {"rounds": 10, "sampling": 1.0, "width": 2, "slices": 8, "adam_rate": {"patch": 0.002, "unet": 0.02}[name]}
-    settings = settings_of(study(model=name, **HEAD_ONLY, **{name: own}))
+    network = {
+        "rounds": 10,
+        "sampling": 1.0,
+        "width": 2,
+        "slices": 8,
+        "adam_rate": {"patch": 0.002, "unet": 0.02}[name],
+    }
+    settings = settings_of(study(model=name, **HEAD_ONLY, **{name: network}))
     hotter = replace(features(0), dose=features(0).dose + 0.05)
     fitted = TASK.fit(LocalFederation({"here": {"training": [hotter]}}, 0, model()), settings)
     assert scores(fitted, hotter, settings)[METRIC.name] < 0.9 * scores(model(), hotter)[METRIC.name]
@@ -145,9 +151,9 @@ def test_a_predicted_rtdose_lines_up_with_its_structure_set(rtfed, model_file, t
     imaging = find_patients(tmp_path / "in")[0].load().imaging
     with (tmp_path / "out" / phantom(3).id / "dvh.csv").open() as file:
         medians = {row["structure"]: row["dose_gy"] for row in csv.DictReader(file) if row["volume_percent"] == "50"}
-    planned = {one.name: one.region.dvh(phantom(3).imaging.dose) for one in phantom(3).imaging.structures}
+    planned = {part.name: part.region.dvh(phantom(3).imaging.dose) for part in phantom(3).imaging.structures}
     assert medians.keys() == planned.keys()
-    for structure in (one for one in imaging.structures if one.name in planned):
+    for structure in (part for part in imaging.structures if part.name in planned):
         read_gy = structure.region.dvh(imaging.dose).dose_at_percent_gy(50)
         assert read_gy == pytest.approx(float(medians[structure.name]), abs=0.02)
         assert read_gy == pytest.approx(planned[structure.name].dose_at_percent_gy(50), abs=7)
@@ -180,9 +186,11 @@ def test_the_scores_are_the_challenges_on_the_written_file(rtfed, model_file, re
     tenth_cc = max(1, round(100 / np.loadtxt(folder / "voxel_dimensions.csv").prod()))
     points = []
     for name in (name for name in (*ORGANS, *TARGETS_GY) if (folder / f"{name}.csv").exists()):
-        own = doses[:, mask(name)]
-        near_maximum = np.percentile(own, 100 - 100 * tenth_cc / own.shape[1], axis=1)
-        points += [near_maximum, own.mean(axis=1)] if name in ORGANS else [*np.percentile(own, [1, 5, 99], axis=1)]
+        inside = doses[:, mask(name)]
+        near_maximum = np.percentile(inside, 100 - 100 * tenth_cc / inside.shape[1], axis=1)
+        points += (
+            [near_maximum, inside.mean(axis=1)] if name in ORGANS else [*np.percentile(inside, [1, 5, 99], axis=1)]
+        )
     found = scores(model(), TASK.features(read_patient(folder), SETTINGS, labelled=True))
     assert found[METRIC.name] == pytest.approx(
         np.abs(doses[0] - doses[1]).sum() / len(mask("possible_dose_mask")), abs=1e-3

@@ -9,8 +9,8 @@ from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.kbp.task import TASK
 
 
-def settings(**own):
-    return settings_of(changed(load_study("kbp"), privacy="none", settings={"organs": ["Parotid_L"], **own}))
+def settings(**changes):
+    return settings_of(changed(load_study("kbp"), privacy="none", settings={"organs": ["Parotid_L"], **changes}))
 
 
 @cache
@@ -18,10 +18,10 @@ def patients():
     return [TASK.features(record.load(), settings(), labelled=True) for record in TASK.demo(settings(), 0)[:6]]
 
 
-def fitted(start=None, **own):
+def fitted(start=None, **changes):
     local = LocalFederation.of(patients())
     local.start = start
-    return TASK.fit(local, settings(**own))
+    return TASK.fit(local, settings(**changes))
 
 
 def error_gy(model):

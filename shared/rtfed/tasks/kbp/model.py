@@ -69,6 +69,6 @@ def _calibrated(
     predictor = Predictor(weights=weights, backbone=backbone, band=np.empty(0))
     predictor = replace(predictor, band=band.fit(federation, predictor, patients, settings))
     correlation = tradeoffs.fit(federation, predictor, patients, settings)
-    terms = band.widened(predictor.band, 1 + _OPTIMISM_PATIENTS[settings.model] / patients)
+    terms = band.widened(predictor.band, 1 + _OPTIMISM_PATIENTS[settings.model] / patients, settings)
     ranges = familiarity.fit(federation, settings)
     return Model(weights=weights, backbone=backbone, band=terms, ranges=ranges, tradeoffs=correlation)

@@ -47,7 +47,7 @@ def fit(federation: Federation, settings: Settings) -> FloatArray:
 
 
 def warnings(ranges: FloatArray, features: Features, organ: int) -> list[str]:
-    if (ranges[organ, :, 0] > ranges[organ, :, 1]).any():
+    if any(lowest > highest for lowest, highest in ranges[organ]):
         return [f"the model saw fewer than {_FEWEST_PATIENTS} patients with this organ"]
     return [
         f"{words[int(value > highest)]} than in the patients that the model saw"

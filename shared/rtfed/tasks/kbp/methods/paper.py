@@ -74,7 +74,7 @@ def _fit_organ(moments: FloatArray, noise_sd: float, settings: Settings) -> Floa
         inverse = (directions / (np.maximum(variances, 0) + noise_sd * np.sqrt(2 * len(variances)))) @ directions.T
         return np.asarray(inverse @ (moments[inputs] @ select.outcome))
     sums, slopes = moments @ select.constant / _CONSTANT, np.zeros_like(select.outcome)
-    if not (patients := round(sums @ select.constant / _CONSTANT)):
+    if not (patients := round(float(sums @ select.constant) / _CONSTANT)):
         return slopes[inputs]
     mean = sums / patients
     covariance = moments / patients - np.outer(mean, mean)
