@@ -79,8 +79,11 @@ class Truth:
     """With `control`, the patient's own probability at each of `BOOSTS_GY`."""
     protocol_gy: float
     clinic_gy: float
-    informed_gy: Callable[[Reward], float]
-    """The best choice for a reward, by someone who knows the simulator and the hospital, and the rows to week 4."""
+    informed_gy: Callable[[Reward, tuple[float, float]], float]
+    """The best choice for a reward and a range of the total dose; if none is in that range, the lowest.
+
+    It is made by someone who knows the simulator and the hospital, and the rows to week 4.
+    """
 
 
 def simulate(
@@ -126,10 +129,10 @@ def simulate(
 
     kept = tuple(row for row, there in zip(rows, attended, strict=True) if there)
 
-    def informed_gy(reward: Reward) -> float:
-        draws, allowed = _posterior_draws(np.array(hospital.traits), evidence), _in_total_range(first_gy)
+    def informed_gy(reward: Reward, total_gy: tuple[float, float]) -> float:
+        draws = _posterior_draws(np.array(hospital.traits), evidence)
         values = reward(*plan.chances(first_gy, draws[:, None])).mean(axis=0)
-        return float(BOOSTS_GY[allowed][values[allowed].argmax()])
+        return float(BOOSTS_GY[np.where(_in_total_range(first_gy, *total_gy), values, -np.inf).argmax()])
 
     return kept, Truth(*plan.chances(first_gy, traits), protocol_gy, clinic_gy, informed_gy)
 
@@ -174,14 +177,14 @@ class _Plan:
     def protocol_boost_gy(self, first_gy: float, field: FloatArray) -> float:
         """The highest dose that keeps the population's LKB risk within the limit; if none does, the lowest."""
         lung_gy = 2 * self.period_gy(np.array(first_gy))[1] + self.period_gy(BOOSTS_GY, field)[1]
-        allowed = _in_total_range(first_gy)
+        allowed = _in_total_range(first_gy, *_TOTAL_GY)
         safe = allowed & (lkb_risk(lung_gy, 30.8, 0.37) <= _LIMIT)
         return float(BOOSTS_GY[safe].max() if safe.any() else BOOSTS_GY[allowed].min())
 
 
-def _in_total_range(first_gy: float) -> BoolArray:
+def _in_total_range(first_gy: float, least_gy: float, most_gy: float) -> BoolArray:
     totals_gy = np.round(20 * first_gy + 10 * BOOSTS_GY, 6)
-    return np.asarray((_TOTAL_GY[0] <= totals_gy) & (totals_gy <= _TOTAL_GY[1]))
+    return np.asarray((least_gy <= totals_gy) & (totals_gy <= most_gy))
 
 
 def _posterior_draws(mean: FloatArray, evidence: Sequence[tuple[FloatArray, FloatArray, float, float]]) -> FloatArray:

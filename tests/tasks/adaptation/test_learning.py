@@ -90,6 +90,16 @@ def test_the_informed_policy_gives_more_under_a_higher_risk_limit(lungs):
     assert informed_gy(0.08) < informed_gy(0.172) < informed_gy(0.3)
 
 
+@pytest.mark.parametrize("total_gy", [[58, 68], [80, 95], [20, 30]], ids=["lower", "higher", "out of reach"])
+def test_the_best_policies_keep_to_the_studys_own_range_of_the_total_dose(lungs, total_gy):
+    settings = lungs.settings_with(total_gy=total_gy, score_by="truth")
+    for course in lungs.courses(record.load() for record in demo.sites(settings, 1, scored=12).scored):
+        scores = TASK.score(lungs.model, LocalFederation.of([], [course]), settings)
+        least_gy, most_gy = np.maximum(np.array(total_gy) / 10 - 2 * course.dose_gy[0], 1)
+        for policy in ("informed", "clairvoyant", "fixed"):
+            assert least_gy - 1e-6 <= scores[f"dose_gy/{policy}"].value <= most_gy + 1e-6, policy
+
+
 def test_the_policy_beats_the_fixed_dose_and_the_protocol_and_is_safer_than_the_protocol(lungs):
     scores = TASK.score(lungs.model, LocalFederation.of([], lungs.known), lungs.settings_with(score_by="truth"))
     value = {name: score.value for name, score in scores.items()}

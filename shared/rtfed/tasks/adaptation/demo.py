@@ -34,6 +34,6 @@ def _patient(settings: Settings, name: str, site: str, seed: tuple[int, ...], *,
     rows, truth = simulate(settings.simulator, site, seed, [name for name in settings.columns if name not in MARKERS])
     if not with_truth:
         return Patient(name, clinical=rows[0], rows=rows)
-    baselines_gy = truth.protocol_gy, truth.clinic_gy, truth.informed_gy(partial(reward, settings))
+    baselines_gy = truth.protocol_gy, truth.clinic_gy, truth.informed_gy(partial(reward, settings), settings.total_gy)
     packed = TRUTH.pack(control=truth.control, risk=truth.risk, baselines_gy=baselines_gy)
     return ScoredPatient(name, clinical=rows[0], rows=rows, truth=packed)

@@ -47,7 +47,7 @@ _TRUE_VALUES = Layout(patients=(), policies=(len(_KNOWN_POLICIES), 5), fixed=(le
 
 
 def delivered(choices: IntArray, outlook: Outlook) -> IntArray:
-    """A patient for whom no dose qualifies is scored at the lowest one in the protocol's range."""
+    """A patient for whom no dose qualifies is scored at the lowest one in the protocol's range, or else of all."""
     return np.where(choices >= 0, choices, outlook.in_range.argmax(axis=-1))
 
 
@@ -150,7 +150,8 @@ def _true_values(course: Course, policy: Policy, settings: Settings) -> FloatArr
     rewards = reward(settings, truth.control, truth.risk)
     by_dose = np.array([rewards, truth.risk > settings.risk_limit, truth.control, truth.risk, ACTIONS_GY]).T
     baselines = np.abs(truth.baselines_gy[:, None] - ACTIONS_GY).argmin(axis=1)
-    taken = [*delivered(policy.choices(outlook), outlook), *baselines, best(rewards, outlook.in_range)]
+    clairvoyant = delivered(best(rewards, outlook.in_range), outlook)
+    taken = [*delivered(policy.choices(outlook), outlook), *baselines, clairvoyant]
     doses = np.arange(len(ACTIONS_GY))
-    fixed = doses.clip(outlook.in_range.argmax(), doses[-1] - outlook.in_range[::-1].argmax())
+    fixed = doses.clip(outlook.in_range.argmax(), doses[outlook.in_range].max(initial=0))
     return _TRUE_VALUES.pack(patients=1, policies=by_dose[taken], fixed=by_dose[fixed])
