@@ -52,8 +52,9 @@ def together(release, sites, conduct, **study):
     epsilon = study.epsilon if study.private else None
     budget = allocate_budget([release], epsilon=epsilon, delta=1e-5, honest_sites=study.honest_sites)
     traits = Traits(marks=frozenset(), target_cc=None)
-    cases = [[Case(str(n), one, traits) for n, one in enumerate(site)] for site in sites]
-    return run_consortium(study, budget, {str(n): {Part.TRAINING: own} for n, own in enumerate(cases)}, conduct, seed=0)
+    cases = [[Case(str(n), row, traits) for n, row in enumerate(site)] for site in sites]
+    by_site = {str(n): {Part.TRAINING: patients} for n, patients in enumerate(cases)}
+    return run_consortium(study, budget, by_site, conduct, seed=0)
 
 
 def federated(release, sites, **study):

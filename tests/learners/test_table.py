@@ -82,8 +82,8 @@ def test_under_noise_each_learner_keeps_to_its_plan_and_still_learns(kind, noisy
 def test_adapting_moves_the_risk_towards_the_sites_own_rate(kind):
     learner = Learner(kind=kind, trees=3)
     weights = fitted(learner)
-    own = table.adapt(learner, weights, problem(), LocalFederation.of([(x, 1.0) for x in X[:100]]))
-    assert table.predict(learner, own, X).mean() > table.predict(learner, weights, X).mean() + 0.15
+    adapted = table.adapt(learner, weights, problem(), LocalFederation.of([(x, 1.0) for x in X[:100]]))
+    assert table.predict(learner, adapted, X).mean() > table.predict(learner, weights, X).mean() + 0.15
 
 
 def test_selection_prefers_the_learner_that_can_follow_a_curve():

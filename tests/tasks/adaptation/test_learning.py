@@ -12,8 +12,7 @@ from rtfed.tasks.adaptation.methods import fitting, gan, population, scaling
 from rtfed.tasks.adaptation.methods.blankets import blanket
 from rtfed.tasks.adaptation.methods.courses import stacked
 from rtfed.tasks.adaptation.methods.environment import expected_reward
-from rtfed.tasks.adaptation.methods.nets import OUTCOMES, Nets
-from rtfed.tasks.adaptation.methods.perceptron import Perceptron
+from rtfed.tasks.adaptation.methods.nets import OUTCOMES, Nets, Perceptron
 from rtfed.tasks.adaptation.methods.scoring import TRUTH, verdict
 from rtfed.tasks.adaptation.settings import PAPER_MARKERS
 from rtfed.tasks.adaptation.task import TASK

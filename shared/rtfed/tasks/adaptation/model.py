@@ -1,6 +1,6 @@
 """The model, and how it is fitted, adapted and scored."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,7 +65,10 @@ def fit(federation: Federation, settings: Settings) -> Model:
     learnt = fitted.weights, fitted.variances, posterior, normal.covariance, np.array([edge_gy])
     environment = Environment(scales.chosen, np.array([scales.centre, scales.scale]), *learnt)
     # The agents, which learn in it.
-    return _with_agents(environment, settings, normal, generator, coverage.received(federation, settings), rng)
+    received = coverage.received(federation, settings)
+    untrained = dict.fromkeys(("observation_scales", "q_weights", "td_table", "learning_curve"), np.zeros(0))
+    model = Model(**(vars(environment) | untrained), mean=normal.mean, generator=generator, received=received)
+    return with_agents(model, settings, rng)
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
@@ -74,14 +77,13 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     prior = fitting.prior(Nets.of(settings), scales, model.covariance, local.rng)
     prior = replace(prior, mean=model.weights, sd=_ADAPTING * prior.sd)
     fitted = fitting.fit(local, settings, scales, prior, patient_count(local, _COUNT))
-    environment = replace(model, weights=fitted.weights, variances=fitted.variances)
     received = np.maximum(model.received, coverage.received(local, settings))
-    return _with_agents(environment, settings, model.normal, model.generator, received, local.rng)
+    adapted = replace(model, weights=fitted.weights, variances=fitted.variances, received=received)
+    return with_agents(adapted, settings, local.rng)
 
 
 def with_reward(model: Model, settings: Settings) -> Model:
-    """Agents for other settings of the reward, in the same environment. No patient is needed."""
-    return _with_agents(model, settings, model.normal, model.generator, model.received, np.random.default_rng(0))
+    return with_agents(model, settings, np.random.default_rng(0))
 
 
 def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
@@ -100,23 +102,9 @@ def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Sco
     return {name: value for name, value in found.items() if value}
 
 
-def _with_agents(
-    environment: Environment,
-    settings: Settings,
-    normal: Normal,
-    generator: FloatArray,
-    received: FloatArray,
-    rng: np.random.Generator,
-) -> Model:
-    memory = agents.explore(environment, settings, gan.generate(generator, normal, agents.EPISODES, rng), rng)
-    q_weights, learning_curve = agents.train_dqn(memory, settings.dqn_steps, rng)
-    return Model(
-        **{field.name: getattr(environment, field.name) for field in fields(Environment)},
-        observation_scales=memory.scaling,
-        q_weights=q_weights,
-        td_table=agents.train_td(memory),
-        mean=normal.mean,
-        generator=generator,
-        received=received,
-        learning_curve=learning_curve,
-    )
+def with_agents(model: Model, settings: Settings, rng: np.random.Generator) -> Model:
+    """New agents in the model's environment, perhaps for other settings of the reward. No patient is needed."""
+    memory = agents.explore(model, settings, gan.generate(model.generator, model.normal, agents.EPISODES, rng), rng)
+    q_weights, curve = agents.train_dqn(memory, settings.dqn_steps, rng)
+    table = agents.train_td(memory)
+    return replace(model, observation_scales=memory.scaling, q_weights=q_weights, td_table=table, learning_curve=curve)

@@ -11,10 +11,9 @@ import numpy as np
 from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.federation.descent import Optimiser
 from rtfed.schema.layout import Layout
-from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, Course, course_of, state_size
-from rtfed.tasks.adaptation.methods.environment import OBSERVED, Environment, Outlook
-from rtfed.tasks.adaptation.methods.nets import Nets
-from rtfed.tasks.adaptation.methods.perceptron import Perceptron
+from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, LUNG, Course, course_of, state_size
+from rtfed.tasks.adaptation.methods.environment import OBSERVATION, Environment, Outlook
+from rtfed.tasks.adaptation.methods.nets import Nets, Perceptron
 from rtfed.tasks.adaptation.methods.population import courses_from, profile_layout
 from rtfed.tasks.adaptation.methods.scaling import three_levels
 from rtfed.tasks.adaptation.settings import Settings
@@ -23,9 +22,10 @@ POLICIES = ("recommended", "dqn", "search", "td")
 _WORST_SHORTFALL = 0.02
 """If the DQN's dose is expected to bring this much less than the search's, the search's is recommended."""
 EPISODES = 5000
-_Q_NET = Perceptron(OBSERVED + 1, 120, 120, len(ACTIONS_GY))
+_Q_NET = Perceptron(OBSERVATION.size + 1, 120, 120, len(ACTIONS_GY))
 _TARGET_UPDATES = 20
-_TABLE_AXES = [0, 1, 4, 5]
+_PLACES = OBSERVATION.unpack(np.arange(OBSERVATION.size, dtype=float))
+_TABLE_AXES = np.array([*_PLACES.log_odds, _PLACES.log_geuds[LUNG], _PLACES.log_lung_rate], dtype=np.intp)
 """What TD(0) knows of a state, at three levels each: the markers' part in both outcomes, lung gEUD and lung rate."""
 _TABLE_SHAPE = 3 ** len(_TABLE_AXES), len(ACTIONS_GY)
 _EARLY_SHARE = 0.2
@@ -54,7 +54,7 @@ class Policy(Environment):
             doubt=(2, nets.inputs + nets.hidden, nets.inputs + nets.hidden),
             covariance=(profile, profile),
             lung_edge_gy=1,
-            observation_scales=(2, OBSERVED),
+            observation_scales=(2, OBSERVATION.size),
             q_weights=_Q_NET.layout,
             td_table=_TABLE_SHAPE,
         )

@@ -6,14 +6,15 @@ import numpy as np
 from scipy.special import expit, log_ndtr, logit
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
-from rtfed.schema.layout import Parts
+from rtfed.schema.layout import Layout, Parts
 from rtfed.tasks.adaptation.methods import courses
 from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, DOSE_CHANGE, FINAL, GROWTH_UNIT, LUNG, TUMOUR, Course
 from rtfed.tasks.adaptation.methods.nets import GROWTHS, MARKERS, OUTCOMES, Nets
 from rtfed.tasks.adaptation.methods.scaling import Scaling
 from rtfed.tasks.adaptation.settings import Settings
 
-OBSERVED = 7
+OBSERVATION = Layout(log_odds=2, risk_sd=(), log_geuds=2, log_lung_rate=(), first_gy=())
+"""The state as an agent sees it. The log-odds are without the final gEUD; the gEUDs and the dose are those so far."""
 _ACTIONS_EQD2_GY = courses.period_gy(ACTIONS_GY)
 _RISK_WEIGHT = 0.8
 _EXTRAPOLATION_SD = 10.0
@@ -34,8 +35,6 @@ class Outlook:
     allowed: BoolArray
     """Whether, as well, the predicted risk is within the limit."""
     observation: FloatArray
-    """The state as an agent sees it: both outcome nets' log-odds without the final gEUD, the risk's standard deviation,
-    the logarithms of both gEUDs so far and of the lung's rate, and the dose per fraction so far."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from rtfed.federation.settling import settled
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.tasks.adaptation.methods.courses import Course
-from rtfed.tasks.adaptation.methods.perceptron import Perceptron
+from rtfed.tasks.adaptation.methods.nets import Perceptron
 from rtfed.tasks.adaptation.methods.population import Normal, profile_layout, profile_of
 from rtfed.tasks.adaptation.methods.scaling import Scaling, recipe_shape, scaled
 from rtfed.tasks.adaptation.settings import Settings
