@@ -21,13 +21,15 @@ from rtfed.studies.registry import load_study, task_names
 from rtfed_client import accounts, backups, erasure
 from rtfed_client.cohorts import Addition, add_cohort, added_cohort, changing_cohorts, stored_cohort
 from rtfed_client.connection import Connection, changed_route
-from rtfed_client.home import Membership, SiteHome
+from rtfed_client.home import SiteHome
 from rtfed_client.ledger import LogEntry
 from rtfed_client.offers import all_offered, offered_as
 from rtfed_client.policy import Policy
 
 if TYPE_CHECKING:
     from rtfed.report.page import Page
+    from rtfed.wire.invitation import Coordinator
+    from rtfed.wire.messages import Member
     from rtfed_client.approval import Proposal
     from rtfed_client.doctor import Check
     from rtfed_client.results import SiteResults
@@ -68,12 +70,13 @@ class SiteService:
 
     def join(
         self, invitation: Path, *, proxy: str | None = None, ca_bundle: Path | None = None, replace: bool = False
-    ) -> Membership:
+    ) -> tuple[Member, Coordinator]:
         """With `replace`, a site that has joined gets new keys and keeps its ledger. For the rest, see `set_route`."""
         from rtfed_client.serving import join
 
         with self._as_it_is() as home:
-            return join(home, invitation, changed_route(home.route, proxy, ca_bundle), replace=replace)
+            joined = join(home, invitation, changed_route(home.route, proxy, ca_bundle), replace=replace)
+        return joined.member, joined.coordinator
 
     def set_route(self, *, proxy: str | None = None, ca_bundle: Path | None = None) -> str:
         """`proxy` is a URL, "none" or "system"; None changes nothing. Returns how the site connects, in words."""

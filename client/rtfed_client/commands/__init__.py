@@ -14,4 +14,4 @@ if TYPE_CHECKING:
 def site(home: Path | None) -> "SiteService":
     from rtfed_client.service import SiteService
 
-    return SiteService(home_folder(home or click.get_current_context().obj))
+    return SiteService(home_folder(home))

@@ -48,10 +48,10 @@ def join(
 ) -> None:
     """Make this site's keys, and enrol with the coordinator."""
     service = site(home)
-    joined = service.join(file, proxy=proxy, ca_bundle=ca_bundle, replace=replace)
-    print(f"Joined {joined.coordinator.address} as {joined.name}. This site's state is in {service.folder}.")
-    print(f"The coordinator's fingerprint: {joined.coordinator.fingerprint}")
-    print(f"This site's fingerprint:       {joined.member.fingerprint}")
+    member, coordinator = service.join(file, proxy=proxy, ca_bundle=ca_bundle, replace=replace)
+    print(f"Joined {coordinator.address} as {member.name}. This site's state is in {service.folder}.")
+    print(f"The coordinator's fingerprint: {coordinator.fingerprint}")
+    print(f"This site's fingerprint:       {member.fingerprint}")
     print("Next: rtfed client add COHORT PATH")
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import click
 import typer
 
 from rtfed.commands.options import HomeOption, JsonOption, home_folder, home_group
@@ -21,7 +20,7 @@ _Key = Annotated[Path | None, typer.Option(help="Its private key, as PEM.")]
 def coordinator(home: Path | None) -> "CoordinatorService":
     from rtfed_server.service import CoordinatorService
 
-    return CoordinatorService(home_folder(home or click.get_current_context().obj))
+    return CoordinatorService(home_folder(home))
 
 
 @app.command()

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
+import click
 import typer
 
 HomeOption = Annotated[
@@ -22,9 +23,9 @@ def home_group(help_text: str) -> typer.Typer:
     return typer.Typer(callback=remember, help=help_text, no_args_is_help=True)
 
 
-def home_folder(given: Path | None, context: typer.Context | None = None) -> Path:
+def home_folder(given: Path | None) -> Path:
     """`--home` may stand after the command, or before it, where its group has put it into the context."""
     import platformdirs
 
-    chosen = given or (context.obj if context else None) or os.environ.get("RTFED_HOME")
+    chosen = given or click.get_current_context().obj or os.environ.get("RTFED_HOME")
     return Path(chosen or platformdirs.user_data_path("rtfed", appauthor=False)).absolute()
