@@ -30,6 +30,8 @@ FEWEST_FOR_OUTLIERS = 10
 
 @dataclass(frozen=True)
 class Verdict:
+    """Its fields are those of `rtfed check --json`."""
+
     id: str
     reason: str | None
     """Why the patient is left out; None if they are usable."""

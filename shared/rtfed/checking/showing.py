@@ -30,17 +30,7 @@ _UNPAIRED = {"files": "A row but no files", "row": "Files but no row"}
 
 
 def as_json(findings: Findings) -> str:
-    patients = [
-        {
-            "id": verdict.id,
-            "usable": verdict.reason is None,
-            "reason": verdict.reason,
-            "remarks": verdict.remarks,
-            "lacks": verdict.lacks,
-            "clinical": verdict.clinical,
-        }
-        for verdict in findings.verdicts
-    ]
+    patients = [{"id": verdict.id, "usable": verdict.reason is None} | vars(verdict) for verdict in findings.verdicts]
     return json.dumps(patients, indent=2, default=str)
 
 

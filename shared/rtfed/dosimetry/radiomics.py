@@ -66,7 +66,8 @@ def dosiomic_features(dose_gy: FloatArray, organ: FloatArray, spacing_mm: Spacin
     inside = organ > 0
     regions = [(family, inside & (dose_gy > level) if level else inside) for family, level in _GROUPS.values()]
     found = [_family(family, dose_gy, region, spacing_mm) for family, region in regions]
-    return np.nan_to_num(np.array([value for named in found for value in named.values()]), nan=0, posinf=0, neginf=0)
+    values: FloatArray = np.array([value for named in found for value in named.values()])
+    return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
 
 
 def textures(values: FloatArray, region: BoolArray, spacing_mm: Spacing, *, bin_width: float) -> dict[str, float]:
