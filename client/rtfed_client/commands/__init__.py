@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 from rtfed.commands.options import home_folder
 
 if TYPE_CHECKING:
