@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from rtfed.arrays import FloatArray
 from rtfed.errors import RtfedError
 from rtfed.events import progress
+from rtfed.federation.descent import Optimiser
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.training import Schedule, Training, local_steps
 from rtfed.wire.messages import Terms
 
-_SECOND_MOMENTUM = 0.99
 _WARM_UP = 0.05
 _WEIGHTS_FOR_PROGRESS = 10_000
 _LARGEST_WEIGHT = 1e9
@@ -56,29 +56,21 @@ def run_training(
 def _optimise(
     mean_gradient: Callable[[FloatArray, float], FloatArray], start: FloatArray, schedule: Schedule, name: str
 ) -> FloatArray:
-    weights = start.copy()
-    velocity, squares, mean = np.zeros((3, len(start)))
+    adam = schedule.optimiser == "fedadam"
+    optimiser = Optimiser(start, "adam" if adam else "momentum", momentum=schedule.momentum)
+    rate, mean = schedule.adam_rate if adam else schedule.local_rate * schedule.steps, np.zeros(len(start))
     averaged = max(round(schedule.averaged * schedule.rounds), 1)
     rounds = range(1, schedule.rounds + 1)
     for number in progress(rounds, f"Rounds of {name}", len(rounds)) if len(start) > _WEIGHTS_FOR_PROGRESS else rounds:
         pace = _pace(number, schedule)
-        gradient = mean_gradient(weights, pace * schedule.local_rate)
-        velocity *= schedule.momentum
-        velocity += gradient
-        if schedule.optimiser == "fedadam":
-            squares += (1 - _SECOND_MOMENTUM) * (gradient**2 - squares)
-            spread = np.sqrt(squares / (1 - _SECOND_MOMENTUM**number)) + 1e-8
-            unbiased = (1 - schedule.momentum) / (1 - schedule.momentum**number)
-            weights -= pace * schedule.adam_rate * unbiased * velocity / spread
-        else:
-            weights -= pace * schedule.local_rate * schedule.steps * velocity
+        optimiser.step(mean_gradient(optimiser.weights, pace * schedule.local_rate), pace * rate)
         if schedule.shrinkage:
-            weights += pace * schedule.shrinkage * (start - weights)
-        if not np.abs(weights).max() < _LARGEST_WEIGHT:
+            optimiser.weights += pace * schedule.shrinkage * (start - optimiser.weights)
+        if not np.abs(optimiser.weights).max() < _LARGEST_WEIGHT:
             raise RtfedError(f'The training "{name}" diverged in round {number}. Lower its rates in the study file.')
         if number > schedule.rounds - averaged:
-            mean += weights / averaged
-    return np.array(mean)
+            mean += optimiser.weights / averaged
+    return mean
 
 
 def _pace(number: int, schedule: Schedule) -> float:

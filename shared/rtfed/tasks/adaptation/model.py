@@ -82,10 +82,6 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     return with_agents(adapted, settings, local.rng)
 
 
-def with_reward(model: Model, settings: Settings) -> Model:
-    return with_agents(model, settings, np.random.default_rng(0))
-
-
 def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     parameters = model.packed(settings)
     errors, agreement, *truth = (held_out.sum(release, parameters) for release in scoring.releases(settings))

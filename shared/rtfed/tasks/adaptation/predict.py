@@ -150,9 +150,8 @@ def _page(advice: Advice, model: Model, settings: Settings) -> list[Block]:
 
 
 def _chances(advice: Advice, model: Model, settings: Settings) -> Plot:
-    with Chart(
-        "The bands show how unsure the model is. The risk's widens at lung doses that few patients had."
-    ) as chart:
+    caption = "The bands show how unsure the model is. The risk's widens at lung doses that few patients had."
+    with Chart(caption) as chart:
         panels, curves = chart.panels(2), advice.curves
         bands = {
             "Local control (%)": (curves.control, curves.control_low, curves.control_high),

@@ -19,7 +19,7 @@ from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, Course, stacked
 from rtfed.tasks.adaptation.methods.nets import GROWTHS, OUTCOMES, Nets
 from rtfed.tasks.adaptation.methods.population import courses_from
 from rtfed.tasks.adaptation.methods.scaling import three_levels
-from rtfed.tasks.adaptation.model import Model, fit, score_briefly, with_reward
+from rtfed.tasks.adaptation.model import Model, fit, score_briefly, with_agents
 from rtfed.tasks.adaptation.predict import NO_ADVICE
 from rtfed.tasks.adaptation.settings import GEUDS, Settings
 
@@ -139,7 +139,8 @@ def _decisions(arm: str, model: Model, settings: Settings, held_out: Course) -> 
         return np.asarray(ACTIONS_GY[scoring.delivered(model.choices(outlook), outlook)][:, usable])
 
     other = settings.model_copy(update={"reward": "control" if settings.reward == "cure" else "cure"})
-    (model_gy, *_, td_gy), other_gy = doses_gy(model, settings), doses_gy(with_reward(model, other), other)[0]
+    model_gy, *_, td_gy = doses_gy(model, settings)
+    other_gy, *_ = doses_gy(with_agents(model, other, np.random.default_rng(0)), other)
     _, first_gy, clinic_gy = held_out.dose_gy[usable].T
     controlled, pneumonitis = held_out.values[usable, 2, OUTCOMES].astype(bool).T
     verdicts = list(map(scoring.verdict, controlled, pneumonitis, model_gy - clinic_gy))
@@ -233,9 +234,9 @@ def _plot_histograms(names: list[str], real: FloatArray, generated: Mapping[str,
     with Chart(caption, inches=(9, 0.5 + 1.6 * math.ceil(len(names) / 5))) as chart:
         for column, (axes, name) in enumerate(zip(chart.panels(len(names)), names, strict=True)):
             seen = real[np.isfinite(real[:, column]), column]
-            made = np.concatenate([values[:, column] for values in generated.values()])
-            edges = np.histogram_bin_edges([*seen, *np.quantile(made, [0.01, 0.99])], 24)
-            for label, values in {"held-out patients": seen, **{k: v[:, column] for k, v in generated.items()}}.items():
+            made = {label: values[:, column] for label, values in generated.items()}
+            edges = np.histogram_bin_edges([*seen, *np.quantile(list(made.values()), [0.01, 0.99])], 24)
+            for label, values in {"held-out patients": seen, **made}.items():
                 shares = np.histogram(values, edges)[0] / max(len(values), 1)
                 axes.stairs(shares, edges, fill=values is seen, alpha=0.4 if values is seen else 1, label=label)
             axes.set(title=name, yticks=[])
