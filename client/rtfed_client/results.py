@@ -17,9 +17,8 @@ from rtfed.report.arms import comparison, metrics_json
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim, copy_outputs, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
 from rtfed.schema.card import Privacy
-from rtfed.schema.scores import Estimate, Metric, values_of
+from rtfed.schema.scores import Estimate, values_of
 from rtfed.studies.bootstrap import Bootstrap, Scored, estimate, mean_draws
-from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.model_file import ModelFile, load_model
 from rtfed.studies.registry import changed, load_task, settings_of
 from rtfed_client.erasure import withdraw_report
@@ -29,7 +28,6 @@ from rtfed_client.snapshot import read_snapshot
 
 NOT_PRIVATE = "Not private: it comes from this site's own patients, with no noise. Keep it inside the hospital."
 _FEW_PATIENTS = 20
-_NO_TRAITS = Traits(marks=frozenset(), target_cc=None)
 
 
 @dataclass(frozen=True)
@@ -41,22 +39,6 @@ class SiteResults:
 
 
 def site_results(home: SiteHome, offered: Offered, copy_to: Path | None = None) -> SiteResults:
-    folder = _results_folder(home, offered)
-    if copy_to is not None and copy_to.resolve() != folder.resolve():
-        _copy(folder, copy_to)
-        folder = copy_to
-    return _stored_results(folder)
-
-
-def _stored_results(folder: Path) -> SiteResults:
-    if not (folder / METRICS_FILE).exists():
-        return SiteResults(folder / PAGE_FILE, "", {})
-    metrics = json.loads((folder / METRICS_FILE).read_bytes())
-    estimates = {arm: Estimate(metrics["arms"][arm], *ends) for arm, ends in metrics["intervals"].items()}
-    return SiteResults(folder / PAGE_FILE, metrics["metric"], estimates)
-
-
-def _results_folder(home: SiteHome, offered: Offered) -> Path:
     """Once the results are made, the study's copy of the features is deleted."""
     state, out = offered.state, offered.results_folder
     if state != "finished" and not offered.model_file.exists():
@@ -70,14 +52,21 @@ def _results_folder(home: SiteHome, offered: Offered) -> Path:
     withdraw_report(home, offered)
     if not (out / PAGE_FILE).exists():
         _write_without_patients(home, offered, out)
-    return out
-
-
-def _copy(folder: Path, out: Path) -> None:
-    ours, theirs = folder / METRICS_FILE, out / METRICS_FILE
+    if copy_to is None or copy_to.resolve() == out.resolve():
+        return _stored_results(out)
+    ours, theirs = out / METRICS_FILE, copy_to / METRICS_FILE
     if not (ours.exists() and theirs.exists() and ours.read_bytes() == theirs.read_bytes()):
-        claim(out)
-    copy_outputs(folder, out)
+        claim(copy_to)
+    copy_outputs(out, copy_to)
+    return _stored_results(copy_to)
+
+
+def _stored_results(folder: Path) -> SiteResults:
+    if not (folder / METRICS_FILE).exists():
+        return SiteResults(folder / PAGE_FILE, "", {})
+    metrics = json.loads((folder / METRICS_FILE).read_bytes())
+    estimates = {arm: Estimate(metrics["arms"][arm], *ends) for arm, ends in metrics["intervals"].items()}
+    return SiteResults(folder / PAGE_FILE, metrics["metric"], estimates)
 
 
 def _write_without_patients(home: SiteHome, offered: Offered, out: Path) -> None:
@@ -97,8 +86,7 @@ def _write_without_patients(home: SiteHome, offered: Offered, out: Path) -> None
 
 def _shared_model(offered: Offered) -> ModelFile:
     """This site's patients are in it, whatever the coordinator has put on its card."""
-    file = load_model(offered.model_file)
-    return ModelFile(file.card.model_copy(update={"generated": False}), file.model)
+    return load_model(offered.model_file).with_card(generated=False)
 
 
 def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> None:
@@ -108,57 +96,48 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
         patient for patient in read_snapshot(offered.features_file, task.features_type) if patient.key not in excluded
     ]
     parts = {part: [patient.features for patient in patients if patient.part == part] for part in Part}
-    describes = task.describes
-    scored_on = [
-        Case(patient.key, patient.features, _NO_TRAITS)
-        for patient in patients
-        if describes or patient.part == Part.HELD_OUT
-    ]
-    shared = load_model(offered.start_file) if study.evaluate_only else _shared_model(offered)
-    if not study.evaluate_only:
+    scored_on = {
+        patient.key: patient.features for patient in patients if task.describes or patient.part == Part.HELD_OUT
+    }
+    if study.evaluate_only:
+        shared = load_model(offered.start_file)
+    else:
+        shared = _shared_model(offered)
         shared.save(out / MODEL_FILE)
-    models = _arms(offered, shared, parts, name)
-    bootstrap = Bootstrap((case.id for case in scored_on), 0)
+    models, bootstrap = _arms(offered, shared, parts, name), Bootstrap(scored_on, 0)
     scored = {arm: bootstrap.score(task, fitted, scored_on) for arm, fitted in models.items()} if scored_on else {}
     scores = {arm: result.scores for arm, result in scored.items()}
     for arm in models.keys() & {"alone", "adapted"}:
-        local_card = {
-            "arm": arm,
-            "settings": models[arm].settings.model_dump(mode="json"),
-            "sites": (name,) if arm == "alone" else shared.card.sites,
-            "privacy": Privacy(private=False, statement=NOT_PRIVATE),
-            "scores": values_of(scores.get(arm, {})),
-        }
-        ModelFile(shared.card.model_copy(update=local_card), models[arm].model).save(out / "models" / f"{arm}.rtfed")
+        ModelFile(shared.card, models[arm].model).with_card(
+            arm=arm,
+            settings=models[arm].settings.model_dump(mode="json"),
+            sites=(name,) if arm == "alone" else shared.card.sites,
+            privacy=Privacy(private=False, statement=NOT_PRIVATE),
+            scores=values_of(scores.get(arm, {})),
+        ).save(out / "models" / f"{arm}.rtfed")
     metric = task.metric(settings_of(study))
-    estimates = {} if describes else _estimates(scored, metric.name)
+    estimates = {} if task.describes else _estimates(scored, metric.name)
     sizes = {part: len(features) for part, features in parts.items()}
-    write_output(
-        out / METRICS_FILE, metrics_json(metric, scores, estimates, patients=sizes, simulation=False, private=False)
-    )
-    counts = f"{len(parts[Part.TRAINING])} training and {len(parts[Part.HELD_OUT])} held-out patients"
+    metrics = metrics_json(metric, scores, estimates, patients=sizes, simulation=False, private=False)
+    write_output(out / METRICS_FILE, metrics)
+    counts = f"{sizes[Part.TRAINING]} training and {sizes[Part.HELD_OUT]} held-out patients"
     blocks: list[Block] = [
         Notice(NOT_PRIVATE),
         Text(f"{name} took part with {counts}. Sites: {', '.join(site.name for site in offered.terms.roster)}."),
     ]
-    if not describes:
-        blocks += [Heading("On this site's held-out patients"), *_compared(metric, estimates, len(scored_on))]
-    if estimates or (describes and scored):
-        blocks += task.report(Results(scores, models, [case.features for case in scored_on]))
+    if not task.describes:
+        blocks.append(Heading("On this site's held-out patients"))
+        if estimates and (count := len(scored_on)) < _FEW_PATIENTS:
+            blocks.append(Notice(f"With {count} patients the intervals are too narrow. Do not choose a model by them."))
+        too_few = Text(f"They are too few, or too alike, to give the {metric.label}.")
+        blocks += comparison(metric, estimates) if estimates else [too_few]
+    if estimates or (task.describes and scored):
+        blocks += task.report(Results(scores, models, list(scored_on.values())))
     Page(f"{study.title or study.task}, at {name}", blocks).write(out)
 
 
-def _compared(metric: Metric, estimates: Mapping[str, Estimate], patients: int) -> list[Block]:
-    if not estimates:
-        return [Text(f"They are too few, or too alike, to give the {metric.label}.")]
-    blocks: list[Block] = []
-    if patients < _FEW_PATIENTS:
-        blocks.append(Notice(f"With {patients} patients the intervals are too narrow. Do not choose a model by them."))
-    return [*blocks, *comparison(metric, estimates)]
-
-
 def _arms(
-    offered: Offered, shared: ModelFile, parts: Mapping[Part, Sequence[Any]], name: str
+    offered: Offered, shared: ModelFile, parts: Mapping[Part, Sequence[object]], name: str
 ) -> dict[str, Fitted[Any, Any]]:
     study = offered.terms.study
     task, exact = load_task(study.task), settings_of(changed(study, privacy="none"))
@@ -169,7 +148,7 @@ def _arms(
     if "alone" in local_arms:
         say("Training: alone")
         models["alone"] = Fitted(task.fit(LocalFederation({name: parts}, start=start), exact), exact)
-    models["private" if study.private else "federated"] = Fitted(shared.model, settings_of(study))
+    models[study.arm] = Fitted(shared.model, settings_of(study))
     if "adapted" in local_arms:
         say("Training: adapted")
         models["adapted"] = Fitted(task.adapt(shared.model, LocalFederation({name: parts}, start=start), exact), exact)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.events import say
+from rtfed.files import file_sha256
 from rtfed.readers.tables.draft import draft_schema, draft_toml
 from rtfed.readers.tables.files import illegible
 from rtfed.readers.tables.headers import header_key
@@ -16,7 +17,6 @@ from rtfed.schema.documents import as_toml, validated
 from rtfed.schema.study import Study
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
-from rtfed.studies.starting import can_start, file_sha256
 
 _TIME_UNIT = re.compile(r"(?<![a-z])(day|week|month|year)s?(?![a-z])")
 _LIKE_AN_OUTCOME = re.compile(r"dead|death|died|event|toxic|recur|surviv|follow|(?<![a-z])(os|fu)(?![a-z])")
@@ -31,7 +31,7 @@ def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: P
     if model:
         if (its_task := load_model(model).card.task) != task:
             raise InputError(f'{model} is a model of the task "{its_task}".')
-        if not (evaluate or can_start(task)):
+        if not (evaluate or load_task(task).starts_from_a_model):
             raise InputError(f'The task "{task}" always trains afresh. It can only evaluate a model: --evaluate-only')
         top = f'{top.rstrip()}\n\nstart_from = "{file_sha256(model)}"  # give the file with --model\n\n'
     if evaluate:

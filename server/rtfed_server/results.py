@@ -11,7 +11,6 @@ from rtfed.federation.protocol import Federation
 from rtfed.federation.task import Fitted, Results
 from rtfed.privacy.release import HELD_OUT
 from rtfed.report.arms import metrics_json
-from rtfed.report.files import Cell
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
@@ -57,10 +56,6 @@ def scored(study: Study, model: Any, federation: Federation) -> Made:
         return Made(model, load_task(study.task).score(model, federation, settings_of(study)))
 
 
-def arm_of(study: Study) -> str:
-    return "private" if study.private else "federated"
-
-
 def privacy_of(study: Study, start: Start | None) -> Privacy:
     if not study.private:
         return Privacy(private=False, statement="Not private: the sites shared exact totals, with no noise.")
@@ -77,7 +72,7 @@ def privacy_of(study: Study, start: Start | None) -> Privacy:
 def model_file(study: Study, sites: Sequence[str], made: Made, start: Start | None, arm: str = "") -> ModelFile:
     card = Card(
         task=study.task,
-        arm=arm or arm_of(study),
+        arm=arm or study.arm,
         study=study,
         settings=settings_of(study).model_dump(mode="json"),
         sites=tuple(sites),
@@ -95,13 +90,32 @@ def write_results(
     """Returns the report's path. A simulation says what it is."""
     if not study.evaluate_only:
         model_file(study, sites, made, start).save(out / MODEL_FILE)
-    metric, privacy = load_task(study.task).metric(settings_of(study)), privacy_of(study, start)
+    task, settings, budget = load_task(study.task), settings_of(study), budget_of(study)
+    metric, privacy = task.metric(settings), privacy_of(study, start)
     facts = {"epsilon": study.epsilon if study.private else None, "private": privacy.private and not simulation}
-    metrics = metrics_json(metric, {arm_of(study): made.scores}, {}, simulation=bool(simulation), **facts)
+    metrics = metrics_json(metric, {study.arm: made.scores}, {}, simulation=bool(simulation), **facts)
     write_output(out / METRICS_FILE, metrics)
-    status = Notice(simulation or privacy.statement)
+    blocks: list[Block] = [Notice(simulation or privacy.statement)]
+    blocks.append(Text(f"{study.purpose}\nSites: {', '.join(sites)}.".strip()))
+    if start:
+        origin = start.origin
+        role = "The model under evaluation" if study.evaluate_only else "The starting model"
+        blocks.append(Text(f"{role} (SHA-256 {origin.sha256}) is from {', '.join(origin.sites)}. {origin.statement}"))
+    if made.cut_short:
+        blocks.append(Text("The study was stopped after its training was complete, so the model has no scores."))
+    if made.scores:
+        whole = {name: score for name, score in made.scores.items() if "/" not in name}
+        rows = [(name, score.value, score.noise_sd or None, score.error) for name, score in whole.items()]
+        blocks += [
+            Heading("Scores at all sites together"),
+            Text(f"{main_score(study, made.scores)} {metric.meaning}".strip()),
+            Table("scores", ["Score", "Value", "Standard deviation of its noise", "Standard error"], rows, decimals=3),
+            Text("Each site can see exact scores on its own patients with: rtfed client results ID"),
+        ]
+    blocks += task.report(Results({study.arm: made.scores}, {study.arm: Fitted(made.model, settings)}))
+    blocks += [Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]
     title = ("Evaluation: " if study.evaluate_only else "") + (study.title or study.task)
-    return Page(title, [status, *_blocks(study, sites, made, start)]).write(out)
+    return Page(title, blocks).write(out)
 
 
 def main_score(study: Study, scores: Scores) -> str:
@@ -110,28 +124,3 @@ def main_score(study: Study, scores: Scores) -> str:
         return f"Too few patients are held out to give the {metric.label}." if _is_scored(study) else ""
     noise = f", give or take {2 * score.noise_sd:.{metric.decimals}f} from the noise" if score.noise_sd else ""
     return f"{metric.title}: {score.value:.{metric.decimals}f}{noise}."
-
-
-def _blocks(study: Study, sites: Sequence[str], made: Made, start: Start | None) -> list[Block]:
-    task, settings, arm, budget = load_task(study.task), settings_of(study), arm_of(study), budget_of(study)
-    blocks: list[Block] = [Text(f"{study.purpose}\nSites: {', '.join(sites)}.".strip())]
-    if start:
-        origin = start.origin
-        role = "The model under evaluation" if study.evaluate_only else "The starting model"
-        blocks.append(Text(f"{role} (SHA-256 {origin.sha256}) is from {', '.join(origin.sites)}. {origin.statement}"))
-    if made.cut_short:
-        blocks.append(Text("The study was stopped after its training was complete, so the model has no scores."))
-    if made.scores:
-        rows: list[list[Cell]] = [
-            [name, score.value, score.noise_sd or None, score.error]
-            for name, score in made.scores.items()
-            if "/" not in name
-        ]
-        blocks += [
-            Heading("Scores at all sites together"),
-            Text(f"{main_score(study, made.scores)} {task.metric(settings).meaning}".strip()),
-            Table("scores", ["Score", "Value", "Standard deviation of its noise", "Standard error"], rows, decimals=3),
-            Text("Each site can see exact scores on its own patients with: rtfed client results ID"),
-        ]
-    blocks += task.report(Results({arm: made.scores}, {arm: Fitted(made.model, settings)}))
-    return [*blocks, Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]

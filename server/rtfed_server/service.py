@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.events import TERMINAL, Sink, reporting_to, say
+from rtfed.files import file_sha256
 from rtfed.locks import is_held
 from rtfed.wire.invitation import Coordinator, Invitation
 from rtfed_server import certificates
@@ -174,7 +175,6 @@ class CoordinatorService:
     def write_checkpoint(self, study: str | None, out: Path) -> str:
         """Returns the file's SHA-256, by which another study starts from it."""
         with self._opened() as home:
-            from rtfed.studies.starting import file_sha256
             from rtfed_server.stopping import write_checkpoint
 
             with closing(Journal(chosen_study(home.studies_folder, study).path)) as journal:

@@ -10,7 +10,7 @@ from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
 from rtfed.federation.settling import settled_by
 from rtfed.listing import SHORT_ID
-from rtfed.studies.starting import can_start
+from rtfed.studies.registry import load_task
 from rtfed.wire.messages import Packet, Request
 from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal
@@ -60,7 +60,7 @@ def salvage(folder: StudyFolder) -> None:
 def write_checkpoint(journal: Journal, out: Path) -> None:
     """The model as far as the study came, for another study to start from."""
     folder, study = journal.files, journal.terms.study
-    if study.evaluate_only or not can_start(study.task):
+    if study.evaluate_only or not load_task(study.task).starts_from_a_model:
         raise InputError(f'This study of "{study.task}" has no checkpoint that another study could start from.')
     if journal.round < 2:
         raise InputError("The study has not begun to train.")

@@ -52,6 +52,11 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def safe_name(text: str) -> str:
     """The text itself if every system takes it as one file name; else a likeness with a hash to keep it apart."""
     name = re.sub(r"[^\w.-]|^[.-]|\.$", "_", text)[:60]

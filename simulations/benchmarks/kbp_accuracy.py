@@ -31,7 +31,7 @@ if __name__ == "__main__":
             outcome = run_simulation(study, Options(**data, seed=seed))
             runs.append(outcome.scores)
             if study is default and seed == 0:
-                plot, *_ = comparison(METRIC, {arm: outcome.estimate(arm) for arm in outcome.scores})
+                plot, *_ = comparison(METRIC, outcome.estimates)
                 Path(sys.argv[2]).write_bytes(plot.svg)
         print(f"{name} model; the untrained prior has {runs[0]['pooled'][PRIOR].value:.2f} Gy")
         for arm in runs[0]:

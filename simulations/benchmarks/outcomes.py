@@ -24,11 +24,10 @@ from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms
-from rtfed.scores.kaplan_meier import YEAR_DAYS
+from rtfed.scores.kaplan_meier import YEAR_DAYS, grid_days, points_at
 from rtfed.studies.extraction import Case, Traits, extract
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.tabular import demo, summary
-from rtfed.tabular.curves import grid_days, points_at
 from rtfed.tabular.endpoints import suffix
 from rtfed.tasks.describe.report import curves_of
 from rtfed_sim.consortium import run_consortium

@@ -12,11 +12,9 @@ from rtfed.errors import InputError
 from rtfed.federation.arms import ALL_ARMS
 from rtfed.readers.tables.headers import ID_HEADERS, header_key
 from rtfed.schema.study import Study
-from rtfed.studies.registry import changed, load_study
-from rtfed.studies.starting import with_start
-from rtfed_sim.options import Options, Runtime, Split
+from rtfed_sim.options import Options
 from rtfed_sim.output import claim_for_simulation, write_outcome
-from rtfed_sim.simulation import Outcome, run_simulation
+from rtfed_sim.simulation import Outcome, run_simulation, study_of
 
 Patients = str | Path | pd.DataFrame | None
 
@@ -29,8 +27,6 @@ def simulate(
     settings: str | Path | None = None,
     epsilon: float | None = None,
     arms: Sequence[str] = ALL_ARMS,
-    split: str = Split.EVEN,
-    runtime: str = Runtime.PROCESS,
     model: str | Path | None = None,
     out: str | Path | None = None,
     **options: Any,
@@ -45,23 +41,15 @@ def simulate(
         raise InputError("settings names the folder of cohort.toml. A study's own [settings] belong in its file.")
     if settings is not None:
         options["settings_folder"] = Path(settings)
-    loaded, start = with_start(study if isinstance(study, Study) else load_study(study), Path(model) if model else None)
+    loaded, start = study_of(study, Path(model) if model else None, epsilon)
     if loaded.evaluate_only:
         raise InputError("A study with evaluate_only has no arms to compare. Run it with the rtfed simulate command.")
-    if epsilon is not None:
-        loaded = changed(loaded, epsilon=epsilon)
     if out is not None:
         claim_for_simulation(Path(out), arms)
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = Options(
-            data=_path(data, Path(scratch, "data.csv"), loaded),
-            test_data=_path(test_data, Path(scratch, "test_data.csv"), loaded),
-            arms=tuple(arms),
-            split=Split(split),
-            runtime=Runtime(runtime),
-            **options,
-        )
-        outcome = run_simulation(loaded, chosen, start)
+        for name, patients in (("data", data), ("test_data", test_data)):
+            options[name] = _path(patients, Path(scratch, f"{name}.csv"), loaded)
+        outcome = run_simulation(loaded, Options(arms=tuple(arms), **options), start)
     if out is not None:
         write_outcome(outcome, Path(out))
     return outcome

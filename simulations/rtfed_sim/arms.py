@@ -16,8 +16,6 @@ from rtfed_sim.splitting import Site
 
 T = TypeVar("T")
 AnyFitted = Fitted[Any, Any]
-OWN_ARMS = ("alone", "adapted")
-"""Those with a model for each site."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Setup:
     runtime: Runtime = Runtime.PROCESS
 
     def run(self, study: Study, sites: Mapping[str, SiteCases], conduct: Callable[[Federation], T], seed: int) -> T:
-        if self.runtime is Runtime.NETWORK:
+        if self.runtime == Runtime.NETWORK:
             from rtfed_sim.network import run_on_network
 
             return run_on_network(study, sites, conduct, seed, self.start)
@@ -71,6 +69,5 @@ def fit_arms(
 def fit_together(study: Study, sites: Sequence[Site], seed: int, setup: Setup = AFRESH) -> AnyFitted:
     """Through each site's gate, as a real study runs."""
     task, settings = load_task(study.task), settings_of(study)
-
     cases = {site.name: site.parts for site in sites}
     return Fitted(setup.run(study, cases, lambda federation: task.fit(federation, settings), seed), settings)

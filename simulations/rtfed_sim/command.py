@@ -34,19 +34,15 @@ def simulate(
     out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("out"),
 ) -> None:
     """Run a study on one machine, and compare what joining is worth."""
-    from rtfed.studies.registry import changed, load_study
-    from rtfed.studies.starting import with_start
     from rtfed_sim.output import claim_for_simulation, summary, write_outcome
     from rtfed_sim.rehearsal import simulate_evaluation
-    from rtfed_sim.simulation import run_simulation
+    from rtfed_sim.simulation import run_simulation, study_of
 
     try:
         epsilons = tuple(float(text) for text in _listed(sweep))
     except ValueError:
         raise InputError(f'--sweep is "{sweep}"; expected numbers with commas between them, such as 1,2,8.') from None
-    loaded, start = with_start(load_study(study), model)
-    if epsilon is not None:
-        loaded = changed(loaded, epsilon=epsilon)
+    loaded, start = study_of(study, model, epsilon)
     options = Options(
         data=data,
         test_data=test_data,

@@ -45,7 +45,10 @@ class Options:
     def __post_init__(self) -> None:
         if not self.arms or not set(self.arms) <= set(ALL_ARMS):
             raise InputError(f'--arms is "{",".join(self.arms)}"; choose among {", ".join(ALL_ARMS)}.')
-        if self.real_centres and (self.data is None or self.split is not Split.EVEN):
+        for option, choices in (("split", Split), ("runtime", Runtime)):
+            if getattr(self, option) not in list(choices):
+                raise InputError(f'--{option} is "{getattr(self, option)}"; choose among {", ".join(choices)}.')
+        if self.real_centres and (self.data is None or self.split != Split.EVEN):
             raise InputError(f'--sites "{self.sites}" names a column, so it needs --data and takes no --split.')
         if self.min_patients != 1 and not self.real_centres:
             raise InputError("--min-patients leaves out real centres, so --sites must name their column.")

@@ -8,11 +8,10 @@ from rtfed.federation.arms import ALL_ARMS
 from rtfed.report.arms import metrics_json
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim
 from rtfed.report.written import replace_files, require_plain_folder
-from rtfed.schema.card import Card, Privacy
-from rtfed.schema.scores import values_of
+from rtfed.schema.card import Privacy
 from rtfed.studies.bootstrap import mean_scores
 from rtfed.studies.model_file import ModelFile
-from rtfed_sim.arms import OWN_ARMS
+from rtfed_server.results import Made, model_file
 from rtfed_sim.page import simulation_page
 from rtfed_sim.simulation import Outcome
 
@@ -28,7 +27,21 @@ def claim_for_simulation(out: Path, arms: Sequence[str]) -> None:
 
 def write_outcome(outcome: Outcome, out: Path) -> Path:
     """Replaces an earlier simulation's files, and returns the report's path."""
-    files = {METRICS_FILE: _metrics(outcome)}
+    metrics = metrics_json(
+        outcome.metric,
+        outcome.scores,
+        outcome.estimates,
+        sites={arm: {site: outcome.at_site(arm, site) for site in sites} for arm, sites in outcome.scored.items()},
+        sweep={f"{epsilon:g}": values for epsilon, values in outcome.sweep.items()},
+        epsilon=outcome.study.epsilon,
+        seed=outcome.options.seed,
+        repeats=outcome.options.repeats,
+        left_out=len(outcome.population.left_out),
+        simulation=True,
+        simulated_data=outcome.options.simulated_data,
+        private=False,
+    )
+    files = {METRICS_FILE: metrics}
     for name, file in model_files(outcome).items():
         files[f"models/{name}.rtfed"] = file.to_bytes()
         if name == "private":
@@ -44,42 +57,20 @@ def _models_in(out: Path, arms: Sequence[str]) -> list[str]:
     return [f"models/{file.name}" for file in found]
 
 
-def _metrics(outcome: Outcome) -> bytes:
-    return metrics_json(
-        outcome.metric,
-        outcome.scores,
-        outcome.estimates,
-        sites={arm: {site: outcome.at_site(arm, site) for site in sites} for arm, sites in outcome.scored.items()},
-        sweep={f"{epsilon:g}": values for epsilon, values in outcome.sweep.items()},
-        epsilon=outcome.study.epsilon,
-        seed=outcome.options.seed,
-        repeats=outcome.options.repeats,
-        left_out=len(outcome.population.left_out),
-        simulation=True,
-        simulated_data=outcome.options.simulated_data,
-        private=False,
-    )
-
-
 def model_files(outcome: Outcome) -> dict[str, ModelFile]:
     sites = [site.name for site in outcome.population.folds[0]]
     files, start = {}, outcome.start
     for arm, models in outcome.models.items():
         by_site = {f"{arm}-{number}": [site] for number, site in enumerate(sites, 1)}
-        for (name, users), fitted in zip((by_site if arm in OWN_ARMS else {arm: sites}).items(), models, strict=False):
-            card = Card(
-                task=outcome.study.task,
-                arm=name,
-                study=outcome.study,
+        named = by_site if arm in ("alone", "adapted") else {arm: sites}
+        for (name, users), fitted in zip(named.items(), models, strict=False):
+            made = Made(fitted.model, mean_scores([outcome.scored[arm][site][0] for site in users]))
+            files[name] = model_file(outcome.study, users if arm == "alone" else sites, made, start, name).with_card(
                 settings=fitted.settings.model_dump(mode="json"),
-                sites=tuple(users if arm == "alone" else sites),
                 privacy=Privacy(private=False, statement=NOT_PRIVATE),
-                scores=values_of(mean_scores([outcome.scored[arm][site][0] for site in users])),
                 simulated=outcome.options.simulated_data,
                 generated=outcome.options.data is None and (start is None or start.file.card.generated),
-                started_from=start.origin if start else None,
             )
-            files[name] = ModelFile(card, fitted.model)
     return files
 
 

@@ -48,9 +48,9 @@ def _what_this_is(outcome: Outcome) -> str:
     )
     if outcome.options.styles:
         text = f"The doses were altered to give each site a simulated planning style. {text}"
-    return (
-        text if outcome.options.data else f"The patients are generated, so no figure here holds for real ones. {text}"
-    )
+    if outcome.options.data is None:
+        text = f"The patients are generated, so no figure here holds for real ones. {text}"
+    return text
 
 
 def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block]:
@@ -72,7 +72,7 @@ def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block
 
 def _cost_of_privacy(outcome: Outcome) -> list[Block]:
     budget = budget_of(changed(outcome.study, privacy="private"))
-    blocks = [
+    return [
         Heading("What did privacy cost?"),
         *_verdicts(
             outcome,
@@ -80,12 +80,12 @@ def _cost_of_privacy(outcome: Outcome) -> list[Block]:
             ("private", "federated", f"With noise, at epsilon {outcome.study.epsilon:g}, it", "the one without"),
         ),
         Text(epsilon_in_words(budget)),
+        *(_sweep(outcome) if outcome.sweep else ()),
     ]
-    return [*blocks, *_sweep(outcome)] if outcome.sweep else blocks
 
 
 def _sweep(outcome: Outcome) -> list[Block]:
-    epsilons, values = list(outcome.sweep), np.array(list(outcome.sweep.values()))
+    metric, epsilons, values = outcome.metric, list(outcome.sweep), np.array(list(outcome.sweep.values()))
     caption = f"The private model at each epsilon: mean and range over {SWEEP_NOISE_DRAWS} draws of the noise."
     with Chart(caption) as chart:
         axes = chart.axes
@@ -93,15 +93,12 @@ def _sweep(outcome: Outcome) -> list[Block]:
         axes.vlines(epsilons, values.min(axis=1), values.max(axis=1), color=ARM_COLOURS["private"])
         for arm in ("alone", "pooled"):
             if arm in outcome.scores:
-                axes.axhline(outcome.estimate(arm).value, color=ARM_COLOURS[arm], linestyle="--", label=arm)
-        axes.set(xlabel="Epsilon. Smaller is more private.", ylabel=outcome.metric.title)
+                axes.axhline(outcome.arms[arm], color=ARM_COLOURS[arm], linestyle="--", label=arm)
+        axes.set(xlabel="Epsilon. Smaller is more private.", ylabel=metric.title)
         chart.log_scale(epsilons)
         axes.legend()
     rows = [[f"{epsilon:g}", row.mean(), row.min(), row.max()] for epsilon, row in zip(epsilons, values, strict=True)]
-    return [
-        chart.plot,
-        Table("sweep", ["Epsilon", outcome.metric.title, "Lowest", "Highest"], rows, outcome.metric.decimals),
-    ]
+    return [chart.plot, Table("sweep", ["Epsilon", metric.title, "Lowest", "Highest"], rows, metric.decimals)]
 
 
 def _by_site(outcome: Outcome) -> list[Block]:
@@ -132,12 +129,12 @@ def _method(outcome: Outcome) -> list[Block]:
         text += f" Scores are means over {runs}; counts, examples and model files are the first's."
     if options.styles:
         text += f" A style changes the dose to each organ, outside the targets, by up to {GREATEST_CHANGE:.0%}."
-    blocks: list[Block] = [
+    return [
         Heading("How this was run"),
         Text(
             f"{text} Intervals come from resampling the held-out patients; they leave out the chance in the training"
             " patients and in the noise. In the private arm, only these sums leave a site:"
         ),
         budget_table(budget_of(changed(outcome.study, privacy="private"))),
+        *left_out_blocks(outcome.population.left_out),
     ]
-    return blocks + left_out_blocks(outcome.population.left_out)

@@ -18,9 +18,8 @@ from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, LeftOut, extract
 from rtfed.studies.predict import none_usable
 from rtfed.studies.registry import changed, load_task, settings_of
-from rtfed.terminal import printable
 from rtfed_sim.options import MOST_SITES, Options, Split
-from rtfed_sim.splitting import Site, dealt_sites, folds_of, hold_out, real_sites, within_centres
+from rtfed_sim.splitting import Site, dealt_sites, partitions, real_sites
 from rtfed_sim.styles import styled
 
 _MOST_NAMED = 10
@@ -77,32 +76,26 @@ def gather(study: Study, options: Options) -> Population:
     centres: dict[str, str] = {}
     if isinstance(options.sites, str):
         for path in filter(None, (options.data, options.test_data)):
-            own_settings = read_settings(path, options.settings_folder)
-            centres |= find_centres(path, options.sites, columns=study.table, settings=own_settings)
+            cohort_settings = read_settings(path, options.settings_folder)
+            centres |= find_centres(path, options.sites, columns=study.table, settings=cohort_settings)
         centres = _large_enough(centres, cases, test_cases, options, left_out)
         cases, test_cases = ([case for case in some if case.id in centres] for some in (cases, test_cases))
 
     rng = np.random.default_rng(options.seed)
     folds = [sites for _ in range(options.repeats) for sites in _split(study, options, cases, test_cases, centres, rng)]
-    if demo and options.sites == len(demo.training) and options.split is Split.EVEN:
+    if demo and options.sites == len(demo.training) and options.split == Split.EVEN:
         home = {record.id: name for name, local in demo.training.items() for record in local}
-        folds = [
-            [
-                replace(site, name=name, training=[case for case in cases if home[case.id] == name])
-                for site, name in zip(sites, demo.training, strict=True)
-            ]
-            for sites in folds
-        ]
+        training = {name: [case for case in cases if home[case.id] == name] for name in demo.training}
+        for sites in folds:
+            for place, name in enumerate(training):
+                sites[place] = replace(sites[place], name=name, training=training[name])
     if options.styles:
         by_id = {record.id: record for record in (*records, *test_records)}
 
         def restyled(site: Site, style: int) -> Site:
             new = usable([styled(by_id[case.id], style) for case in (*site.training, *site.scored)])
-            training, held_out, scored = (
-                [case for case in new if case.id in ids]
-                for ids in ({case.id for case in old} for old in (site.training, site.held_out, site.scored))
-            )
-            return replace(site, training=training, held_out=held_out, scored=scored)
+            parts = [{case.id for case in old} for old in (site.training, site.held_out, site.scored)]
+            return Site(site.name, *([case for case in new if case.id in ids] for ids in parts))
 
         folds = [[restyled(site, style) for style, site in enumerate(sites)] for sites in folds]
     return Population(folds, left_out)
@@ -124,12 +117,8 @@ def _split(
         raise InputError(f"{options.folds} folds need at least as many patients, and there are {len(cases)}.")
     if describes or options.test_data or test_cases:
         parts = [(cases, test_cases)]
-    elif centres:
-        parts = within_centres(cases, centres, options.folds, study.held_out, rng)
-    elif options.folds:
-        parts = folds_of(cases, options.folds, rng)
     else:
-        parts = [hold_out(cases, study.held_out, rng)]
+        parts = partitions(cases, centres, options.folds, study.held_out, rng)
     if isinstance(options.sites, str):
         folds = [real_sites(*part, centres) for part in parts]
     else:
@@ -168,7 +157,7 @@ def _large_enough(
     if unnamed:
         say(f"Left out {unnamed} patients without a centre.")
     if dropped := sorted(sizes.keys() - kept):
-        say(printable(f"Left out {len(dropped)} small centres: {', '.join(dropped)}."))
+        say(f"Left out {len(dropped)} small centres: {', '.join(dropped)}.")
     elif small := sum(size < _SMALL_CENTRE for size in sizes.values()):
         say(
             f"{small} of {len(sizes)} centres have fewer than {_SMALL_CENTRE} patients, yet each adds as much noise as"

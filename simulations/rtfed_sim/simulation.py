@@ -1,9 +1,10 @@
 """Runs a simulation: every arm on every fold, scored on the same held-out patients."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,8 +15,8 @@ from rtfed.federation.task import AnyTask
 from rtfed.schema.scores import Estimate, Metric, Scores, value_of
 from rtfed.schema.study import Study
 from rtfed.studies.bootstrap import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
-from rtfed.studies.registry import budget_of, changed, load_task, settings_of
-from rtfed.studies.starting import Start
+from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
+from rtfed.studies.starting import Start, with_start
 from rtfed_sim.arms import AnyFitted, Setup, fit_arms, fit_together
 from rtfed_sim.options import Options
 from rtfed_sim.population import Population, gather, with_demo_settings
@@ -54,18 +55,16 @@ class Outcome:
         """Each arm's main score."""
         return {arm: scores[self.metric.name].value for arm, scores in self.scores.items()}
 
-    @property
+    @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        return {arm: self.estimate(arm) for arm in self.scores}
-
-    def estimate(self, arm: str) -> Estimate:
-        found = estimate(self.scores[arm][self.metric.name].value, mean_draws(self._all(arm)))
-        return found._replace(low=max(found.low, 0.0)) if self.task.describes else found
+        found = {arm: estimate(value, mean_draws(self._all(arm))) for arm, value in self.arms.items()}
+        least = 0.0 if self.task.describes else -np.inf
+        return {arm: Estimate(value, max(low, least), high) for arm, (value, low, high) in found.items()}
 
     def gain(self, arm: str, over: str) -> Estimate:
         """By how much `arm` is the better, on the same patients."""
         sign = 1 if self.metric.higher_is_better else -1
-        difference = self.scores[arm][self.metric.name].value - self.scores[over][self.metric.name].value
+        difference = self.arms[arm] - self.arms[over]
         return estimate(sign * difference, sign * (mean_draws(self._all(arm)) - mean_draws(self._all(over))))
 
     def at_site(self, arm: str, site: str) -> float | None:
@@ -73,6 +72,11 @@ class Outcome:
 
     def _all(self, arm: str) -> list[Scored]:
         return [fold for folds in self.scored[arm].values() for fold in folds]
+
+
+def study_of(source: str | Path | Study, model: Path | None, epsilon: float | None) -> tuple[Study, Start | None]:
+    study, start = with_start(source if isinstance(source, Study) else load_study(source), model)
+    return study if epsilon is None else changed(study, epsilon=epsilon), start
 
 
 def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
@@ -92,19 +96,25 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
     bootstrap = Bootstrap((case.id for sites in folds for site in sites for case in site.scored), options.seed)
     models: dict[str, Sequence[AnyFitted]] = {}
     scored: dict[str, dict[str, list[Scored]]] = defaultdict(lambda: defaultdict(list))
+    sweep: dict[float, list[float]] = {epsilon: [] for epsilon in swept}
     # The sums are too small to gain from threads, and with one the result does not depend on the number of cores.
     with threadpool_limits(1, user_api="blas"):
         several = len(folds) > 1
         for fold, sites in enumerate(progress(folds, "Training on each fold", len(folds)) if several else folds):
             # Resampling the same patients in a later repeat would tell nothing new.
             draws = DRAWS if fold < len(folds) // options.repeats else 0
-            for arm, fitted in fit_arms(
-                _for_scores(study) if fold else study, sites, arms, _seed(options, fold), quiet=several, setup=setup
-            ):
+            asked = _for_scores(study) if fold else study
+            for arm, fitted in fit_arms(asked, sites, arms, _seed(options, fold), quiet=several, setup=setup):
                 models.setdefault(arm, fitted)
                 for site, result in zip(sites, _score_sites(task, bootstrap, sites, fitted, draws), strict=True):
                     scored[arm][site.name].append(result)
-        sweep = _sweep(swept, folds, bootstrap, options, setup) if swept else {}
+        runs = [(epsilon, draw) for epsilon in swept for draw in range(SWEEP_NOISE_DRAWS)]
+        for epsilon, draw in progress(runs, "Sweeping epsilon", len(runs)) if runs else ():
+            results: list[Scored] = []
+            for fold, sites in enumerate(folds):
+                private = fit_together(_for_scores(swept[epsilon]), sites, _seed(options, fold, draw), setup)
+                results += _score_sites(task, bootstrap, sites, [private] * len(sites), draws=0)
+            sweep[epsilon].append(mean_scores(results)[task.metric(private.settings).name].value)
     outcome = Outcome(study, options, population, models, scored, sweep, start)
     if any(outcome.metric.name not in scores for scores in outcome.scores.values()):
         raise InputError(f"The held-out patients are too few, or too alike, to give the {outcome.metric.label}.")
@@ -118,30 +128,13 @@ def _for_scores(study: Study) -> Study:
 
 def _score_sites(
     task: AnyTask, bootstrap: Bootstrap, sites: Sequence[Site], fitted: Sequence[AnyFitted], draws: int
-) -> list[Scored]:
+) -> Iterator[Scored]:
     """Sites that have the same model and the same patients are scored once."""
-    pairs = {(id(model), id(site.scored)): (model, site.scored) for model, site in zip(fitted, sites, strict=True)}
-    results = {key: bootstrap.score(task, *pair, draws=draws, whole=bool(draws)) for key, pair in pairs.items()}
-    return [results[id(model), id(site.scored)] for model, site in zip(fitted, sites, strict=True)]
-
-
-def _sweep(
-    studies: Mapping[float, Study],
-    folds: Sequence[Sequence[Site]],
-    bootstrap: Bootstrap,
-    options: Options,
-    setup: Setup,
-) -> dict[float, list[float]]:
-    runs = [(epsilon, draw) for epsilon in studies for draw in range(SWEEP_NOISE_DRAWS)]
-    values = defaultdict(list)
-    for epsilon, draw in progress(runs, "Sweeping epsilon", len(runs)):
-        study, scored = _for_scores(studies[epsilon]), []
-        task = load_task(study.task)
-        for fold, sites in enumerate(folds):
-            fitted = fit_together(study, sites, _seed(options, fold, draw), setup)
-            scored += _score_sites(task, bootstrap, sites, [fitted] * len(sites), draws=0)
-        values[epsilon].append(mean_scores(scored)[task.metric(settings_of(study)).name].value)
-    return dict(values)
+    results: dict[tuple[int, int], Scored] = {}
+    for model, site in zip(fitted, sites, strict=True):
+        if (key := (id(model), id(site.scored))) not in results:
+            results[key] = bootstrap.score(task, model, {case.id: case.features for case in site.scored}, draws)
+        yield results[key]
 
 
 def _seed(options: Options, fold: int, draw: int = 0) -> int:

@@ -41,41 +41,31 @@ def dealt_sites(
 
 def real_sites(training: Sequence[Case], held_out: Sequence[Case], centres: Mapping[str, str]) -> list[Site]:
     """`centres` is by patient. Each centre's models are scored on its own held-out patients."""
-    parts: dict[str, tuple[list[Case], list[Case]]] = {name: ([], []) for name in sorted(set(centres.values()))}
-    for part, cases in enumerate((training, held_out)):
-        for case in cases:
-            parts[centres[case.id]][part].append(case)
-    return [Site(name, trained, held, held) for name, (trained, held) in parts.items()]
+    sites = []
+    for name in sorted(set(centres.values())):
+        trained, held = ([case for case in cases if centres[case.id] == name] for cases in (training, held_out))
+        sites.append(Site(name, trained, held, held))
+    return sites
 
 
-def within_centres(
+def partitions(
     cases: Sequence[Case], centres: Mapping[str, str], folds: int | None, share: float, rng: np.random.Generator
 ) -> list[tuple[list[Case], list[Case]]]:
-    """Folds or, without them, one held-out part, which take evenly from every centre."""
-    shuffled = rng.permutation(len(cases))
-    order = shuffled[np.argsort([centres[cases[i].id] for i in shuffled], kind="stable")]
+    """The training and held-out patients of each fold, or once with this `share` held out. `centres` stratify them."""
+    order = rng.permutation(len(cases))
+    if centres:
+        order = order[np.argsort([centres[cases[i].id] for i in order], kind="stable")]
     if folds:
-        return [_apart(cases, order[fold::folds]) for fold in range(folds)]
-    held = _held_count(len(cases), share)
-    return [_apart(cases, order[((np.arange(held) + rng.random()) * len(cases) / held).astype(int)])]
-
-
-def hold_out(cases: Sequence[Case], share: float, rng: np.random.Generator) -> tuple[list[Case], list[Case]]:
-    return _apart(cases, rng.permutation(len(cases))[: _held_count(len(cases), share)])
-
-
-def _held_count(patients: int, share: float) -> int:
-    held = round(share * patients)
-    if not 0 < held < patients:
+        held_out = [order[fold::folds] for fold in range(folds)] if centres else np.array_split(order, folds)
+        return [_apart(cases, held) for held in held_out]
+    count = round(share * len(cases))
+    if not 0 < count < len(cases):
         raise InputError(
-            f"Holding out {share:.0%} of {patients} patients leaves none to train on or none to score."
+            f"Holding out {share:.0%} of {len(cases)} patients leaves none to train on or none to score."
             " Give more patients, --test-data or --folds."
         )
-    return held
-
-
-def folds_of(cases: Sequence[Case], count: int, rng: np.random.Generator) -> list[tuple[list[Case], list[Case]]]:
-    return [_apart(cases, held) for held in np.array_split(rng.permutation(len(cases)), count)]
+    places = (np.arange(count) + rng.random()) * len(cases) / count if centres else np.arange(count)
+    return [_apart(cases, order[places.astype(int)])]
 
 
 def _apart(cases: Sequence[Case], held: IntArray) -> tuple[list[Case], list[Case]]:
@@ -85,11 +75,11 @@ def _apart(cases: Sequence[Case], held: IntArray) -> tuple[list[Case], list[Case
 
 def _deal(cases: Sequence[Case], count: int, split: Split, rng: np.random.Generator) -> list[list[Case]]:
     order = rng.permutation(len(cases))
-    if split is Split.SKEWED:
+    if split == Split.SKEWED:
         if any(case.traits.target_cc is None for case in cases):
             raise InputError("--split skewed sorts patients by their targets' volume, and not all have targets.")
         order = np.argsort([case.traits.target_cc or 0 for case in cases], kind="stable")
-    if split is Split.UNEVEN and len(cases) >= count:
+    if split == Split.UNEVEN and len(cases) >= count:
         weights = np.geomspace(1, 4, count)
         # One patient each first, so that no site is empty.
         ends = np.arange(1, count + 1) + np.rint((len(cases) - count) * weights.cumsum() / weights.sum()).astype(int)

@@ -89,7 +89,7 @@ def test_adapting_moves_the_risk_towards_the_sites_own_rate(kind):
 def test_selection_prefers_the_learner_that_can_follow_a_curve():
     learners = [Learner(), Learner(kind="tree")]
     rows = [(x, float(abs(x[2]) > 0.15)) for x in X[:300]]
-    straight, tree = selection.cross_validate(learners, problem(), 3, LocalFederation.of(rows))
+    _, (straight, tree) = selection.choose(learners, problem(), 3, LocalFederation.of(rows))
     assert straight < 0.62
     assert tree > 0.9
 

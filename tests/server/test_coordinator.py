@@ -9,11 +9,12 @@ import pytest
 
 from rtfed import locks
 from rtfed.errors import InputError, Refusal, RtfedError
+from rtfed.files import file_sha256
 from rtfed.locks import only_process
 from rtfed.privacy.release import HELD_OUT
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, task_names
-from rtfed.studies.starting import file_sha256, with_start
+from rtfed.studies.starting import with_start
 from rtfed.tasks.kbp.task import Kbp
 from rtfed.wire.invitation import certificates_in
 from rtfed.wire.keys import Keys

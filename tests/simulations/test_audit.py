@@ -14,7 +14,7 @@ from rtfed.schema.study import Study
 from rtfed.wire.messages import Packet
 from rtfed_client.gate import Gate, noisy_sum
 from rtfed_sim.audit import audit
-from rtfed_sim.audit.membership import guessing_auc
+from rtfed_sim.audit.audit import guessing_auc
 from rtfed_sim.audit.trials import Finding, audit_part, epsilon_at_least
 
 

@@ -83,3 +83,7 @@ def test_simulate_takes_the_commands_settings_folder_and_names_an_unknown_option
     assert sum(len(site.training) for site in outcome.population.folds[0]) == 40
     with pytest.raises(InputError, match='no option "site"'):
         rtfed_sim.simulate("describe", site=3)
+    with pytest.raises(InputError, match="choose among even, uneven, skewed"):
+        rtfed_sim.simulate("describe", split="odd")
+    uneven = rtfed_sim.simulate(tmp_path / "study.toml", frame, settings=tmp_path, arms=["pooled"], split="uneven")
+    assert len({len(site.training) for site in uneven.population.folds[0]}) == 4

@@ -4,7 +4,7 @@ import pytest
 from rtfed.phantoms.planned import phantom_records
 from rtfed.studies.extraction import Case, Traits
 from rtfed_sim.options import Split
-from rtfed_sim.splitting import dealt_sites, folds_of
+from rtfed_sim.splitting import dealt_sites, partitions
 from rtfed_sim.styles import organ_change, styled
 
 CASES = [Case(str(n), None, Traits(marks=frozenset(), target_cc=n * 37 % 101)) for n in range(101)]
@@ -31,7 +31,7 @@ def test_each_split_has_its_shape():
 
 
 def test_each_patient_is_held_out_in_one_fold_and_never_trained_on_there():
-    folds = folds_of(CASES, 5, np.random.default_rng(0))
+    folds = partitions(CASES, {}, 5, 0.2, np.random.default_rng(0))
     assert sorted(case.id for _, held in folds for case in held) == sorted(case.id for case in CASES)
     assert all(len({case.id for case in training + held}) == len(training + held) == 101 for training, held in folds)
 

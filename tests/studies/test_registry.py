@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from rtfed.errors import InputError
+from rtfed.files import file_sha256
 from rtfed.schema.study import Study
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, changed, load_study, settings_of
-from rtfed.studies.starting import file_sha256, with_start
+from rtfed.studies.starting import with_start
 
 MODELS = Path(__file__).parents[1] / "formats" / "1" / "models"
 

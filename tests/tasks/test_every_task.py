@@ -11,7 +11,7 @@ from rtfed.privacy.release import clipped_sum
 from rtfed.privacy.training import Schedule, Training, noisy_round
 from rtfed.schema import tensors
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of, task_names
-from rtfed_sim.audit.canaries import extreme_versions
+from rtfed_sim.audit.trials import extreme_versions
 
 STUDIES = {name: load_study(name) for name in task_names()}
 STUDIES["kbp-paper"] = changed(STUDIES["kbp"], settings={"model": "paper"})

@@ -32,7 +32,8 @@ class LocalFederation(Generic[F]):
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
         if isinstance(release, Training):
-            return Total(self._round(release, as_parameters(release, parameters)))
+            flat = as_parameters(release, parameters)
+            return Total(exact_round(release, self.patients(release.parts), flat, self._samples))
         return Total(np.sum([total.value for total in self.sum_by_site(release, parameters).values()], axis=0))
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
@@ -51,9 +52,6 @@ class LocalFederation(Generic[F]):
     def patients(self, parts: frozenset[Part]) -> list[F]:
         """For methods that need rows, which therefore exist only where the patients are."""
         return [features for patients in self._sites.values() for features in in_parts(patients, parts)]
-
-    def _round(self, training: Training[F], parameters: FloatArray) -> FloatArray:
-        return exact_round(training, self.patients(training.parts), parameters, self._samples)
 
 
 def in_parts(patients: Patients[F], parts: frozenset[Part]) -> list[F]:

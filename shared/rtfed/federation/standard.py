@@ -2,20 +2,22 @@
 
 import inspect
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from rtfed.federation.task import F, M, S, Task
+from rtfed.schema.scores import Metric
 
 
 def _in(file: str, function: str, otherwise: Any = None) -> Any:
     """A method that calls this function of the task's own `file`. It may be left out only if there is a default."""
 
     def method(task: "StandardTask[Any, Any, Any]", *arguments: object, **keywords: object) -> object:
-        module = import_module(f"..{file}", task.module_name)
-        if otherwise and not hasattr(module, function):
+        module = f"{task.package}.{file}"
+        if otherwise and not (find_spec(module) and hasattr(import_module(module), function)):
             return otherwise(task, *arguments, **keywords)
-        return getattr(module, function)(*arguments, **keywords)
+        return getattr(import_module(module), function)(*arguments, **keywords)
 
     return method
 
@@ -23,7 +25,9 @@ def _in(file: str, function: str, otherwise: Any = None) -> Any:
 class StandardTask(Task[S, F, M]):
     """Subclass it in `task.py`. The other files are imported on first use, so a real site never loads a simulator."""
 
-    module_name: str
+    package: str
+    main_metric: Metric
+    """If it depends on the settings, override `metric` instead."""
 
     features = _in("features", "features_of")
     releases = _in("model", "releases")
@@ -31,13 +35,17 @@ class StandardTask(Task[S, F, M]):
     adapt = _in("model", "adapt")
     score = _in("model", "score")
     score_briefly = _in("model", "score_briefly", Task.score_briefly)
-    prediction = _in("predict", "prediction")
+    prediction = _in("predict", "prediction", Task.prediction)
     predict = _in("predict", "predict")
-    report = _in("report", "report")
+    report = _in("report", "report", Task.report)
     demo = _in("demo", "demo")
     demo_sites = _in("demo", "sites", Task.demo_sites)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if (file := Path(inspect.getfile(cls))).name == "task.py":
-            cls.module_name, cls.study_file = cls.__module__, file.with_name("study.toml")
+        package, _, file = cls.__module__.rpartition(".")
+        if file == "task" and not hasattr(cls, "package"):  # A task's subclass keeps that task's files.
+            cls.package, cls.study_file = package, Path(inspect.getfile(cls)).with_name("study.toml")
+
+    def metric(self, settings: S) -> Metric:
+        return self.main_metric

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from pydantic import AfterValidator, Field
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
@@ -13,11 +15,22 @@ from rtfed.learners import table
 from rtfed.learners.problem import Example, F, Learner, Problem, patient_hash
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
+from rtfed.schema.scores import mean_score
 from rtfed.scores import binary
 
 _SCORING_SHARE = 0.2
 _DIGITS = 6
 """Masked sums differ from pooled ones in the last digits, which must not break a tie between learners."""
+
+
+def _classifies(learner: Learner) -> Learner:
+    if learner.kind == "svr":
+        raise ValueError("svr predicts a number. For a yes-no endpoint use svm")
+    return learner
+
+
+Classifiers = Annotated[tuple[Annotated[Learner, AfterValidator(_classifies)], ...], Field(min_length=1, max_length=12)]
+"""The type of a setting that lists the candidates."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +87,12 @@ def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> li
 def choose(
     learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Federation
 ) -> tuple[int, FloatArray]:
-    """The number of the best learner, and each one's AUC. A lone learner is not tried, and has none."""
+    """The number of the best learner, and each one's AUC, averaged over the `folds` by their pairs.
+
+    An AUC that cannot be told is 0.5. A lone learner is not tried, and has none.
+    """
     if len(learners) == 1:
         return 0, np.zeros(0)
-    aucs = cross_validate(learners, problem, folds, federation)
-    return int(aucs.round(_DIGITS).argmax()), aucs
-
-
-def cross_validate(learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Federation) -> FloatArray:
-    """Each learner's AUC, averaged over the `folds` by their pairs; 0.5 where it cannot be told."""
     aucs = np.full(len(learners), 0.5)
     for number, learner in enumerate(learners):
         scores = []
@@ -91,8 +101,9 @@ def cross_validate(learners: Sequence[Learner], problem: Problem[F], folds: int,
             if score := binary.auc(federation.sum(scoring, table.fit(learner, training, federation))):
                 scores.append(score)
         if scores:
-            aucs[number] = np.average([score.value for score in scores], weights=[score.weight for score in scores])
-    return settled(aucs, arbitrary=True)
+            aucs[number] = mean_score(scores).value
+    aucs = settled(aucs, arbitrary=True)
+    return int(aucs.round(_DIGITS).argmax()), aucs
 
 
 def _trial(

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -39,17 +40,16 @@ class Chart:
     def __enter__(self) -> Self:
         import matplotlib.figure
 
-        self._style = matplotlib.rc_context(_STYLE)
-        self._style.__enter__()
+        self._style = ExitStack()
+        self._style.enter_context(matplotlib.rc_context(_STYLE))
         self.figure = matplotlib.figure.Figure(figsize=self._inches, layout="constrained")
         return self
 
-    def __exit__(self, *_: object) -> None:
-        try:
-            self.figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-            self.plot = Plot(svg.getvalue(), self._caption)
-        finally:
-            self._style.__exit__(None, None, None)
+    def __exit__(self, error: object, *_: object) -> None:
+        with self._style:
+            if error is None:
+                self.figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+                self.plot = Plot(svg.getvalue(), self._caption)
 
     @cached_property
     def axes(self) -> "Axes":

@@ -1,10 +1,9 @@
 """A plan's guarantee and its releases, for readers who do not know differential privacy."""
 
 import math
-from typing import Any
 
 from rtfed.privacy.budget import PrivacyBudget
-from rtfed.privacy.release import Part, Release
+from rtfed.privacy.release import Part
 from rtfed.report.files import Cell
 from rtfed.report.page import Table
 
@@ -24,27 +23,16 @@ def epsilon_in_words(budget: PrivacyBudget) -> str:
 
 
 def budget_table(budget: PrivacyBudget) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            name,
-            item.release.summary + _remarks(item.release),
-            " and ".join(part for part in Part if part in item.release.parts),
-            item.release.size,
-            item.release.calls,
-            item.noise_sd / item.bound,
-        ]
-        for name, item in budget.allowances.items()
-    ]
+    rows: list[list[Cell]] = []
+    for name, item in budget.allowances.items():
+        release, summary = item.release, item.release.summary
+        if release.by_site:
+            summary += " Each site's own sum is visible."
+        if release.steps > 1:
+            summary += f" Each time, a site takes {release.steps} steps and adds noise in each."
+        if release.sampling < 1:
+            summary += f" A step uses a secret sample of about {release.sampling:.1%} of the patients."
+        parts = " and ".join(part for part in Part if part in release.parts)
+        rows.append([name, summary, parts, release.size, release.calls, item.noise_sd / item.bound])
     headers = ["Release", "What is summed", "Patients", "Numbers", "Times", "A site's noise, in patients' worth"]
     return Table("plan", headers, rows, decimals=1)
-
-
-def _remarks(release: Release[Any]) -> str:
-    remarks = ""
-    if release.by_site:
-        remarks += " Each site's own sum is visible."
-    if release.steps > 1:
-        remarks += f" Each time, a site takes {release.steps} steps and adds noise in each."
-    if release.sampling < 1:
-        remarks += f" A step uses a secret sample of about {release.sampling:.1%} of the patients."
-    return remarks

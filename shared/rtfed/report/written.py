@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from rtfed.errors import InputError
-from rtfed.files import write_whole
+from rtfed.files import file_sha256, write_whole
 from rtfed.locks import in_turn
 from rtfed.report import unrecorded
 from rtfed.schema.documents import Document
@@ -42,14 +42,14 @@ class Written:
             except InputError as error:
                 raise InputError(f"{error} Nothing in that folder is replaced, so write somewhere else.") from None
         else:
-            files = {name: (_file_digest(folder / name),) for name in unrecorded.files_in(folder)}
+            files = {name: (file_sha256(folder / name),) for name in unrecorded.files_in(folder)}
         self.digests = {name: known for name, known in files.items() if os.path.lexists(folder / name)}
 
     def is_ours(self, name: str, *also: str) -> bool:
         """Whether the file is as rtfed wrote it, or has one of the digests `also`."""
         path, known = self.folder / name, (*self.digests.get(name, ()), *also)
         is_linked = path.is_symlink() or ("/" in name and path.parent.is_symlink())
-        return bool(known) and not is_linked and path.is_file() and _file_digest(path) in known
+        return bool(known) and not is_linked and path.is_file() and file_sha256(path) in known
 
     def require_free(self, name: str, *also: str) -> None:
         """Refuses unless the name is unused, or `is_ours`."""
@@ -118,8 +118,3 @@ def _write_record(folder: Path, digests: Mapping[str, tuple[str, ...]]) -> None:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -58,13 +58,9 @@ class Study(Document):
         return content
 
     @model_validator(mode="after")
-    def _sites_differ(self) -> Self:
+    def _fits_together(self) -> Self:
         if len(set(self.sites)) < len(self.sites):
             raise ValueError("a site is named twice in sites")
-        return self
-
-    @model_validator(mode="after")
-    def _has_a_model(self) -> Self:
         if self.start_from is None and (self.evaluate_only or self.start_is_public):
             raise ValueError("evaluate_only and start_is_public need start_from, the SHA-256 of the model file")
         return self
@@ -76,6 +72,10 @@ class Study(Document):
     @property
     def private(self) -> bool:
         return self.privacy == "private"
+
+    @property
+    def arm(self) -> str:
+        return "private" if self.private else "federated"
 
     @property
     def cohort_name(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.schema.scores import Score
 from rtfed.scores.histograms import concordance, tied_share
+from rtfed.scores.kaplan_meier import at_risk, possible
 
 
 def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> Score | None:
@@ -15,9 +16,9 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
     count a half: leaving such close pairs out would flatter the model.
     """
-    after_start = np.arange(counts.shape[2]) > 0  # No event lies at time 0, so whatever is there is noise.
-    censored, events = counts[:, 0], counts[:, 1] * after_start
-    outliving = _from_the_end(censored + events) - events / 2
+    cleaned = possible(counts)
+    events = cleaned[:, 1]
+    outliving = at_risk(cleaned) - events / 2
     dead_by = events.cumsum(axis=1)
     pairs = float(events.sum(axis=0) @ outliving.sum(axis=0) - events.sum() / 2)
     if pairs < 0.25:
@@ -34,10 +35,6 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(events[:, 1:].size):
         return None
     by_event = as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0)
-    slopes = np.stack([as_the_later(dead_by), by_event * after_start], axis=1) / pairs
+    slopes = possible(np.stack([as_the_later(dead_by), by_event], axis=1)) / pairs
     tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
     return concordance(value, pairs, counts, slopes, noise_sd, [tied_share(counts.sum(axis=(1, 2))), tied_times])
-
-
-def _from_the_end(counts: FloatArray) -> FloatArray:
-    return counts[:, ::-1].cumsum(axis=1)[:, ::-1]

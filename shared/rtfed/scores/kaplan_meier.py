@@ -5,6 +5,7 @@ to the nearest, so that a coarse grid does not flatter survival. The first point
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,17 @@ class LogRank:
     p: float
 
 
+def grid_days(years: Sequence[float], horizon_years: float, *, noisy: bool) -> FloatArray:
+    """Months or, with noise, the stated years and the times half way between them."""
+    stated = np.unique([0, *years, horizon_years])
+    between = (stated[1:] + stated[:-1]) / 2 if noisy else np.arange(0, horizon_years, 1 / 12)
+    return np.unique(np.concatenate([stated, between]).round(12)) * YEAR_DAYS
+
+
+def points_at(grid: FloatArray, years: Sequence[float]) -> list[int]:
+    return [int(np.abs(grid - stated * YEAR_DAYS).argmin()) for stated in years]
+
+
 def place(days: float, event: bool, grid_days: FloatArray) -> tuple[int, int]:
     """A patient's cell in the counts."""
     if days > grid_days[-1]:
@@ -49,7 +61,7 @@ def at_risk(counts: FloatArray) -> FloatArray:
 
 def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
     """With 95% intervals: Greenwood's on the log-log scale or, if each count has `noise_sd`, plain ones with it."""
-    counts = _possible(counts)
+    counts = possible(counts)
     risk, events = at_risk(counts), counts[1]
     known = _clear(risk, noise_sd)
     safe = np.where(known, risk, np.inf)
@@ -84,7 +96,7 @@ def median_days(survival: FloatArray, grid_days: FloatArray) -> float:
 
 def log_rank(counts: FloatArray, noise_sd: float = 0.0) -> LogRank | None:
     """From (group, 2, point). Groups that are empty, or lost in the noise, take no part."""
-    counts = _possible(counts)
+    counts = possible(counts)
     counts = counts[_clear(at_risk(counts), noise_sd)[:, 0]]
     if len(counts) < 2:
         return None
@@ -107,7 +119,7 @@ def log_rank(counts: FloatArray, noise_sd: float = 0.0) -> LogRank | None:
     return LogRank(statistic, freedom, float(chdtrc(freedom, statistic)))
 
 
-def _possible(counts: FloatArray) -> FloatArray:
+def possible(counts: FloatArray) -> FloatArray:
     """No event lies at time 0, so whatever is there is noise."""
     counts = counts.copy()
     counts[..., 1, 0] = 0

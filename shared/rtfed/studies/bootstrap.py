@@ -1,6 +1,6 @@
 """Exact scores with bootstrap intervals, for any task, from its own `score`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ from rtfed.federation.task import AnyTask, Fitted
 from rtfed.privacy.release import Release, contribution
 from rtfed.privacy.training import Training
 from rtfed.schema.scores import Estimate, Score, Scores, mean_score
-from rtfed.studies.extraction import Case
 
 DRAWS = 200
 
@@ -34,12 +33,12 @@ class Bootstrap:
         counts = np.random.default_rng([seed, DRAWS]).poisson(1, (len(ids), DRAWS))
         self._counts = dict(zip(ids, np.column_stack([np.ones(len(ids)), counts]), strict=True))
 
-    def score(
-        self, task: AnyTask, fitted: Fitted[Any, Any], cases: Sequence[Case], *, draws: int = DRAWS, whole: bool = True
-    ) -> Scored:
-        """The draws need only the task's metric, and so does the rest unless it is to be `whole`."""
-        patients = Reweighted([(case.features, self._counts[case.id][: 1 + draws]) for case in cases], 1 + draws)
-        scores = (task.score if whole else task.score_briefly)(fitted.model, patients, fitted.settings)
+    def score(self, task: AnyTask, fitted: Fitted[Any, Any], by_id: Mapping[str, object], draws: int = DRAWS) -> Scored:
+        """From these patients' features. The draws need only the task's metric, and without draws so does the rest."""
+        patients = Reweighted(
+            [(features, self._counts[key][: 1 + draws]) for key, features in by_id.items()], 1 + draws
+        )
+        scores = (task.score if draws else task.score_briefly)(fitted.model, patients, fitted.settings)
         drawn = [score or Score(0.0, 0.0) for score in patients.metric_in(range(1, 1 + draws), task, fitted)]
         return Scored(scores, np.array([score.value for score in drawn]), np.array([score.weight for score in drawn]))
 

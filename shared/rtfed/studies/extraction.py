@@ -60,10 +60,13 @@ def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folde
     entries = [kept.entry(record.id, digest_of((recipe, record.stamp))) if record.stamp else None for record in records]
     spill = Spill(kept.folder)
 
-    def spilled(case: Case | LeftOut | None) -> Case | LeftOut | None:
-        return replace(case, features=spill.keep(case.features)) if isinstance(case, Case) else case
+    def cached(record: Record, entry: Path | None) -> Case | LeftOut | None:
+        if entry is None or (stored := kept.load(entry, task.features_type)) is None:
+            return None
+        features, traits = stored
+        return Case(record.id, spill.keep(features), Traits.model_validate_json(traits))
 
-    found = [spilled(_cached(task, record, kept, entry)) for record, entry in zip(records, entries, strict=True)]
+    found = list(map(cached, records, entries))
     missing = [index for index, case in enumerate(found) if case is None]
     if missing:
         slow = sum(entries[index] is not None for index in missing)
@@ -71,7 +74,7 @@ def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folde
         computed = workers(joblib.delayed(_compute)(task, settings, records[i], kept, entries[i]) for i in missing)
         try:
             for index, case in zip(missing, progress(computed, "Reading patients", len(missing)), strict=True):
-                found[index] = spilled(case)
+                found[index] = replace(case, features=spill.keep(case.features)) if isinstance(case, Case) else case
         except BrokenExecutor:
             raise RtfedError(
                 "A process that was reading patients was ended, probably for lack of memory. Free some, and try again."
@@ -115,13 +118,6 @@ def _traits(patient: Patient) -> Traits:
         target_cc = sum(len(target.region.voxels(imaging.grid)) for target in targets) * imaging.grid.voxel_cc
     marks = frozenset(hashlib.sha256(mark.encode()).hexdigest() for mark in patient.marks)
     return Traits(marks=marks, target_cc=target_cc)
-
-
-def _cached(task: AnyTask, record: Record, kept: FeatureCache, entry: Path | None) -> Case | None:
-    if entry is None or (found := kept.load(entry, task.features_type)) is None:
-        return None
-    features, traits = found
-    return Case(record.id, features, Traits.model_validate_json(traits))
 
 
 @cache

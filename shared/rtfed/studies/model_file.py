@@ -36,8 +36,15 @@ class ModelFile:
     def settings(self) -> Any:
         return validated(type(self.task.defaults(private=False)), self.card.settings, "The model's settings")
 
+    @property
+    def weights_sha256(self) -> str:
+        return _sha256(tensors.arrays_of(self.model))
+
+    def with_card(self, **changes: object) -> "ModelFile":
+        return ModelFile(self.card.model_copy(update=changes), self.model)
+
     def to_bytes(self) -> bytes:
-        card = self.card.model_copy(update={"format": MODEL_FORMAT, "weights_sha256": _weights_sha256(self.model)})
+        card = self.with_card(format=MODEL_FORMAT, weights_sha256=self.weights_sha256).card
         keys = card.model_dump_json().removeprefix("{")
         blank = tensors.to_bytes(self.model, f'{{"checksum":"{_NO_CHECKSUM}",{keys}')
         return blank.replace(_NO_CHECKSUM.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
@@ -46,7 +53,7 @@ class ModelFile:
         """Replaces only a file that rtfed wrote there, or a copy of this same model."""
         same_model = b""
         with suppress(InputError):
-            if path.is_file() and _weights_sha256(load_model(path).model) == _weights_sha256(self.model):
+            if path.is_file() and load_model(path).weights_sha256 == self.weights_sha256:
                 same_model = path.read_bytes()
         write_output(path, self.to_bytes(), instead_of=same_model)
 
@@ -80,10 +87,6 @@ def model_from_bytes(content: bytes, where: str) -> ModelFile:
 def _is_whole(content: bytes, checksum: object) -> bool:
     blank = content.replace(str(checksum).encode(), _NO_CHECKSUM.encode(), 1)
     return hashlib.sha256(blank).hexdigest() == checksum
-
-
-def _weights_sha256(model: object) -> str:
-    return _sha256(tensors.arrays_of(model))
 
 
 def _sha256(arrays: tensors.Arrays) -> str:

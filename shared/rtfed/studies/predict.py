@@ -38,64 +38,53 @@ def predict_all(
 
     `cohort` finds the site's own patients, and is called only for a task that asks for them.
     """
-    task, patients = file.task, _Usable(file, records, targets_gy)
-    _claim(task, records, out)
-    frame = partial(_page, file.card)
-    reference = _Lent(file, cohort) if cohort else ()
-    blocks = [*task.predict(PredictionJob(file.model, file.settings, patients, out, reference, frame))]
-    patients.name_the_rest()
-    blocks += left_out_blocks(patients.without_dose, "Doses not used", "doses-not-used")
-    blocks += left_out_blocks(patients.left_out)
+    left_out: list[LeftOut] = []
+    without_dose: list[LeftOut] = []
+    patients = _usable(file, records, targets_gy, left_out, without_dose)
+    first = next(patients)  # If there is none, no folder is made.
+    _claim(file.task, records, out)
+    frame, reference = partial(_page, file.card), _Lent(file, cohort) if cohort else ()
+    job = PredictionJob(file.model, file.settings, chain([first], patients), out, reference, frame)
+    blocks = [*file.task.predict(job)]
+    blocks += left_out_blocks(without_dose, "Doses not used", "doses-not-used")
+    blocks += left_out_blocks(left_out)
     return frame("Prediction", blocks).write(out)
 
 
 def predictions_for(file: ModelFile, records: Sequence[Record]) -> dict[str, Prediction]:
     """By patient ID, and with nothing written. An unusable patient is left out and named, as by `predict_all`."""
-    task, settings, patients = file.task, file.settings, _Usable(file, records)
-    found = {patient.id: task.prediction(file.model, patient, features, settings) for patient, features in patients}
-    patients.name_the_rest()
-    return found
+    task, settings, patients = file.task, file.settings, _usable(file, records, None, [], [])
+    return {patient.id: task.prediction(file.model, patient, features, settings) for patient, features in patients}
 
 
-class _Usable:
-    """The patients with their features, read one at a time and once. Raises `InputError` at once if there are none."""
-
-    def __init__(
-        self, file: ModelFile, records: Sequence[Record], targets_gy: Mapping[str, float] | None = None
-    ) -> None:
-        self.left_out: list[LeftOut] = []
-        self.without_dose: list[LeftOut] = []
-        rest = self._read(file, records, targets_gy)
-        if (first := next(rest, None)) is None:
-            raise InputError(none_usable(self.left_out))
-        self._patients = chain([first], rest)
-
-    def __iter__(self) -> Iterator[tuple[Patient, object]]:
-        return self._patients
-
-    def name_the_rest(self) -> None:
-        for patient in self.without_dose:
-            say(f"The dose of {patient.id} was not used: {patient.reason}")
-        for patient in self.left_out:
-            say(f"Left out {patient.id}: {patient.reason}")
-
-    def _read(
-        self, file: ModelFile, records: Sequence[Record], targets_gy: Mapping[str, float] | None
-    ) -> Iterator[tuple[Patient, object]]:
-        task, settings = file.task, file.settings
-        for record in progress(records, "Predicting", len(records)) if len(records) > 1 else records:
-            dose_fault = None
-            try:
-                patient = _with_targets(record.load(), targets_gy) if targets_gy else record.load()
-                dose_fault = patient.imaging.dose_fault if patient.imaging else None
-                features = task.features(patient, settings, labelled=False)
-            except Unusable as error:
-                aside = f" The dose was not used: {dose_fault}" if dose_fault else ""
-                self.left_out.append(LeftOut(record.id, f"{error}{aside}"))
-                continue
-            if dose_fault:
-                self.without_dose.append(LeftOut(record.id, dose_fault))
-            yield patient, features
+def _usable(
+    file: ModelFile,
+    records: Sequence[Record],
+    targets_gy: Mapping[str, float] | None,
+    left_out: list[LeftOut],
+    without_dose: list[LeftOut],
+) -> Iterator[tuple[Patient, object]]:
+    """The patients with their features, read one at a time. It fills the two lists, and at its end names them."""
+    task, settings = file.task, file.settings
+    for record in progress(records, "Predicting", len(records)) if len(records) > 1 else records:
+        dose_fault = None
+        try:
+            patient = _with_targets(record.load(), targets_gy) if targets_gy else record.load()
+            dose_fault = patient.imaging.dose_fault if patient.imaging else None
+            features = task.features(patient, settings, labelled=False)
+        except Unusable as error:
+            aside = f" The dose was not used: {dose_fault}" if dose_fault else ""
+            left_out.append(LeftOut(record.id, f"{error}{aside}"))
+            continue
+        if dose_fault:
+            without_dose.append(LeftOut(record.id, dose_fault))
+        yield patient, features
+    if len(left_out) == len(records):
+        raise InputError(none_usable(left_out))
+    for case in without_dose:
+        say(f"The dose of {case.id} was not used: {case.reason}")
+    for case in left_out:
+        say(f"Left out {case.id}: {case.reason}")
 
 
 def _claim(task: AnyTask, records: Sequence[Record], out: Path) -> None:

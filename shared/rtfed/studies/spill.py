@@ -4,8 +4,9 @@ import math
 import mmap
 import tempfile
 import weakref
-from dataclasses import dataclass, fields
-from functools import cache
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -46,16 +47,8 @@ class Spill:
         vars(spilled)["_on_disk"] = {name: self._write(array) for name, array in large.items()}
         return spilled
 
-    def mapped(self, place: "_OnDisk") -> NDArray[Any]:
-        """The latest array stays mapped: a release looks at it several times, and each new map faults in every page."""
-        latest = self._latest
-        if latest is None or latest[0] != place.offset:
-            length = math.prod(place.shape) * place.dtype.itemsize
-            view = mmap.mmap(place.descriptor, length, access=mmap.ACCESS_READ, offset=place.offset)
-            latest = self._latest = place.offset, np.frombuffer(view, place.dtype)
-        return latest[1].reshape(place.shape)
-
-    def _write(self, array: NDArray[Any]) -> "_OnDisk":
+    def _write(self, array: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        """Returns what maps it again, which also keeps the file open."""
         if self._file is None:
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
@@ -63,25 +56,23 @@ class Spill:
         offset = self._file.tell()
         self._file.write(array.tobytes())
         self._file.flush()
-        return _OnDisk(self, self._file.fileno(), offset, array.shape, array.dtype)
+        return partial(self._mapped, self._file.fileno(), offset, array.shape, array.dtype)
 
-
-@dataclass(frozen=True)
-class _OnDisk:
-    owner: Spill
-    """Keeps the file open."""
-    descriptor: int
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    def _mapped(self, descriptor: int, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """The latest array stays mapped: a release looks at it several times, and each new map faults in every page."""
+        latest = self._latest
+        if latest is None or latest[0] != offset:
+            view = mmap.mmap(descriptor, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_READ, offset=offset)
+            latest = self._latest = offset, np.frombuffer(view, dtype)
+        return latest[1].reshape(shape)
 
 
 @cache
 def _spilled_kind(kind: type) -> type:
     def missing(features: Any, name: str) -> NDArray[Any]:
-        place: _OnDisk | None = vars(features).get("_on_disk", {}).get(name)
-        if place is None:
+        mapped: Callable[[], NDArray[Any]] | None = vars(features).get("_on_disk", {}).get(name)
+        if mapped is None:
             raise AttributeError(f"{kind.__name__} has no attribute {name!r}")
-        return place.owner.mapped(place)
+        return mapped()
 
     return type(kind.__name__, (kind,), {"__getattr__": missing})

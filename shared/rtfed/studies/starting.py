@@ -1,14 +1,14 @@
 """Studies that start from a model file, or only evaluate one."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from rtfed.errors import InputError
+from rtfed.files import file_sha256
 from rtfed.schema.card import Origin
 from rtfed.schema.study import Study
 from rtfed.studies.model_file import ModelFile, load_model
-from rtfed.studies.registry import budget_of, changed, load_task, settings_of
+from rtfed.studies.registry import budget_of, changed, settings_of
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,6 @@ class Start:
         return Origin(sha256=file_sha256(self.path), sites=card.sites, statement=statement)
 
 
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def can_start(task: str) -> bool:
-    return load_task(task).starts_from_a_model
-
-
 def with_start(study: Study, path: Path | None) -> tuple[Study, Start | None]:
     """Checks the file against the study. An evaluation takes over the model's own settings and columns."""
     if path is None:
@@ -56,7 +47,7 @@ def with_start(study: Study, path: Path | None) -> tuple[Study, Start | None]:
         raise InputError(f'{path} is a model of the task "{file.card.task}", and the study is of "{study.task}".')
     if study.evaluate_only:
         study = _with_settings_of(file, study, path)
-    elif not can_start(study.task):
+    elif not file.task.starts_from_a_model:
         raise InputError(f'The task "{study.task}" always trains afresh. It can only evaluate a model (evaluate_only).')
     return study, Start(file, path, study.start_is_public)
 

@@ -16,7 +16,7 @@ from rtfed.federation.standard import StandardTask
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
 from rtfed.privacy.limits import check_count
-from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
+from rtfed.privacy.release import EVERYONE, TRAINING, Release
 from rtfed.schema.patient import Patient, Unusable
 from rtfed.schema.scores import Score, Scores
 from rtfed.tabular import summary
@@ -63,18 +63,18 @@ class Model(summary.Summary, Fit):
 class Method(Protocol):
     """How one model is fitted and scored."""
 
-    @property
-    def endpoint(self) -> Endpoint: ...
-    @property
-    def weight_count(self) -> int: ...
+    endpoint: Endpoint
+    weight_count: int
+
     def example(self, row: Row) -> Example | None: ...
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]: ...
     def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit: ...
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray: ...
-    def predict(self, weights: FloatArray, x: FloatArray) -> FloatArray: ...
+    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation, /) -> FloatArray: ...
+    def predict(self, weights: FloatArray, x: FloatArray, /) -> FloatArray:
+        """The probability of the event, or the expected days without it."""
 
     def scoring(self, *, noisy: bool) -> Release[Row]:
-        """Its parameters are the weights."""
+        """Over the held-out patients. Its parameters are the weights."""
 
     def main_score(self, total: Total, *, with_error: bool = True) -> Score | None: ...
 
@@ -148,9 +148,9 @@ class EndpointTask(StandardTask[S, Row, Model]):
             training = _problem(method, noisy=settings.noisy)
             releases += [*method.releases(training, findings=not settings.final_fit), _scoring(method, settings)]
             if settings.final_fit:
-                releases += method.releases(_on_everyone(training, _FINAL), findings=True)
+                releases += method.releases(_problem(method, _FINAL, noisy=settings.noisy), findings=True)
             if sites := settings.leave_one_site_out:
-                others = _on_everyone(training, _OTHERS)
+                others = _problem(method, _OTHERS, noisy=settings.noisy)
                 needed = [*method.releases(others, findings=False), _site_scoring(method, settings)]
                 releases += [by_site(release, times=sites) for release in needed]
             check_count(releases)
@@ -164,7 +164,7 @@ class EndpointTask(StandardTask[S, Row, Model]):
             fit = method.fit(training, federation, findings=settings.findings and not settings.final_fit)
             scored.append(fit.weights)
             if settings.findings and settings.final_fit:
-                fit = method.fit(_on_everyone(training, _FINAL), federation, findings=True)
+                fit = method.fit(_problem(method, _FINAL, noisy=settings.noisy), federation, findings=True)
             fits.append(fit)
             sites = patients.centre_names if settings.findings and len(patients.centre_names) > 1 else []
             scores = [_left_out(method, settings, federation, site) for site in sites[: settings.leave_one_site_out]]
@@ -183,7 +183,11 @@ class EndpointTask(StandardTask[S, Row, Model]):
         scores: dict[str, Score] = {}
         metric = self.metric(settings).name
         for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
-            totals = _score_totals(method, settings, held_out, weights)
+            release = _scoring(method, settings)
+            totals = held_out.sum_by_site(release, weights) if release.by_site else {"": held_out.sum(release, weights)}
+            if settings.noisy and not any(total.noise_sd for total in totals.values()):
+                # A private model on patients at hand, in a simulation or at their own site: no need for coarse bins.
+                totals = held_out.sum_by_site(method.scoring(noisy=False), weights)
             found = dict(method.scores(summary.pooled(totals.values()), weights))
             for site, total in totals.items() if len(totals) > 1 else ():
                 if main := method.main_score(total):
@@ -195,7 +199,7 @@ class EndpointTask(StandardTask[S, Row, Model]):
         """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
         scores = {}
         for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
-            total = held_out.sum(replace(method.scoring(noisy=False), parts=HELD_OUT), weights)
+            total = held_out.sum(method.scoring(noisy=False), weights)
             if main := method.main_score(total, with_error=False):
                 scores[self.metric(settings).name + suffix(settings, index)] = main
         return scores
@@ -221,36 +225,22 @@ def _has_outcome(row: Row, declared: Columns, endpoint: Endpoint) -> bool:
     return not any(math.isnan(row.values[declared.position(name)]) for name in (endpoint.event, endpoint.time) if name)
 
 
-def _problem(method: Method, *, noisy: bool) -> Problem[Row]:
+def _problem(method: Method, purpose: str = "", *, noisy: bool) -> Problem[Row]:
+    """On the training patients or, for a further `purpose`, on everyone."""
     endpoint = method.endpoint
     return Problem(
-        name=endpoint.name,
+        name=f"{endpoint.name}, {purpose}" if purpose else endpoint.name,
         inputs=len(endpoint.inputs),
         example=method.example,
         noisy=noisy,
         share=endpoint.share,
         indicators=indicators(endpoint.inputs),
+        parts=EVERYONE if purpose else TRAINING,
     )
 
 
-def _on_everyone(training: Problem[Row], purpose: str) -> Problem[Row]:
-    return replace(training, name=f"{training.name}, {purpose}", parts=EVERYONE)
-
-
 def _scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
-    release = method.scoring(noisy=settings.noisy)
-    return replace(release, share=method.endpoint.share, parts=HELD_OUT, by_site=settings.by_centre)
-
-
-def _score_totals(
-    method: Method, settings: EndpointSettings, held_out: Federation, weights: FloatArray
-) -> dict[str, Total]:
-    release = _scoring(method, settings)
-    totals = held_out.sum_by_site(release, weights) if release.by_site else {"": held_out.sum(release, weights)}
-    if settings.noisy and not any(total.noise_sd for total in totals.values()):
-        # A private model on patients who are at hand, in a simulation or at their own site: no need for coarse bins.
-        return held_out.sum_by_site(replace(method.scoring(noisy=False), parts=HELD_OUT), weights)
-    return totals
+    return replace(method.scoring(noisy=settings.noisy), share=method.endpoint.share, by_site=settings.by_centre)
 
 
 def _site_scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
@@ -259,8 +249,7 @@ def _site_scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
 
 
 def _left_out(method: Method, settings: EndpointSettings, federation: Federation, site: str) -> tuple[float, float]:
-    others = _on_everyone(_problem(method, noisy=settings.noisy), _OTHERS)
-    fit = method.fit(others, OtherSites(federation, site), findings=False)
+    fit = method.fit(_problem(method, _OTHERS, noisy=settings.noisy), OtherSites(federation, site), findings=False)
     main = method.main_score(federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site])
     return (main.value, main.error) if main and main.error is not None else (math.nan, math.nan)
 

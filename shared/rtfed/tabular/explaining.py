@@ -9,7 +9,7 @@ import numpy as np
 from rtfed.learners.explain import Explanation, explain
 from rtfed.report.charts import reasons_plot
 from rtfed.report.files import Cell, write_csv
-from rtfed.report.page import Block, Heading, Plot, Table, Text
+from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.tabular import summary
 from rtfed.tabular.endpoints import Method, Model, with_weights
 from rtfed.tabular.rows import Row, texts_of
@@ -61,13 +61,13 @@ class PredictionPage:
         largest = main.ranked[:_NAMED]
         reasons = "; ".join(f"{name} {texts[name]} ({part:+z.{self._decimals}f})" for name, part in largest)
         self._rows.append([patient_id, *cells, reasons])
-        return [Heading(patient_id), self._plot(texts, main)] if len(self._rows) <= _MOST_PLOTTED else []
-
-    def _plot(self, texts: Mapping[str, str], explanation: Explanation) -> Plot:
-        parts = {f"{name}: {texts[name]}": part for name, part in explanation.parts.items()}
-        start, end = (f"{value:.{self._decimals}f}" for value in (explanation.average, explanation.prediction))
+        if len(self._rows) > _MOST_PLOTTED:
+            return []
+        parts = {f"{name}: {texts[name]}": part for name, part in main.parts.items()}
+        start, end = (f"{value:.{self._decimals}f}" for value in (main.average, main.prediction))
         caption = f"From the average patient's {start} to this one's {end}."
-        return reasons_plot(parts, f"The {self._label}", caption, start=explanation.average, decimals=self._decimals)
+        plot = reasons_plot(parts, f"The {self._label}", caption, start=main.average, decimals=self._decimals)
+        return [Heading(patient_id), plot]
 
     def write(self, out: Path) -> list[Block]:
         write_csv(out / "predictions.csv", self._headers, self._rows)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
@@ -10,26 +9,22 @@ from scipy.special import ndtr
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.federation.task import F, M, Results, S
-from rtfed.learners.encoding import Input, round_step
+from rtfed.learners.encoding import round_step
 from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
 from rtfed.schema.scores import Z95, Estimate, Metric, Score, around
+from rtfed.scores.kaplan_meier import YEAR_DAYS, Curve, median_days, points_at
 from rtfed.tabular import summary
 from rtfed.tabular.endpoints import Model, scores_of
 from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
 
 _MOST_DRAWN = 40
+_FEWEST_STEPS = 20
+_CURVES_CAPTION = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
 
-
-@dataclass(frozen=True)
-class Ratio:
-    label: str
-    against: str
-    estimate: Estimate
-    """NaN if the patients cannot tell it."""
-    p: float
-    """Like the interval, NaN if the value is shrunk."""
+TimedCurves = Mapping[str, tuple[FloatArray, Curve]]
+"""By label, each with its grid of days."""
 
 
 def shown_arms(results: Results[S, F, M]) -> list[str]:
@@ -69,32 +64,25 @@ def patient_blocks(declared: Columns, patients: summary.Summary) -> list[Block]:
     return blocks
 
 
-def ratios_of(inputs: Sequence[Input], estimates: FloatArray) -> list[Ratio]:
-    ratios = []
-    for item, (estimate, error) in zip(inputs, estimates, strict=False):
-        step = 1.0 if item.level else round_step(item.half_range)
-        against = f"against {item.reference}" if item.level else f"per {step:g} {item.unit}".strip()
-        logs = np.array(around(estimate, error))
-        ratio = Estimate(*np.exp(np.minimum(logs * step / item.half_range, 700)).tolist())
-        ratios.append(Ratio(item.label, against, ratio, float(2 * ndtr(-abs(estimate / error)))))
-    return ratios
-
-
 def p_text(p: float) -> Cell:
     return None if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def ratio_blocks(kind: str, endpoint: Endpoint, model: Model, index: int, arm: str) -> list[Block]:
     """`kind` is "Odds" or "Hazard". `index` is the endpoint's among the models of this `arm`."""
-    ratios = ratios_of(endpoint.inputs, model.ratios[index])
-    if not any(math.isfinite(ratio.estimate.value) for ratio in ratios):
+    rows: list[list[Cell]] = []
+    drawn, remarks = {}, []
+    for item, (log_ratio, error) in zip(endpoint.inputs, model.ratios[index], strict=False):
+        step = 1.0 if item.level else round_step(item.half_range)
+        against = f"against {item.reference}" if item.level else f"per {step:g} {item.unit}".strip()
+        logs = np.array(around(log_ratio, error)) * step / item.half_range
+        ratio, p = Estimate(*np.exp(np.minimum(logs, 700)).tolist()), float(2 * ndtr(-abs(log_ratio / error)))
+        remarks.append("cannot be estimated" if math.isnan(log_ratio) else "shrunk" if math.isnan(p) else "")
+        rows.append([item.label, against, *ratio, p_text(p), remarks[-1]])
+        if math.isfinite(p):
+            drawn[f"{item.label}, {against}"] = ratio
+    if np.isnan(model.ratios[index, :, 0]).all():
         return [Text(f"The {arm} model gives no {kind.lower()} ratios.")]
-
-    def remark(ratio: Ratio) -> str:
-        return "cannot be estimated" if math.isnan(ratio.estimate.value) else "shrunk" if math.isnan(ratio.p) else ""
-
-    rows = [[ratio.label, ratio.against, *ratio.estimate, p_text(ratio.p), remark(ratio)] for ratio in ratios]
-    remarks = set(map(remark, ratios))
     how = (
         "The intervals include the noise. Patients with unusual predictors weigh less, by a rule that ignores their"
         " outcome; if the model is of the wrong form, the ratios can differ from an unweighted fit's."
@@ -122,7 +110,6 @@ def ratio_blocks(kind: str, endpoint: Endpoint, model: Model, index: int, arm: s
                 " has a level (the reference, too) with no patients or with only one outcome."
             )
         )
-    drawn = [ratio for ratio in ratios if math.isfinite(ratio.p)]
     return [*blocks, _forest(drawn, kind, arm)] if 0 < len(drawn) <= _MOST_DRAWN else blocks
 
 
@@ -132,6 +119,37 @@ def _score_text(score: Score | None, decimals: int, *, interval: bool = True) ->
     if score.error is None or not interval:
         return f"{score.value:.{decimals}f}"
     return "{0:.{3}f} ({1:.{3}f} to {2:.{3}f})".format(*around(score.value, score.error, 0, 1), decimals)
+
+
+def curve_plot(curves: TimedCurves, dashed: TimedCurves, remark: str = "") -> Plot:
+    """Kaplan-Meier curves in their bands. A coarse one is known only at its points, so it is not drawn in steps."""
+    with Chart(f"{_CURVES_CAPTION} {remark}".strip()) as chart:
+        for number, (label, (grid, curve)) in enumerate(curves.items()):
+            years, colour = grid / YEAR_DAYS, ARM_COLOURS.get(label, f"C{number}")
+            if len(grid) > _FEWEST_STEPS:
+                chart.axes.step(years, curve.survival, where="post", color=colour, label=label)
+                chart.axes.fill_between(years, curve.low, curve.high, step="post", color=colour, alpha=0.18, lw=0)
+            else:
+                chart.axes.plot(years, curve.survival, ".-", color=colour, label=label)
+                chart.axes.fill_between(years, curve.low, curve.high, color=colour, alpha=0.18, lw=0)
+            if label in dashed:
+                days, other = dashed[label]
+                chart.axes.step(days / YEAR_DAYS, other.survival, "--", where="post", color=colour)
+        chart.axes.set(xlabel="Years", ylabel="Share without the event", ylim=(0, 1.02))
+        chart.axes.legend()
+    return chart.plot
+
+
+def curve_table(name: str, curves: TimedCurves, years: Sequence[float]) -> Table:
+    rows: list[list[Cell]] = []
+    for label, (grid, curve) in curves.items():
+        for stated, point in zip(years, points_at(grid, years), strict=True):
+            at_risk = round(curve.at_risk[point]) if np.isfinite(curve.at_risk[point]) else None
+            shares = (100 * float(values[point]) for values in (curve.survival, curve.low, curve.high))
+            rows.append([label, f"Without the event at {stated:g} y (%)", *shares, at_risk])
+        medians = (median_days(values, grid) * 12 / YEAR_DAYS for values in (curve.survival, curve.low, curve.high))
+        rows.append([label, "Median (months)", *medians, None])
+    return Table(name, ["Patients", "", "Estimate", "95% from", "to", "At risk just before"], rows, decimals=1)
 
 
 def score_blocks(
@@ -146,12 +164,12 @@ def score_blocks(
             cells = [_score_text(scores.get(name), decimals, interval=single) for scores in by_arm]
             if any(cells):
                 rows.append([endpoint.name, endpoint.event, label, *cells])
+    blocks: list[Block] = [Heading("On held-out patients")]
     if not rows:
-        return [Heading("On held-out patients"), Text("Too few patients were held out for any score.")]
+        return [*blocks, Text("Too few patients were held out for any score.")]
     note = "In brackets are 95% intervals, for the chance in the held-out patients and in any noise." if single else ""
     if any(score.noise_sd > 0 for scores in results.scores.values() for score in scores.values()):
         note += " With noise the risks are summed in a few groups, and what that hides of the ranking is estimated."
-    blocks: list[Block] = [Heading("On held-out patients")]
     if note:
         blocks.append(Text(note))
     blocks.append(Table("models", ["Model", "Endpoint", "Score", *results.scores], rows))
@@ -198,11 +216,10 @@ def _centre_cells(declared: Columns, total: Total) -> list[Cell]:
     return [patients, *(text(found.value, found.error, 1) for found in summary.estimates(declared, total))]
 
 
-def _forest(ratios: Sequence[Ratio], kind: str, arm: str) -> Plot:
-    estimates = {f"{ratio.label}, {ratio.against}": ratio.estimate for ratio in ratios}
+def _forest(estimates: Mapping[str, Estimate], kind: str, arm: str) -> Plot:
     ends = np.array(list(estimates.values()))
     least, greatest = np.clip([0.9 * min(0.5, ends.min()), 1.1 * max(2, ends.max())], 0.01, 100)
-    with Chart(f"{kind} ratios with 95% intervals, {arm}.", inches=(7.5, 0.9 + 0.26 * len(ratios))) as chart:
+    with Chart(f"{kind} ratios with 95% intervals, {arm}.", inches=(7.5, 0.9 + 0.26 * len(estimates))) as chart:
         chart.intervals(estimates, [ARM_COLOURS[arm]] * len(estimates))
         chart.log_scale([0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100])
         chart.axes.axvline(1, color="black", linewidth=0.8)

@@ -54,15 +54,11 @@ class Columns(Document):
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
         """Of every column that could be a predictor."""
-        return inputs_of(
-            {
-                name: column.model_copy(update={"if_missing": "keep"})
-                if column.optional and not metric_named(name)
-                else column
-                for name, column in self.columns.items()
-                if name not in self.outcomes
-            }
-        )
+        known = {name: column for name, column in self.columns.items() if name not in self.outcomes}
+        for name, column in known.items():
+            if column.optional and not metric_named(name):
+                known[name] = column.model_copy(update={"if_missing": "keep"})
+        return inputs_of(known)
 
     def position(self, name: str) -> int:
         return list(self.columns).index(name)
@@ -169,16 +165,10 @@ class EndpointSettings(TableSettings):
             places = [place for place, item in enumerate(self.inputs) if item.column in chosen]
             if not 0 < len(places) <= MAX_INPUTS:
                 raise ValueError(f"a model needs 1 to {MAX_INPUTS} predictors and levels, and one has {len(places)}")
-            endpoints.append(
-                Endpoint(
-                    analysis.name or (f"model-{number}" if len(self.models) > 1 else "model"),
-                    self.event_column(analysis.event),
-                    self.time_of(analysis),
-                    tuple(self.inputs[place] for place in places),
-                    np.array(places),
-                    analysis.share / whole,
-                )
-            )
+            name = analysis.name or (f"model-{number}" if len(self.models) > 1 else "model")
+            event, time = self.event_column(analysis.event), self.time_of(analysis)
+            inputs = tuple(self.inputs[place] for place in places)
+            endpoints.append(Endpoint(name, event, time, inputs, np.array(places), analysis.share / whole))
         if len({endpoint.name for endpoint in endpoints}) < len(endpoints):
             raise ValueError("two models have the same name")
         return tuple(endpoints)

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rtfed.errors import InputError
 from rtfed.events import say
+from rtfed.federation.task import AnyTask, Fitted
 from rtfed.privacy.release import Part
-from rtfed.schema.scores import Estimate
+from rtfed.schema.scores import Estimate, around
 from rtfed.schema.study import Study
+from rtfed.scores.delong import placements
+from rtfed.studies.bootstrap import Reweighted
 from rtfed.studies.extraction import Case, extract
 from rtfed.studies.registry import budget_of, changed, load_task, settings_of
 from rtfed_sim.arms import fit_together
-from rtfed_sim.audit.membership import guessing_auc
 from rtfed_sim.audit.trials import Finding, audit_part
 from rtfed_sim.options import Split
 from rtfed_sim.splitting import dealt_sites
@@ -65,3 +68,24 @@ def _membership(study: Study, cases: Sequence[Case]) -> dict[str, Estimate | Non
         fitted = fit_together(changed(study, privacy=privacy), sites, seed=0)
         results[arm] = guessing_auc(load_task(study.task), fitted, *groups)
     return results
+
+
+def guessing_auc(
+    task: AnyTask, fitted: Fitted[Any, Any], members: Sequence[Any], others: Sequence[Any], reference: Sequence[Any]
+) -> Estimate | None:
+    """Ranks patients by how much each improves the reference patients' score, as members tend to. 0.5 is chance."""
+    sign = 1 if task.metric(fitted.settings).higher_is_better else -1
+
+    def merits(patients: Sequence[Any]) -> list[float]:
+        """Each draw has all the reference patients, and one of these."""
+        count = len(patients)
+        counted = [*((features, np.ones(count)) for features in reference), *zip(patients, np.eye(count), strict=True)]
+        scores = Reweighted(counted, count).metric_in(range(count), task, fitted)
+        return [sign * score.value for score in scores if score]
+
+    inside, outside = merits(members), merits(others)
+    if not inside or not outside:
+        return None
+    is_member = np.arange(len(inside) + len(outside)) < len(inside)
+    auc = float(placements(np.array(inside + outside), is_member)[0].mean())
+    return around(auc, float(np.sqrt((len(is_member) + 1) / (12 * len(inside) * len(outside)))), 0, 1)

@@ -28,9 +28,8 @@ def audit(
     if result.membership:
         print("Guessing who a model was trained on (AUC; 0.5 is chance):")
     for arm, auc in result.membership.items():
-        print(
-            f"  {arm}: " + (f"{auc.value:.2f} (95%: {auc.low:.2f} to {auc.high:.2f})" if auc else "no score to go by")
-        )
+        text = f"{auc.value:.2f} (95%: {auc.low:.2f} to {auc.high:.2f})" if auc else "no score to go by"
+        print(f"  {arm}: {text}")
     if result.broken:
         raise RtfedError("The gate leaks more than the study promises. Do not run studies with this installation.")
     if epsilon_at_least(trials, 0, trials, delta=DEFAULT_DELTA) <= result.promised_epsilon:

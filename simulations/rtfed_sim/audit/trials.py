@@ -3,12 +3,13 @@
 The guesser knows every record, and is the only other party, so no mask and no peer's noise hides the site.
 """
 
+import itertools
 import math
 import secrets
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,20 @@ from scipy.special import betaincinv, ndtri
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.events import progress
 from rtfed.privacy.accounting import gaussian_epsilon
-from rtfed.privacy.budget import PrivacyBudget
+from rtfed.privacy.budget import Allowance, PrivacyBudget
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import Part, Release
+from rtfed.privacy.release import Part, Release, clipped_sum
 from rtfed.schema.study import Study
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Packet, Reply, Request, Terms
 from rtfed_client.gate import Gate
 from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Participant
-from rtfed_sim.audit.canaries import loudest
 from rtfed_sim.consortium import ANYTHING_GOES
 
 CONFIDENCE = 0.99
 _PRACTICE_RUNS = 12
+_FAR_PAST_THE_CLIP = 100
 
 
 @dataclass(frozen=True)
@@ -69,18 +70,16 @@ class _Site:
         roster = (Member(name="audited", signing=keys.public_signing, exchange=keys.public_exchange),)
         terms = Terms(study=self.study, roster=roster, nonce=secrets.token_hex(32))
         participants = [Participant(str(number), self.part, features) for number, features in enumerate(patients)]
-        means, rounds = [], 0
+        means, rounds = [], itertools.count(1)
         with closing(Ledger.create(None)) as ledger:
             ledger.reserve(terms, self.budget, participants, ANYTHING_GOES)
             gate = self.gate(terms, self.budget, participants, ledger=ledger, keys=keys, noise=noise)
             for name, parameters in self.parameters.items():
                 release = self.budget.allowances[name].release
-                calls = range(rounds + 1, rounds + 1 + (1 if once else release.calls))
-                requests = (Packet(Request(study=terms.id, round=n, release=name), parameters.tobytes()) for n in calls)
-                means.append(
-                    np.asarray(sum(_numbers(gate.answer(packet), release) for packet in requests)) / len(calls)
-                )
-                rounds += len(calls)
+                calls = 1 if once else release.calls
+                requests = (Request(study=terms.id, round=next(rounds), release=name) for _ in range(calls))
+                replies = (gate.answer(Packet(request, parameters.tobytes())) for request in requests)
+                means.append(np.asarray(sum(_numbers(reply, release) for reply in replies)) / calls)
         return means
 
 
@@ -102,7 +101,7 @@ def audit_part(
     parameters = {item.release.name: rng.normal(0, 0.1, item.release.parameters) for item in allowances}
     site = _Site(study.model_copy(update={"honest_sites": 1}), budget, part, parameters, gate)
     without = patients[:1]
-    with_canary = [*without, loudest(patients[1:], allowances, parameters)]
+    with_canary = [*without, _loudest(patients[1:], allowances, parameters)]
 
     # The test is fixed on practice runs, so that the counted runs are independent trials of it.
     quiet = [site.replies(cohort, _Silent(bytes(32)), once=True) for cohort in (without, with_canary)]
@@ -117,15 +116,38 @@ def audit_part(
     def evidence(run: Sequence[FloatArray]) -> float:
         return float(sum(weight @ mean for weight, mean in zip(weights, run, strict=True)))
 
-    threshold = np.mean([evidence(run) for runs in practice for run in runs])
-    false_alarms, found = np.sum(
-        [
-            [evidence(site.replies(cohort, noise)) > threshold for cohort in (without, with_canary)]
-            for _ in progress(range(trials), f"Trials on the {part} part", trials)
-        ],
-        axis=0,
-    ).tolist()
+    threshold = float(np.mean([evidence(run) for runs in practice for run in runs]))
+    false_alarms = found = 0
+    for _ in progress(range(trials), f"Trials on the {part} part", trials):
+        false_alarms += evidence(site.replies(without, noise)) > threshold
+        found += evidence(site.replies(with_canary, noise)) > threshold
     return Finding(part, trials, found, false_alarms, epsilon_at_least(found, false_alarms, trials, delta=budget.delta))
+
+
+def extreme_versions(features: Any) -> Iterator[Any]:
+    """The patient with each array in turn, and then with all, made absurd."""
+    arrays = {field.name: np.asarray(getattr(features, field.name)) for field in fields(features)}
+    floats = {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
+    with np.errstate(all="ignore"):
+        yield from (replace(features, **{name: array * 1e4 + 1e3}) for name, array in floats.items())
+        for factor in (-50, 1e18, np.inf, np.nan):
+            yield replace(features, **{name: (array + 1) * factor for name, array in floats.items()})
+    yield replace(features, **{name: np.zeros(0) for name in arrays})
+
+
+def _loudest(patients: Sequence[Any], allowances: Sequence[Allowance], parameters: Mapping[str, FloatArray]) -> Any:
+    """Of the patients and their extreme versions, the one who fills most of the plan's clips and overshoots most."""
+
+    def loudness(features: Any) -> float:
+        total = 0.0
+        for item in allowances:
+            release = item.release
+            value = clipped_sum(release, [features], parameters[release.name], bound=_FAR_PAST_THE_CLIP * item.bound)
+            clips = float(np.linalg.norm(value)) / item.bound
+            total += release.share * (min(clips, 1) ** 2 + 0.1 * clips / _FAR_PAST_THE_CLIP)
+        return total
+
+    return max((version for patient in patients for version in (patient, *extreme_versions(patient))), key=loudness)
 
 
 def epsilon_at_least(found: int, false_alarms: int, trials: int, *, delta: float) -> float:

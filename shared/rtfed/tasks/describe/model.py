@@ -11,8 +11,8 @@ from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores import histograms, kaplan_meier
+from rtfed.scores.kaplan_meier import grid_days
 from rtfed.tabular import summary
-from rtfed.tabular.curves import grid_days
 from rtfed.tabular.rows import Row, Timed, histogram_release
 from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.settings import Curves, Settings

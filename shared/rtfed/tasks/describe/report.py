@@ -11,8 +11,8 @@ from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms, kaplan_meier
-from rtfed.tabular.curves import TimedCurves, curve_plot, curve_table, grid_days
-from rtfed.tabular.pages import p_text, patient_blocks
+from rtfed.scores.kaplan_meier import grid_days
+from rtfed.tabular.pages import TimedCurves, curve_plot, curve_table, p_text, patient_blocks
 from rtfed.tabular.rows import Row
 from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.model import COARSE_BINS, Model, coarse
@@ -51,9 +51,8 @@ def _distributions(model: Model, settings: Settings, site: Model | None) -> list
     ranges = [settings.columns[name].range or (0, 1) for name in names]
     bins = COARSE_BINS if model.noisy else 2 * COARSE_BINS
     panels = min(len(names), _MOST_PANELS)
-    with _grid(
-        "Histograms. Whiskers reach over 95% of the noise." if model.noisy else "Histograms.", site, panels
-    ) as chart:
+    caption = "Histograms. Whiskers reach over 95% of the noise." if model.noisy else "Histograms."
+    with _grid(caption, site, panels) as chart:
         for index, axes in enumerate(chart.panels(panels, 3)):
             low, high = ranges[index]
             edges, counts = np.linspace(low, high, bins + 1), coarse(model.histograms[index], bins)

@@ -1,28 +1,40 @@
 """The describe task."""
 
+import math
+from collections.abc import Sequence
+
 from rtfed.federation.standard import StandardTask
-from rtfed.schema.scores import Metric
-from rtfed.tabular.rows import Row
-from rtfed.tasks.describe import features, model
-from rtfed.tasks.describe.settings import Settings
+from rtfed.tabular.rows import Row, column_notices
+from rtfed.tasks.describe import model
+from rtfed.tasks.describe.settings import Organs, Settings
 
 
 class Describe(StandardTask[Settings, Row, model.Model]):
     name = "describe"
+    main_metric = model.METRIC
     features_type = Row
     model_type = model.Model
     prediction_files = ("predictions.csv", "explanations.csv", "tables/unusual.csv")
     arms = ("alone", "pooled", "federated", "private")
     describes = True
-    reads = staticmethod(features.reads)
-    feature_settings = staticmethod(features.feature_settings)
-    notices = staticmethod(features.notices)
 
     def defaults(self, *, private: bool) -> Settings:
         return Settings(noisy=private)
 
-    def metric(self, settings: Settings) -> Metric:
-        return model.METRIC
+    def reads(self, settings: Settings) -> list[str]:
+        doses = [f"The DVHs of: {', '.join(settings.organs)}"] if settings.organs else []
+        return [f"The columns: {', '.join(settings.table.columns | settings.columns) or 'none'}", *doses]
+
+    def feature_settings(self, settings: Settings) -> Organs:
+        return Organs(table=settings.table, dvh_sets=settings.dvh_sets, organs=settings.organs)
+
+    def notices(self, patients: Sequence[Row], settings: Settings) -> list[str]:
+        organs = [
+            f"{count} of the {len(patients)} patients here have no usable DVH of {organ}, and are not in its band."
+            for index, organ in enumerate(settings.organs)
+            if (count := sum(math.isnan(row.doses_gy[index, 0]) for row in patients))
+        ]
+        return [*column_notices(patients, settings, list(settings.columns)), *organs]
 
 
 TASK = Describe()

@@ -1,7 +1,6 @@
 """The dose task."""
 
 from rtfed.federation.standard import StandardTask
-from rtfed.schema.scores import Metric
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.methods.scoring import METRIC
 from rtfed.tasks.dose.model import Model
@@ -10,6 +9,7 @@ from rtfed.tasks.dose.settings import Convolutional, Inputs, Settings
 
 class Dose(StandardTask[Settings, Features, Model]):
     name = "dose"
+    main_metric = METRIC
     features_type = Features
     model_type = Model
     prediction_files = ()
@@ -34,9 +34,6 @@ class Dose(StandardTask[Settings, Features, Model]):
             patch=Convolutional(width=4, slices=2, rounds=1000, sampling=0.1, adam_rate=0.001, decay=True),
             unet=Convolutional(width=8, slices=16, rounds=2000, sampling=0.03, adam_rate=0.003, decay=True),
         )
-
-    def metric(self, settings: Settings) -> Metric:
-        return METRIC
 
     def reads(self, settings: Settings) -> list[str]:
         lines = [

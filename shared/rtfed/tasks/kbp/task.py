@@ -1,7 +1,6 @@
 """The kbp task."""
 
 from rtfed.federation.standard import StandardTask
-from rtfed.schema.scores import Metric
 from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.methods.scoring import METRIC
 from rtfed.tasks.kbp.model import Model
@@ -11,6 +10,7 @@ from rtfed.voxel_dose.anatomy import Anatomy
 
 class Kbp(StandardTask[Settings, Features, Model]):
     name = "kbp"
+    main_metric = METRIC
     features_type = Features
     model_type = Model
     prediction_files = ()
@@ -24,9 +24,6 @@ class Kbp(StandardTask[Settings, Features, Model]):
         if private:
             return Settings(steps=25, rate=0.04, whitening="phantoms", resolution=2)
         return Settings(steps=40, rate=0.025, whitening="cohort", resolution=12)
-
-    def metric(self, settings: Settings) -> Metric:
-        return METRIC
 
     def reads(self, settings: Settings) -> list[str]:
         return [

@@ -23,6 +23,7 @@ class Classifier:
         self.learners, self.folds = analysis.learners, analysis.folds
         self.candidates = selection.Candidates(self.learners, len(self.endpoint.inputs))
         self.weight_count = self.candidates.layout.size
+        self.adapt, self.predict = self.candidates.adapt, self.candidates.predict
         self.example = examples(settings, self.endpoint)
         plain = [(learner.kind, learner.kernel) == ("logistic", "linear") for learner in self.learners]
         self.gives_ratios = plain.index(True) if any(plain) else None
@@ -48,13 +49,6 @@ class Classifier:
         if best not in fitted:
             fitted[best] = table.fit(self.learners[best], self._of_learner(problem, best), federation)
         return Fit(weights=self.candidates.pack(best, fitted[best]), ratios=ratios, choice=aucs)
-
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray:
-        return self.candidates.adapt(weights, problem, local)
-
-    def predict(self, weights: FloatArray, x: FloatArray) -> FloatArray:
-        """The probability of the event."""
-        return self.candidates.predict(weights, x)
 
     def scoring(self, *, noisy: bool) -> Release[Row]:
         return self.candidates.scoring(f"{self.endpoint.name}: scores", self.example, noisy=noisy)

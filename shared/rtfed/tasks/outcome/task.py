@@ -1,6 +1,5 @@
 """The outcome task."""
 
-from rtfed.schema.scores import Metric
 from rtfed.scores.binary import AUC
 from rtfed.tabular.endpoints import EndpointTask
 from rtfed.tasks.outcome import model
@@ -9,14 +8,12 @@ from rtfed.tasks.outcome.settings import Settings
 
 class Outcome(EndpointTask[Settings]):
     name = "outcome"
+    main_metric = AUC
     prediction_files = ("predictions.csv", "explanations.csv", "tables/listed.csv")
     methods = staticmethod(model.classifiers)
 
     def defaults(self, *, private: bool) -> Settings:
         return Settings(noisy=private)
-
-    def metric(self, settings: Settings) -> Metric:
-        return AUC
 
 
 TASK = Outcome()

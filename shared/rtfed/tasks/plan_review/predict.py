@@ -16,9 +16,8 @@ from rtfed.report.sheets import Sheet, bind
 from rtfed.schema.patient import Imaging, Patient
 from rtfed.schema.prediction import Risk
 from rtfed.tasks.plan_review.features import Features, names
-from rtfed.tasks.plan_review.methods.shap_plots import many_plans, one_plan
 from rtfed.tasks.plan_review.model import Model, explained
-from rtfed.tasks.plan_review.report import meaning
+from rtfed.tasks.plan_review.report import many_plans, meaning, one_plan
 from rtfed.tasks.plan_review.settings import Settings
 
 Job = PredictionJob[Settings, Features, Model]

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from rtfed.anatomy.names import TARGET
 from rtfed.learners.problem import Learner
+from rtfed.learners.selection import Classifiers
 from rtfed.planning.objectives import Objective, parse
 from rtfed.schema.columns import Label, TableSchema
 from rtfed.schema.documents import Document
@@ -59,23 +60,13 @@ class Protocol(Document):
 
 
 class Settings(Protocol):
-    learners: tuple[Learner, ...] = Field(min_length=1, max_length=12)
+    learners: Classifiers
     choose: bool
     """Whether cross-validation inside the training patients picks the learner. Otherwise it is the first."""
     folds: int = Field(3, ge=2, le=10, strict=True)
     noisy: bool
     """Whether to fit by the methods that withstand noise."""
 
-    @model_validator(mode="after")
-    def _learners_classify(self) -> Self:
-        if any(learner.kind == "svr" for learner in self.learners):
-            raise ValueError("svr predicts a number; among learners, use svm")
-        return self
-
     @property
     def candidates(self) -> tuple[Learner, ...]:
         return self.learners if self.choose else self.learners[:1]
-
-    @property
-    def protocol(self) -> Protocol:
-        return Protocol(**{name: getattr(self, name) for name in Protocol.model_fields})

@@ -2,7 +2,6 @@
 
 from rtfed.federation.standard import StandardTask
 from rtfed.learners.problem import Learner
-from rtfed.schema.scores import Metric
 from rtfed.scores import binary
 from rtfed.tasks.plan_review.features import Features
 from rtfed.tasks.plan_review.model import Model
@@ -14,6 +13,7 @@ _UNDER_NOISE = Learner(kind="logistic", penalty=15.0, l1_ratio=0.9, steps=60)
 
 class PlanReview(StandardTask[Settings, Features, Model]):
     name = "plan-review"
+    main_metric = binary.AUC
     features_type = Features
     model_type = Model
     patient_files = ("tables/objectives.csv", "tables/reasons.csv", "tables/similar.csv")
@@ -27,9 +27,6 @@ class PlanReview(StandardTask[Settings, Features, Model]):
         )
         return Settings(learners=learners, noisy=private, choose=not private)
 
-    def metric(self, settings: Settings) -> Metric:
-        return binary.AUC
-
     def reads(self, settings: Settings) -> list[str]:
         read = [f"The targets' contours and prescriptions, and the contours of: {', '.join(settings.organs)}"]
         if settings.mode == "review" or settings.label is None:
@@ -39,7 +36,7 @@ class PlanReview(StandardTask[Settings, Features, Model]):
         return read
 
     def feature_settings(self, settings: Settings) -> Protocol:
-        return settings.protocol
+        return Protocol(**{name: getattr(settings, name) for name in Protocol.model_fields})
 
 
 TASK = PlanReview()

@@ -96,11 +96,7 @@ def organ_dose(imaging: Imaging, settings: Reading) -> OrganDose:
 
 
 def _organ_voxels(imaging: Imaging, settings: Reading) -> IntArray:
-    for names in settings.organ:
-        parts = [part for name in names if (part := imaging.organ(name))]
-        if len(parts) == len(names):
-            break
-    else:
+    if not (parts := imaging.parts(settings.organ)):
         ways = "; or ".join(" and ".join(names) for names in settings.organ)
         raise Unusable(f"the organ is not contoured whole. It needs {ways}. Name them in structures.toml.")
     inside = np.zeros(math.prod(imaging.grid.shape), np.bool_)

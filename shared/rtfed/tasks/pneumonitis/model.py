@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +38,11 @@ class Model:
     def fitted(self) -> dict[str, FloatArray]:
         return {field.name: weights for field in fields(self) if len(weights := getattr(self, field.name))}
 
+    @cached_property
+    def neighbours(self) -> "list[Predictor]":
+        """Only of a model fitted in one place. They keep patients' rows, so they are no field, and reach no file."""
+        return []
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -44,13 +50,6 @@ class Predictor:
     label: str
     risk: RiskFunction
     weights: FloatArray
-
-
-class _WithNeighbours(Model):
-    """A model fitted in one place. Its neighbours are patients' rows, so they are no field, and reach no model file."""
-
-    __slots__ = ("voters",)
-    voters: list[Predictor]
 
 
 def member(name: str, settings: Settings) -> Member:
@@ -86,21 +85,16 @@ def releases(settings: Settings) -> list[Release[Features]]:
 def fit(federation: Federation, settings: Settings) -> Model:
     """Each member by itself. Where the patients' rows are at hand, the dosiomic ones get nearest neighbours too."""
     members = {name: member(name, settings) for name in settings.members}
-    weights = {name: method.fit(federation) for name, method in members.items()}
-    if not isinstance(federation, LocalFederation):
-        return _model(Model, weights)
-    model, voters = _model(_WithNeighbours, weights), []
-    for name, method in members.items():
-        if isinstance(method, Dosiomic) and len(weights[name]):
-            vote = method.vote_of(federation.patients(TRAINING), weights[name])
-            voters.append(Predictor(f"{name} neighbours", f"{method.label}: nearest neighbours", vote, np.empty(0)))
-    object.__setattr__(model, "voters", voters)
+    model = _model({name: method.fit(federation) for name, method in members.items()})
+    for name, weights in model.fitted().items():
+        if isinstance(federation, LocalFederation) and isinstance(method := members[name], Dosiomic):
+            vote, label = method.vote_of(federation.patients(TRAINING), weights), f"{method.label}: nearest neighbours"
+            model.neighbours.append(Predictor(f"{name} neighbours", label, vote, np.empty(0)))
     return model
 
 
 def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    adapted = {name: member(name, settings).adapt(weights, local) for name, weights in model.fitted().items()}
-    return _model(Model, adapted)
+    return _model({name: member(name, settings).adapt(weights, local) for name, weights in model.fitted().items()})
 
 
 def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
@@ -122,7 +116,7 @@ def predictors(model: Model, settings: Settings) -> list[Predictor]:
     for name, weights in model.fitted().items():
         method = member(name, settings)
         found += [Predictor(key, label, method.risk(key), weights) for key, label in method.variants.items()]
-    return [*found, *getattr(model, "voters", ())]
+    return found + model.neighbours
 
 
 def _histograms(predictor: Predictor, held_out: Federation, settings: Settings) -> Total:
@@ -139,5 +133,5 @@ def _scoring(name: str, risk: RiskFunction, size: int, settings: Settings, share
     )
 
 
-def _model(kind: type[Model], weights: Mapping[str, FloatArray]) -> Model:
-    return kind(**{field.name: weights.get(field.name, np.empty(0)) for field in fields(Model)})
+def _model(weights: Mapping[str, FloatArray]) -> Model:
+    return Model(**{field.name: weights.get(field.name, np.empty(0)) for field in fields(Model)})

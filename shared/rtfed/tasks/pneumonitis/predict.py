@@ -111,9 +111,9 @@ def _map(found: MappedRisk, features: Features, settings: Settings) -> Plot:
     )
     with Chart(caption, inches=(7.5, 5.6)) as chart:
         panels = chart.figure.subplots(2, 2)
-        depths = [organ.sum(axis=axis) for axis, *_ in views.values()]
         means, effects = [], []
-        for (axis, *_), depth in zip(views.values(), depths, strict=True):
+        for axis, *_ in views.values():
+            depth = organ.sum(axis=axis)
             outside = depth < 0.03 * depth.max()
             means.append(np.ma.masked_where(outside, dose_gy.sum(axis=axis) / np.maximum(depth, 1e-6)))
             effects.append(np.ma.masked_where(outside, found.dose_map.sum(axis=axis) * per_cm2))

@@ -23,14 +23,14 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
     by_model = {model: _scores_of(model, results.scores[arm]) for model in by_arm[arm]}
     dosiomic = {model.label: scores for model, scores in by_model.items() if model.name.startswith("dosiomic")}
     others = {model.label: scores for model, scores in by_model.items() if model.label not in dosiomic}
+    main_models = "; ".join(f"{models[0].label} for {name}" for name, models in by_arm.items())
+    longest_first = sorted(by_arm.values(), key=len, reverse=True)
+    labels = {model.name: model.label for models in longest_first for model in models}
+    aucs = [(label, *results.values(f"auc/{name}")) for name, label in labels.items()]
     return [
         Heading("Every model"),
-        Text(
-            "An arm's score is that of its own model: "
-            + "; ".join(f"{models[0].label} for {name}" for name, models in by_arm.items())
-            + "."
-        ),
-        _overview(by_arm, results.scores),
+        Text(f"An arm's score is that of its own model: {main_models}."),
+        Table("models", ["AUC", *results.scores], aucs, decimals=3),
         *_best_possible(results.held_out),
         *_lacking(results, arm),
         Heading(f"The {arm} models in detail"),
@@ -43,13 +43,6 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
 
 def _scores_of(model: Predictor, scores: Scores) -> Scores:
     return {name.partition("/")[0]: score for name, score in scores.items() if name.endswith(f"/{model.name}")}
-
-
-def _overview(by_arm: Mapping[str, Sequence[Predictor]], scores: Mapping[str, Scores]) -> Table:
-    longest_first = sorted(by_arm.values(), key=len, reverse=True)
-    labels = {model.name: model.label for models in longest_first for model in models}
-    rows = [[label, *(value_of(scores[arm], f"auc/{name}") for arm in scores)] for name, label in labels.items()]
-    return Table("models", ["AUC", *scores], rows, decimals=3)
 
 
 def _events(held_out: Sequence[Features]) -> BoolArray:

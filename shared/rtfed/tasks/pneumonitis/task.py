@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from rtfed.dosimetry import radiomics
 from rtfed.federation.standard import StandardTask
-from rtfed.schema.scores import Metric
 from rtfed.scores import binary
 from rtfed.tasks.pneumonitis.features import Features, recipe
 from rtfed.tasks.pneumonitis.model import Model
@@ -13,6 +12,7 @@ from rtfed.tasks.pneumonitis.settings import Settings
 
 class Pneumonitis(StandardTask[Settings, Features, Model]):
     name = "pneumonitis"
+    main_metric = binary.AUC
     features_type = Features
     model_type = Model
     patient_files = ("tables/factors.csv",)
@@ -23,9 +23,6 @@ class Pneumonitis(StandardTask[Settings, Features, Model]):
             return Settings(model="regional", baselines=("dvh",), noisy=True)
         baselines = ("regional", "dose", "clinical", "dvh", "dosiomic", "dosiomic_clinical")
         return Settings.model_validate({"model": "small", "baselines": baselines, "noisy": False})
-
-    def metric(self, settings: Settings) -> Metric:
-        return binary.AUC
 
     def reads(self, settings: Settings) -> list[str]:
         organ = "; or ".join(" and ".join(parts) for parts in settings.organ)

@@ -13,7 +13,7 @@ from rtfed.report.files import Cell, write_csv
 from rtfed.report.page import Block, Notice, Plot
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Survival
-from rtfed.tabular.curves import grid_days, points_at
+from rtfed.scores.kaplan_meier import grid_days, points_at
 from rtfed.tabular.endpoints import Model, with_weights
 from rtfed.tabular.explaining import Explainer, PredictionPage
 from rtfed.tabular.rows import Row, decoded
@@ -51,7 +51,7 @@ class _Predictor:
         self._settings, self._explain = settings, Explainer(methods, model, settings)
         self.main, self._weights = with_weights(methods, model.weights)[0]
         self.days = grid_days(settings.years, settings.horizon_years, noisy=False)
-        spans = zip(settings.varied(self.main.endpoint), model.spans[0], strict=False)
+        spans = zip(self.main.varied, model.spans[0], strict=False)
         self.what_ifs = {name: WhatIf(settings, name, span) for name, span in spans if span[1] > span[0]}
 
     def __call__(self, row: Row) -> ExplainedSurvival:

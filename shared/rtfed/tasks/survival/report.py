@@ -13,7 +13,7 @@ from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.schema.scores import Scores, around
 from rtfed.scores import kaplan_meier
 from rtfed.scores.kaplan_meier import YEAR_DAYS
-from rtfed.tabular import curves, pages
+from rtfed.tabular import pages
 from rtfed.tabular.endpoints import Model, scores_of
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.methods.hazard import Hazard, curve_counts
@@ -55,7 +55,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
 def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) -> list[Block]:
     settings, found = method.settings, {}
     for arm, model in models.items():
-        grid = curves.grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
+        grid = kaplan_meier.grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
         if counts := curve_counts(model.curve[index], grid):
             found[arm] = grid, kaplan_meier.curve(counts.value, counts.noise_sd)
     if not found:
@@ -66,8 +66,8 @@ def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) ->
             f"A proportional-hazards model of {method.endpoint.time}, with a baseline that is constant over each of"
             f" {settings.intervals} intervals, fitted on {pages.fitted_on(settings)}."
         ),
-        curves.curve_plot(found, {}),
-        *(curves.curve_table(f"{name}-survival-{arm}", {arm: found[arm]}, settings.years) for arm in found),
+        pages.curve_plot(found, {}),
+        *(pages.curve_table(f"{name}-survival-{arm}", {arm: found[arm]}, settings.years) for arm in found),
     ]
 
 

@@ -50,9 +50,6 @@ class Settings(EndpointSettings, Follow):
         return units.convertible(self.columns[name].unit, "Gy")
 
     def varied(self, endpoint: Endpoint) -> tuple[str, ...]:
-        """Only the first model has what-if curves."""
-        if endpoint.name != self.endpoints[0].name:
-            return ()
         if self.what_if is not None:
             return self.what_if
         numbers = [item.column for item in endpoint.inputs if not item.level and not metric_named(item.column)]

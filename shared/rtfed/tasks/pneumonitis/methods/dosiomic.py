@@ -15,7 +15,7 @@ from rtfed.dosimetry import radiomics
 from rtfed.federation.protocol import Federation, Total
 from rtfed.federation.settling import settled
 from rtfed.learners import neighbours, symmetric, table
-from rtfed.learners.problem import Example, Learner, Problem
+from rtfed.learners.problem import Example, Learner, Problem, unpacked_once
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
 from rtfed.schema.layout import Layout, Parts
@@ -107,13 +107,10 @@ class Dosiomic(Member):
     def on_features(self, release: Release[Any]) -> Release[Features]:
         """A release on components as one on features, with the reduction as its first parameters."""
         layout = self.reduction_and(learner=release.parameters)
-        unpacked: tuple[FloatArray, Parts] | None = None
+        unpack = unpacked_once(layout)
 
         def function(features: Features, parameters: FloatArray) -> ArrayLike:
-            nonlocal unpacked
-            if (last := unpacked) is None or last[0] is not parameters:  # All patients of a round get the same array.
-                last = unpacked = parameters, layout.unpack(parameters)
-            _, given = last
+            given = unpack(parameters)
             return release.function(self._reduced(features, given), given.learner)
 
         return replace(release, function=function, parameters=layout.size)

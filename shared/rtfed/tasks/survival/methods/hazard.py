@@ -10,8 +10,7 @@ from rtfed.learners import hazard, hazard_noisy, newton, scaling
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
-from rtfed.scores.kaplan_meier import YEAR_DAYS, place
-from rtfed.tabular.curves import grid_days
+from rtfed.scores.kaplan_meier import YEAR_DAYS, grid_days, place
 from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.settings import Settings, SurvivalAnalysis

@@ -1,1 +1,0 @@
-"""The parts of the method: planning objectives, Shapley values, and their plots."""

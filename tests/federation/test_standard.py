@@ -1,0 +1,33 @@
+from importlib import import_module
+
+import pytest
+
+from rtfed.errors import InputError
+from rtfed.studies.registry import load_study, settings_of
+from rtfed.tasks.outcome.task import Outcome
+
+TASK = """
+from rtfed.federation.standard import StandardTask
+
+class Bare(StandardTask):
+    name = "bare"
+    defaults = reads = None
+"""
+
+
+def test_a_standard_task_may_leave_out_what_any_task_may(tmp_path, monkeypatch):
+    (tmp_path / "bare_task").mkdir()
+    for name, text in {"__init__.py": "", "task.py": TASK, "predict.py": ""}.items():
+        (tmp_path / "bare_task" / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    task = import_module("bare_task.task").Bare()
+    assert not task.report(None)
+    with pytest.raises(InputError, match="only as files"):
+        task.prediction(None, None, None, None)
+
+
+@pytest.mark.parametrize("module", ["a_notebook", "another_package.task"])
+def test_a_subclass_of_a_task_keeps_its_files_wherever_it_is_defined(module):
+    task = type("Mine", (Outcome,), {"__module__": module})()
+    assert task.study_file == Outcome.study_file
+    assert task.demo(settings_of(load_study("outcome")), 0)
