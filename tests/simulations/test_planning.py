@@ -103,6 +103,13 @@ def test_twelve_different_trade_offs_are_monotone_and_within_the_band(unplanned)
     assert len(pd.read_csv(unplanned / "trade-off-objectives.csv").groupby(["direction", "step"])) == 12
 
 
+def test_the_organs_that_a_trade_off_is_said_to_spare_get_less_dose_in_its_first_step(unplanned):
+    words = re.search(r"Direction 1. Steps -1 and -2 give (.*?)\. ", (unplanned / "report.html").read_text())[1]
+    spared = re.search("more sparing of ([^;]*)", words)[1].split(", ")
+    means_gy = pd.read_csv(unplanned / "trade-offs.csv").groupby(["direction", "step", "structure"]).dose_gy.mean()
+    assert all(means_gy[1, -2, organ] < means_gy[1, 2, organ] for organ in spared)
+
+
 def test_an_organ_with_too_much_dose_is_flagged_until_the_dose_is_gone(predict, tmp_path):
     dose_gy = NEW.imaging.dose.values.copy()
     dose_gy.ravel()[NEW.imaging.organ("Rectum").region.indices] += 12

@@ -80,18 +80,12 @@ def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
 
 
 def _dvh_section(predicted: PredictedDose, imaging: Imaging, settings: Settings) -> list[Block]:
-    predicted_gy = np.array([curve.dose_gy for curve in predicted.structures.values()])
-    planned_gy = np.full_like(predicted_gy, np.nan)
+    dvhs = []
     rows: list[list[Cell]] = []
-    for place, (name, structure) in enumerate(_structures(imaging, settings).items()):
-        dvh, planned_mean_gy = predicted.dvhs[name], None
-        if planned := imaging.planned_dvh(structure):
-            planned_gy[place], planned_mean_gy = planned.dose_at_percent_gy(PERCENTS), planned.mean_gy
+    for name, structure in _structures(imaging, settings).items():
+        dvh, planned = predicted.dvhs[name], imaging.planned_dvh(structure)
+        dvhs.append((name, dvh, planned))
         points_gy = [*dvh.dose_at_percent_gy([95, 1]).tolist(), float(dvh.dose_at_cc_gy(0.1))]
-        rows.append([name, structure.prescription_gy, dvh.mean_gy, planned_mean_gy, *points_gy])
+        rows.append([name, structure.prescription_gy, dvh.mean_gy, planned.mean_gy if planned else None, *points_gy])
     headers = ["Structure", "Prescription (Gy)", "Mean (Gy)", "planned", "D95% (Gy)", "D1% (Gy)", "D0.1cc (Gy)"]
-    return [
-        Heading("DVHs"),
-        dvh_plot(list(predicted.structures), predicted_gy, planned_gy, settings),
-        Table("predicted-dose", headers, rows, decimals=1),
-    ]
+    return [Heading("DVHs"), dvh_plot(dvhs, settings), Table("predicted-dose", headers, rows, decimals=1)]

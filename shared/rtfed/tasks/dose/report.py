@@ -6,10 +6,10 @@ from itertools import cycle
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.dosimetry.dvh import Dvh
 from rtfed.federation.task import Results
 from rtfed.report.charts import Chart
 from rtfed.report.dvh import COLOURS, Curve, dvh_chart
-from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Plot, Table, Text
 from rtfed.schema.scores import value_of
 from rtfed.tasks.dose.features import TARGET, Features
@@ -25,12 +25,9 @@ _VIEWS = (("Axial", "R", "L"), ("Coronal", "R", "L"), ("Sagittal", "A", "P"))
 
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
-    def row(label: str, arm: str, names: Sequence[str]) -> list[Cell]:
-        return [label, *(value_of(results.scores[arm], name) for name in names)]
-
-    first = next(iter(results.scores))
-    rows = [row(arm, arm, (scoring.METRIC.name, scoring.DVH_SCORE)) for arm in results.scores]
-    rows.append(row("untrained quick plan", first, (scoring.PLAN_DOSE_SCORE, scoring.PLAN_DVH_SCORE)))
+    of_model, of_plan = (scoring.METRIC.name, scoring.DVH_SCORE), (scoring.PLAN_DOSE_SCORE, scoring.PLAN_DVH_SCORE)
+    rows = [[arm, *(value_of(scores, name) for name in of_model)] for arm, scores in results.scores.items()]
+    rows.append(["untrained quick plan", *(results.values(name)[0] for name in of_plan)])
     blocks: list[Block] = [
         Heading("Dose score and DVH score"),
         Text(
@@ -52,14 +49,14 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
     return blocks
 
 
-def dvh_plot(names: Sequence[str], predicted_gy: FloatArray, planned_gy: FloatArray, settings: Settings) -> Plot:
-    """The curves are (structure, percent); a planned one of NaN is left out."""
+def dvh_plot(dvhs: Sequence[tuple[str, Dvh, Dvh | None]], settings: Settings) -> Plot:
+    """From each structure's name, its predicted DVH, and any planned one."""
     curves = []
-    for name, predicted, planned, colour in zip(names, predicted_gy, planned_gy, cycle(COLOURS)):
-        curves.append(Curve(predicted, colour, name))
-        if np.isfinite(planned[0]):
-            curves.append(Curve(planned, colour, dashed=True))
-    caption = "Predicted DVHs" + (", and dashed the planned ones." if len(curves) > len(names) else ".")
+    for (name, predicted, planned), colour in zip(dvhs, cycle(COLOURS)):
+        curves.append(Curve(predicted.dose_at_percent_gy(PERCENTS), colour, name))
+        if planned:
+            curves.append(Curve(planned.dose_at_percent_gy(PERCENTS), colour, dashed=True))
+    caption = "Predicted DVHs" + (", and dashed the planned ones." if len(curves) > len(dvhs) else ".")
     return dvh_chart(curves, _AXIS_OVER_PRESCRIPTION * settings.reference_gy, caption)
 
 
@@ -102,13 +99,10 @@ def slices_plot(dose: FloatArray, features: Features, settings: Settings) -> Plo
 
 
 def _dvh_plot(dose: FloatArray, features: Features, settings: Settings) -> Plot:
-    names = [
-        f"Target, {gy:g} Gy" if row == TARGET else settings.organs[row]
-        for row, gy in zip(features.rows, features.prescriptions_gy, strict=True)
-    ]
-    volumes = (features.volume(values).ravel() for values in (dose, np.where(features.planned, features.dose, np.nan)))
-    predicted, planned = (
-        np.array([np.percentile(volume[voxels], 100 - PERCENTS) for voxels in features.structures])
-        for volume in volumes
-    )
-    return dvh_plot(names, settings.reference_gy * predicted, settings.reference_gy * planned, settings)
+    predicted_gy, planned_gy = (settings.reference_gy * features.volume(part).ravel() for part in (dose, features.dose))
+    unknown, voxel_cc, dvhs = features.volume(~features.planned).ravel(), features.grid.voxel_cc, []
+    for voxels, row, gy in zip(features.structures, features.rows, features.prescriptions_gy, strict=True):
+        name = f"Target, {gy:g} Gy" if row == TARGET else settings.organs[row]
+        planned = None if unknown[voxels].any() else Dvh.of_voxels(planned_gy[voxels], voxel_cc)
+        dvhs.append((name, Dvh.of_voxels(predicted_gy[voxels], voxel_cc), planned))
+    return dvh_plot(dvhs, settings)

@@ -28,7 +28,7 @@ from rtfed.voxel_dose.anatomy import PERCENTS
 Job = PredictionJob[Settings, Features, Model]
 
 _OBJECTIVE_HEADERS = ("structure", "type", "dose", "volume", "priority")
-_HOT = advice.NEAR_MAXIMUM - 1
+_HOT = f"D{advice.NEAR_MAXIMUM}%"
 _LEAST_NAMED_SHARE = 0.3
 """Of a direction's largest change."""
 _CASES_NAMED = 5
@@ -77,7 +77,7 @@ class _Case:
 
     def objectives(self, dose_gy: FloatArray) -> list[list[Cell]]:
         return [
-            [name, "upper", point.dose_gy, point.volume_percent, point.priority]
+            [name, "upper", point.limit, round(point.metric.amount), point.priority]
             for row, name in self.names.items()
             for point in advice.objectives(self.settings.organs[row], dose_gy[row], self.features.scalars[row, OVERLAP])
         ]
@@ -120,11 +120,11 @@ def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
     curves, file = case.curves, case.folder / "plan-check.csv"
     planned_gy = case.settings.reference_gy * case.features.dvh
     curves_gy = np.array([planned_gy, curves.dose_gy, curves.low_gy, curves.high_gy], float)
-    means_gy, hottest_gy = curves_gy.mean(axis=2), curves_gy[:, :, _HOT]
+    means_gy, hottest_gy = curves_gy.mean(axis=2), advice.dose_at(curves_gy, advice.NEAR_MAXIMUM)
     if imaging.dose is None:
         remove_output(file)
         expected = [[name, *means_gy[1:, row], *hottest_gy[1:, row]] for row, name in case.names.items()]
-        headers = ["Structure", "Mean (Gy)", "band from", "to", f"D{advice.NEAR_MAXIMUM}% (Gy)", "band from", "to"]
+        headers = ["Structure", "Mean (Gy)", "band from", "to", f"{_HOT} (Gy)", "band from", "to"]
         why = Notice(f"There is no plan check: {imaging.dose_fault}") if imaging.dose_fault else Text(_NO_DOSE)
         return "no plan check", [Heading("What a plan should reach"), why, Table("organs", headers, expected, 1)]
 
@@ -143,14 +143,14 @@ def _plan_check(case: _Case, imaging: Imaging) -> tuple[str, list[Block]]:
         if in_mean[row]:
             blocks.append(_spare_more(name, "mean dose", *mean_gy))
         elif in_hottest[row]:
-            blocks.append(_spare_more(name, f"D{advice.NEAR_MAXIMUM}%", *hot_gy))
+            blocks.append(_spare_more(name, _HOT, *hot_gy))
     hot = f"d{advice.NEAR_MAXIMUM}"
     columns = [f"{kind}_{what}_gy" for what in ("mean", hot) for kind in ("planned", "predicted", "high")]
     write_csv(file, ["structure", "flagged", *columns], rows)
     flagged = ", ".join(str(name) for name, flag, *_ in rows if flag == "yes")
     if not flagged and case.features.planned.any():
         blocks.append(Text("No organ that was checked gets clearly more than its band."))
-    headers = [text for what in ("Mean", hot.upper() + "%") for text in (f"{what} (Gy)", "predicted", "band ends")]
+    headers = [text for what in ("Mean", _HOT) for text in (f"{what} (Gy)", "predicted", "band ends")]
     verdict = flagged or ("none" if case.features.planned.any() else "no plan check")
     return verdict, [*blocks, Table("organs", ["Structure", "Flagged", *headers], rows, 1)]
 
@@ -215,12 +215,12 @@ def _in_words(case: _Case, direction_gy: FloatArray) -> str:
     named = [row for row in np.argsort(-sizes_gy) if sizes_gy[row] > _LEAST_NAMED_SHARE * sizes_gy.max()]
     tilted = [row for row in named if abs(means_gy[row]) < sizes_gy[row] / 2]
     groups = {
-        "spares": [row for row in named if means_gy[row] > 0 and row not in tilted],
-        "gives more to": [row for row in named if means_gy[row] < 0 and row not in tilted],
-        "trades high doses against low ones in": tilted,
+        "more sparing of": [row for row in named if means_gy[row] > 0 and row not in tilted],
+        "more dose to": [row for row in named if means_gy[row] < 0 and row not in tilted],
+        "another balance of high and low doses in": tilted,
     }
-    parts = [f"{verb} {', '.join(case.names[row] for row in rows)}" for verb, rows in groups.items() if rows]
-    return f"Going towards -2 {'; it '.join(parts)}."
+    parts = [f"{words} {', '.join(case.names[row] for row in rows)}" for words, rows in groups.items() if rows]
+    return f"Steps -1 and -2 give {'; and '.join(parts)}. Steps +1 and +2 do the opposite."
 
 
 def _step_plot(case: _Case, offer_gy: FloatArray, direction: int, step: int) -> Plot:
