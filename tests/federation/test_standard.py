@@ -7,7 +7,7 @@ from rtfed.studies.registry import load_study, settings_of
 from rtfed.tasks.outcome.task import Outcome
 
 TASK = """
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 
 class Bare(StandardTask):
     name = "bare"

@@ -12,7 +12,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.protocol import Federation, Total
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
 from rtfed.privacy.limits import check_count

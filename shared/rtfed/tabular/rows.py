@@ -65,9 +65,9 @@ def texts_of(row: Row, declared: Columns) -> dict[str, str]:
     return {name: as_text(value, declared.columns[name]) for name, value in decoded(row, declared).items()}
 
 
-def as_text(value: Value, column: Column) -> str:
+def as_text(value: Value, column: Column, *, digits: int = 4) -> str:
     if isinstance(value, float):
-        return column.choices[int(value)] if column.choices else f"{value:.4g} {column.unit}".strip()
+        return column.choices[int(value)] if column.choices else f"{value:.{digits}g} {column.unit}".strip()
     return MISSING if value is None else str(value)
 
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 
 from rtfed.dosimetry import radiomics
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.task import Fitted, Results
+from rtfed.federation.task import Fitted, PredictionJob, Results
 from rtfed.phantoms.thorax import make_thorax, write_cohort
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.training import Training, noisy_round
@@ -107,6 +107,13 @@ def test_a_prediction_has_the_risk_by_each_model():
     assert list(found.by_model) == ["hybrid", "dvh"]
     assert found.by_model == pytest.approx(scored)
     assert found.probability == found.by_model["hybrid"]
+
+
+def test_the_table_of_factors_does_not_round_a_patients_value(tmp_path):
+    fitted, patient = federated(), make_thorax(1, 1)
+    patient = replace(patient, clinical={**patient.clinical, "ptv_volume": 1234.56})
+    TASK.predict(PredictionJob(fitted.model, fitted.settings, [(patient, cohort()[0])], tmp_path))
+    assert "ptv_volume,1234.56 cc," in (tmp_path / patient.id / "tables" / "factors.csv").read_text()
 
 
 def test_only_generating_patients_loads_the_simulator():

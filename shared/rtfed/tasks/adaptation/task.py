@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.schema.patient import Record
 from rtfed.schema.scores import Metric
 from rtfed.tasks.adaptation.methods import scoring

@@ -71,10 +71,8 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
 def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     """Outside the plan, so only where the patients are at hand: in a simulation, or at their own site."""
     truth = held_out.sum(replace(summary.release(settings, share=1, by_site=False), parts=HELD_OUT))
-    counts: FloatArray = np.zeros((0, COARSE_BINS))
-    if settings.numbers:
-        release = histogram_release("histograms", settings, settings.numbers, bins=COARSE_BINS)
-        counts = held_out.sum(replace(release, parts=HELD_OUT)).value.reshape(-1, COARSE_BINS)
+    release = histogram_release("histograms", settings, settings.numbers, bins=COARSE_BINS)
+    counts = held_out.sum(replace(release, parts=HELD_OUT)).value.reshape(-1, COARSE_BINS)
     described = _percentages(settings, model.total.value, coarse(model.histograms))
     gaps = np.abs(described - _percentages(settings, truth.value, counts))
     gaps = gaps[np.isfinite(gaps)] if settings.columns else np.zeros(1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.tabular.rows import Row, column_notices
 from rtfed.tasks.describe import model
 from rtfed.tasks.describe.settings import Organs, Settings

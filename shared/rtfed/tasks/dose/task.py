@@ -1,6 +1,6 @@
 """The dose task."""
 
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.methods.scoring import METRIC
 from rtfed.tasks.dose.model import Model

@@ -1,6 +1,6 @@
 """The kbp task."""
 
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.methods.scoring import METRIC
 from rtfed.tasks.kbp.model import Model

@@ -1,6 +1,6 @@
 """The plan-review task."""
 
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.learners.problem import Learner
 from rtfed.scores import binary
 from rtfed.tasks.plan_review.features import Features

@@ -91,7 +91,8 @@ def predict(job: PredictionJob[Settings, Features, Model]) -> list[Block]:
 
 
 def _factors(found: MappedRisk, patient: Patient, settings: Settings) -> list[Block]:
-    shown = {name: as_text(patient.clinical.get(name), settings.table.columns[name]) for name in found.factors}
+    columns = settings.table.columns
+    shown = {name: as_text(patient.clinical.get(name), columns[name], digits=6) for name in found.factors}
     parts = {f"{name} = {shown[name]}": effect for name, effect in found.factors.items()}
     caption = "Each value against the training patients' mean, with all else as it is. Orange raises the risk."
     rows: list[list[Cell]] = [[name, shown[name], float(np.exp(effect))] for name, effect in found.factors.items()]

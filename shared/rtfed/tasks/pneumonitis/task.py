@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rtfed.dosimetry import radiomics
-from rtfed.federation.standard import StandardTask
+from rtfed.federation.task import StandardTask
 from rtfed.scores import binary
 from rtfed.tasks.pneumonitis.features import Features, recipe
 from rtfed.tasks.pneumonitis.model import Model

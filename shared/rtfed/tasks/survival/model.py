@@ -1,6 +1,7 @@
 """One model of a time to an event. `tabular.endpoints` takes each of a study's models through its course."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row, histogram_release
 from rtfed.tasks.survival.features import examples
 from rtfed.tasks.survival.methods.hazard import Hazard
-from rtfed.tasks.survival.methods.histogram import Histogram, histogram_for
+from rtfed.tasks.survival.methods.histogram import histogram_for
 from rtfed.tasks.survival.methods.svr import Svr
 from rtfed.tasks.survival.settings import Settings
 
@@ -33,6 +34,7 @@ class TimeModel:
         self.example = examples(settings, self.endpoint)
         self.varied = settings.varied(self.endpoint) if index == 0 else ()
         """The columns of the what-if curves, which only the first model has."""
+        self._histogram = partial(histogram_for, settings.years, settings.horizon_years)
 
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]:
         releases = self.regression.releases(problem, findings)
@@ -52,19 +54,16 @@ class TimeModel:
             example = self.example(row)
             return example and (self.regression.risk(weights, example[0]), example[1])
 
-        release = self._histogram(noisy).release(f"{self.endpoint.name}: scores", scored, self.weight_count)
+        release = self._histogram(noisy=noisy).release(f"{self.endpoint.name}: scores", scored, self.weight_count)
         return replace(release, parts=HELD_OUT)
 
     def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
-        return self._histogram(total.noise_sd > 0).main_score(total, with_error=with_error)
+        return self._histogram(noisy=total.noise_sd > 0).main_score(total, with_error=with_error)
 
     def scores(self, total: Total, weights: FloatArray) -> Scores:
-        histogram = self._histogram(total.noise_sd > 0)
+        histogram = self._histogram(noisy=total.noise_sd > 0)
         survival, median_days = self.regression.expected(weights, histogram.risks, histogram.grid_days)
         return histogram.scores(total, self.settings.years, survival, median_days)
-
-    def _histogram(self, noisy: bool) -> Histogram:
-        return histogram_for(self.settings.years, self.settings.horizon_years, noisy=noisy)
 
     def _ranges(self, problem: Problem[Row]) -> Release[Row]:
         bins = 8 if problem.noisy else 200

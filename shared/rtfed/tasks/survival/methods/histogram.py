@@ -13,8 +13,7 @@ from rtfed.federation.protocol import Total
 from rtfed.privacy.release import Release
 from rtfed.schema.scores import Metric, Point, Score
 from rtfed.scores import binary, kaplan_meier
-from rtfed.scores.concordance import c_index
-from rtfed.scores.kaplan_meier import YEAR_DAYS, points_at
+from rtfed.scores.kaplan_meier import YEAR_DAYS, c_index, points_at
 from rtfed.tabular.rows import Row
 
 METRIC = Metric(
