@@ -11,7 +11,6 @@ from rtfed.privacy.release import Release
 from rtfed.schema.scores import Scores
 from rtfed.tasks.adaptation.methods import agents, coverage, fitting, gan, population, scaling, scoring
 from rtfed.tasks.adaptation.methods.courses import Course
-from rtfed.tasks.adaptation.methods.environment import Environment
 from rtfed.tasks.adaptation.methods.nets import Nets
 from rtfed.tasks.adaptation.methods.population import Normal
 from rtfed.tasks.adaptation.settings import Settings
@@ -62,12 +61,12 @@ def fit(federation: Federation, settings: Settings) -> Model:
     fitted = fitting.fit(federation, settings, scales, prior, patients, generated)
     posterior = fitting.posterior_covariance(nets, fitted, prior, profiles[:, nets.state])
     edge_gy = coverage.lung_edge_gy(federation, settings, scales, patients)
+    received, none = coverage.received(federation, settings), np.zeros(0)
     learnt = fitted.weights, fitted.variances, posterior, normal.covariance, np.array([edge_gy])
-    environment = Environment(scales.chosen, np.array([scales.centre, scales.scale]), *learnt)
+    environment = scales.chosen, np.array([scales.centre, scales.scale]), *learnt
     # The agents, which learn in it.
-    received = coverage.received(federation, settings)
-    untrained = dict.fromkeys(("observation_scales", "q_weights", "td_table", "learning_curve"), np.zeros(0))
-    model = Model(**(vars(environment) | untrained), mean=normal.mean, generator=generator, received=received)
+    untrained = agents.Policy(*environment, observation_scales=none, q_weights=none, td_table=none)
+    model = Model(**vars(untrained), mean=normal.mean, generator=generator, received=received, learning_curve=none)
     return with_agents(model, settings, rng)
 
 
