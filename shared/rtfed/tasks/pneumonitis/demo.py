@@ -25,12 +25,12 @@ def sites(settings: Settings, seed: int) -> DemoSites:
     return DemoSites(centres, everyone[PATIENTS:])
 
 
-def demo(settings: Settings, seed: int, count: int = PATIENTS) -> list[Record]:
+def demo(settings: Settings, seed: int, count: int | None = None) -> list[Record]:
     """Thorax phantoms, if the organ is the lungs."""
     if {"Lung_L", "Lung_R"} in map(set, settings.organ):
-        phantoms = thorax_records(count, seed)
+        phantoms = thorax_records(count or PATIENTS, seed)
     else:
-        phantoms = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=count, seed=seed)
+        phantoms = phantom_records(settings.organ[0], _PRESCRIPTIONS_GY, count=count or PATIENTS, seed=seed)
     return [with_simulated_columns(record, settings, seed) for record in phantoms]
 
 
