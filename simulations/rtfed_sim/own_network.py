@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Federation, Sites
 from rtfed.federation.task import PredictionJob, Task
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.learners.encoding import encode, inputs_of
@@ -112,7 +112,7 @@ class NetworkTask(Task[Settings, Row, Model]):
     def adapt(self, model: Model, local: Federation, settings: Settings) -> Model:
         return Model(local.train(self._training(settings), model.weights, patient_count(local, _COUNT)))
 
-    def score(self, model: Model, held_out: Federation, settings: Settings) -> Scores:
+    def score(self, model: Model, held_out: Sites, settings: Settings) -> Scores:
         return binary.scores(held_out.sum(self._scoring(), model.weights))
 
     def predict(self, job: PredictionJob[Settings, Row, Model]) -> list[Block]:

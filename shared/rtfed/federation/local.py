@@ -1,7 +1,7 @@
 """A federation of patients who are all in one place: exact sums, which never leave it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +10,8 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.training import run_training
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import Part, Release, contribution
+from rtfed.privacy.release import F, Part, Release, contribution
 from rtfed.privacy.training import Training, exact_round
-
-F = TypeVar("F")
 
 Patients = Mapping[Part, Sequence[F]]
 """One site's features, by part."""

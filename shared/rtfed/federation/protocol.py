@@ -18,20 +18,24 @@ class Total:
     """Of the independent Gaussian noise in each number."""
 
 
-class Federation(Protocol):
+class Sites(Protocol):
+    """Patients who can be summed over. That is all that a score or a table learner needs."""
+
     @property
     def rng(self) -> np.random.Generator:
         """The only randomness that `fit` may use, so that a resumed study asks for the same sums again."""
-
-    @property
-    def start(self) -> Any:
-        """The task's model that training starts from, or None. A task that uses it sets `starts_from_a_model`."""
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:
         """The release's function, summed over the patients of its parts at all sites."""
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         """Each site's own sum, for a release that is declared `by_site`."""
+
+
+class Federation(Sites, Protocol):
+    @property
+    def start(self) -> Any:
+        """The task's model that training starts from, or None. A task that uses it sets `starts_from_a_model`."""
 
     def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
         """The weights after all the training's rounds. `patients` is their released number, at all sites together."""

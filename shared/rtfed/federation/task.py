@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 
 from rtfed.errors import InputError
 from rtfed.federation.arms import ALL_ARMS
-from rtfed.federation.protocol import Federation
-from rtfed.privacy.release import Release
+from rtfed.federation.protocol import Federation, Sites
+from rtfed.privacy.release import F, Release
 from rtfed.report.page import Block, Page
 from rtfed.report.sheets import Frame
 from rtfed.schema.documents import Document
@@ -24,8 +24,6 @@ from rtfed.schema.scores import Scores, value_of
 
 S = TypeVar("S", bound=Document)
 """Settings."""
-F = TypeVar("F")
-"""One patient's features: a dataclass of arrays, with no names or IDs."""
 M = TypeVar("M")
 """A model: a dataclass of arrays."""
 
@@ -123,7 +121,7 @@ class Task(ABC, Generic[S, F, M]):
         """Tunes the shared model on one site's training patients. The result has the model's own shapes."""
 
     @abstractmethod
-    def score(self, model: M, held_out: Federation, settings: S, /) -> Scores: ...
+    def score(self, model: M, held_out: Sites, settings: S, /) -> Scores: ...
 
     @abstractmethod
     def predict(self, job: PredictionJob[S, F, M]) -> Sequence[Block]:
@@ -145,7 +143,7 @@ class Task(ABC, Generic[S, F, M]):
         """From a site's own patients, what its admin should know before approving."""
         return ()
 
-    def score_briefly(self, model: M, held_out: Federation, settings: S, /) -> Scores:
+    def score_briefly(self, model: M, held_out: Sites, settings: S, /) -> Scores:
         """As `score`, but only the metric is needed. A simulation calls it thousands of times."""
         return self.score(model, held_out, settings)
 

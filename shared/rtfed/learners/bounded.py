@@ -14,10 +14,10 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.descent import descend
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import symmetric
-from rtfed.learners.problem import F, Penalty
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Penalty
+from rtfed.privacy.release import F, Release
 
 INFORMATION_SHARE = 0.15
 _RATE, _MOMENTUM = 0.5, 0.5
@@ -41,7 +41,7 @@ def releases(gradient: Release[F], information: Release[F], *, ratios: bool) -> 
 
 
 def fit(
-    federation: Federation,
+    federation: Sites,
     sums: Sequence[Release[F]],
     parameters_at: Callable[[FloatArray], FloatArray],
     start: FloatArray,

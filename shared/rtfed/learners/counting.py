@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.privacy.release import Release
 
 
@@ -11,7 +11,7 @@ def count_release(*, share: float) -> Release[Any]:
     return Release(name="count", summary=summary, function=lambda features, _: 1.0, size=1, clip=1.0, share=share)
 
 
-def patient_count(federation: Federation, release: Release[Any]) -> float:
+def patient_count(federation: Sites, release: Release[Any]) -> float:
     """Fit to divide by: noise cannot bring it near zero."""
     total = federation.sum(release)
     return max(float(total.value[0]), 2 * total.noise_sd, 1.0)

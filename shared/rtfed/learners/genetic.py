@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.federation.settling import settled
 from rtfed.learners import linear, scaling
-from rtfed.learners.problem import F, Learner, Problem
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Learner, Problem
+from rtfed.privacy.release import F, Release
 from rtfed.schema.documents import Document
 from rtfed.schema.layout import Layout, Parts
 
@@ -40,9 +40,7 @@ def releases(search: Search, problem: Problem[F]) -> list[Release[F]]:
     return [*scaling.releases(problem), *_releases(search, problem)]
 
 
-def find(
-    search: Search, learner: Learner, problem: Problem[F], federation: Federation
-) -> tuple[Learner, BoolArray, float]:
+def find(search: Search, learner: Learner, problem: Problem[F], federation: Sites) -> tuple[Learner, BoolArray, float]:
     """The winner's settings in `learner`, its inputs, and its mean absolute leave-one-out error, which flatters it."""
     problem, population = _renamed(problem), search.population
     moments_release, errors_release = _releases(search, problem)

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.learners import newton, scaling, symmetric
-from rtfed.learners.problem import F, Problem
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Problem
+from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
 LARGEST_LOG_RATIO = 12.0
@@ -74,7 +74,7 @@ class ProfileLikelihood(Generic[F]):
     """With `events`, by stratum and interval. Those at risk are weighted by their exposure and their hazard ratio."""
 
     def __init__(
-        self, intervals: Intervals, release: Release[F], federation: Federation, centre: FloatArray, spread: FloatArray
+        self, intervals: Intervals, release: Release[F], federation: Sites, centre: FloatArray, spread: FloatArray
     ) -> None:
         self._release, self._federation, self._centre, self._spread = release, federation, centre, spread
         self._parameters, self._result = _layouts(intervals, len(centre))

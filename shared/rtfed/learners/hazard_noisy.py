@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import bounded, scaling, symmetric
 from rtfed.learners.hazard import LARGEST_LOG_RATIO, Intervals
-from rtfed.learners.problem import F, Learner, Problem
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Learner, Problem
+from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.scores import kaplan_meier
 
@@ -89,7 +89,7 @@ def fit(
     intervals: Intervals,
     learner: Learner,
     sums: list[Release[F]],
-    federation: Federation,
+    federation: Sites,
     scale: scaling.Scale,
     shape: FloatArray,
 ) -> tuple[FloatArray, FloatArray, FloatArray]:

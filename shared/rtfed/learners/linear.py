@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.learners import bounded, newton, scaling, symmetric
-from rtfed.learners.problem import F, Learner, Problem
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Learner, Problem
+from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
 SMOOTHING = 0.2
@@ -64,18 +64,18 @@ def releases(learner: Learner, problem: Problem[F], *, ratios: bool = False) -> 
     return [*scaling.releases(problem), *fitting]
 
 
-def fit(learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool = True) -> FloatArray:
+def fit(learner: Learner, problem: Problem[F], federation: Sites, kept: BoolArray | bool = True) -> FloatArray:
     """`kept` marks the inputs to use. It, the penalty, gamma and the tube may differ from those of the releases."""
     return _fit(learner, problem, federation, kept, ratios=False)[0]
 
 
-def fit_with_ratios(learner: Learner, problem: Problem[F], federation: Federation) -> tuple[FloatArray, FloatArray]:
+def fit_with_ratios(learner: Learner, problem: Problem[F], federation: Sites) -> tuple[FloatArray, FloatArray]:
     """The weights of a logistic model, and `scaling.per_unit` of its log odds ratios without the penalty."""
     weights, estimates = _fit(learner, problem, federation, kept=True, ratios=True)
     return weights, scaling.per_unit(estimates[:, 1:], layout(learner, problem.inputs).unpack(weights).spread)
 
 
-def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
+def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:
     shared = layout(learner, problem.inputs).unpack(weights).coefficients
     precision = np.full(len(shared), newton.ADAPTING_PRECISION / (problem.inputs if _frequencies(learner) else 1))
     precision[0] = _INTERCEPT_PRECISION
@@ -84,7 +84,7 @@ def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Fed
 
 
 def _fit(
-    learner: Learner, problem: Problem[F], federation: Federation, kept: BoolArray | bool, *, ratios: bool
+    learner: Learner, problem: Problem[F], federation: Sites, kept: BoolArray | bool, *, ratios: bool
 ) -> tuple[FloatArray, FloatArray]:
     """The weights; and with `ratios`, the coefficients without the penalty and their standard errors."""
     scale = scaling.measure(problem, federation)
@@ -134,7 +134,7 @@ def _patient_loss(learner: Learner, x: FloatArray, y: float, model: Parts) -> tu
     return terms, slope * (beyond - slope * SMOOTHING / 2), math.copysign(slope, error), curvature
 
 
-def _loss(learner: Learner, problem: Problem[F], federation: Federation, weights: FloatArray) -> newton.Loss:
+def _loss(learner: Learner, problem: Problem[F], federation: Sites, weights: FloatArray) -> newton.Loss:
     """The exact summed loss, as a function of the coefficients in `weights`."""
     release = _quadratic_release(learner, problem)
 

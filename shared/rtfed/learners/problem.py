@@ -4,18 +4,16 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.privacy.release import TRAINING, Part, Release
+from rtfed.privacy.release import TRAINING, F, Part, Release
 from rtfed.schema.documents import Document
 from rtfed.schema.layout import Layout, Parts
-
-F = TypeVar("F")
 
 Example = tuple[FloatArray, float]
 """Inputs that public bounds have brought to about -1 to 1; and a label of 0 or 1, or for `svr` within -1 to 1."""

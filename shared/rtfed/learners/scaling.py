@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
-from rtfed.learners.problem import F, Problem
-from rtfed.privacy.release import Release
+from rtfed.federation.protocol import Sites
+from rtfed.learners.problem import Problem
+from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
 CONSTANT = 1e9
@@ -60,7 +60,7 @@ def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:
     return means, spreads
 
 
-def measure(problem: Problem[F], federation: Federation) -> Scale:
+def measure(problem: Problem[F], federation: Sites) -> Scale:
     """Means and standard deviations; with noise, sqrt(pi / 2) times the mean absolute deviation stands for the last."""
     means, spreads = releases(problem)
     first = federation.sum(means)

@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.federation.settling import settled
 from rtfed.learners import table
-from rtfed.learners.problem import Example, F, Learner, Problem, patient_hash
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Example, Learner, Problem, patient_hash
+from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import mean_score
 from rtfed.scores import binary
@@ -67,7 +67,7 @@ class Candidates:
 
         return binary.release(name, scored, parameters=self.layout.size, noisy=noisy)
 
-    def adapt(self, packed: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
+    def adapt(self, packed: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:
         adapted = packed.copy()
         learner, weights = self.chosen(adapted)
         weights[:] = table.adapt(learner, weights, problem, local)
@@ -84,9 +84,7 @@ def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> li
     return planned
 
 
-def choose(
-    learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Federation
-) -> tuple[int, FloatArray]:
+def choose(learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Sites) -> tuple[int, FloatArray]:
     """The number of the best learner, and each one's AUC, averaged over the `folds` by their pairs.
 
     An AUC that cannot be told is 0.5. A lone learner is not tried, and has none.

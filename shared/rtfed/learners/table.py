@@ -3,10 +3,10 @@
 from typing import Protocol
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, trees
-from rtfed.learners.problem import F, Learner, Problem
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Learner, Problem
+from rtfed.privacy.release import F, Release
 
 
 class _Family(Protocol):
@@ -14,8 +14,8 @@ class _Family(Protocol):
 
     def weight_count(self, learner: Learner, inputs: int) -> int: ...
     def releases(self, learner: Learner, problem: Problem[F]) -> list[Release[F]]: ...
-    def fit(self, learner: Learner, problem: Problem[F], federation: Federation) -> FloatArray: ...
-    def adapt(self, learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray: ...
+    def fit(self, learner: Learner, problem: Problem[F], federation: Sites) -> FloatArray: ...
+    def adapt(self, learner: Learner, weights: FloatArray, problem: Problem[F], local: Sites) -> FloatArray: ...
     def predict(self, learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray: ...
 
 
@@ -35,12 +35,12 @@ def releases(learner: Learner, problem: Problem[F]) -> list[Release[F]]:
     return _family(learner).releases(learner, problem)
 
 
-def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatArray:
+def fit(learner: Learner, problem: Problem[F], federation: Sites) -> FloatArray:
     """The weights, from the sums of `releases`."""
     return _family(learner).fit(learner, problem, federation)
 
 
-def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
+def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:
     """Tunes the weights on one site's own patients, whose sums are exact."""
     return _family(learner).adapt(learner, weights, problem, local)
 

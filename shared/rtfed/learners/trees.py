@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rtfed.arrays import FloatArray, IntArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.federation.settling import settled
-from rtfed.learners.problem import F, Learner, Problem, patient_hash, unpacked_once
-from rtfed.privacy.release import Release
+from rtfed.learners.problem import Learner, Problem, patient_hash, unpacked_once
+from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
 _NO_SPLIT = 1e9
@@ -39,7 +39,7 @@ def releases(learner: Learner, problem: Problem[F]) -> list[Release[F]]:
     return [growth.marginals_release(), *map(growth.level_release, range(growth.depth)), *leaves]
 
 
-def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatArray:
+def fit(learner: Learner, problem: Problem[F], federation: Sites) -> FloatArray:
     growth, boosting = _Growth(learner, problem), learner.kind == "boosting"
     rate, edges = growth.marginals(federation)
     weights = np.zeros(weight_count(learner, problem.inputs))
@@ -71,7 +71,7 @@ def fit(learner: Learner, problem: Problem[F], federation: Federation) -> FloatA
     return weights
 
 
-def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Federation) -> FloatArray:
+def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:
     """Moves every prediction towards the site's own rate of events."""
 
     def residual(x: FloatArray, y: float, _: Parts) -> list[float]:
@@ -125,7 +125,7 @@ class _Growth(Generic[F]):
             share=0.1,
         )
 
-    def marginals(self, federation: Federation) -> tuple[float, FloatArray]:
+    def marginals(self, federation: Sites) -> tuple[float, FloatArray]:
         """The rate of events, and for each input the edges of bins that hold about equally many patients."""
         total, problem = federation.sum(self.marginals_release()), self._problem
         sums = self._marginals.unpack(total.value)

@@ -12,6 +12,7 @@ from rtfed.arrays import FloatArray
 from rtfed.privacy.clipping import sum_of_clipped
 
 F = TypeVar("F")
+"""One patient's features: a dataclass of arrays, with no names or IDs."""
 
 
 class Part(StrEnum):

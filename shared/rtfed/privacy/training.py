@@ -11,11 +11,10 @@ from pydantic import Field, model_validator
 from rtfed.arrays import FloatArray, Words
 from rtfed.privacy.clipping import sum_of_clipped
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import Release
+from rtfed.privacy.release import F, Release
 from rtfed.schema.documents import Document
 from rtfed.schema.layout import Layout
 
-F = TypeVar("F")
 F_contra = TypeVar("F_contra", contravariant=True)
 
 _SEED_WORDS = 4

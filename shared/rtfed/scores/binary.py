@@ -4,19 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import expit
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
-from rtfed.privacy.release import HELD_OUT, Part, Release
+from rtfed.privacy.release import HELD_OUT, F, Part, Release
 from rtfed.schema.scores import Metric, Point, Score, around
 from rtfed.scores.histograms import concordance, tied_share
 from rtfed.scores.ratios import ratio, share_variance
-
-F = TypeVar("F")
 
 AUC = Metric(
     name="auc",

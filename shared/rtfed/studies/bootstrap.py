@@ -11,7 +11,6 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.task import AnyTask, Fitted
 from rtfed.privacy.release import Release, contribution
-from rtfed.privacy.training import Training
 from rtfed.schema.scores import Estimate, Score, Scores, mean_score
 
 DRAWS = 200
@@ -48,7 +47,6 @@ class Reweighted:
 
     def __init__(self, patients: Sequence[tuple[object, FloatArray]], draws: int) -> None:
         self.rng = np.random.default_rng(0)
-        self.start = None
         self._patients, self._draws, self._draw = patients, draws, 0
         self._totals: dict[tuple[str, int, bytes], FloatArray] = {}
 
@@ -71,9 +69,6 @@ class Reweighted:
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         return {"here": self.sum(release, parameters)}
-
-    def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
-        raise ValueError("held-out patients are never trained on")
 
 
 def mean_scores(scored: Sequence[Scored]) -> Scores:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.metrics import metric_named
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.federation.task import StandardTask
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Example, Problem
@@ -68,8 +68,8 @@ class Method(Protocol):
 
     def example(self, row: Row) -> Example | None: ...
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]: ...
-    def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit: ...
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation, /) -> FloatArray: ...
+    def fit(self, problem: Problem[Row], federation: Sites, *, findings: bool) -> Fit: ...
+    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Sites, /) -> FloatArray: ...
     def predict(self, weights: FloatArray, x: FloatArray, /) -> FloatArray:
         """The probability of the event, or the expected days without it."""
 
@@ -156,7 +156,7 @@ class EndpointTask(StandardTask[S, Row, Model]):
             check_count(releases)
         return releases
 
-    def fit(self, federation: Federation, settings: S) -> Model:
+    def fit(self, federation: Sites, settings: S) -> Model:
         patients = summary.measure(federation, self._summary(settings))
         scored, fits, left_out = [], [], []
         for method in self.methods(settings):
@@ -173,13 +173,13 @@ class EndpointTask(StandardTask[S, Row, Model]):
         stacked |= {"scored_weights": _stacked(scored), "left_out_scores": _stacked(left_out)}
         return Model(patients.centres, patients.sums, patients.sums_noise_sd, **stacked)
 
-    def adapt(self, model: Model, local: Federation, settings: S) -> Model:
+    def adapt(self, model: Model, local: Sites, settings: S) -> Model:
         """From the weights that have not seen the site's held-out patients, so that those can still score it."""
         shared = with_weights(self.methods(settings), model.scored_weights)
         weights = _stacked([method.adapt(start, _problem(method, noisy=False), local) for method, start in shared])
         return replace(model, weights=weights, scored_weights=weights)
 
-    def score(self, model: Model, held_out: Federation, settings: S) -> Scores:
+    def score(self, model: Model, held_out: Sites, settings: S) -> Scores:
         scores: dict[str, Score] = {}
         metric = self.metric(settings).name
         for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
@@ -195,7 +195,7 @@ class EndpointTask(StandardTask[S, Row, Model]):
             scores |= {name + suffix(settings, index): score for name, score in found.items()}
         return scores
 
-    def score_briefly(self, model: Model, held_out: Federation, settings: S) -> Scores:
+    def score_briefly(self, model: Model, held_out: Sites, settings: S) -> Scores:
         """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
         scores = {}
         for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
@@ -248,7 +248,7 @@ def _site_scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
     return replace(method.scoring(noisy=settings.noisy), name=name, share=share, parts=EVERYONE, by_site=True)
 
 
-def _left_out(method: Method, settings: EndpointSettings, federation: Federation, site: str) -> tuple[float, float]:
+def _left_out(method: Method, settings: EndpointSettings, federation: Sites, site: str) -> tuple[float, float]:
     fit = method.fit(_problem(method, _OTHERS, noisy=settings.noisy), OtherSites(federation, site), findings=False)
     main = method.main_score(federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site])
     return (main.value, main.error) if main and main.error is not None else (math.nan, math.nan)

@@ -9,10 +9,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import Release
-from rtfed.privacy.training import Training
 from rtfed.tabular.summary import pooled
 
 
@@ -21,9 +19,7 @@ def by_site(release: Release[Any], *, times: int = 1) -> Release[Any]:
 
 
 class OtherSites:
-    start = None
-
-    def __init__(self, federation: Federation, left_out: str) -> None:
+    def __init__(self, federation: Sites, left_out: str) -> None:
         self.rng = federation.rng
         self._federation = federation
         self._left_out = left_out
@@ -34,6 +30,3 @@ class OtherSites:
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
         totals = self._federation.sum_by_site(by_site(release), parameters)
         return {site: total for site, total in totals.items() if site != self._left_out}
-
-    def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
-        raise ValueError("a network cannot be trained without one site")

@@ -8,8 +8,9 @@ from scipy.special import ndtr
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
-from rtfed.federation.task import F, M, Results, S
+from rtfed.federation.task import M, Results, S
 from rtfed.learners.encoding import round_step
+from rtfed.privacy.release import F
 from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rtfed.learners.encoding import encode
 from rtfed.privacy.release import Release
 from rtfed.schema import units
 from rtfed.schema.columns import Column
-from rtfed.schema.patient import Imaging, Patient, Unusable, Value
+from rtfed.schema.patient import LUNGS, Imaging, Patient, Unusable, Value
 from rtfed.scores.histograms import bins_of
 from rtfed.tabular.settings import Columns
 
@@ -107,20 +108,18 @@ def dvh_of(imaging: Imaging | None, name: str) -> Dvh:
     standard = standard_name(name) or name
     if name.upper() in (TARGET, "TARGET"):
         highest = max((target.prescription_gy or 0 for target in imaging.targets), default=0)
-        targets = [target for target in imaging.targets if target.prescription_gy == highest]
-        if len(targets) > 1:
-            raise Unusable(f"{len(targets)} targets share the highest prescription. Keep one in structures.toml.")
-        structure = targets[0] if targets else None
+        parts = [target for target in imaging.targets if target.prescription_gy == highest]
+        if len(parts) > 1:
+            raise Unusable(f"{len(parts)} targets share the highest prescription. Keep one in structures.toml.")
     else:
-        structure = imaging.organ(standard)
-    if structure is None and standard == "Lungs":
-        return together(dvh_of(imaging, "Lung_L"), dvh_of(imaging, "Lung_R"))
-    if structure is None:
+        parts = imaging.parts(LUNGS if standard == "Lungs" else [[standard]])
+    if not parts:
         raise Unusable(f"no structure is {standard}. If one is, name it in structures.toml.")
-    dvh = structure.region.dvh(imaging.dose)
-    if dvh.outside_percent > MOST_OUTSIDE_PERCENT:
-        raise Unusable(f'{dvh.outside_percent:.0f}% of "{structure.name}" lies outside the dose grid.')
-    return dvh
+    dvhs = [part.region.dvh(imaging.dose) for part in parts]
+    for part, dvh in zip(parts, dvhs, strict=True):
+        if dvh.outside_percent > MOST_OUTSIDE_PERCENT:
+            raise Unusable(f'{dvh.outside_percent:.0f}% of "{part.name}" lies outside the dose grid.')
+    return reduce(together, dvhs)
 
 
 def column_notices(rows: Sequence[Row], declared: Columns, names: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import EVERYONE, Release
 from rtfed.schema.columns import Column
 from rtfed.schema.layout import Layout, Parts
@@ -87,7 +87,7 @@ def release(declared: Columns, *, share: float, by_site: bool) -> Release[Row]:
     )
 
 
-def measure(federation: Federation, summary: Release[Row]) -> Summary:
+def measure(federation: Sites, summary: Release[Row]) -> Summary:
     by_site = federation.sum_by_site(summary) if summary.by_site else {}
     totals = [pooled(by_site.values()) if by_site else federation.sum(summary), *by_site.values()]
     names = np.frombuffer(json.dumps(list(by_site)).encode(), dtype=np.uint8)

@@ -10,7 +10,7 @@ little. The net, a copy of the backbone with a readout, is then trained on what 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -20,7 +20,7 @@ from rtfed.federation.descent import descend
 from rtfed.federation.protocol import Federation
 from rtfed.learners.moments import whitener
 from rtfed.nets.deferred import Deferred
-from rtfed.privacy.release import Release
+from rtfed.privacy.release import F, Release
 from rtfed.privacy.training import Schedule, Training
 from rtfed.schema.documents import Document
 from rtfed.schema.layout import Layout
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
     from rtfed.nets.objective import Objective
 
-F = TypeVar("F")
 Sampler = Callable[[F, Backbone, np.random.Generator], tuple[FloatArray, FloatArray, FloatArray]]
 Points = Callable[["Tensor"], "Tensor"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Federation, Sites
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import Release
 from rtfed.schema.scores import Scores
@@ -81,7 +81,7 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     return with_agents(adapted, settings, local.rng)
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     parameters = model.packed(settings)
     errors, agreement, *truth = (held_out.sum(release, parameters) for release in scoring.releases(settings))
     found = scoring.brier_scores(errors) | scoring.agreement_scores(agreement)
@@ -90,7 +90,7 @@ def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     return {name: value for name, value in found.items() if value}
 
 
-def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score_briefly(model: Model, held_out: Sites, settings: Settings) -> Scores:
     errors, _, *truth = scoring.releases(settings)
     total = held_out.sum(truth[0] if truth else errors, model.packed(settings))
     found = scoring.true_scores(total, briefly=True) if truth else scoring.brier_scores(total)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.schema.scores import Metric, Score, Scores
@@ -51,7 +51,7 @@ def releases(settings: Settings) -> list[Release[Row]]:
     return [release for release in _releases(settings) if release.size]
 
 
-def fit(federation: Federation, settings: Settings) -> Model:
+def fit(federation: Sites, settings: Settings) -> Model:
     sums, *others = _releases(settings)
     patients = summary.measure(federation, sums)
     counts, doses, curves = (federation.sum(release) if release.size else Total(np.zeros(0)) for release in others)
@@ -64,11 +64,11 @@ def fit(federation: Federation, settings: Settings) -> Model:
     )
 
 
-def adapt(model: Model, local: Federation, settings: Settings) -> Model:
+def adapt(model: Model, local: Sites, settings: Settings) -> Model:
     return model
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     """Outside the plan, so only where the patients are at hand: in a simulation, or at their own site."""
     truth = held_out.sum(replace(summary.release(settings, share=1, by_site=False), parts=HELD_OUT))
     release = histogram_release("histograms", settings, settings.numbers, bins=COARSE_BINS)

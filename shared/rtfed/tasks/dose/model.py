@@ -6,7 +6,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Federation, Sites
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.layout import Layout
@@ -73,7 +73,7 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     return Model(adapted.weights, tuned + shrinkage(patients) * (model.convolutional - tuned), model.backbone)
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     parameters = _scores_request(settings).pack(
         voxel=voxel.packed(model.voxel_model), convolutional=model.convolutional
     )

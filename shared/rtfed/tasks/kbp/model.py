@@ -6,7 +6,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Federation, Sites
 from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import Release
 from rtfed.schema.scores import Scores
@@ -56,7 +56,7 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     return _calibrated(local, weights, model.backbone, patients, settings)
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     parameters = model.packed(settings)
     overall, by_organ = (held_out.sum(release, parameters) for release in scoring.releases(settings))
     return scoring.scores(overall, by_organ, settings)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import linear, selection, table
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
@@ -38,7 +38,7 @@ class Classifier:
                 releases += table.releases(learner, self._of_learner(problem, number))
         return releases
 
-    def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit:
+    def fit(self, problem: Problem[Row], federation: Sites, *, findings: bool) -> Fit:
         """Cross-validation chooses among several learners. Odds ratios come from the logistic one, whichever wins."""
         best, aucs = selection.choose(self.learners, _trials(problem), self.folds, federation)
         ratios: FloatArray = np.zeros((0, 2))

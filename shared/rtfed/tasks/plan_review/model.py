@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, selection, table
 from rtfed.learners.explain import Explanation, explain
 from rtfed.learners.problem import Problem
@@ -52,7 +52,7 @@ def releases(settings: Settings) -> list[Release[Features]]:
     return [*planned, _scoring(settings)]
 
 
-def fit(federation: Federation, settings: Settings) -> Model:
+def fit(federation: Sites, settings: Settings) -> Model:
     """Cross-validation chooses a learner, which is fitted on all plans. Mean plans are the background for SHAP."""
     best, aucs = selection.choose(settings.candidates, _problem(settings, "choice"), settings.folds, federation)
     aucs = aucs if len(aucs) else np.full(len(settings.learners), np.nan)
@@ -65,16 +65,16 @@ def fit(federation: Federation, settings: Settings) -> Model:
     return Model(weights, aucs, *_typical(federation, settings))
 
 
-def adapt(model: Model, local: Federation, settings: Settings) -> Model:
+def adapt(model: Model, local: Sites, settings: Settings) -> Model:
     weights = candidates(settings).adapt(model.weights, _problem(settings, "adapting"), local)
     return Model(weights, model.inner_aucs, *_typical(local, settings))
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     return binary.scores(held_out.sum(_scoring(settings), model.weights))
 
 
-def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score_briefly(model: Model, held_out: Sites, settings: Settings) -> Scores:
     auc = binary.auc(held_out.sum(_scoring(settings), model.weights))
     return {binary.AUC.name: auc} if auc else {}
 
@@ -117,7 +117,7 @@ def _means(settings: Settings) -> Release[Features]:
     )
 
 
-def _typical(federation: Federation, settings: Settings) -> tuple[FloatArray, FloatArray]:
+def _typical(federation: Sites, settings: Settings) -> tuple[FloatArray, FloatArray]:
     """The mean of a handful of plans would be nearly a patient's row, so it gives way to a broader one."""
     total = federation.sum(_means(settings))
     sums = _sums_of_a_kind(settings).unpack(total.value.reshape(2, -1))

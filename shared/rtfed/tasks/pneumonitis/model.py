@@ -8,7 +8,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Federation, Sites, Total
 from rtfed.privacy.release import TRAINING, Release
 from rtfed.schema.scores import Scores
 from rtfed.scores import binary
@@ -97,7 +97,7 @@ def adapt(model: Model, local: Federation, settings: Settings) -> Model:
     return _model({name: member(name, settings).adapt(weights, local) for name, weights in model.fitted().items()})
 
 
-def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     """The study's own model under plain names, and every model under `NAME/MODEL`."""
     totals = {predictor.name: _histograms(predictor, held_out, settings) for predictor in predictors(model, settings)}
     by_model = {model: binary.scores(total) for model, total in totals.items()}
@@ -105,7 +105,7 @@ def score(model: Model, held_out: Federation, settings: Settings) -> Scores:
     return next(iter(by_model.values())) | named
 
 
-def score_briefly(model: Model, held_out: Federation, settings: Settings) -> Scores:
+def score_briefly(model: Model, held_out: Sites, settings: Settings) -> Scores:
     auc = binary.auc(_histograms(predictors(model, settings)[0], held_out, settings))
     return {binary.AUC.name: auc} if auc else {}
 
@@ -119,7 +119,7 @@ def predictors(model: Model, settings: Settings) -> list[Predictor]:
     return found + model.neighbours
 
 
-def _histograms(predictor: Predictor, held_out: Federation, settings: Settings) -> Total:
+def _histograms(predictor: Predictor, held_out: Sites, settings: Settings) -> Total:
     return held_out.sum(_scoring(predictor.name, predictor.risk, len(predictor.weights), settings), predictor.weights)
 
 

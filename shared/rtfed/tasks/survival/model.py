@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.scores import Score, Scores
@@ -42,7 +42,7 @@ class TimeModel:
             releases.append(self._ranges(problem))
         return releases
 
-    def fit(self, problem: Problem[Row], federation: Federation, *, findings: bool) -> Fit:
+    def fit(self, problem: Problem[Row], federation: Sites, *, findings: bool) -> Fit:
         """The regression, and then the range that training saw of each column that the what-if curves vary."""
         fit = self.regression.fit(problem, federation, findings)
         if findings and self.varied:
@@ -70,7 +70,7 @@ class TimeModel:
         counts = histogram_release(f"{problem.name}: ranges", self.settings, self.varied, bins=bins)
         return replace(counts, share=_RANGES_SHARE * problem.share, parts=problem.parts)
 
-    def _spans(self, problem: Problem[Row], federation: Federation) -> FloatArray:
+    def _spans(self, problem: Problem[Row], federation: Sites) -> FloatArray:
         """(column, 2): the middle 98%. With noise, between the middles of the outermost bins that are clear of it."""
         total = federation.sum(self._ranges(problem))
         spans = np.full((len(self.varied), 2), np.nan)

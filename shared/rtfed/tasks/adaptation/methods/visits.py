@@ -17,7 +17,7 @@ from rtfed.report.files import as_csv, write_csv
 from rtfed.report.folder import claim_table
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.columns import TableSchema
-from rtfed.schema.patient import Imaging, Record, Structure, Unusable, Value
+from rtfed.schema.patient import LUNGS, Imaging, Record, Structure, Unusable, Value
 from rtfed.tasks.adaptation.features import WEEKS
 from rtfed.tasks.adaptation.methods.courses import ALPHA_BETA_GY, FRACTIONS
 from rtfed.tasks.adaptation.settings import DOSE, GEUDS, WEEK
@@ -149,9 +149,7 @@ def write_table(
 
 
 def _lung_voxels(imaging: Imaging) -> IntArray:
-    both = imaging.organ("Lungs")
-    lungs = [both] if both else [lung for side in "LR" if (lung := imaging.organ(f"Lung_{side}"))]
-    if not both and len(lungs) < 2:
+    if not (lungs := imaging.parts(LUNGS)):
         raise Unusable("expected the structure Lungs, or Lung_L and Lung_R. Map their names in structures.toml.")
     return np.concatenate([lung.region.voxels(imaging.grid) for lung in lungs])
 

@@ -12,12 +12,11 @@ from scipy.special import chdtri
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry import radiomics
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.federation.settling import settled
 from rtfed.learners import neighbours, symmetric, table
 from rtfed.learners.problem import Example, Learner, Problem, unpacked_once
 from rtfed.privacy.release import Release
-from rtfed.privacy.training import Training
 from rtfed.schema.layout import Layout, Parts
 from rtfed.tasks.pneumonitis.features import Features
 from rtfed.tasks.pneumonitis.methods.member import Member, RiskFunction
@@ -57,7 +56,7 @@ class Dosiomic(Member):
             planned += map(self.on_features, table.releases(learner, self._problem(kind, each)))
         return planned
 
-    def fit(self, federation: Federation) -> FloatArray:
+    def fit(self, federation: Sites) -> FloatArray:
         """Empty if no patient has dosiomic features."""
         means, products = self._moment_releases(1.0)
         sums = self._sums.unpack(federation.sum(means).value)
@@ -74,7 +73,7 @@ class Dosiomic(Member):
             getattr(model, kind)[:] = table.fit(learner, self._problem(kind), _Reduced(federation, self, model))
         return weights
 
-    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
+    def adapt(self, weights: FloatArray, local: Sites) -> FloatArray:
         adapted = weights.copy()
         model = self._layout.unpack(adapted)
         for kind, learner in _CLASSIFIERS.items():
@@ -196,9 +195,7 @@ def screened_components(covariance: FloatArray, patients: float) -> FloatArray:
 class _Reduced:
     """The same sites, as the table learners see them: each patient is their components."""
 
-    start = None
-
-    def __init__(self, federation: Federation, member: Dosiomic, model: Parts) -> None:
+    def __init__(self, federation: Sites, member: Dosiomic, model: Parts) -> None:
         self.rng = federation.rng
         self._federation, self._member = federation, member
         self._reduction = member.reduction_and().pack(matrix=model.matrix, offset=model.offset)
@@ -207,7 +204,4 @@ class _Reduced:
         return self._federation.sum(self._member.on_features(release), np.append(self._reduction, parameters))
 
     def sum_by_site(self, release: Release[Any], parameters: ArrayLike = ()) -> dict[str, Total]:
-        raise ValueError("no dosiomic release is by site")
-
-    def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
-        raise ValueError("no dosiomic release is a training")
+        return self._federation.sum_by_site(self._member.on_features(release), np.append(self._reduction, parameters))

@@ -6,7 +6,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.boxes import OrganDose
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, table
 from rtfed.learners.encoding import indicators
 from rtfed.learners.problem import Learner, Problem
@@ -45,10 +45,10 @@ class Logistic(Member):
     def releases(self, share: float) -> list[Release[Features]]:
         return table.releases(_LOGISTIC, self.problem(share))
 
-    def fit(self, federation: Federation) -> FloatArray:
+    def fit(self, federation: Sites) -> FloatArray:
         return table.fit(_LOGISTIC, self.problem(), federation)
 
-    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
+    def adapt(self, weights: FloatArray, local: Sites) -> FloatArray:
         return table.adapt(_LOGISTIC, weights, self.problem(), local)
 
     def risk(self, variant: str) -> RiskFunction:

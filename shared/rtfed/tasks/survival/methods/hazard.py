@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation, Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import hazard, hazard_noisy, newton, scaling
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
@@ -36,7 +36,7 @@ class Hazard:
         fitting = self._gradients(problem, findings) if problem.noisy else [self._risk_sets(problem)]
         return [*scaling.releases(_events(problem)), self._curve(problem), *fitting]
 
-    def fit(self, problem: Problem[Row], federation: Federation, findings: bool) -> Fit:
+    def fit(self, problem: Problem[Row], federation: Sites, findings: bool) -> Fit:
         """The weights, with the learner's penalty; and with `findings`, what a report shows besides."""
         scale = scaling.measure(_events(problem), federation)
         if problem.noisy:
@@ -58,7 +58,7 @@ class Hazard:
             baselines=np.reshape(baselines, (-1, len(intervals))),
         )
 
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray:
+    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Sites) -> FloatArray:
         """Both the ratios and the baseline move from the shared model as far as the site's own events carry them."""
         adapted, precision = weights.copy(), np.full(problem.inputs, newton.ADAPTING_PRECISION)
         model = self.layout.unpack(adapted)
@@ -91,7 +91,7 @@ class Hazard:
         medians = np.interp(math.log(2) * np.exp(-log_ratios), cumulative, self.intervals.edges_days)
         return self.intervals.survival(model.baseline, log_ratios, days), medians
 
-    def _fit_noisily(self, problem: Problem[Row], federation: Federation, scale: scaling.Scale, findings: bool) -> Fit:
+    def _fit_noisily(self, problem: Problem[Row], federation: Sites, scale: scaling.Scale, findings: bool) -> Fit:
         curve, sums = federation.sum(self._curve(problem)), self._gradients(problem, findings)
         shape = hazard_noisy.baseline_shape(self.intervals, self._curve_days, curve)
         shrunk, baseline, estimates = hazard_noisy.fit(self.intervals, self._learner, sums, federation, scale, shape)

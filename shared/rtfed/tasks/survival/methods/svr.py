@@ -3,7 +3,7 @@
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Federation
+from rtfed.federation.protocol import Sites
 from rtfed.learners import genetic, linear
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
@@ -29,7 +29,7 @@ class Svr:
         search = genetic.releases(self._search, problem) if self._searches(problem) else []
         return [*search, *linear.releases(self._learner, problem)]
 
-    def fit(self, problem: Problem[Row], federation: Federation, findings: bool) -> Fit:
+    def fit(self, problem: Problem[Row], federation: Sites, findings: bool) -> Fit:
         problem = self._uncensored(problem)
         if not self._searches(problem):
             return Fit(weights=linear.fit(self._learner, problem, federation))
@@ -40,7 +40,7 @@ class Svr:
         )
         return Fit(weights=linear.fit(tuned, problem, federation, kept), choice=choice)
 
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Federation) -> FloatArray:
+    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Sites) -> FloatArray:
         return linear.adapt(self._learner, weights, self._uncensored(problem), local)
 
     def days(self, weights: FloatArray, x: FloatArray) -> FloatArray:
