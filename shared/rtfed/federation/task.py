@@ -180,6 +180,8 @@ class StandardTask(Task[S, F, M]):
     package: str
     main_metric: Metric
     """If it depends on the settings, override `metric` instead."""
+    feature_fields: type[Document] | None = None
+    """A class with just those of the settings' fields that `features` depends on. By default it is all of them."""
 
     features = _in("features", "features_of")
     releases = _in("model", "releases")
@@ -201,3 +203,6 @@ class StandardTask(Task[S, F, M]):
 
     def metric(self, settings: S) -> Metric:
         return self.main_metric
+
+    def feature_settings(self, settings: S) -> Document:
+        return settings.narrowed(self.feature_fields) if self.feature_fields else settings

@@ -25,6 +25,10 @@ class Document(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
+    def narrowed(self, kind: type[D], **more: object) -> D:
+        """Those of its fields that `kind` has. `more` gives the rest."""
+        return kind(**{name: value for name, value in self if name in kind.model_fields}, **more)
+
 
 def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_DOCUMENT_BYTES:

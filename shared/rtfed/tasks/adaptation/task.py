@@ -16,6 +16,7 @@ from rtfed.tasks.adaptation.settings import DOSE, GEUDS, OUTCOMES, Columns, Sett
 
 class Adaptation(StandardTask[Settings, Course, Model]):
     name = "adaptation"
+    feature_fields = Columns
     features_type = Course
     model_type = Model
     prediction_files = ("predictions.csv", "curves.csv")
@@ -40,9 +41,6 @@ class Adaptation(StandardTask[Settings, Course, Model]):
         seen = {column for course in patients for column in np.nonzero(np.isfinite(course.markers))[1].tolist()}
         absent = [name for column, name in enumerate(settings.columns) if column not in seen]
         return [f"No patient here has a value of {name}; each counts as typical in it." for name in absent]
-
-    def feature_settings(self, settings: Settings) -> Columns:
-        return Columns(markers=settings.markers, candidates=settings.candidates)
 
     def demo(self, settings: Settings, seed: int) -> list[Record]:
         sites = self.demo_sites(settings, seed)

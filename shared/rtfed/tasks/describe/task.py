@@ -12,6 +12,7 @@ from rtfed.tasks.describe.settings import Organs, Settings
 class Describe(StandardTask[Settings, Row, model.Model]):
     name = "describe"
     main_metric = model.METRIC
+    feature_fields = Organs
     features_type = Row
     model_type = model.Model
     prediction_files = ("predictions.csv", "explanations.csv", "tables/unusual.csv")
@@ -24,9 +25,6 @@ class Describe(StandardTask[Settings, Row, model.Model]):
     def reads(self, settings: Settings) -> list[str]:
         doses = [f"The DVHs of: {', '.join(settings.organs)}"] if settings.organs else []
         return [f"The columns: {', '.join(settings.table.columns | settings.columns) or 'none'}", *doses]
-
-    def feature_settings(self, settings: Settings) -> Organs:
-        return Organs(table=settings.table, dvh_sets=settings.dvh_sets, organs=settings.organs)
 
     def notices(self, patients: Sequence[Row], settings: Settings) -> list[str]:
         organs = [

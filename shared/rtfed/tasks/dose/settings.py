@@ -44,9 +44,5 @@ class Settings(HeadSettings, Inputs):
         return self
 
     @property
-    def inputs(self) -> Inputs:
-        return Inputs(organs=self.organs, prescriptions_gy=self.prescriptions_gy, beams=self.beams, table=self.table)
-
-    @property
     def convolutional(self) -> Convolutional | None:
         return {"patch": self.patch, "unet": self.unet}.get(self.model)

@@ -10,6 +10,7 @@ from rtfed.tasks.dose.settings import Convolutional, Inputs, Settings
 class Dose(StandardTask[Settings, Features, Model]):
     name = "dose"
     main_metric = METRIC
+    feature_fields = Inputs
     features_type = Features
     model_type = Model
     prediction_files = ()
@@ -44,9 +45,6 @@ class Dose(StandardTask[Settings, Features, Model]):
         if settings.priorities:
             lines.append(f"The planning priorities: {', '.join(settings.priorities)}")
         return lines
-
-    def feature_settings(self, settings: Settings) -> Inputs:
-        return settings.inputs
 
 
 TASK = Dose()

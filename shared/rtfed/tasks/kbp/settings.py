@@ -17,7 +17,3 @@ class Settings(HeadSettings, Anatomy):
     """Cosines by which the paper's model describes each histogram. Under noise, few are better."""
     components: int = Field(3, ge=1, le=10, strict=True)
     """Principal components of each histogram, in the paper's model."""
-
-    @property
-    def anatomy(self) -> Anatomy:
-        return Anatomy(organs=self.organs, prescriptions_gy=self.prescriptions_gy, beams=self.beams)

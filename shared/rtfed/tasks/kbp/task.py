@@ -11,6 +11,7 @@ from rtfed.voxel_dose.anatomy import Anatomy
 class Kbp(StandardTask[Settings, Features, Model]):
     name = "kbp"
     main_metric = METRIC
+    feature_fields = Anatomy
     features_type = Features
     model_type = Model
     prediction_files = ()
@@ -30,9 +31,6 @@ class Kbp(StandardTask[Settings, Features, Model]):
             "The contours of the body and the targets, and the targets' prescriptions",
             f"The contours and planned DVHs of: {', '.join(settings.organs)}",
         ]
-
-    def feature_settings(self, settings: Settings) -> Anatomy:
-        return settings.anatomy
 
 
 TASK = Kbp()

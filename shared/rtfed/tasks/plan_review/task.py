@@ -14,6 +14,7 @@ _UNDER_NOISE = Learner(kind="logistic", penalty=15.0, l1_ratio=0.9, steps=60)
 class PlanReview(StandardTask[Settings, Features, Model]):
     name = "plan-review"
     main_metric = binary.AUC
+    feature_fields = Protocol
     features_type = Features
     model_type = Model
     patient_files = ("tables/objectives.csv", "tables/reasons.csv", "tables/similar.csv")
@@ -34,9 +35,6 @@ class PlanReview(StandardTask[Settings, Features, Model]):
         if settings.label:
             read.append(f'The column "{settings.label}"')
         return read
-
-    def feature_settings(self, settings: Settings) -> Protocol:
-        return Protocol(**{name: getattr(settings, name) for name in Protocol.model_fields})
 
 
 TASK = PlanReview()

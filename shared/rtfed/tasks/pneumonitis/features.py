@@ -46,8 +46,7 @@ class Features:
 
 
 def recipe(settings: Settings) -> Recipe:
-    shared = {name: getattr(settings, name) for name in Reading.model_fields}
-    return Recipe(**shared, voxel_mm=settings.network.voxel_mm, radiomics_installed=radiomics.installed())
+    return settings.narrowed(Recipe, voxel_mm=settings.network.voxel_mm, radiomics_installed=radiomics.installed())
 
 
 def features_of(patient: Patient, settings: Settings, /, *, labelled: bool) -> Features:

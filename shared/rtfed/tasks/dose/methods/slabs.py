@@ -148,7 +148,7 @@ class Slabs:
 def slabs_of(settings: Settings) -> Slabs | None:
     if (network := settings.convolutional) is None:
         return None
-    return _slabs(settings.model, network, settings.inputs.model_dump_json())
+    return _slabs(settings.model, network, settings.narrowed(Inputs).model_dump_json())
 
 
 @cache

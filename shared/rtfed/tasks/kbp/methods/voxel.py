@@ -36,7 +36,7 @@ def learner(settings: Settings) -> VoxelLearner[Features]:
         sample=_sample,
         points=_dvh,
         usual_share=USUAL_SHARE_CONTOURED,
-        phantom_moments=lambda backbone: _phantom_moments(settings.anatomy, backbone.packed().tobytes()),
+        phantom_moments=lambda backbone: _phantom_moments(settings.narrowed(Anatomy), backbone.packed().tobytes()),
         phantom_ridge=2e-2,
         gpu_chunk=64,
     )
