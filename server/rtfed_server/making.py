@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
 from rtfed.federation.settling import settled_by
 from rtfed.files import private_folder, write_whole
@@ -39,9 +39,15 @@ class _Trained(Document):
 class _Scored(Document):
     model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     scores: dict[str, Score]
     cut_short: bool
+
+    @field_validator("scores", mode="before")
+    @classmethod
+    def _from_format_1(cls, scores: dict[str, Any]) -> dict[str, Any]:
+        """It listed each score's value, weight and noise."""
+        return {name: Score(*score) if isinstance(score, list) else score for name, score in scores.items()}
 
 
 def start_of(folder: StudyFolder) -> Start | None:

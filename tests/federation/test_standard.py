@@ -1,4 +1,4 @@
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 
 import pytest
 
@@ -17,9 +17,14 @@ class Bare(StandardTask):
 
 def test_a_standard_task_may_leave_out_what_any_task_may(tmp_path, monkeypatch):
     (tmp_path / "bare_task").mkdir()
-    for name, text in {"__init__.py": "", "task.py": TASK, "predict.py": ""}.items():
-        (tmp_path / "bare_task" / name).write_text(text)
+    (tmp_path / "bare_task" / "task.py").write_text(TASK)
+    for name in ("__init__", "features", "model", "predict"):
+        (tmp_path / "bare_task" / f"{name}.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(TypeError, match=r"lacks its demo\.py"):
+        import_module("bare_task.task").Bare()
+    (tmp_path / "bare_task" / "demo.py").touch()
+    invalidate_caches()
     task = import_module("bare_task.task").Bare()
     assert not task.report(None)
     with pytest.raises(InputError, match="only as files"):

@@ -11,5 +11,11 @@ def test_a_mean_curve_weighs_each_point_by_the_sites_that_have_it():
     assert mean.curve == (pytest.approx((0.175, 0.3, 40, None, None)), pytest.approx((0.5, 0.7, 5, None, None)), None)
 
 
+def test_only_a_mean_of_one_and_the_same_score_has_an_error():
+    score = Score(0.6, 1, error=0.2)
+    assert mean_score([score, score]).error == 0.2
+    assert mean_score([score, Score(0.8, 1, error=0.2)]).error is None
+
+
 def test_an_interval_stays_within_what_is_possible():
     assert around(0.95, 0.1, 0, 1) == pytest.approx((0.95, 0.754, 1), abs=1e-3)

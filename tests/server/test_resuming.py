@@ -18,11 +18,13 @@ import pytest
 
 from rtfed.learners import newton
 from rtfed.privacy.release import HELD_OUT, Part
+from rtfed.schema.scores import Score
+from rtfed.schema.stored import read_stored
 from rtfed.studies.extraction import extract
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
 from rtfed.wire.messages import Hello, Packet
-from rtfed_server import federation, running, serving
+from rtfed_server import federation, making, running, serving
 from rtfed_server.dispatch import Dispatcher
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, study_folder, study_ids
@@ -248,3 +250,10 @@ def test_the_server_makes_the_model_that_a_journal_of_format_1_had_yet_to_delive
     assert_alike(FORMAT_1 / "model.rtfed", folder.made / "model.rtfed")
     dispatcher.attend(site)
     assert f"{folder.id} finish" in link.awaited(site)
+
+
+def test_scores_that_were_kept_as_lists_still_open(tmp_path):
+    (notes := tmp_path / "notes.json").write_text(
+        '{"format": 1, "scores": {"auc": [0.7, 90, 0.02]}, "cut_short": false}'
+    )
+    assert read_stored(making._Scored, notes).scores == {"auc": Score(0.7, weight=90, noise_sd=0.02)}

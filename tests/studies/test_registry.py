@@ -33,3 +33,15 @@ def test_an_evaluation_is_scored_in_its_own_way_whatever_its_model_was(task, nam
     replace(file, card=file.card.model_copy(update={"settings": settings})).save(path := tmp_path / "model.rtfed")
     study, _ = with_start(Study(task=task, evaluate_only=True, start_from=file_sha256(path)), path)
     assert getattr(settings_of(study), key) == value != settings[key]
+
+
+@pytest.mark.parametrize(
+    "name", ["outcome/logistic-exact", "survival/hazard-exact", "pneumonitis/regional-exact", "adaptation/exact"]
+)
+def test_a_drafted_evaluation_takes_its_columns_from_the_model(name, rtfed, tmp_path):
+    model = MODELS / f"{name}.rtfed"
+    (draft := tmp_path / "study.toml").write_text(
+        rtfed("study", "new", model.parent.name, "--model", model, "--evaluate-only").out
+    )
+    study, start = with_start(load_study(draft), model)
+    assert study.table == start.file.card.study.table

@@ -201,6 +201,14 @@ class StandardTask(Task[S, F, M]):
         if file == "task" and not hasattr(cls, "package"):  # A task's subclass keeps that task's files.
             cls.package, cls.study_file = package, Path(inspect.getfile(cls)).with_name("study.toml")
 
+    def __init__(self) -> None:
+        """Names a missing file now, without importing any, and not when a study has spent its budget."""
+        if not hasattr(self, "package"):
+            raise TypeError(f"{type(self).__name__} is a StandardTask, so it must be defined in a package's task.py")
+        for file in ("features", "model", "predict", "demo"):
+            if not find_spec(f"{self.package}.{file}"):
+                raise TypeError(f"the task in {self.package} lacks its {file}.py")
+
     def metric(self, settings: S) -> Metric:
         return self.main_metric
 

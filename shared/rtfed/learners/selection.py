@@ -85,12 +85,15 @@ def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> li
 
 
 def choose(learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Sites) -> tuple[int, FloatArray]:
-    """The number of the best learner, and each one's AUC, averaged over the `folds` by their pairs.
-
-    An AUC that cannot be told is 0.5. A lone learner is not tried, and has none.
-    """
+    """The number of the best learner, and each one's AUC. A lone learner is not tried, and has none."""
     if len(learners) == 1:
         return 0, np.zeros(0)
+    aucs = settled(cross_validate(learners, problem, folds, federation), arbitrary=True)
+    return int(aucs.round(_DIGITS).argmax()), aucs
+
+
+def cross_validate(learners: Sequence[Learner], problem: Problem[F], folds: int, federation: Sites) -> FloatArray:
+    """Each learner's AUC, averaged over the `folds` by their pairs; 0.5 where it cannot be told."""
     aucs = np.full(len(learners), 0.5)
     for number, learner in enumerate(learners):
         scores = []
@@ -100,8 +103,7 @@ def choose(learners: Sequence[Learner], problem: Problem[F], folds: int, federat
                 scores.append(score)
         if scores:
             aucs[number] = mean_score(scores).value
-    aucs = settled(aucs, arbitrary=True)
-    return int(aucs.round(_DIGITS).argmax()), aucs
+    return aucs
 
 
 def _trial(

@@ -77,14 +77,16 @@ def points_of(scores: Scores, name: str) -> list[Point]:
 
 
 def mean_score(scores: Sequence[Score]) -> Score:
-    """Over sites and folds, weighted by what each rests on. The points of a mean curve have no interval."""
+    """Over sites and folds, weighted by what each rests on.
+
+    The parts may share patients or a model, so the mean's error and intervals are unknown unless they are all the same.
+    """
     weights = [score.weight for score in scores]
-    errors = [score.error for score in scores if score.error is not None]
     places = zip(*(score.curve for score in scores if score.curve), strict=True)
     return Score(
         value=float(np.average([score.value for score in scores], weights=weights)),
         weight=sum(weights),
-        error=float(np.average(errors, weights=weights)) if len(errors) == len(scores) else None,
+        error=scores[0].error if len(set(scores)) == 1 else None,
         curve=tuple(_mean_point(list(filter(None, place))) for place in places),
     )
 

@@ -36,7 +36,7 @@ def concordance(
     noise, sampling = noise_sd**2 * float((slopes**2).sum()), max(float((counts * slopes**2).sum()), 0)
     attenuation = 1 - sum(min(share, 0.35) ** 2 for share in tied_shares) if noise_sd else 1.0
     value = min(max(0.5 + (value - 0.5) / attenuation, 0), 1)
-    return Score(value, pairs, math.sqrt(noise) / attenuation, math.sqrt(sampling + noise) / attenuation)
+    return Score(value, pairs, noise_sd=math.sqrt(noise) / attenuation, error=math.sqrt(sampling + noise) / attenuation)
 
 
 def cumulative(counts: FloatArray) -> FloatArray:

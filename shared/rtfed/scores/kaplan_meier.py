@@ -1,4 +1,4 @@
-"""Kaplan-Meier curves, the log-rank test and the C-index, from counts on a public grid of times.
+"""Kaplan-Meier curves and the log-rank test, from counts on a public grid of times.
 
 Counts are (2, point): the censored, then the events. An event moves up to the next point of the grid, and a censoring
 to the nearest, so that a coarse grid does not flatter survival. The first point is time 0.
@@ -12,8 +12,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.schema.scores import Z95, Score
-from rtfed.scores.histograms import concordance, tied_share
+from rtfed.schema.scores import Z95
 
 YEAR_DAYS = 365.25
 _CLEAR_OF_NOISE = 4.0
@@ -62,7 +61,7 @@ def at_risk(counts: FloatArray) -> FloatArray:
 
 def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
     """With 95% intervals: Greenwood's on the log-log scale or, if each count has `noise_sd`, plain ones with it."""
-    counts = _possible(counts)
+    counts = possible(counts)
     risk, events = at_risk(counts), counts[1]
     known = _clear(risk, noise_sd)
     safe = np.where(known, risk, np.inf)
@@ -97,7 +96,7 @@ def median_days(survival: FloatArray, grid_days: FloatArray) -> float:
 
 def log_rank(counts: FloatArray, noise_sd: float = 0.0) -> LogRank | None:
     """From (group, 2, point). Groups that are empty, or lost in the noise, take no part."""
-    counts = _possible(counts)
+    counts = possible(counts)
     counts = counts[_clear(at_risk(counts), noise_sd)[:, 0]]
     if len(counts) < 2:
         return None
@@ -120,37 +119,7 @@ def log_rank(counts: FloatArray, noise_sd: float = 0.0) -> LogRank | None:
     return LogRank(statistic, freedom, float(chdtrc(freedom, statistic)))
 
 
-def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> Score | None:
-    """Harrell's, from (rising risk, 2, point). With its standard error, which includes the noise.
-
-    Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
-    count a half: leaving such close pairs out would flatter the model.
-    """
-    cleaned = _possible(counts)
-    events = cleaned[:, 1]
-    outliving = at_risk(cleaned) - events / 2
-    dead_by = events.cumsum(axis=1)
-    pairs = float(events.sum(axis=0) @ outliving.sum(axis=0) - events.sum() / 2)
-    if pairs < 0.25:
-        return None
-    lower = outliving.cumsum(axis=0) - outliving / 2
-    value = float(((events * lower).sum() - events.sum() / 4) / pairs)
-    if not (with_error or noise_sd):
-        return Score(value, pairs)
-
-    def as_the_later(earlier: FloatArray) -> FloatArray:
-        higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2
-        return np.asarray(higher - value * earlier.sum(axis=0))
-
-    if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(events[:, 1:].size):
-        return None
-    by_event = as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0)
-    slopes = _possible(np.stack([as_the_later(dead_by), by_event], axis=1)) / pairs
-    tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
-    return concordance(value, pairs, counts, slopes, noise_sd, [tied_share(counts.sum(axis=(1, 2))), tied_times])
-
-
-def _possible(counts: FloatArray) -> FloatArray:
+def possible(counts: FloatArray) -> FloatArray:
     """No event lies at time 0, so whatever is there is noise."""
     counts = counts.copy()
     counts[..., 1, 0] = 0

@@ -52,7 +52,8 @@ class Reweighted:
 
     def metric_in(self, draws: range, task: AnyTask, fitted: Fitted[Any, Any]) -> Iterator[Score | None]:
         name = task.metric(fitted.settings).name
-        for self._draw in draws:
+        for draw in draws:
+            self._draw = draw
             yield task.score_briefly(fitted.model, self, fitted.settings).get(name)
 
     def sum(self, release: Release[Any], parameters: ArrayLike = ()) -> Total:

@@ -57,7 +57,8 @@ def load_study(source: str | Path) -> Study:
     if study.settings.get(_NOISY, study.private) != study.private:
         raise InputError(f'{path}: [settings]: {_NOISY} follows from the study\'s "privacy". Delete that line.')
     try:
-        releases_of(study)
+        if not study.evaluate_only:  # An evaluation is checked once it has its model's columns and settings.
+            releases_of(study)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return study

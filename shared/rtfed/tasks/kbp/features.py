@@ -15,7 +15,7 @@ SAMPLES = 2 * len(PERCENTS)
 HISTOGRAMS, HISTOGRAM_POINTS = 4, 20
 DISTANCE = 0
 SCALARS = ("organ's volume", "targets' volume", "overlap with the targets", "share outside the field")
-ORGAN_VOLUME, TARGET_VOLUME, OVERLAP, OUT_OF_FIELD = range(len(SCALARS))
+ORGAN_VOLUME, TARGET_VOLUME, OVERLAP, _ = range(len(SCALARS))
 USUAL_SHARE_CONTOURED = 0.8
 """Of a study's organs, in one patient."""
 _MOST_VOXELS = 20 * SAMPLES

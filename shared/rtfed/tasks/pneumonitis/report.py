@@ -79,7 +79,8 @@ def _detail(by_model: Mapping[Predictor, Scores], held_out: Sequence[Features]) 
     risks = [np.array([model.risk(patient, model.weights) for patient in held_out]) for model in by_model]
     rows: list[list[Cell]] = []
     for (model, scores), risk in zip(by_model.items(), risks, strict=True):
-        auc = around(area.value, area.error or 0, 0, 1) if (area := scores.get("auc")) else (None, None, None)
+        area = scores.get("auc")
+        auc = around(area.value, area.error, 0, 1) if area and area.error else (value_of(scores, "auc"), None, None)
         accuracy, brier = value_of(scores, "accuracy"), value_of(scores, "brier")
         p = np.nan if risk is risks[0] else delong_p(risks[0], risk, _events(held_out))
         rows.append([model.label, *auc, accuracy, brier, "below 0.001" if p < 0.001 else p])

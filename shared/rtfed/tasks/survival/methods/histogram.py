@@ -13,7 +13,8 @@ from rtfed.federation.protocol import Total
 from rtfed.privacy.release import Release
 from rtfed.schema.scores import Metric, Point, Score
 from rtfed.scores import binary, kaplan_meier
-from rtfed.scores.kaplan_meier import YEAR_DAYS, c_index, points_at
+from rtfed.scores.concordance import c_index
+from rtfed.scores.kaplan_meier import YEAR_DAYS, points_at
 from rtfed.tabular.rows import Row
 
 METRIC = Metric(
@@ -64,7 +65,7 @@ class Histogram:
     def scores(self, total: Total, years: Sequence[float], survival: FloatArray, days: FloatArray) -> dict[str, Score]:
         """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them.
 
-        The curve of `patients/GROUP` has their predicted against their Kaplan-Meier survival, at each of `years`.
+        The curve of `patients/GROUP` has their Kaplan-Meier against their predicted survival, at each of `years`.
         """
         counts, sd = total.value.reshape(self.shape), total.noise_sd
         found: dict[str, Score] = {}

@@ -1,0 +1,40 @@
+"""Harrell's C-index, from counts by predicted risk on a public grid of times."""
+
+import math
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.schema.scores import Score
+from rtfed.scores.histograms import concordance, tied_share
+from rtfed.scores.kaplan_meier import at_risk, possible
+
+
+def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> Score | None:
+    """From (rising risk, 2, point), as in `kaplan_meier`. With its standard error, which includes the noise.
+
+    Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
+    count a half: leaving such close pairs out would flatter the model.
+    """
+    cleaned = possible(counts)
+    events = cleaned[:, 1]
+    outliving = at_risk(cleaned) - events / 2
+    dead_by = events.cumsum(axis=1)
+    pairs = float(events.sum(axis=0) @ outliving.sum(axis=0) - events.sum() / 2)
+    if pairs < 0.25:
+        return None
+    lower = outliving.cumsum(axis=0) - outliving / 2
+    value = float(((events * lower).sum() - events.sum() / 4) / pairs)
+    if not (with_error or noise_sd):
+        return Score(value, pairs)
+
+    def as_the_later(earlier: FloatArray) -> FloatArray:
+        higher = earlier[::-1].cumsum(axis=0)[::-1] - earlier / 2
+        return np.asarray(higher - value * earlier.sum(axis=0))
+
+    if noise_sd and events.sum() < 2 * noise_sd * math.sqrt(events[:, 1:].size):
+        return None
+    by_event = as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0)
+    slopes = possible(np.stack([as_the_later(dead_by), by_event], axis=1)) / pairs
+    tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
+    return concordance(value, pairs, counts, slopes, noise_sd, [tied_share(counts.sum(axis=(1, 2))), tied_times])
