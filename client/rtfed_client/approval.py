@@ -12,6 +12,8 @@ from rtfed.privacy.release import Part
 from rtfed.schema.stored import write_stored
 from rtfed.studies.cache import default_cache
 from rtfed.studies.extraction import LeftOut, extract
+from rtfed.studies.forecast import forecast
+from rtfed.studies.forecast_words import forecast_lines
 from rtfed.studies.registry import load_task, settings_of
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.erasure import bar_from_caches
@@ -39,6 +41,8 @@ class Proposal:
     """The keys of all who are not excluded."""
     notices: list[str]
     """What the task has to say about these patients."""
+    forecast: list[str]
+    """In words, as if every site had as many patients as this one."""
 
     @property
     def held_out(self) -> int:
@@ -100,6 +104,7 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
     by_id = {case.id: patient for case, patient in zip(extraction.cases, participants, strict=True)}
     able = {patient_id: patient for patient_id, patient in by_id.items() if patient.key not in unable}
     features = [patient.features for patient in able.values()]
+    sizes = [max(len(able), 1)] * len(offered.terms.roster)
     return Proposal(
         study_id=offered.terms.id,
         timetable=timetable,
@@ -110,6 +115,7 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
         unusable=extraction.left_out,
         cohort=frozenset(keys.values()) - barred,
         notices=list(task.notices(features, settings)) if features else [],
+        forecast=list(forecast_lines(study, forecast(study, sizes), sizes)),
     )
 
 

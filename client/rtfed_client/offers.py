@@ -24,6 +24,7 @@ Ending = Literal["rejected", "stopped", "finished"]
 State = Literal["pending", "approved", Ending]
 
 _FILE, _MODEL_FILE = "offer.json", "model.rtfed"
+_MOST_NAMED = 20
 _installed_tasks = cache(task_names)
 
 
@@ -88,8 +89,9 @@ class Offered:
             return f'The task "{study.task}" is not installed at this site.'
         if reason := self._home.policy.objection(study) or terms.too_few_sites:
             return reason
-        if (not study.private or study.honest_sites > 1) and terms.roster_fingerprint not in self._home.trusted:
-            return "The study relies on the other sites' keys, and this roster is not pinned (rtfed client trust)."
+        if (not study.private or study.honest_sites > 1) and (unpinned := self._home.unpinned(terms)):
+            names = ", ".join(member.name for member in unpinned[:_MOST_NAMED])
+            return f"The study relies on the other sites' keys, and some are not pinned (rtfed client trust): {names}."
         return ""
 
     def end(self, ending: Ending) -> None:

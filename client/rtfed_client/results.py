@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,10 @@ from rtfed.privacy.release import Part
 from rtfed.report.arms import comparison, metrics_json
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim, copy_outputs, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
-from rtfed.schema.card import Privacy
+from rtfed.schema.card import Evidence, Privacy
 from rtfed.schema.scores import Estimate, values_of
 from rtfed.studies.bootstrap import Bootstrap, Scored, estimate, mean_draws
+from rtfed.studies.evidence import evidence_of
 from rtfed.studies.model_file import ModelFile, load_model
 from rtfed.studies.registry import changed, load_task, settings_of
 from rtfed_client.erasure import withdraw_report
@@ -59,6 +62,15 @@ def site_results(home: SiteHome, offered: Offered, copy_to: Path | None = None) 
         claim(copy_to)
     copy_outputs(out, copy_to)
     return _stored_results(copy_to)
+
+
+def evidence_here(home: SiteHome, file: ModelFile) -> Evidence | None:
+    """How a shared model scored on this site's held-out patients, in the latest results that have it."""
+    weights = file.weights_sha256
+    for path in sorted(home.studies_folder.glob(f"*/results/{METRICS_FILE}"), key=os.path.getmtime, reverse=True):
+        with suppress(ValueError, KeyError, TypeError):  # `results` names a file that is damaged.
+            return Evidence.model_validate(json.loads(path.read_bytes())["evidence"][weights])
+    return None
 
 
 def _stored_results(folder: Path) -> SiteResults:
@@ -107,6 +119,8 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
     models, bootstrap = _arms(offered, shared, parts, name), Bootstrap(scored_on, 0)
     scored = {arm: bootstrap.score(task, fitted, scored_on) for arm, fitted in models.items()} if scored_on else {}
     scores = {arm: result.scores for arm, result in scored.items()}
+    metric, sizes = task.metric(settings_of(study)), {part: len(features) for part, features in parts.items()}
+    own = len(patients) if task.trains_on_all(settings_of(study)) else sizes[Part.TRAINING]
     for arm in models.keys() & {"alone", "adapted"}:
         ModelFile(shared.card, models[arm].model).with_card(
             arm=arm,
@@ -114,11 +128,15 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
             sites=(name,) if arm == "alone" else shared.card.sites,
             privacy=Privacy(private=False, statement=NOT_PRIVATE),
             scores=values_of(scores.get(arm, {})),
+            evidence=evidence_of(metric, scores.get(arm, {})),
+            patients=own if arm == "alone" else shared.card.patients,
         ).save(out / "models" / f"{arm}.rtfed")
-    metric = task.metric(settings_of(study))
     estimates = {} if task.describes else _estimates(scored, metric.name)
-    sizes = {part: len(features) for part, features in parts.items()}
-    metrics = metrics_json(metric, scores, estimates, patients=sizes, simulation=False, private=False)
+    here = None if task.describes else evidence_of(metric, scores.get(study.arm, {}))
+    evidence = {shared.weights_sha256: here.model_dump()} if here else {}
+    metrics = metrics_json(
+        metric, scores, estimates, patients=sizes, evidence=evidence, simulation=False, private=False
+    )
     write_output(out / METRICS_FILE, metrics)
     counts = f"{sizes[Part.TRAINING]} training and {sizes[Part.HELD_OUT]} held-out patients"
     blocks: list[Block] = [
@@ -145,13 +163,16 @@ def _arms(
     can_train = not study.evaluate_only and (any(parts.values()) if task.describes else parts[Part.TRAINING])
     local_arms = {"alone", "adapted"} & set(task.arms) if can_train else set()
     models = {}
-    if "alone" in local_arms:
+    if local_arms:
         say("Training: alone")
-        models["alone"] = Fitted(task.fit(LocalFederation({name: parts}, start=start), exact), exact)
+        alone = task.alone(LocalFederation({name: parts}, start=start), exact)
+    if "alone" in local_arms:
+        models["alone"] = Fitted(alone, exact)
     models[study.arm] = Fitted(shared.model, settings_of(study))
     if "adapted" in local_arms:
         say("Training: adapted")
-        models["adapted"] = Fitted(task.adapt(shared.model, LocalFederation({name: parts}, start=start), exact), exact)
+        adapted = task.adapted(shared.model, alone, LocalFederation({name: parts}, start=start), exact)
+        models["adapted"] = Fitted(adapted, exact)
     return models
 
 

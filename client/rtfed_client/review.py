@@ -33,6 +33,7 @@ _STABLE_IDS = (
 
 def review_of_file(study: Study, policy: Policy) -> Page:
     refuse_demo_settings(study)
+    study = study.among(len(study.sites)) if study.sites else study
     sites = ", ".join(study.sites) or "All that are enrolled when the study is offered."
     draft = Notice("This is a study file, not an offer. The offer adds the sites and their keys, and has its own ID.")
     objection = policy.objection(study)
@@ -55,28 +56,34 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
         here.append(Text(f"This site alone says who a patient is. {cohort.reading()}"))
     is_timed = offered.state != "pending" and offered.timetable_file.exists()
     timetable = read_stored(Timetable, offered.timetable_file) if is_timed else None
+    peers = [site.name for site in terms.roster if site != home.membership.member]
     try:
         if offered.state == "pending":
             refuse_demo_settings(terms.study)
-        return _page(terms.study, policy, opening, sites, here, timetable)
+        return _page(terms.study, policy, opening, sites, here, timetable, peers)
     except InputError as error:
         raise InputError(f"This site cannot run the study, so reject it. {error}") from None
 
 
 def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
     terms = offered.terms
-    yield Table("sites", ["Site", "Fingerprint"], [[site.name, site.fingerprint] for site in terms.roster])
+    unpinned, own = home.unpinned(terms), home.membership.member
+    rows = [
+        [site.name, site.fingerprint, "this site" if site == own else "not pinned" if site in unpinned else "pinned"]
+        for site in terms.roster
+    ]
+    yield Table("sites", ["Site", "Fingerprint", "Its keys"], rows)
     yield Text(f"The roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
     if len(terms.roster) == 1:
         yield Text("This is the only site, so the coordinator sees its own sums. The noise alone protects them.")
-    elif terms.roster_fingerprint in home.trusted:
-        yield Text("This roster is pinned. Masks hide this site's own sums while any other site in it is honest.")
+    elif not unpinned:
+        yield Text("Every peer is pinned. Masks hide this site's own sums while any of them is honest.")
     else:
         yield Text(
-            "This roster is not pinned, so the other sites' keys could be the coordinator's own. Assume that it can see"
-            " this site's own sums, which the noise alone protects. To pin the roster, compare its fingerprint with"
-            " every other site's admin, by a way that the coordinator has no hand in, and run: rtfed client trust"
-            " FINGERPRINT"
+            "Keys that are not pinned could be the coordinator's own. Unless a pinned site is honest, assume that the"
+            " coordinator can see this site's own sums, which the noise alone protects. To pin a site for all later"
+            " studies, get its fingerprint from its admin, by a way that the coordinator has no hand in, and run: rtfed"
+            " client trust FINGERPRINT. The roster's fingerprint, once every admin has confirmed it, pins them all."
         )
     approved = filter(None, (find_offered(home, entry.id) for entry in home.ledger.studies()))
     known = {site.name: site for past in approved for site in past.terms.roster}
@@ -91,6 +98,7 @@ def _page(
     sites: Sequence[Block],
     here: Sequence[Block] = (),
     timetable: Timetable | None = None,
+    peers: Sequence[str] = (),
 ) -> Page:
     budget = budget_of(study, delta=policy.delta)
     asker: list[list[Cell]] = [
@@ -109,7 +117,7 @@ def _page(
         Heading("What leaves the site"),
         *_leaving(study, budget),
         Heading("What it costs"),
-        *_cost(study, budget, policy),
+        *_cost(study, budget, policy, peers),
         Heading("Time and memory"),
         *_needs(study, budget, policy, timetable),
         Heading("The sites"),
@@ -181,7 +189,7 @@ def _needs(study: Study, budget: PrivacyBudget, policy: Policy, timetable: Timet
         yield Notice("This site's policy sends replies at once (reply_step_seconds), so their time tells of patients.")
 
 
-def _cost(study: Study, budget: PrivacyBudget, policy: Policy) -> Iterator[Block]:
+def _cost(study: Study, budget: PrivacyBudget, policy: Policy, peers: Sequence[str]) -> Iterator[Block]:
     if not math.isfinite(budget.epsilon()):
         yield Notice(
             f"{epsilon_in_words(budget)} A coordinator who misbehaves could work out single patients' data from them."
@@ -191,10 +199,7 @@ def _cost(study: Study, budget: PrivacyBudget, policy: Policy) -> Iterator[Block
         return
     yield Text(epsilon_in_words(budget))
     if study.honest_sites > 1:
-        yield Notice(
-            f"This site adds only its part of the noise, so that holds while {study.honest_sites} sites"
-            f" are honest. If all the others collude, epsilon is {budget.epsilon_if_peers_collude():.3g}."
-        )
+        yield Notice(_whom_it_rests_on(study, budget, peers))
     lifetime_budget = renyi_budget(epsilon=policy.lifetime_epsilon, delta=policy.delta, order=RENYI_ORDER)
     cost = max(budget.cost(part, order=RENYI_ORDER) for part in Part)
     share = f"{cost / lifetime_budget:.0%} of" if cost <= lifetime_budget else "more than"
@@ -202,6 +207,24 @@ def _cost(study: Study, budget: PrivacyBudget, policy: Policy) -> Iterator[Block
         f"It takes {share} each patient's lifetime budget (epsilon {policy.lifetime_epsilon:g}). If the study stops"
         f" early, what it has not used is returned. {_STABLE_IDS}"
     )
+
+
+def _whom_it_rests_on(study: Study, budget: PrivacyBudget, peers: Sequence[str]) -> str:
+    """`peers` are the other sites, if the study has been offered."""
+    others = study.honest_sites - 1
+    if peers:
+        whom = f"{'all' if others == len(peers) else f'at least {others}'} of these: {', '.join(peers)}"
+    else:
+        whom = (
+            "enough other sites to make a majority with this one" if study.honest_majority else f"{others} other sites"
+        )
+    text = (
+        f"This site adds only its part of the noise. So its patients' guarantee rests on {whom}. Such a site must add"
+        " its own noise, and keep its keys and its noise from the coordinator."
+    )
+    if study.honest_majority:
+        return f"{text} The offer will say how many that are, and what holds if they all collude."
+    return f"{text} If all the others collude with the coordinator, epsilon is {budget.epsilon_if_peers_collude():.3g}."
 
 
 def as_text(page: Page) -> str:

@@ -5,8 +5,7 @@ What comes out here may name or count patients, so it is for the admin's eyes on
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +13,15 @@ from typing import TYPE_CHECKING
 
 from rtfed.errors import InputError
 from rtfed.events import TERMINAL, Sink, reporting_to
-from rtfed.locks import in_turn
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.studies.registry import load_study, task_names
-from rtfed_client import accounts, backups, erasure
+from rtfed_client import accounts, backups, erasure, pins
 from rtfed_client.cohorts import Addition, add_cohort, added_cohort, changing_cohorts, stored_cohort
 from rtfed_client.connection import Connection, changed_route
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger import LogEntry
-from rtfed_client.offers import all_offered, offered_as
+from rtfed_client.offers import offered_as
 from rtfed_client.policy import Policy
 
 if TYPE_CHECKING:
@@ -98,20 +96,10 @@ class SiteService:
 
             return examine(home)
 
-    def set_pinned(self, roster_fingerprint: str, *, pinned: bool) -> list[str]:
-        """Pins keys that the sites' admins have compared. Returns the roster's names, if a study has offered it."""
-        digits = re.sub(r"[\s:-]", "", roster_fingerprint.lower())
-        with self._tidied() as home, in_turn(self.folder / "decisions.lock", "another `rtfed client trust`"):
-            if not re.fullmatch("[0-9a-f]{40}", digits):
-                raise InputError(
-                    "A roster's fingerprint has 40 hexadecimal digits. It is shown by: rtfed client review ID"
-                )
-            if not pinned and digits not in home.trusted:
-                raise InputError("That roster is not pinned.")
-            home.ledger.note("", "pinned" if pinned else "unpinned", f"roster {digits}")
-            home.save_trusted(home.trusted | {digits} if pinned else home.trusted - {digits})
-            rosters = {offered.terms.roster_fingerprint: offered.terms.roster for offered in all_offered(home)}
-        return [member.name for member in rosters.get(digits, ())]
+    def set_pinned(self, fingerprints: Sequence[str], *, pinned: bool) -> list[str]:
+        """Pins sites or rosters, as their admins have confirmed them. Returns the names that an offer has shown."""
+        with self._tidied() as home:
+            return pins.set_pinned(home, fingerprints, pinned=pinned)
 
     # Cohorts and patients
 
@@ -149,6 +137,7 @@ class SiteService:
         """Returns the page's path. Only a `cohort`, which lends its structure names and similar cases, needs a home."""
         from rtfed.studies.model_file import load_model
         from rtfed.studies.predict import predict_all
+        from rtfed_client.results import evidence_here
 
         with reporting_to(self._sink):
             file = load_model(model)
@@ -158,7 +147,8 @@ class SiteService:
             reading = replace(given, structures=names.with_targets(targets_gy), dose_optional=True)
             records = find_patients(patients, columns=table.without_outcomes(), settings=reading)
             similar = (lambda: erasure.without_excluded(self.folder, lent.records(table))) if lent else None
-            return predict_all(file, records, out, targets_gy=targets_gy, cohort=similar)
+            here = evidence_here(SiteHome(self.folder), file)
+            return predict_all(file, records, out, targets_gy=targets_gy, cohort=similar, here=here)
 
     # Studies
 

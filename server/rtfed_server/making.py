@@ -6,6 +6,7 @@ Whatever is kept is never computed again. Where two processes compute the same, 
 import json
 import secrets
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from rtfed.report.folder import MODEL_FILE
 from rtfed.schema.documents import Document
 from rtfed.schema.scores import Score
 from rtfed.schema.stored import read_stored, write_stored
+from rtfed.studies.counting import Count
 from rtfed.studies.model_file import load_model
 from rtfed.studies.starting import Start, with_start
 from rtfed_server.federation import GridFederation
@@ -55,23 +57,26 @@ def start_of(folder: StudyFolder) -> Start | None:
     return with_start(study, folder.start_file if study.start_from else None)[1]
 
 
-def make(folder: StudyFolder, rounds: Replay, start: Start | None) -> None:
+def make(
+    folder: StudyFolder, rounds: Replay, start: Start | None, on_count: Callable[[Count], None] | None = None
+) -> None:
     study = folder.terms.study
     federation = GridFederation(folder.terms, rounds, SEED, start.file.model if start else None)
-    model = federation.start
+    trained = Made(federation.start, {})
     if not study.evaluate_only:
         if not folder.trained.exists():
             with settled_by(rounds.settle):
-                fitted = Made(fit_only(study, federation), {})
+                fitted = fit_only(study, federation, on_count)
             notes = _Trained(rounds=federation.round, generator=json.dumps(federation.rng.bit_generator.state))
             _keep(folder, folder.trained, fitted, start, notes)
-        notes, model = read_stored(_Trained, folder.trained / _NOTES), trained_model(folder)
+        notes, trained = read_stored(_Trained, folder.trained / _NOTES), trained_model(folder)
         federation.round, federation.rng.bit_generator.state = notes.rounds, json.loads(notes.generator)
-    keep_made(folder, scored(study, model, federation), start)
+    keep_made(folder, scored(study, trained, federation), start)
 
 
-def trained_model(folder: StudyFolder) -> Any:
-    return load_model(folder.trained / MODEL_FILE).model
+def trained_model(folder: StudyFolder) -> Made:
+    file = load_model(folder.trained / MODEL_FILE)
+    return Made(file.model, {}, patients=file.card.patients)
 
 
 def keep_made(folder: StudyFolder, made: Made, start: Start | None) -> None:
@@ -82,7 +87,7 @@ def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
     """Writes the results of a study that is made. Returns them, and the report's path."""
     study, start, notes = folder.terms.study, start_of(folder), read_stored(_Scored, folder.made / _NOTES)
     file = start.file if start and study.evaluate_only else load_model(folder.made / MODEL_FILE)
-    made = Made(file.model, notes.scores, notes.cut_short)
+    made = Made(file.model, notes.scores, notes.cut_short, file.card.patients)
     return made, write_results(study, folder.sites, made, start, out)
 
 

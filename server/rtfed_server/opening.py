@@ -63,7 +63,7 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
         stage = journal.stage
         if stage == "stopped":
             continue
-        if journal.terms.study != study:
+        if journal.terms.study != study.among(len(journal.terms.roster)):
             if journal.out == out:
                 remedy = "choose another --out" if stage == "finished" else "choose another --out, or stop that one"
                 raise InputError(
@@ -79,7 +79,8 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
 
 
 def _new(home: ServerHome, study: Study, out: Path) -> Journal:
-    terms, releases = _terms(home, study), [allowance.release for allowance in budget_of(study).allowances.values()]
+    terms = _terms(home, study)
+    releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
     _claim(out)
     manifest = Manifest(terms=terms, reply_bytes=8 * max(release.size for release in releases))
     return Journal.create(home.studies_folder, manifest, out, sum(release.calls for release in releases))
@@ -99,7 +100,8 @@ def _terms(home: ServerHome, study: Study) -> Terms:
     if not enrolled:
         raise InputError("No site is enrolled. Invite one with: rtfed server invite SITE --out FILE")
     roster = [enrolled[name] for name in sorted(study.sites or enrolled)]
-    terms = validated(Terms, {"study": study, "roster": roster, "nonce": secrets.token_hex(32)}, "The study")
+    content = {"study": study.among(len(roster)), "roster": roster, "nonce": secrets.token_hex(32)}
+    terms = validated(Terms, content, "The study")
     if fault := terms.too_few_sites:
         raise InputError(fault)
     return terms

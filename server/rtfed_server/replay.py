@@ -22,6 +22,7 @@ from rtfed_server.rounds import Rounds, Sums, added
 TOLERANCE = 1e-4
 """Relative for a parameter above 1, and absolute for a smaller one. It leaves room for the rounding of float32."""
 _SUMS = 256
+_TRAINED_AS_IN_FORMAT_1 = ("describe", "outcome", "survival")
 
 
 class Unanswered(Exception):
@@ -90,6 +91,8 @@ class Replay:
             then, now = np.frombuffer(asked.witness, "<f8"), witness_of(packet.payload)
             if then.shape != now.shape or not np.allclose(then, now, rtol=0, atol=TOLERANCE):
                 raise Diverged(self._round, "its parameters differ by more than rounding")
+        elif self.journal.terms.study.task not in _TRAINED_AS_IN_FORMAT_1:
+            raise Diverged(self._round, "rtfed 0.1 began it, and trained this task in another way")
         elif self._may_have_strayed:
             raise Diverged(self._round, "its parameters differ, and rtfed 0.1 has not kept the choices behind them")
         elif not self._has_warned:

@@ -1,7 +1,7 @@
 """What a study makes, and what the coordinator writes of it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.schema.card import Card, Privacy
 from rtfed.schema.scores import Scores, values_of
 from rtfed.schema.study import Study
+from rtfed.studies.counting import Count, Counting
+from rtfed.studies.evidence import beats_untrained, evidence_of, in_words
 from rtfed.studies.model_file import ModelFile
 from rtfed.studies.registry import budget_of, load_task, settings_of
 from rtfed.studies.starting import Start
@@ -28,19 +30,23 @@ class Made:
     scores: Scores
     cut_short: bool = False
     """Whether the study was stopped after its training, and so has no scores."""
+    patients: int | None = None
+    """That it was trained on, by the study's first count."""
 
 
-def fit_only(study: Study, federation: Federation) -> Any:
+def fit_only(study: Study, federation: Federation, on_count: Callable[[Count], None] | None = None) -> Made:
     """On one thread, so that the model does not depend on the number of cores."""
-    task, settings = load_task(study.task), settings_of(study)
+    task, settings, counting = load_task(study.task), settings_of(study), Counting(federation, study, on_count)
     budget_of(study)  # Loads the libraries whose threads are to be limited.
     with threadpool_limits(1):
-        return federation.start if study.evaluate_only else task.fit(federation, settings)
+        model = federation.start if study.evaluate_only else task.fit(counting, settings)
+    share = 1 if task.trains_on_all(settings) else 1 - study.held_out_share
+    return Made(model, {}, patients=max(round(share * counting.count.patients), 0) if counting.count else None)
 
 
 def _is_scored(study: Study) -> bool:
     """Not if nobody is held out, nor if the task plans no scores, as one that only describes."""
-    return study.held_out_share > 0 and any(
+    return (study.held_out_share > 0 or load_task(study.task).validates_on_all) and any(
         allowance.release.parts == HELD_OUT for allowance in budget_of(study).allowances.values()
     )
 
@@ -49,11 +55,13 @@ def fit_and_score(study: Study, federation: Federation) -> Made:
     return scored(study, fit_only(study, federation), federation)
 
 
-def scored(study: Study, model: Any, federation: Federation) -> Made:
+def scored(study: Study, trained: Made, federation: Federation) -> Made:
     if not _is_scored(study):
-        return Made(model, {})
+        return trained
+    task = load_task(study.task)
+    score = task.score if study.evaluate_only else task.validate
     with threadpool_limits(1):
-        return Made(model, load_task(study.task).score(model, federation, settings_of(study)))
+        return replace(trained, scores=score(trained.model, federation, settings_of(study)))
 
 
 def privacy_of(study: Study, start: Start | None) -> Privacy:
@@ -78,6 +86,8 @@ def model_file(study: Study, sites: Sequence[str], made: Made, start: Start | No
         sites=tuple(sites),
         privacy=privacy_of(study, start),
         scores=values_of(made.scores),
+        evidence=evidence_of(load_task(study.task).metric(settings_of(study)), made.scores),
+        patients=made.patients,
         simulated=False,
         started_from=start.origin if start else None,
     )
@@ -120,7 +130,11 @@ def write_results(
 
 def main_score(study: Study, scores: Scores) -> str:
     metric = load_task(study.task).metric(settings_of(study))
-    if (score := scores.get(metric.name)) is None:
-        return f"Too few patients are held out to give the {metric.label}." if _is_scored(study) else ""
-    noise = f", give or take {2 * score.noise_sd:.{metric.decimals}f} from the noise" if score.noise_sd else ""
-    return f"{metric.title}: {score.value:.{metric.decimals}f}{noise}."
+    if (evidence := evidence_of(metric, scores)) is None:
+        return f"The patients are too few to give the {metric.label}." if _is_scored(study) else ""
+    text, noise_sd = f"{in_words(metric, evidence)}.", scores[metric.name].noise_sd
+    if noise_sd and not evidence.error:
+        text += f" The noise may have moved it by {2 * noise_sd:.{metric.decimals}f}."
+    if evidence.gain is not None and not beats_untrained(evidence):
+        text += " That does not show it to beat the untrained model, so it will give no objectives, flags or dose."
+    return text

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from rtfed.events import say
 from rtfed.files import write_whole
 from rtfed.listing import SHORT_ID
 from rtfed.locks import is_held
+from rtfed.studies.counting import Count, why_hopeless
 from rtfed.studies.registry import budget_of
 from rtfed.studies.starting import Start
 from rtfed.wire.keys import fingerprint
@@ -45,11 +47,13 @@ def run_study(home: ServerHome, journal: Journal, start: Start | None, on_score:
     """For a journal that was opened `to_run`. Returns the report's path."""
     terms, folder = journal.terms, journal.files
     say(f"Study {terms.id[:SHORT_ID]}. Its roster's fingerprint: {fingerprint(terms.roster_fingerprint)}")
+
+    def conduct(broadcaster: Broadcaster) -> None:
+        make(folder, approved_rounds(journal, broadcaster, start), start, partial(_end_if_hopeless, folder))
+
     if not folder.is_made:
         try:
-            with_broadcaster(
-                home, journal, lambda broadcaster: make(folder, approved_rounds(journal, broadcaster, start), start)
-            )
+            with_broadcaster(home, journal, conduct)
         except _Ended as ended:
             if not folder.is_made:
                 raise
@@ -64,6 +68,16 @@ def run_study(home: ServerHome, journal: Journal, start: Start | None, on_score:
         if (record := folder.record(site)).delivery != "done":
             say(f"{site} does not have the results. {record.note or 'It gets them when it next connects.'}")
     return page
+
+
+def _end_if_hopeless(folder: StudyFolder, count: Count) -> None:
+    study = folder.terms.study
+    if study.stop_if_hopeless and (why := why_hopeless(study, len(folder.sites), count)):
+        folder.keep_reason(why)
+        raise _Ended(
+            f"{why} It is stopped, and the sites get back the rest of its budget. `rtfed study check STUDY --patients`"
+            " shows what would answer. To train all the same, set stop_if_hopeless = false in the study file."
+        )
 
 
 def _await_delivery(home: ServerHome, folder: StudyFolder) -> None:

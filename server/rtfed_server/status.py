@@ -34,6 +34,8 @@ class StudyStatus:
     id: str
     title: str
     state: str
+    reason: str
+    """Why it stopped by itself, if it did."""
     running: bool
     round: int
     most_rounds: int
@@ -95,6 +97,7 @@ def _study_status(journal: Journal, connections: Mapping[str, _Connection]) -> S
         id=terms.id,
         title=terms.study.title or terms.study.task,
         state=journal.stage,
+        reason=journal.files.reason,
         running=is_held(journal.files.lock_file),
         round=journal.round,
         most_rounds=journal.most_rounds,

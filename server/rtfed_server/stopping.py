@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from rtfed_server.federation import GridFederation
 from rtfed_server.journal import Journal
 from rtfed_server.making import SEED, keep_made, make, start_of, trained_model
 from rtfed_server.replay import Replay, Unanswered
-from rtfed_server.results import Made, fit_only, model_file
+from rtfed_server.results import fit_only, model_file
 from rtfed_server.rounds import ALL_SITES, Sum, Sums
 from rtfed_server.study_folder import StudyFolder
 
@@ -54,7 +55,7 @@ def salvage(folder: StudyFolder) -> None:
                 make(folder, Replay(journal), start_of(folder))
     finally:
         if folder.trained.exists() and not folder.is_made:
-            keep_made(folder, Made(trained_model(folder), {}, cut_short=True), start_of(folder))
+            keep_made(folder, replace(trained_model(folder), cut_short=True), start_of(folder))
 
 
 def write_checkpoint(journal: Journal, out: Path) -> None:
@@ -68,11 +69,11 @@ def write_checkpoint(journal: Journal, out: Path) -> None:
         raise InputError(f"{out} exists already. Choose another --out.")
     start, rounds = start_of(folder), _Padded(journal)
     if folder.trained.exists():
-        model = trained_model(folder)
+        made = trained_model(folder)
     else:
         with settled_by(rounds.settle):
-            model = fit_only(study, GridFederation(journal.terms, rounds, SEED, start.file.model if start else None))
-    model_file(study, folder.sites, Made(model, {}), start, "checkpoint").save(out)
+            made = fit_only(study, GridFederation(journal.terms, rounds, SEED, start.file.model if start else None))
+    model_file(study, folder.sites, made, start, "checkpoint").save(out)
 
 
 if __name__ == "__main__":  # As the server calls it.

@@ -62,6 +62,7 @@ class StudyFolder:
         self.salvage_due = path / "salvage-due"
         """Marks a study that has ended with no model, but may have all the totals for one. The server finds out."""
         self._stopping, self._stopped = path / "stopping", path / "stopped"
+        self._reason = path / "reason.txt"
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -100,6 +101,14 @@ class StudyFolder:
 
     def ask_to_stop(self) -> None:
         write_whole(self._stopping, b"")
+
+    @property
+    def reason(self) -> str:
+        """Why it stopped by itself, if it did."""
+        return self._reason.read_text(encoding="utf-8") if self._reason.exists() else ""
+
+    def keep_reason(self, reason: str) -> None:
+        write_whole(self._reason, reason.encode())
 
     def ask_to_salvage(self) -> None:
         write_whole(self.salvage_due, b"")

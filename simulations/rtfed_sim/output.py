@@ -12,7 +12,7 @@ from rtfed.schema.card import Privacy
 from rtfed.studies.bootstrap import mean_scores
 from rtfed.studies.model_file import ModelFile
 from rtfed_server.results import Made, model_file
-from rtfed_sim.page import simulation_page
+from rtfed_sim.page import reported_lines, simulation_page
 from rtfed_sim.simulation import Outcome
 
 NOT_PRIVATE = "Not private: it comes from a simulation, in which a seed fixes the noise and no ledger is charged."
@@ -27,10 +27,14 @@ def claim_for_simulation(out: Path, arms: Sequence[str]) -> None:
 
 def write_outcome(outcome: Outcome, out: Path) -> Path:
     """Replaces an earlier simulation's files, and returns the report's path."""
+    told = {arm: reported.scores.get(outcome.metric.name) for arm, reported in outcome.reported.items()}
     metrics = metrics_json(
         outcome.metric,
         outcome.scores,
         outcome.estimates,
+        untrained=outcome.untrained,
+        reported={arm: score.value for arm, score in told.items() if score},
+        reported_errors={arm: score.error for arm, score in told.items() if score and score.error is not None},
         sites={arm: {site: outcome.at_site(arm, site) for site in sites} for arm, sites in outcome.scored.items()},
         sweep={f"{epsilon:g}": values for epsilon, values in outcome.sweep.items()},
         epsilon=outcome.study.epsilon,
@@ -58,14 +62,18 @@ def _models_in(out: Path, arms: Sequence[str]) -> list[str]:
 
 
 def model_files(outcome: Outcome) -> dict[str, ModelFile]:
-    sites = [site.name for site in outcome.population.folds[0]]
-    files, start = {}, outcome.start
+    trained = {site.name: len(site.training) for site in outcome.population.folds[0]}
+    files, start, sites = {}, outcome.start, list(trained)
     for arm, models in outcome.models.items():
         by_site = {f"{arm}-{number}": [site] for number, site in enumerate(sites, 1)}
         named = by_site if arm in ("alone", "adapted") else {arm: sites}
         for (name, users), fitted in zip(named.items(), models, strict=False):
-            made = Made(fitted.model, mean_scores([outcome.scored[arm][site][0] for site in users]))
-            files[name] = model_file(outcome.study, users if arm == "alone" else sites, made, start, name).with_card(
+            scores, sources = (
+                mean_scores([outcome.scored[arm][site][0] for site in users]),
+                users if arm == "alone" else sites,
+            )
+            made = Made(fitted.model, scores, patients=sum(trained[site] for site in sources))
+            files[name] = model_file(outcome.study, sources, made, start, name).with_card(
                 settings=fitted.settings.model_dump(mode="json"),
                 privacy=Privacy(private=False, statement=NOT_PRIVATE),
                 simulated=outcome.options.simulated_data,
@@ -79,4 +87,6 @@ def summary(outcome: Outcome) -> str:
     lines = [f"{outcome.metric.title}, with 95% intervals{label}"]
     for arm, (value, low, high) in outcome.estimates.items():
         lines.append(f"  {arm:<10} {value:.{decimals}f}  ({low:.{decimals}f} to {high:.{decimals}f})")
-    return "\n".join(lines)
+    if outcome.untrained is not None:
+        lines.append(f"  {'untrained':<10} {outcome.untrained:.{decimals}f}")
+    return "\n".join([*lines, *reported_lines(outcome)])

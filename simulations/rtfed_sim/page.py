@@ -1,5 +1,7 @@
 """The report of a simulation."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rtfed.federation.task import Results
@@ -9,6 +11,7 @@ from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
 from rtfed.studies.predict import left_out_blocks
 from rtfed.studies.registry import budget_of, changed
+from rtfed_server.results import main_score
 from rtfed_sim.simulation import SWEEP_NOISE_DRAWS, Outcome
 from rtfed_sim.styles import GREATEST_CHANGE
 
@@ -31,6 +34,7 @@ def simulation_page(outcome: Outcome) -> Page:
             ("federated", "alone", "Without noise, the shared model", "a site's own model"),
         ),
         *comparison(outcome.metric, outcome.estimates),
+        *_as_a_real_study(outcome),
         *_cost_of_privacy(outcome),
         *outcome.task.report(results),
         *_by_site(outcome),
@@ -68,6 +72,24 @@ def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block
             caveat = "" if low > 0 else " That could be chance."
             sentences.append(f"{subject} is {side} than {rival} by {amount} (95%: {low_text} to {high_text}).{caveat}")
     return [Text("\n".join(sentences))] if sentences else []
+
+
+def reported_lines(outcome: Outcome) -> Iterator[str]:
+    for arm, reported in outcome.reported.items():
+        if told := main_score(changed(outcome.study, privacy="private"), reported.scores):
+            yield f"A real coordinator of the {arm} arm would have been told: {told}"
+        if reported.hopeless:
+            yield f"A real study would have stopped early. {reported.hopeless}"
+
+
+def _as_a_real_study(outcome: Outcome) -> list[Block]:
+    metric, blocks = outcome.metric, list[Block]()
+    if outcome.untrained is not None:
+        blocks.append(Text(f"Before any training: {metric.title} {outcome.untrained:.{metric.decimals}f}."))
+    if lines := list(reported_lines(outcome)):
+        exact = "The scores above are exact. A real study scores its model through the gates, on its own patients."
+        blocks += [Heading("What would a real study have seen?"), Text("\n".join([exact, *lines]))]
+    return blocks
 
 
 def _cost_of_privacy(outcome: Outcome) -> list[Block]:

@@ -31,6 +31,8 @@ class Population:
     folds: list[list[Site]]
     """Those of the first repeat, then of the second, and so on."""
     left_out: list[LeftOut]
+    scored_on_others: bool = False
+    """Whether the held-out patients came from outside the sites' cohorts."""
 
 
 def with_demo_settings(study: Study, options: Options) -> Study:
@@ -98,7 +100,7 @@ def gather(study: Study, options: Options) -> Population:
             return Site(site.name, *([case for case in new if case.id in ids] for ids in parts))
 
         folds = [[restyled(site, style) for style, site in enumerate(sites)] for sites in folds]
-    return Population(folds, left_out)
+    return Population(folds, left_out, bool(test_cases))
 
 
 def _split(

@@ -29,9 +29,26 @@ def _run(study: Study, sites: dict[str, SiteCases], setup: Setup) -> Made:
 def check_lines(study: Study, start: Start | None, site_count: int | None) -> Iterator[str]:
     """The plan, and then the score of a rehearsal on generated patients."""
     count = site_count or len(study.sites) or max(4, study.honest_sites)
+    yield from plan_lines(study, count)
+    study, task, settings = study.among(count), load_task(study.task), settings_of(study)
+    extraction = extract(task, settings, task.demo(settings, 0))
+    if not extraction.cases:
+        raise InputError(f"The rehearsal has no generated patients. {none_usable(extraction.left_out)}")
+    sites = {f"site-{n + 1}": _parts(extraction.cases[n::count], study.held_out_share) for n in range(count)}
+    made = _run(study, sites, Setup(start.file.model if start else None))
+    yield f"\nA rehearsal on {len(extraction.cases)} simulated patients at {count} sites ran to its end."
+    if score := main_score(study, made.scores):
+        yield f"{score} Real patients will score otherwise."
+    if not study.evaluate_only:
+        yield "To learn whether it will answer at your sites' sizes, add: --patients 12,40,90"
+
+
+def plan_lines(study: Study, count: int) -> Iterator[str]:
+    """For this many sites."""
+    study = study.among(count)
     if count < (fewest := study.honest_sites if study.private else FEWEST_WITHOUT_NOISE):
         raise InputError(f"The study needs at least {fewest} sites.")
-    task, settings, budget = load_task(study.task), settings_of(study), budget_of(study)
+    budget = budget_of(study)
     rounds = sum(item.release.calls for item in budget.allowances.values())
     yield f"The study is valid. It takes at most {rounds} rounds.\n{epsilon_in_words(budget)}\n"
     width = max(map(len, ("Release", *budget.allowances)))
@@ -43,14 +60,6 @@ def check_lines(study: Study, start: Start | None, site_count: int | None) -> It
     fields = ("purpose", "responsible", "ethics_reference", "recipients")
     if blank := [field for field in fields if not getattr(study, field).strip()]:
         yield f"\nThe sites' admins will look for these, which are empty: {', '.join(blank)}."
-    extraction = extract(task, settings, task.demo(settings, 0))
-    if not extraction.cases:
-        raise InputError(f"The rehearsal has no generated patients. {none_usable(extraction.left_out)}")
-    sites = {f"site-{n + 1}": _parts(extraction.cases[n::count], study.held_out_share) for n in range(count)}
-    made = _run(study, sites, Setup(start.file.model if start else None))
-    yield f"\nA rehearsal on {len(extraction.cases)} simulated patients at {count} sites ran to its end."
-    if score := main_score(study, made.scores):
-        yield f"{score} Real patients will score otherwise."
 
 
 def _parts(cases: Sequence[Case], held_out: float) -> SiteCases:

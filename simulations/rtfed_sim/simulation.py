@@ -15,9 +15,10 @@ from rtfed.federation.task import AnyTask
 from rtfed.schema.scores import Estimate, Metric, Scores, value_of
 from rtfed.schema.study import Study
 from rtfed.studies.bootstrap import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
+from rtfed.studies.evidence import evidence_of
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.studies.starting import Start, with_start
-from rtfed_sim.arms import AnyFitted, Setup, fit_arms, fit_together
+from rtfed_sim.arms import AnyFitted, Reported, Setup, fit_arms, fit_together
 from rtfed_sim.options import Options
 from rtfed_sim.population import Population, gather, with_demo_settings
 from rtfed_sim.splitting import Site
@@ -36,6 +37,8 @@ class Outcome:
     """By arm and site, for each fold."""
     sweep: Mapping[float, Sequence[float]]
     """By epsilon, the private arm's score for each draw of the noise."""
+    reported: Mapping[str, Reported]
+    """By arm, of the first fold."""
     start: Start | None = None
 
     @property
@@ -61,6 +64,12 @@ class Outcome:
         least = 0.0 if self.task.describes else -np.inf
         return {arm: Estimate(value, max(low, least), high) for arm, (value, low, high) in found.items()}
 
+    @property
+    def untrained(self) -> float | None:
+        """The main score before any training, if the task has one."""
+        evidence = evidence_of(self.metric, next(iter(self.scores.values())))
+        return evidence.untrained if evidence else None
+
     def gain(self, arm: str, over: str) -> Estimate:
         """By how much `arm` is the better, on the same patients."""
         sign = 1 if self.metric.higher_is_better else -1
@@ -80,7 +89,6 @@ def study_of(source: str | Path | Study, model: Path | None, epsilon: float | No
 
 
 def run_simulation(study: Study, options: Options, start: Start | None = None) -> Outcome:
-    setup = Setup(start.file.model if start else None, options.runtime)
     study = with_demo_settings(study, options)
     swept = {epsilon: changed(study, privacy="private", epsilon=epsilon) for epsilon in sorted(set(options.sweep))}
     for privacy in ("private", "none"):
@@ -91,11 +99,18 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
         raise InputError(f"{study.task} has no arm {', '.join(options.arms)}.")
     population = gather(study, options)
     folds = population.folds
+    study = study.among(len(folds[0]))
+    swept = {epsilon: variant.among(len(folds[0])) for epsilon, variant in swept.items()}
+    is_lent = population.scored_on_others and study.held_out < 1
+    setup = Setup(
+        start.file.model if start else None, options.runtime, study.held_out / (1 - study.held_out) if is_lent else None
+    )
     if study.honest_sites > len(folds[0]):
         raise InputError(f"honest_sites is {study.honest_sites}, but there are {len(folds[0])} sites.")
     bootstrap = Bootstrap((case.id for sites in folds for site in sites for case in site.scored), options.seed)
     models: dict[str, Sequence[AnyFitted]] = {}
     scored: dict[str, dict[str, list[Scored]]] = defaultdict(lambda: defaultdict(list))
+    reported: dict[str, Reported] = {}
     sweep: dict[float, list[float]] = {epsilon: [] for epsilon in swept}
     # The sums are too small to gain from threads, and with one the result does not depend on the number of cores.
     with threadpool_limits(1, user_api="blas"):
@@ -103,8 +118,10 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
         for fold, sites in enumerate(progress(folds, "Training on each fold", len(folds)) if several else folds):
             # Resampling the same patients in a later repeat would tell nothing new.
             draws = DRAWS if fold < len(folds) // options.repeats else 0
-            asked = _for_scores(study) if fold else study
-            for arm, fitted in fit_arms(asked, sites, arms, _seed(options, fold), quiet=several, setup=setup):
+            asked, told = (_for_scores(study), None) if fold else (study, reported)
+            for arm, fitted in fit_arms(
+                asked, sites, arms, _seed(options, fold), quiet=several, setup=setup, reported=told
+            ):
                 models.setdefault(arm, fitted)
                 for site, result in zip(sites, _score_sites(task, bootstrap, sites, fitted, draws), strict=True):
                     scored[arm][site.name].append(result)
@@ -115,7 +132,16 @@ def run_simulation(study: Study, options: Options, start: Start | None = None) -
                 private = fit_together(_for_scores(swept[epsilon]), sites, _seed(options, fold, draw), setup)
                 results += _score_sites(task, bootstrap, sites, [private] * len(sites), draws=0)
             sweep[epsilon].append(mean_scores(results)[task.metric(private.settings).name].value)
-    outcome = Outcome(study, options, population, models, scored, sweep, start)
+    outcome = Outcome(
+        study,
+        options,
+        population,
+        models,
+        scored,
+        sweep,
+        {arm: reported[arm] for arm in arms if arm in reported},
+        start,
+    )
     if any(outcome.metric.name not in scores for scores in outcome.scores.values()):
         raise InputError(f"The held-out patients are too few, or too alike, to give the {outcome.metric.label}.")
     return outcome

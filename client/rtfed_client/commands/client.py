@@ -139,6 +139,9 @@ def approve(
     service = site(home)
     proposal = service.prepare_approval(study, on_review=_print_review, on_timetable=_print_timetable)
     print("", "This site's patients (for your eyes only)", *_patient_lines(proposal), sep="\n")
+    print("", "What to expect, if every site has as many patients (for your eyes only)", sep="\n")
+    for line in proposal.forecast:
+        print(textwrap.indent(textwrap.fill(line, 108), "  "))
     if not yes:
         if proposal.over_budget and not leave_out:
             leave_out = _asks("Leave out those who cannot afford it?")
@@ -220,13 +223,15 @@ def exclude(patient: str, home: HomeOption = None) -> None:
 
 @app.command()
 def trust(
-    fingerprint: Annotated[str, typer.Argument(help="A roster's, as every other site's admin has confirmed it.")],
+    fingerprint: Annotated[
+        list[str], typer.Argument(help="Of a site or a whole roster, as its admins have confirmed it.")
+    ],
     remove: Annotated[bool, typer.Option("--remove", help="Take the trust back.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Pin a roster's keys, which a study with less noise needs."""
+    """Pin other sites' keys, once for all studies. A study with less noise needs that."""
     names = ", ".join(site(home).set_pinned(fingerprint, pinned=not remove))
-    print(f"{'Unpinned' if remove else 'Pinned'}: {names or 'No study offered so far has this roster'}.")
+    print(f"{'Unpinned' if remove else 'Pinned'}: {names or 'No study offered so far has this fingerprint'}.")
 
 
 @app.command()

@@ -65,6 +65,8 @@ def _status_lines(study: "StudyStatus") -> Iterator[str]:
             yield f"  Paused. Resume it with: rtfed study run STUDY --out {study.out}"
     else:
         yield f"  {study.state}, round {study.round}"
+    if study.reason:
+        yield f"  {study.reason}"
     if study.state == "stopping":
         yield f"  If the command that stops it was cut off, run it again: rtfed study stop {study.id[:SHORT_ID]}"
     if study.waiting_for:

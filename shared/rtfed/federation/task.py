@@ -12,6 +12,8 @@ from typing import Any, Generic, TypeVar
 
 from rtfed.errors import InputError
 from rtfed.federation.arms import ALL_ARMS
+from rtfed.federation.forecast import Design, Expected
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation, Sites
 from rtfed.privacy.release import F, Release
 from rtfed.report.page import Block, Page
@@ -65,6 +67,8 @@ class PredictionJob(Generic[S, F, M]):
     """The site's own patients by ID, if it lent a cohort."""
     frame: Frame = Page
     """For a task that gives each patient a page: see `report.sheets.bind` and `report.folder.patient_folder`."""
+    advises: bool = True
+    """Whether the model has beaten the untrained one. If not, give no objectives, flags or dose; `frame` says why."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,10 @@ class Task(ABC, Generic[S, F, M]):
     """Whether it fits nothing to hold patients out from, so that a simulation scores it on everyone."""
     starts_from_a_model = False
     """Whether `fit` uses `federation.start`."""
+    validates_on_all = False
+    """Whether `validate` also uses the training patients, so that a study needs to hold nobody out."""
+    predicts_a_dose = False
+    """Whether its prediction is itself a dose, of which nothing is given without `PredictionJob.advises`."""
     prediction_files: tuple[str, ...] = ("predictions.csv",)
     """What `predict` writes beside the page, so that a user's file of such a name is found before any work."""
     patient_files: tuple[str, ...] = ()
@@ -131,6 +139,22 @@ class Task(ABC, Generic[S, F, M]):
     def demo(self, settings: S, seed: int) -> Sequence[Record]:
         """Generated patients."""
 
+    def alone(self, local: LocalFederation[F], settings: S, /) -> M:
+        """The best model that one site can make by itself. It may choose among models, inside its training patients."""
+        return self.fit(local, settings)
+
+    def adapted(self, shared: M, alone: M, local: LocalFederation[F], settings: S, /) -> M:
+        """The site's best model once it has the `shared` one too. It should never be worse than `alone`."""
+        return self.adapt(shared, local, settings)
+
+    def validate(self, model: M, federation: Sites, settings: S, /) -> Scores:
+        """The scores that a study reports, straight after its `fit` and at the same sites."""
+        return self.score(model, federation, settings)
+
+    def expect(self, design: Design, settings: S, /) -> Expected | None:
+        """A forecast from the sizes alone, in milliseconds. One site without noise stands for `alone`."""
+        return None
+
     def prediction(self, model: M, patient: Patient, features: F, settings: S, /) -> Prediction:
         """What the model says about one patient. If a task has this, `predict` makes its files and pages from it."""
         raise InputError(f'The task "{self.name}" gives its predictions only as files. Name a folder with `out`.')
@@ -138,6 +162,10 @@ class Task(ABC, Generic[S, F, M]):
     def feature_settings(self, settings: S) -> Document:
         """All that `features` depends on. It is the same with noise and without, and keys the cache."""
         return settings
+
+    def trains_on_all(self, settings: S) -> bool:
+        """Whether the held-out patients are in the model too."""
+        return self.describes
 
     def notices(self, patients: Sequence[F], settings: S) -> Sequence[str]:
         """From a site's own patients, what its admin should know before approving."""
@@ -187,6 +215,10 @@ class StandardTask(Task[S, F, M]):
     releases = _in("model", "releases")
     fit = _in("model", "fit")
     adapt = _in("model", "adapt")
+    alone = _in("model", "alone", Task.alone)
+    adapted = _in("model", "adapted", Task.adapted)
+    validate = _in("model", "validate", Task.validate)
+    expect = _in("forecast", "expect", Task.expect)
     score = _in("model", "score")
     score_briefly = _in("model", "score_briefly", Task.score_briefly)
     prediction = _in("predict", "prediction", Task.prediction)

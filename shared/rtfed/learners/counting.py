@@ -8,7 +8,9 @@ from rtfed.privacy.release import Release
 
 def count_release(*, share: float) -> Release[Any]:
     summary = "The number of patients."
-    return Release(name="count", summary=summary, function=lambda features, _: 1.0, size=1, clip=1.0, share=share)
+    return Release(
+        name="count", summary=summary, function=lambda features, _: 1.0, size=1, clip=1.0, share=share, count_at=0
+    )
 
 
 def patient_count(federation: Sites, release: Release[Any]) -> float:

@@ -42,6 +42,8 @@ class Release(Generic[F]):
     parts: frozenset[Part] = TRAINING
     by_site: bool = False
     """Whether the coordinator sees each site's own sum, unmasked."""
+    count_at: int | None = None
+    """The place of a number that is 1 for every patient. A study's first such total tells how large it is."""
     exact_bound: float = 2.0**14
     """Without noise, the greatest length of a contribution. It sets the fixed-point range; no real patient nears it."""
 

@@ -27,6 +27,18 @@ class Origin(Document):
     """What it was trained on, and whether it was private."""
 
 
+class Evidence(Document):
+    """A model's main score, beside the untrained model's on the same patients. Errors are standard errors."""
+
+    score: float
+    error: float | None = None
+    untrained: float | None = None
+    gain: float | None = None
+    """By how much the model is the better."""
+    gain_noise_sd: float = 0.0
+    gain_error: float | None = None
+
+
 class Card(Document):
     format: Literal[1, 2] = MODEL_FORMAT
     """Of the file that it was read from. Format 1 has no checksum over the card."""
@@ -38,6 +50,9 @@ class Card(Document):
     sites: tuple[str, ...]
     privacy: Privacy
     scores: dict[str, float]
+    evidence: Evidence | None = None
+    patients: int | None = None
+    """That it was trained on. In a private study that is known only from a noisy count."""
     simulated: bool
     """Whether the patients were generated, or their doses or outcomes altered."""
     generated: bool = False

@@ -19,6 +19,8 @@ class Metric:
     meaning: str
     """One sentence for the report."""
     decimals: int = 2
+    untrained: float | None = None
+    """What a model scores before any training, if that is the same for all patients. Otherwise see `UNTRAINED`."""
 
     @property
     def title(self) -> str:
@@ -62,6 +64,9 @@ class Score:
 
 Scores = Mapping[str, Score]
 """By name, the task's metric among them. A score that cannot be computed is left out."""
+UNTRAINED, GAIN = "untrained", "gain"
+"""Two scores of a task whose metric has no fixed `untrained`: the metric of the model before any training, and by how
+much the trained one is better on the same patients, with its `error` and `noise_sd`."""
 
 
 def values_of(scores: Scores) -> dict[str, float]:

@@ -34,6 +34,10 @@ class Study(Document):
     privacy: Literal["private", "none"] = "private"
     epsilon: float = Field(4.0, ge=0.01, le=1000, strict=True)
     honest_sites: int = Field(1, ge=1, le=MAX_SITES, strict=True)
+    honest_majority: bool = Field(False, strict=True)
+    """What a file's `honest_sites = "majority"` sets. See `among`."""
+    stop_if_hopeless: bool = Field(True, strict=True)
+    """Whether a private study ends at its first noisy count, if that shows that it cannot answer."""
     held_out: float = Field(0.2, ge=0, le=1, strict=True)
     """The share of each site's patients kept for scoring."""
     start_from: Digest | None = None
@@ -46,6 +50,15 @@ class Study(Document):
     """The clinical columns. A task whose settings have a field `table` finds them there."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     """The task's settings, where they differ from its defaults."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _majority_is_at_least_two(cls, content: object) -> object:
+        if isinstance(content, dict) and isinstance(word := content.get("honest_sites"), str):
+            if word.strip().lower() != "majority":
+                raise ValueError('honest_sites is a whole number without quotation marks, or "majority"')
+            return content | {"honest_sites": 2, "honest_majority": True}
+        return content
 
     @field_validator("table", "settings", mode="before")
     @classmethod
@@ -64,6 +77,12 @@ class Study(Document):
         if self.start_from is None and (self.evaluate_only or self.start_is_public):
             raise ValueError("evaluate_only and start_is_public need start_from, the SHA-256 of the model file")
         return self
+
+    def among(self, sites: int) -> Self:
+        """The study as it runs at this many sites, where a majority has become a number."""
+        if not self.honest_majority:
+            return self
+        return self.model_copy(update={"honest_sites": sites // 2 + 1, "honest_majority": False})
 
     @property
     def held_out_share(self) -> float:

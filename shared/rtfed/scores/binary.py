@@ -23,6 +23,7 @@ AUC = Metric(
     meaning="The AUC is the chance that a patient with the event is given a higher risk than one without; 0.5 is a"
     " coin's.",
     decimals=3,
+    untrained=0.5,
 )
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 RISK_GROUPS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8])

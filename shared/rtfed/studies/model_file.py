@@ -17,6 +17,7 @@ from rtfed.report.folder import write_output
 from rtfed.schema import tensors
 from rtfed.schema.card import MODEL_FORMAT, Card
 from rtfed.schema.documents import validated
+from rtfed.schema.scores import Metric
 from rtfed.studies.registry import load_task
 
 MAX_MODEL_BYTES = 1 << 30
@@ -35,6 +36,10 @@ class ModelFile:
     @property
     def settings(self) -> Any:
         return validated(type(self.task.defaults(private=False)), self.card.settings, "The model's settings")
+
+    @property
+    def metric(self) -> Metric:
+        return self.task.metric(self.settings)
 
     @property
     def weights_sha256(self) -> str:

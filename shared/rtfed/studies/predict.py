@@ -14,16 +14,18 @@ from rtfed.readers import openkbp
 from rtfed.report.folder import PAGE_FILE, claim, patient_folders, require_free
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.written import Written, require_plain_folder
-from rtfed.schema.card import Card
+from rtfed.schema.card import Card, Evidence
 from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.prediction import Prediction
+from rtfed.studies.evidence import allows_advice, in_words, on_card
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.model_file import ModelFile
 
 _MOST_NAMED = 30
 _DOSE_FILES = {"dose.csv", "dose.dcm"}
 _TABLES = ("tables/left-out.csv", "tables/doses-not-used.csv")
+_NO_EVIDENCE = "This model has not been shown to beat the untrained one, so it gives no objectives, flags or dose."
 
 
 def predict_all(
@@ -33,18 +35,22 @@ def predict_all(
     *,
     targets_gy: Mapping[str, float] | None = None,
     cohort: Callable[[], Sequence[Record]] | None = None,
+    here: Evidence | None = None,
 ) -> Path:
     """Returns the page's path. An unusable patient is left out with the reason; if all are, that is the error.
 
-    `cohort` finds the site's own patients, and is called only for a task that asks for them.
+    `cohort` finds the site's own patients, and is called only for a task that asks for them. `here` is how the
+    model scored at this site.
     """
     left_out: list[LeftOut] = []
     without_dose: list[LeftOut] = []
     patients = _usable(file, records, targets_gy, left_out, without_dose)
     first = next(patients)  # If there is none, no folder is made.
     _claim(file.task, records, out)
-    frame, reference = partial(_page, file.card), _Lent(file, cohort) if cohort else ()
-    job = PredictionJob(file.model, file.settings, chain([first], patients), out, reference, frame)
+    frame, reference = partial(_page, file, here), _Lent(file, cohort) if cohort else ()
+    job = PredictionJob(
+        file.model, file.settings, chain([first], patients), out, reference, frame, _advises(file, here)
+    )
     blocks = [*file.task.predict(job)]
     blocks += left_out_blocks(without_dose, "Doses not used", "doses-not-used")
     blocks += left_out_blocks(left_out)
@@ -53,6 +59,8 @@ def predict_all(
 
 def predictions_for(file: ModelFile, records: Sequence[Record]) -> dict[str, Prediction]:
     """By patient ID, and with nothing written. An unusable patient is left out and named, as by `predict_all`."""
+    if file.task.predicts_a_dose and not _advises(file, None):
+        raise InputError(_NO_EVIDENCE)
     task, settings, patients = file.task, file.settings, _usable(file, records, None, [], [])
     return {patient.id: task.prediction(file.model, patient, features, settings) for patient, features in patients}
 
@@ -169,10 +177,43 @@ def left_out_blocks(
     return [Heading(title), Table(name, ["Patient", "Why"], rows)] if rows else []
 
 
-def _page(card: Card, subject: str, blocks: Sequence[Block]) -> Page:
+def _advises(file: ModelFile, here: Evidence | None) -> bool:
+    """A file of format 1 always gives its prediction, also where that is a dose."""
+    is_kept = file.card.format == 1 and file.task.predicts_a_dose
+    return is_kept or allows_advice(on_card(file.card, file.metric), here)
+
+
+def _page(file: ModelFile, here: Evidence | None, subject: str, blocks: Sequence[Block]) -> Page:
+    card = file.card
     title, notice = card.study.title or card.task, "This page describes single patients and is not private."
     if card.simulated:
         title += " (simulated data)"
         notice = f"This model was trained on simulated data, so it says nothing about real patients. {notice}"
-    model = f'Task {card.task}, arm "{card.arm}", trained at: {", ".join(card.sites)}. {card.privacy.statement}'
-    return Page(f"{subject}: {title}", [Notice(notice), *blocks, Heading("The model"), Text(model)])
+    return Page(f"{subject}: {title}", [Notice(notice), *_about(file, here), *blocks])
+
+
+def _about(file: ModelFile, here: Evidence | None) -> Iterator[Block]:
+    """Which model this is, from how many patients, and how it scored."""
+    card, metric = file.card, file.metric
+    lines = [
+        f'Model {file.weights_sha256[:12]}, task {card.task}, arm "{card.arm}", from {_patients(card)} at:'
+        f" {', '.join(card.sites)}. {card.privacy.statement}"
+    ]
+    evidence = on_card(card, metric)
+    if not file.task.describes:
+        lines.append(f"Its score: {in_words(metric, evidence)}." if evidence else "Its study gave it no score.")
+    if here:
+        lines.append(f"On this site's held-out patients: {in_words(metric, here)}.")
+    yield Text("\n".join(lines))
+    has_no_rival = evidence is not None and evidence.gain is None
+    if not (file.task.describes or has_no_rival or allows_advice(evidence, here)):
+        doubt = "This model has not been shown to beat the untrained one." if _advises(file, here) else _NO_EVIDENCE
+        yield Notice(f"{doubt} Do not act on what follows.")
+
+
+def _patients(card: Card) -> str:
+    if card.patients is None:
+        return "an unrecorded number of patients"
+    return (
+        f"about {card.patients:,} patients (a noisy count)" if card.privacy.epsilon else f"{card.patients:,} patients"
+    )

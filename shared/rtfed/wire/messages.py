@@ -35,8 +35,13 @@ class Member(Document):
     exchange: Digest
 
     @property
+    def digest(self) -> str:
+        """What a peer pins. It covers the exchange key, on which the masks rest."""
+        return digest_of({"site": (self.name, self.signing, self.exchange)})[:40]
+
+    @property
     def fingerprint(self) -> str:
-        return fingerprint(self.signing)
+        return fingerprint(self.digest)
 
 
 class Terms(Document):
@@ -52,6 +57,8 @@ class Terms(Document):
         for key in ("name", "signing", "exchange"):
             if len({getattr(member, key) for member in self.roster}) < len(self.roster):
                 raise ValueError("a site or a key is in the roster twice")
+        if self.study.honest_majority:
+            raise ValueError("an offer states how many sites must be honest")
         if self.study.honest_sites > len(self.roster):
             raise ValueError(f"honest_sites is {self.study.honest_sites}, but there are {len(self.roster)} sites")
         return self

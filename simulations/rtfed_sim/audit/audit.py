@@ -40,6 +40,7 @@ class Audit:
 
 
 def run_audit(study: Study, *, trials: int, patients: int) -> Audit:
+    study = study.among(len(study.sites) or _FEWEST_SITES)
     budget = budget_of(study)
     promised = budget.epsilon_if_peers_collude()
     if not math.isfinite(promised):

@@ -25,6 +25,7 @@ METRIC = Metric(
     meaning="The C-index is the chance that, of two patients, the one who has the event first was given the higher"
     " risk; 0.5 is a coin's.",
     decimals=3,
+    untrained=0.5,
 )
 RISK_GROUPS = ("lower", "middle", "higher")
 _GROUP_EDGES = (-0.45, 0.45)

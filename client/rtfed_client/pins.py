@@ -1,0 +1,32 @@
+"""The other sites whose keys this site's admin has confirmed outside rtfed. A pin holds for all later studies."""
+
+import re
+from collections.abc import Sequence
+
+from rtfed.errors import InputError
+from rtfed.locks import in_turn
+from rtfed_client.home import SiteHome
+from rtfed_client.offers import all_offered
+
+
+def set_pinned(home: SiteHome, fingerprints: Sequence[str], *, pinned: bool) -> list[str]:
+    """Each fingerprint is a site's, or a roster's, which stands for its sites. Returns the names that are known."""
+    given = {re.sub(r"[\s:-]", "", text.lower()) for text in fingerprints}
+    if not all(re.fullmatch("[0-9a-f]{40}", digits) for digits in given):
+        raise InputError("A fingerprint has 40 hexadecimal digits. Each site sees its own with: rtfed client doctor")
+    with in_turn(home.folder / "decisions.lock", "another `rtfed client trust`"):
+        if not pinned and not given <= home.trusted:
+            raise InputError("That fingerprint is not pinned.")
+        rosters = {offered.terms.roster_fingerprint: offered.terms.roster for offered in all_offered(home)}
+        peers = {
+            member
+            for digits, roster in rosters.items()
+            for member in roster
+            if member != home.membership.member and (digits in given or member.digest in given)
+        }
+        changed = given | {member.digest for member in peers}
+        if not pinned:  # Else a pinned roster would still vouch for the site.
+            changed |= {digits for digits, roster in rosters.items() if peers.intersection(roster)}
+        home.ledger.note("", "pinned" if pinned else "unpinned", ", ".join(sorted(given)))
+        home.save_trusted(home.trusted | changed if pinned else home.trusted - changed)
+    return sorted({member.name for member in peers})

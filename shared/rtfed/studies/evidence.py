@@ -1,0 +1,70 @@
+"""What is known of how a model scores, and whether that allows it to give advice."""
+
+from collections.abc import Sequence
+
+from rtfed.schema.card import Card, Evidence
+from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score, Scores, around, value_of
+
+_CLEAR = 1.645
+"""In standard deviations: a one-sided test at 5%."""
+_UNTRAINED_IN_FORMAT_1 = {"kbp": ("prior_error_gy", 2 / 3), "dose": ("quick_plan_dose_score_gy", 1.0)}
+"""The score on such a card, and its factor. The quick plan has about two thirds of the error of kbp's plain prior."""
+
+
+def evidence_of(metric: Metric, scores: Scores) -> Evidence | None:
+    """None if the `scores` lack the metric."""
+    if (main := scores.get(metric.name)) is None:
+        return None
+    untrained = value_of(scores, UNTRAINED) if metric.untrained is None else metric.untrained
+    gain = scores.get(GAIN)
+    if gain is None and untrained is not None:
+        sign = 1 if metric.higher_is_better else -1
+        gain = Score(sign * (main.value - untrained), noise_sd=main.noise_sd, error=main.error)
+    if gain is None:
+        return Evidence(score=main.value, error=main.error)
+    return Evidence(
+        score=main.value,
+        error=main.error,
+        untrained=untrained,
+        gain=gain.value,
+        gain_noise_sd=gain.noise_sd,
+        gain_error=gain.error,
+    )
+
+
+def on_card(card: Card, metric: Metric) -> Evidence | None:
+    """A card without evidence may still have the plain values of its scores."""
+    if card.evidence:
+        return card.evidence
+    scores = {name: Score(value) for name, value in card.scores.items()}
+    name, factor = _UNTRAINED_IN_FORMAT_1.get(card.task, (UNTRAINED, 1.0))
+    if name in scores:
+        scores[UNTRAINED] = Score(factor * scores[name].value)
+    return evidence_of(metric, scores)
+
+
+def beats_untrained(evidence: Evidence) -> bool:
+    """By more than the noise could have added."""
+    return evidence.gain is not None and evidence.gain > _CLEAR * evidence.gain_noise_sd
+
+
+def allows_advice(elsewhere: Evidence | None, here: Evidence | None) -> bool:
+    """The model has beaten the untrained one somewhere, and is not clearly worse than it on this site's patients."""
+    if here and here.gain is not None and here.gain_error and here.gain < -_CLEAR * here.gain_error:
+        return False
+    return any(beats_untrained(evidence) for evidence in (elsewhere, here) if evidence)
+
+
+def in_words(metric: Metric, evidence: Evidence) -> str:
+    def shown(values: Sequence[float]) -> list[str]:
+        return [f"{value:z.{metric.decimals}f}" for value in values]
+
+    text = f"{metric.title} {shown([evidence.score])[0]}"
+    if evidence.error:
+        _, low, high = shown(around(evidence.score, evidence.error, 0, float("inf") if metric.unit else 1))
+        text += f" (95%: {low} to {high})"
+    return (
+        text
+        if evidence.untrained is None
+        else f"{text}, where the untrained model has {shown([evidence.untrained])[0]}"
+    )
