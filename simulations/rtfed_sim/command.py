@@ -24,6 +24,9 @@ def simulate(
     split: Annotated[Split, typer.Option(help="Equal sizes, unequal sizes, or skewed by target volume.")] = Split.EVEN,
     styles: Annotated[bool, typer.Option("--styles", help="Give each site a simulated planning style.")] = False,
     epsilon: Annotated[float | None, typer.Option(help="In place of the study's epsilon.")] = None,
+    honest_sites: Annotated[
+        str | None, typer.Option(metavar="N", help='In place of the study\'s; or "majority".')
+    ] = None,
     sweep: Annotated[str, typer.Option(help="More epsilons to try, such as 1,2,8.")] = "",
     arms: Annotated[str, typer.Option(help="Which arms to run.")] = ",".join(ALL_ARMS),
     folds: Annotated[int | None, typer.Option(help="Cross-validate with this many folds.")] = None,
@@ -42,7 +45,8 @@ def simulate(
         epsilons = tuple(float(text) for text in _listed(sweep))
     except ValueError:
         raise InputError(f'--sweep is "{sweep}"; expected numbers with commas between them, such as 1,2,8.') from None
-    loaded, start = study_of(study, model, epsilon)
+    honest = int(honest_sites) if honest_sites and re.fullmatch(r"[0-9]{1,18}", honest_sites) else honest_sites
+    loaded, start = study_of(study, model, epsilon, honest)
     options = Options(
         data=data,
         test_data=test_data,

@@ -74,6 +74,7 @@ def simulate_evaluation(study: Study, options: Options, start: Start, out: Path)
     study = with_demo_settings(study, options)
     dealt = gather(study.model_copy(update={"held_out": 0.5}), options).folds[0]
     sites: dict[str, SiteCases] = {site.name: {Part.HELD_OUT: [*site.training, *site.held_out]} for site in dealt}
+    study = study.among(len(sites))
     made = _run(study, sites, Setup(start.file.model, options.runtime))
     label = f"{NOT_PRIVATE} The patients are simulated." if options.simulated_data else NOT_PRIVATE
     page = write_results(study, list(sites), made, start, out, simulation=label)

@@ -83,8 +83,12 @@ class Outcome:
         return [fold for folds in self.scored[arm].values() for fold in folds]
 
 
-def study_of(source: str | Path | Study, model: Path | None, epsilon: float | None) -> tuple[Study, Start | None]:
+def study_of(
+    source: str | Path | Study, model: Path | None, epsilon: float | None, honest_sites: int | str | None = None
+) -> tuple[Study, Start | None]:
     study, start = with_start(source if isinstance(source, Study) else load_study(source), model)
+    if honest_sites is not None:
+        study = changed(study, honest_sites=honest_sites, honest_majority=False)
     return study if epsilon is None else changed(study, epsilon=epsilon), start
 
 

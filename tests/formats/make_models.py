@@ -20,7 +20,7 @@ from rtfed.privacy.release import Part
 from rtfed.schema.card import Privacy
 from rtfed.studies.extraction import extract
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
-from rtfed_server.results import Made, fit_only, model_file
+from rtfed_server.results import fit_only, model_file
 from rtfed_sim.consortium import run_consortium
 from rtfed_sim.output import NOT_PRIVATE
 
@@ -86,8 +86,8 @@ def trained(study):
     task, settings = load_task(study.task), settings_of(study)
     cases = extract(task, settings, task.demo(settings, 0)[: TRAINED_ON.get(study.task, 240)]).cases
     sites = {f"site-{number + 1}": {Part.TRAINING: cases[number::3]} for number in range(3)}
-    model = run_consortium(study, budget_of(study), sites, lambda federation: fit_only(study, federation), 0)
-    file = model_file(study, list(sites), Made(model, {}), None)
+    made = run_consortium(study, budget_of(study), sites, lambda federation: fit_only(study, federation), 0)
+    file = model_file(study, list(sites), made, None)
     marks = {"simulated": True, "generated": True, "privacy": Privacy(private=False, statement=NOT_PRIVATE)}
     return replace(file, card=file.card.model_copy(update=marks))
 

@@ -98,6 +98,17 @@ def test_running_a_study_again_resumes_it_and_a_changed_one_is_never_mixed_in(ho
     assert study_id(study, "moved") != first
 
 
+def test_a_majority_is_of_the_roster_and_its_study_resumes_after_more_sites_have_joined(home, enrol, tmp_path):
+    (file := tmp_path / "study.toml").write_text('task = "kbp"\nhonest_sites = "majority"\n')
+    for name in "cde":
+        enrol(home, name)
+    with closing(open_study(home, load_study(file), tmp_path / "out")) as first:
+        assert first.terms.study.honest_sites == 3
+    enrol(home, "f")
+    with closing(open_study(home, load_study(file), tmp_path / "out")) as again:
+        assert again.terms == first.terms
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [({"privacy": "none"}, "at least 3"), ({"honest_sites": 3}, "2 sites"), ({"sites": ["z"]}, "not enrolled: z")],

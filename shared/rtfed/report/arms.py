@@ -9,11 +9,11 @@ from rtfed.report.page import Block, Table, Text
 from rtfed.schema.scores import Estimate, Metric, Scores, points_of, values_of
 
 ARMS = {
-    "alone": "Each site trains on its own patients only.",
+    "alone": "Each site's best model from its own patients only.",
     "pooled": "All patients in one place, which hospitals may not do.",
     "federated": "All sites together, sharing exact totals with no privacy guarantee.",
     "private": "All sites together, each adding noise. This is what a real study does.",
-    "adapted": "The private model, then tuned by each site for its own use.",
+    "adapted": "The private model, combined by each site with its own.",
 }
 
 

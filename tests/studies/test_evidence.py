@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+from rtfed.schema.card import Evidence
+from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score
+from rtfed.scores.binary import AUC
+from rtfed.studies.evidence import allows_advice, evidence_of, on_card
+from rtfed.studies.model_file import load_model
+
+FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
+ERROR = Metric("error_gy", "Error", "Gy", False, "")
+GOOD, POOR = Evidence(score=2, gain=2, gain_error=0.3), Evidence(score=6, gain=-2, gain_error=0.3)
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "advises"),
+    [
+        (AUC, {"auc": Score(0.6)}, True),
+        (AUC, {"auc": Score(0.6, noise_sd=0.1)}, False),
+        (AUC, {"auc": Score(0.4)}, False),
+        (AUC, {}, False),
+        (ERROR, {"error_gy": Score(3), UNTRAINED: Score(4)}, True),
+        (ERROR, {"error_gy": Score(5), UNTRAINED: Score(4)}, False),
+        (ERROR, {"error_gy": Score(3, noise_sd=2), UNTRAINED: Score(4), GAIN: Score(1, noise_sd=0.2)}, True),
+    ],
+)
+def test_a_model_advises_only_if_its_gain_is_clear_of_the_noise(metric, scores, advises):
+    assert allows_advice(evidence_of(metric, scores), None) == advises
+
+
+def test_a_sites_own_score_can_give_the_standing_and_can_take_it_away():
+    assert allows_advice(None, GOOD)
+    assert not allows_advice(GOOD, POOR)
+    assert allows_advice(GOOD, Evidence(score=4.1, gain=-0.1, gain_error=0.3))
+
+
+@pytest.mark.parametrize(("error_gy", "advises"), [(2.6, True), (4.8, False), (8.0, False)])
+def test_a_kbp_card_of_the_first_release_is_held_to_the_quick_plan(error_gy, advises):
+    file = load_model(FORMAT_1 / "models" / "kbp" / "voxel-private.rtfed")
+    card = file.with_card(scores={"dvh_error_gy": error_gy, "prior_error_gy": 6.55}).card
+    assert allows_advice(on_card(card, file.metric), None) == advises
+
+
+@pytest.mark.parametrize(("auc", "doubted"), [(0.8, False), (0.45, True)])
+def test_a_page_says_which_model_made_it_from_how_many_and_how_it_scored(auc, doubted, rtfed, tmp_path):
+    evidence = evidence_of(AUC, {"auc": Score(auc, error=0.05)})
+    file = load_model(FORMAT_1 / "model.rtfed").with_card(evidence=evidence, patients=1259)
+    file.save(tmp_path / "model.rtfed")
+    (tmp_path / "new.csv").write_text("patient_id,age,smoker\nnew,80,yes\n")
+    assert rtfed("predict", tmp_path / "model.rtfed", tmp_path / "new.csv", "--out", tmp_path / "out").status == 0
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert f"Model {file.weights_sha256[:12]}" in page
+    assert "about 1,259 patients" in page
+    assert f"AUC {auc:.3f} (95%: {auc - 0.098:.3f} to {auc + 0.098:.3f}), where the untrained model has 0.500" in page
+    assert ("not been shown to beat" in page) == doubted
