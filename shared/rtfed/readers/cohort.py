@@ -18,6 +18,7 @@ from rtfed.readers.tables.headers import header_key
 from rtfed.readers.tables.layout import NO_ID_COLUMN, Table
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
+from rtfed.schema.course import CourseSelection
 from rtfed.schema.derived import Clinical, Completion
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.patient_ids import canonical_id
@@ -150,7 +151,10 @@ def join(
         stamp = imaged.stamp + repr(row) if imaged and imaged.stamp else None
         return Record(patient_id, partial(_load, patient_id, imaged, row), stamp)
 
-    return Cohort([*map(record, everyone)], rows)
+    records = [*map(record, everyone)]
+    if columns.course:
+        records = [_selected(one, columns.course, settings) for one in records]
+    return Cohort(records, rows)
 
 
 def natural_order(patient_id: str) -> tuple[str, str]:
@@ -192,6 +196,21 @@ def _other_id_column(table: Table, id_headers: Sequence[str]) -> list[str]:
                 f'{part.place} is read by "{used}". Only id under [table] in {SETTINGS_FILE} changes that.'
             ]
     return []
+
+
+def _selected(record: Record, selection: CourseSelection, settings: CohortSettings) -> Record:
+    load = partial(_load_selected, record, selection, may_be_unplanned=settings.dose_optional)
+    return Record(record.id, load, record.stamp and record.stamp + repr(selection))
+
+
+def _load_selected(record: Record, selection: CourseSelection, *, may_be_unplanned: bool) -> Patient:
+    """A prediction may be for contours that have no plan yet, and so no course to be judged."""
+    patient = record.load()
+    imaging = patient.imaging
+    unplanned = patient.course is None and imaging is not None and imaging.dose is None and not imaging.dose_fault
+    if not (unplanned and may_be_unplanned) and (fault := selection.fault(patient.course)):
+        raise Unusable(fault)
+    return patient
 
 
 def _load(patient_id: str, files: Record | None, row: Clinical) -> Patient:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from rtfed.schema import units
+from rtfed.schema.course import CourseSelection
 from rtfed.schema.documents import Document
 
 MAX_COLUMNS = 500
@@ -179,6 +180,8 @@ class TableSchema(Document):
     """Lists of dates or times, none of which may come before the one ahead of it."""
     rows_by: Label | None = None
     """If a patient has several rows, the column that tells them apart, such as the week of a visit."""
+    course: CourseSelection = CourseSelection()
+    """The courses of radiotherapy that the study takes, judged from each patient's own plans."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -222,6 +225,7 @@ class TableSchema(Document):
             eligible=tuple(rule for rule in self.eligible if rule.column not in later),
             in_order=tuple(filter(None, runs)),
             rows_by=self.rows_by,
+            course=self.course,
         )
 
 

@@ -12,6 +12,7 @@ from rtfed.arrays import FloatArray, IntArray
 from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT, Dvh
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
+from rtfed.schema.course import Course
 
 Value = float | str | date | None
 """One cell of a clinical table; None is missing."""
@@ -162,6 +163,8 @@ class Patient:
     """What the reader chose or assumed, for the site's own eyes: "linked by frame of reference"."""
     rows: tuple[Mapping[str, Value], ...] = ()
     """If the study's table has `rows_by`, all of the patient's rows in that column's order; `clinical` is the first."""
+    course: Course | None = None
+    """None if there is no plan among the files."""
 
     def require_imaging(self) -> Imaging:
         if self.imaging is None:
