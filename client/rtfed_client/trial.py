@@ -23,7 +23,7 @@ from rtfed.privacy.faults import is_machine_fault
 from rtfed.privacy.randomness import Keystream
 from rtfed.privacy.release import Release
 from rtfed.privacy.training import Training
-from rtfed.readers.dicom.patients import WORKING_VOXEL_MM
+from rtfed.readers.dicom.anatomy import WORKING_VOXEL_MM
 from rtfed.schema import tensors
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Region, Unusable, VoxelRegion

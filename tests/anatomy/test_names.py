@@ -5,14 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtfed.anatomy.names import (
-    STANDARD_NAMES,
-    is_derived,
-    is_planning_target,
-    prescription_in_name_gy,
-    standard_name,
-    suggestions,
-)
+from rtfed.anatomy.names import STANDARD_NAMES, standard_name, suggestions
 
 SPELLINGS = {
     "Parotid_L": "L Parotid|parotid lt|Parotis li|LeftParotid|Parotide G|Gl. parotis links|LTparotid|PAROTIDL",
@@ -87,50 +80,6 @@ def test_a_slip_in_the_organ_never_changes_the_side(organ, data):
     assert all(not name.endswith("_R") for name in (standard_name(typed) or "", *suggestions(typed)))
 
 
-@pytest.mark.parametrize(
-    ("name", "gy"),
-    {
-        **dict.fromkeys(("PTV70", "PTV_7000", "ptv 70Gy", "PTV1_70", "PTV-70", "PTV70/35", "PTV_200x35"), 70),
-        **dict.fromkeys(("PTV 50,4 Gy", "PTV_5040cGy", "PTV50.4", "PTV50p4", "PTVn_5040_28fx"), 50.4),
-        **dict.fromkeys(("PTV", "PTV1", "PTV_High", "PTV50_4", "PTV70/56", "PTV_594", "PTV70x35"), None),
-        "Prostate PTV 60 in 20": 60,
-        "PTV 5x7Gy": 35,
-    }.items(),
-)
-def test_a_targets_name_gives_its_prescription_only_when_it_is_plain(name, gy):
-    assert is_planning_target(name)
-    assert prescription_in_name_gy(name) == gy
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "CTV70",
-        "GTV",
-        "PTV70_opt",
-        "zPTV70",
-        "PTV56-PTV70",
-        "Rectum-PTV",
-        "PTV-Rectum",
-        "PTV56-03",
-        "PTV70+3mm",
-        "PTV_eval",
-        "Ring PTV70",
-        "PTV_all",
-        "air in PTV60",
-        "Bladder PTV",
-        "PTV!_5600",
-    ],
-)
-def test_what_is_made_from_a_target_is_no_target(name):
-    assert not is_planning_target(name)
-    assert prescription_in_name_gy(name) is None
-
-
-def test_a_possible_target_is_put_to_a_person_and_a_plain_helper_is_not():
-    assert [is_derived(name) for name in ("Tonsil PTV 70", "zPTV70", "Rectum-PTV")] == [False, True, True]
-
-
 def test_suggestions_offer_the_organ_on_the_stated_side_and_nothing_for_a_margin():
     assert suggestions("L parotid AJ")[0] == "Parotid_L"
     assert suggestions("Parotid")[:2] == ["Parotid_L", "Parotid_R"]
@@ -138,10 +87,9 @@ def test_suggestions_offer_the_organ_on_the_stated_side_and_nothing_for_a_margin
     assert suggestions("Cord PRV") == []
 
 
-@given(st.text(max_size=120) | st.text("PTVptv0123456789 _-.,xgGyc/+", max_size=20))
+@given(st.text(max_size=120))
 def test_any_text_is_answered(name):
     assert standard_name(name) in {None, *STANDARD_NAMES}
-    assert 1 <= (prescription_in_name_gy(name) or 1) <= 150
     assert set(suggestions(name)) <= STANDARD_NAMES
 
 

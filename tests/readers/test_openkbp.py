@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rtfed.readers.openkbp import read_patient
+from rtfed.schema.cohort_settings import StructureMapping
 from rtfed.schema.patient import Unusable
 
 
@@ -67,6 +68,24 @@ def test_a_damaged_file_is_named_with_its_fault(folder, name, content, message):
 def test_a_copy_under_another_name_has_the_same_mark(folder):
     copy = shutil.copytree(folder, folder.with_name("pt_2"))
     assert read_patient(copy).marks == read_patient(folder).marks != frozenset()
+
+
+@pytest.mark.parametrize("name", ["PTV_5600-03", "PTV56-PTV70", "PTV56_eval"])
+def test_a_renamed_target_stops_the_patient_until_one_line_settles_it(folder, name):
+    (folder / f"{name}.csv").write_text(f",data\n{index(9, 9, 9)},\n")
+    with pytest.raises(Unusable, match=f'"{name}" may be a target'):
+        read_patient(folder).imaging.targets  # noqa: B018
+    targets = read_patient(folder, StructureMapping(names={name: 56})).imaging.targets
+    assert {target.name: target.prescription_gy for target in targets} == {"PTV70": 70, name: 56}
+
+
+def test_masks_under_other_names_are_read_and_other_tables_are_not(folder):
+    (folder / "LeftParotid.csv").rename(folder / "Parotis li.csv")
+    (folder / "PTV70.csv").rename(folder / "PTV_6600.csv")
+    shutil.copy(folder / "dose.csv", folder / "predicted.csv")
+    (folder / "clinical.csv").write_text("id,age\npt_1,60\n")
+    found = [(s.name, s.standard_name, s.prescription_gy) for s in read_patient(folder).imaging.structures]
+    assert sorted(found) == [("PTV_6600", "PTV", 66), ("Parotis li", "Parotid_L", None)]
 
 
 def test_real_anatomy_is_the_right_way_round(openkbp):

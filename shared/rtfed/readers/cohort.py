@@ -1,6 +1,7 @@
 """Finds the patients under a path, and joins their files to their rows in the clinical table."""
 
 import contextlib
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -65,7 +66,11 @@ def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None]
     if is_table(path):
         return []
     folders = openkbp_folders(path)
-    found = [Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder), _stamp(folder)) for folder in folders]
+    mapping, said = settings.structures, hashlib.sha256(repr(settings.structures).encode()).hexdigest()
+    found = [
+        Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder, mapping), _stamp(folder) + said)
+        for folder in folders
+    ]
     if may_hold_dicom(path, folders):
         from rtfed.readers.dicom.discovery import find_records  # pydicom and numba are slow to import.
 

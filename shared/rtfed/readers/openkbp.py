@@ -2,13 +2,18 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 
+from rtfed.anatomy.target_names import target_name
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.dosimetry.grid import Grid, Volume
-from rtfed.schema.patient import Imaging, Patient, Structure, Unusable, VoxelRegion
+from rtfed.schema.cohort_settings import StructureMapping
+from rtfed.schema.patient import Imaging, Patient, Unusable, VoxelRegion
+from rtfed.schema.roles import roles_of
+from rtfed.schema.targets import Drawn, Planned, decide_targets
 
 SIDE = 128
 FRACTIONS = 35
@@ -16,17 +21,11 @@ MAX_FILE_BYTES = 100 << 20
 MAX_DOSE_GY = 200.0
 SPACING_FILE = "voxel_dimensions.csv"
 BODY_FILE = "possible_dose_mask.csv"
-ORGANS = {
-    "Brainstem": "Brainstem",
-    "SpinalCord": "SpinalCord",
-    "RightParotid": "Parotid_R",
-    "LeftParotid": "Parotid_L",
-    "Esophagus": "Esophagus",
-    "Larynx": "Larynx",
-    "Mandible": "Bone_Mandible",
-}
-TARGETS_GY = {"PTV56": 56.0, "PTV63": 63.0, "PTV70": 70.0}
-FILES = frozenset({SPACING_FILE, BODY_FILE, *(f"{name}.csv" for name in ("ct", "dose", *ORGANS, *TARGETS_GY))})
+ORGANS = "Brainstem", "SpinalCord", "RightParotid", "LeftParotid", "Esophagus", "Larynx", "Mandible"
+TARGETS = "PTV56", "PTV63", "PTV70"
+MAX_STRUCTURES = 300
+FILES = frozenset({SPACING_FILE, BODY_FILE, *(f"{name}.csv" for name in ("ct", "dose", *ORGANS, *TARGETS))})
+"""Those of the challenge. A folder may have more masks, or the same under other names."""
 
 
 def is_patient(folder: Path) -> bool:
@@ -36,16 +35,18 @@ def is_patient(folder: Path) -> bool:
 
 def id_of(folder: Path) -> str:
     """The folder's name. One unpacked from an old zip may not be UTF-8, and could be neither hashed nor written."""
-    return os.fsencode(folder.resolve().name).decode(errors="backslashreplace")
+    return _text_of(folder.resolve().name)
 
 
-def read_patient(folder: Path) -> Patient:
+def read_patient(folder: Path, mapping: StructureMapping | None = None) -> Patient:
+    patient_id, mapping = id_of(folder), mapping or StructureMapping()
     grid = Grid((SIDE, SIDE, SIDE), _read_spacing_mm(folder / SPACING_FILE))
-    structures = [
-        Structure(name, ORGANS.get(name), VoxelRegion(voxels), TARGETS_GY.get(name))
-        for name in (*ORGANS, *TARGETS_GY)
-        if (path := folder / f"{name}.csv").exists() and len(voxels := _read_mask(path))
+    masks = [
+        (name, voxels) for name, path in _mask_files(folder, patient_id, mapping) if len(voxels := _read_mask(path))
     ]
+    organs = roles_of(patient_id, [name for name, _ in masks], mapping).organs
+    drawn = [Drawn(name, VoxelRegion(voxels), organ) for (name, voxels), organ in zip(masks, organs, strict=True)]
+    structures, verdicts = decide_targets(patient_id, drawn, grid, mapping, Planned())
     body = _read_mask(folder / BODY_FILE)
     dose = _read_dose(path, grid) if (path := folder / "dose.csv").exists() else None
     if dose is not None:
@@ -54,8 +55,32 @@ def read_patient(folder: Path) -> Patient:
             if np.count_nonzero(dose.values.ravel()[treated]) < 0.99 * len(treated):
                 raise Unusable(f"{path} has no dose in part of {target.name}. Was the file cut short?")
     marks = frozenset() if dose is None else frozenset({hashlib.sha256(dose.values.tobytes()).hexdigest()})
-    imaging = Imaging(grid, tuple(structures), VoxelRegion(body), dose, FRACTIONS)
-    return Patient(id_of(folder), imaging, marks=marks)
+    imaging = Imaging(grid, structures, VoxelRegion(body), dose, FRACTIONS, target_verdicts=verdicts)
+    return Patient(patient_id, imaging, marks=marks)
+
+
+def _mask_files(folder: Path, patient_id: str, mapping: StructureMapping) -> list[tuple[str, Path]]:
+    """With their structures' names, in the challenge's order. Any other CSV file is a mask if it starts like one."""
+    found = [(name, path) for name in (*ORGANS, *TARGETS) if (path := folder / f"{name}.csv").exists()]
+    for path in sorted(folder.glob("[!.]*.[cC][sS][vV]")):
+        name = _text_of(path.stem)
+        if path.name in FILES or any(path.samefile(other) for _, other in found):
+            continue
+        if target_name(name).volume == "PTV" or mapping.meaning(patient_id, name) or _starts_like_a_mask(path):
+            found.append((name, path))
+        if len(found) > MAX_STRUCTURES:
+            raise Unusable(f"{folder} has more than the limit of {MAX_STRUCTURES} structures.")
+    return found
+
+
+def _starts_like_a_mask(path: Path) -> bool:
+    """Its first voxel has no value, unlike that of a second dose or an image."""
+    with path.open("rb") as file:
+        return bool(re.match(rb'(\xef\xbb\xbf)?"*,"?data"?\r?\n\d+,"*\r?\n', file.read(64)))
+
+
+def _text_of(file_name: str) -> str:
+    return os.fsencode(file_name).decode(errors="backslashreplace")
 
 
 def file_to_grid_index(index: IntArray) -> IntArray:
@@ -109,7 +134,7 @@ def _read_rows(path: Path, columns: int) -> tuple[IntArray, FloatArray]:
 def _read_mask(path: Path) -> IntArray:
     """An empty organ counts as not contoured. Without a target or the body, every prediction would be wrong."""
     voxels = np.unique(_read_rows(path, 1)[0])
-    if not len(voxels) and path.stem not in ORGANS:
+    if not len(voxels) and (path.name == BODY_FILE or target_name(path.stem).is_plain_ptv):
         raise Unusable(f"{path} lists no voxels. Restore the file from its source.")
     return voxels
 

@@ -3,8 +3,8 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -67,18 +67,6 @@ PlanChoice = Annotated[Literal["approved", "sum"] | tuple[Label, ...], BeforeVal
 """The only plan, else the only approved one; the sum of the approved plans; or the sum of those with these labels."""
 
 
-@dataclass(frozen=True)
-class Role:
-    """What one ROI is to rtfed."""
-
-    standard_name: str | None = None
-    """`names.TARGET` for a target. Two ROIs that could be one organ both carry its name; see `Imaging.organ`."""
-    prescription_gy: float | None = None
-    """None for a target too, when nothing states it; see `Imaging.targets`."""
-    is_body: bool = False
-    """True for at most one ROI."""
-
-
 class StructureMapping(Document):
     """`structures.toml`: the site's word on names that the rules cannot settle."""
 
@@ -103,60 +91,6 @@ class StructureMapping(Document):
     def with_targets(self, targets_gy: Mapping[str, float]) -> "StructureMapping":
         """These prescriptions, by structure name, beat every entry."""
         return self.under(StructureMapping(names=dict(targets_gy)))
-
-    def resolve(
-        self,
-        patient_id: str,
-        roi_names: Sequence[str],
-        *,
-        planned_gy: Mapping[int, float] | None = None,
-        plan_gy: float | None = None,
-        external: Sequence[int] = (),
-    ) -> list[Role]:
-        """One role for each of a patient's ROIs. Leave out those without contours.
-
-        `planned_gy` has the prescriptions that the plan ties to ROIs, and `external` the ROIs of type EXTERNAL, both by
-        position in `roi_names`. `plan_gy` is the plan's prescription, if it has only one; it goes to a lone target.
-        """
-        meanings = [self.meaning(patient_id, name) for name in roi_names]
-        entries = self.patients.get(patient_id, {})
-        # Among the candidates for an organ, the patient's own entry beats the cohort's, which beats the rules.
-        ranks = [(name_key(name) in entries) + (meanings[i] is not None) for i, name in enumerate(roi_names)]
-        roles = [_role(name, meanings[i], (planned_gy or {}).get(i)) for i, name in enumerate(roi_names)]
-        best: dict[str | None, int] = {}
-        for role, rank in zip(roles, ranks, strict=True):
-            best[role.standard_name] = max(rank, best.get(role.standard_name, 0))
-        for i, role in enumerate(roles):
-            if role.standard_name not in (None, names.TARGET) and ranks[i] < best[role.standard_name]:
-                roles[i] = Role()
-            elif role == Role() and not ranks[i] and (organ := names.other_version_of(roi_names[i])):
-                roles[i] = Role(organ) if best.get(organ) == 0 else role
-
-        targets = [i for i, role in enumerate(roles) if role.standard_name == names.TARGET]
-        if len(targets) == 1 and roles[targets[0]].prescription_gy is None:
-            roles[targets[0]] = Role(names.TARGET, plan_gy)
-        for bodies in (
-            [i for i, said in enumerate(meanings) if said == "body" and roles[i].standard_name],
-            [i for i in external if meanings[i] is None],
-            *([i for i, role in enumerate(roles) if role.standard_name == name] for name in names.BODY_NAMES),
-        ):
-            if bodies := [i for i in bodies if names.standard_name(roi_names[i]) in names.BODY_NAMES] or bodies:
-                roles[bodies[0]] = replace(roles[bodies[0]], is_body=True)
-                break
-        return roles
-
-
-def _role(name: str, meaning: str | float | None, planned_gy: float | None) -> Role:
-    if isinstance(meaning, float):
-        return Role(names.TARGET, meaning)
-    if meaning == "target" or (meaning is None and names.is_planning_target(name)):
-        return Role(names.TARGET, planned_gy or names.prescription_in_name_gy(name))
-    if meaning is None and "ptv" in name.lower() and not names.is_derived(name):
-        # "Tonsil PTV 70" may be a target or an overlap. Without a prescription it stops a study until someone says.
-        return Role(names.TARGET, planned_gy)
-    if meaning == "ignore":
-        return Role()
-    return Role("External" if meaning == "body" else meaning or names.standard_name(name))
 
 
 def _encoding(name: str) -> str:

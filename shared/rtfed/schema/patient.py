@@ -13,6 +13,7 @@ from rtfed.dosimetry.dvh import MOST_OUTSIDE_PERCENT, Dvh
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.errors import InputError
 from rtfed.schema.course import Course
+from rtfed.schema.target_verdict import TargetVerdict, unsettled
 
 Value = float | str | date | None
 """One cell of a clinical table; None is missing."""
@@ -113,10 +114,14 @@ class Imaging:
     origin: DicomOrigin | None = None
     dose_fault: str | None = None
     """Why a dose that is in the files was not read. Only a prediction goes on without it."""
+    target_verdicts: tuple[TargetVerdict, ...] = ()
+    """What the reader made of each structure that may be a target."""
 
     @property
     def targets(self) -> tuple[Structure, ...]:
-        """Raises `Unusable` rather than leave out a target whose prescription is unknown."""
+        """Raises `Unusable` rather than leave out a target, or use one, that is in doubt."""
+        if doubt := unsettled(self.target_verdicts, [(s.name, s.prescription_gy) for s in self.structures]):
+            raise Unusable(doubt)
         for structure in self.structures:
             if structure.standard_name == TARGET and structure.prescription_gy is None:
                 raise Unusable(

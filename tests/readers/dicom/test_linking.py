@@ -60,11 +60,6 @@ def test_the_working_grid_covers_the_structures_and_ignores_the_dose(export):
     assert len(centres) * alone.grid.voxel_cc == pytest.approx(7.2, rel=0.05)
 
 
-def test_the_plans_prescription_for_a_target_comes_before_its_name(export):
-    export.structures([("PTV70", export.box()), ("PTV56", export.box(x=5))]), export.plan(gy=66, roi=1)
-    assert [target.prescription_gy for target in export.load().imaging.targets] == [66, 56]
-
-
 def test_the_only_approved_plan_is_used(export):
     with_boost(export, "UNAPPROVED", "APPROVED")
     assert export.dvh().mean_gy == gy(15)

@@ -1,6 +1,11 @@
 """A 20 mm square on a 3 mm slice holds 1.2 cc."""
 
+import re
+
+import numpy as np
+import pydicom
 import pytest
+from scipy.spatial.transform import Rotation
 
 from rtfed.schema.patient import Unusable
 
@@ -90,7 +95,119 @@ def test_names_are_kept_as_they_are_even_twice(export, character_set):
     assert [structure.name for structure in export.load().imaging.structures] == names
 
 
-def test_tilted_contours_are_refused_by_name(export):
-    export.structures([("Oblique", [[(0, 0, 0), (9, 0, 3), (0, 9, 0)]])])
-    with pytest.raises(Unusable, match=r'"Oblique".*not in axial planes'):
-        export.load()
+def with_body(export, contours):
+    """The volume of a structure in a body with slices of 2 mm, and the reader's notes."""
+    rois = [("Box", contours), ("BODY", export.box(range(-20, 81, 2), half=50))]
+    return volumes_cc(export, rois)[0], " ".join(export.load().notes)
+
+
+@pytest.mark.parametrize(
+    ("zs", "length_mm"),
+    [
+        pytest.param((0, 4, 8, 12, 16, 18), 20, id="every second slice and the last"),
+        pytest.param((0, 2, 8, 14, 20, 24), 26, id="every third, the first and the last"),
+        pytest.param((0, 6, 10, 16, 20, 26, 30), 35, id="5 mm snapped to 2"),
+        pytest.param((0, 4, 10, 16, 20, 24, 30), 35, id="5 mm snapped to 2, halves to even"),
+        pytest.param((0, 4, 6, 10, 12, 16, 18), 21, id="3 mm snapped to 2"),
+        pytest.param((0, 2, 4, 8, 10, 12, 14, 18, 20, 22, 24, 28, 30), 32.5, id="2.5 mm snapped to 2"),
+        pytest.param((0, 4, 14, 20, 28, 30), 32, id="key slices"),
+        pytest.param((*range(0, 20, 2), 22, 26, 30), 32, id="interpolated in one half only"),
+        pytest.param((0, 4, 8, 50, 54, 58), 24, id="two pieces"),
+    ],
+)
+def test_a_structure_drawn_on_some_slices_has_the_volume_that_was_meant_and_says_so(export, zs, length_mm):
+    volume_cc, notes = with_body(export, export.box(zs))
+    assert volume_cc == pytest.approx(0.4 * length_mm)
+    assert 'taken as solid across the skipped ones: "Box"' in notes
+
+
+@pytest.mark.parametrize(
+    ("places", "half"),
+    [
+        pytest.param([(-30, 0), (0, 4), (30, 8)], 5, id="islands apart"),
+        pytest.param([(0, 0), (0, 10), (0, 20), (0, 30)], 1, id="seeds in a row"),
+        pytest.param([(0, z) for z in (0, 2, 4, 8, 10, 12)], 5, id="one slice missing"),
+    ],
+)
+def test_separate_things_are_not_made_solid_and_the_gap_is_told(export, places, half):
+    volume_cc, notes = with_body(export, [export.square(z, half, x) for x, z in places])
+    assert volume_cc == pytest.approx(len(places) * (2 * half) ** 2 * 2 / 1000)
+    assert notes == 'With a gap between slices, which is left empty: "Box".'
+
+
+def test_a_snapped_series_is_solid_without_a_body_too(export):
+    assert volumes_cc(export, [("Box", export.box((0, 2, 6, 8, 12, 14, 18)))]) == pytest.approx([0.4 * 21])
+
+
+def turned(contours, *degrees):
+    return [Rotation.from_euler("xyz", degrees, degrees=True).apply(points) for points in contours]
+
+
+@pytest.mark.parametrize("degrees", [(8, 0, 0), (25, -40, 10), (90, 0, 0), (0, 90, 0)])
+def test_a_tilted_box_with_a_hole_has_its_volume_and_the_dose_at_its_centre_and_corners(export, degrees):
+    contours = turned(export.box(x=3) + export.box(half=5, x=3), *degrees)
+    export.structures([("Oblique", contours)]), export.plan(), export.dose()
+    (corners,) = turned([export.square(-9, x=3) + export.square(9, x=3)], *degrees)
+    corners_gy, dvh = 30 + corners @ [0.1, 0.2, 0.3], export.dvh()
+    assert (dvh.volume_cc, dvh.mean_gy) == (pytest.approx(5.4, rel=0.005), pytest.approx(corners_gy.mean(), abs=0.02))
+    assert (dvh.min_gy, dvh.max_gy) == pytest.approx((corners_gy.min(), corners_gy.max()), abs=0.15)
+    assert "tilted" in export.load().notes[0]
+
+
+def test_a_tilted_sphere_has_its_volume(export):
+    turn = np.linspace(0, 2 * np.pi, 90, endpoint=False)
+    rings = [np.c_[np.sqrt(225 - z**2) * np.c_[np.cos(turn), np.sin(turn)], [z] * 90] for z in range(-14, 15, 2)]
+    assert volumes_cc(export, [("Ball", turned(rings, 30, 0, 0))]) == pytest.approx([4.5 * np.pi], rel=0.01)
+
+
+def test_islands_of_one_plane_stay_in_it_under_a_slight_tilt(export):
+    pair = export.box(y=-60) + export.box(y=60)
+    assert volumes_cc(export, [("Pair", turned(pair, 0.6, 0, 0))]) == pytest.approx([14.4], rel=0.015)
+
+
+@pytest.mark.filterwarnings("ignore:The value length")
+def test_interpolated_contours_count_like_drawn_ones(export):
+    assert volumes_cc(export, [("Box", export.box())], kind="INTERPOLATED_PLANAR") == pytest.approx([7.2])
+
+
+def odd_one(export, name, oddity):
+    path = export.structures([("Heart", export.box()), (name, export.box(x=30))])
+    dataset = pydicom.dcmread(path)
+    if oddity == "frame":
+        dataset.StructureSetROISequence[1].ReferencedFrameOfReferenceUID = "1.9"
+    else:
+        dataset.ROIContourSequence[0].ContourSequence[2].update(oddity)
+    dataset.save_as(path)
+    export.plan(), export.dose()
+    return export.load()
+
+
+ODDITIES = {
+    "unknown type": {"ContourGeometricType": "SPLINE"},
+    "number of points": {"NumberOfContourPoints": 5},
+    "parallel planes": {"ContourData": [0, 0, 0, 9, 0, 0, 9, 0, 9, 0, 0, 9]},
+    "from the origin": {"ContourData": [0, 0, 0, 9, 0, 0, 9, 9, 0, 0, 99999, 0]},
+    "another frame": "frame",
+}
+
+
+@pytest.mark.parametrize("cause", ODDITIES)
+def test_an_odd_structure_costs_only_itself_unless_it_is_a_target(export, cause):
+    patient = odd_one(export, "Liver", ODDITIES[cause])
+    assert [structure.name for structure in patient.imaging.structures] == ["Heart"]
+    assert re.search(f'{cause}.*"Liver"', patient.notes[0])
+    assert patient.imaging.targets == ()
+    with pytest.raises(Unusable, match='"PTV56" may be a target: its contours cannot be used'):
+        odd_one(export, "PTV56", ODDITIES[cause]).imaging.targets  # noqa: B018
+
+
+def test_a_wall_of_type_control_is_no_target_and_the_plan_is_held_against_the_names(export):
+    wall = export.box(half=20) + export.box(half=13)
+    types = [export.item(ReferencedROINumber=n, RTROIInterpretedType=kind) for n, kind in ((1, "PTV"), (2, "CONTROL"))]
+    export.structures([("PTV70", export.box()), ("PTV70_WALL", wall)], RTROIObservationsSequence=types)
+    export.plan(gy=70)
+    assert [(target.name, target.prescription_gy) for target in export.load().imaging.targets] == [("PTV70", 70)]
+    for roi in (None, 1):
+        export.plan(gy=66, roi=roi)
+        with pytest.raises(Unusable, match=r'"PTV70" is a target in doubt.* 70 Gy, but the plan.* 66 Gy'):
+            export.load().imaging.targets  # noqa: B018

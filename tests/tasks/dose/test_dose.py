@@ -12,7 +12,7 @@ from rtfed.federation.local import LocalFederation
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.planned import make_phantom
 from rtfed.readers.cohort import find_patients
-from rtfed.readers.openkbp import ORGANS, TARGETS_GY, read_patient
+from rtfed.readers.openkbp import ORGANS, TARGETS, read_patient
 from rtfed.schema.card import Card, Privacy
 from rtfed.schema.patient import Unusable
 from rtfed.studies.extraction import Case, Traits
@@ -185,7 +185,7 @@ def test_the_scores_are_the_challenges_on_the_written_file(rtfed, model_file, re
     doses = np.array([dose(folder / "dose.csv"), dose(tmp_path / "out" / "pt_1" / "dose.csv")])
     tenth_cc = max(1, round(100 / np.loadtxt(folder / "voxel_dimensions.csv").prod()))
     points = []
-    for name in (name for name in (*ORGANS, *TARGETS_GY) if (folder / f"{name}.csv").exists()):
+    for name in (name for name in (*ORGANS, *TARGETS) if (folder / f"{name}.csv").exists()):
         inside = doses[:, mask(name)]
         near_maximum = np.percentile(inside, 100 - 100 * tenth_cc / inside.shape[1], axis=1)
         points += (

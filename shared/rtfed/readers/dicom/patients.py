@@ -10,18 +10,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from rtfed.dosimetry.contours import ContourRegion
-from rtfed.dosimetry.grid import Grid, Volume
-from rtfed.readers.dicom import files, images, linking, slices, structure_sets, volumes
+from rtfed.dosimetry.grid import Volume
+from rtfed.readers.dicom import anatomy, files, images, linking, structure_sets, volumes
 from rtfed.readers.dicom.doses import DoseHeader, read_dose, read_dose_header
 from rtfed.readers.dicom.linking import Course
 from rtfed.readers.dicom.plans import Plan, read_plan
-from rtfed.readers.dicom.slices import Slices
 from rtfed.readers.dicom.structure_sets import Roi, StructureSetHeader
-from rtfed.schema.cohort_settings import PlanChoice, Role, StructureMapping
-from rtfed.schema.patient import DicomOrigin, Imaging, Patient, Structure, Unusable
+from rtfed.schema.cohort_settings import PlanChoice, StructureMapping
+from rtfed.schema.patient import DicomOrigin, Patient, Unusable
+from rtfed.schema.targets import Planned
 
-WORKING_VOXEL_MM = 2.5
 PEAK_OVER_PRESCRIPTION = 0.8, 2.0
 """Where the highest dose of a whole course lies, up to that of radiosurgery."""
 
@@ -89,25 +87,20 @@ def _read(patient_id: str, found: list[Found], mapping: StructureMapping, choice
     origin = DicomOrigin(frame_uid, chosen.study_uid, chosen.uid, tuple(plan.uid for plan in used), chosen.details)
     ct, pet = (images.Scans(kind, paths(kind), frame_uid, chosen.series_uids) for kind in ("CT", "PT"))
 
-    rois = _solid_rois(chosen, frame_uid, notes)
-    roles = _roles(patient_id, rois, used, chosen, mapping)
-    highest_gy = max((role.prescription_gy or 0 for role in roles), default=0) if len(courses) == 1 else 0
+    rois = structure_sets.read_rois(chosen.path)
+    planned = _planned(rois, used, chosen)
+    highest_gy = anatomy.highest_named_gy(patient_id, rois, mapping) if len(courses) == 1 else 0
     doubts: list[str] = []
     parts = [_course_dose(course, highest_gy, notes, doubts) for course in courses if course.doses]
     dose = reduce(volumes.add, parts) if parts else None
-    regions = _regions(rois, roles, ct, dose, notes)
-    imaging = Imaging(
-        _working_grid(regions, chosen.path),
-        tuple(
-            Structure(roi.name, role.standard_name, region, role.prescription_gy)
-            for roi, role, region in zip(rois, roles, regions, strict=True)
+    imaging = replace(
+        anatomy.imaging_of(
+            patient_id, rois, mapping, planned, frame_uid=frame_uid, path=chosen.path, ct=ct, dose=dose, notes=notes
         ),
-        next((region for role, region in zip(roles, regions, strict=True) if role.is_body), None),
-        dose,
-        _total([plan.fractions for plan in used]),
-        ct.read if ct.paths else None,
-        pet.read if pet.paths else None,
-        origin,
+        fractions=_total([plan.fractions for plan in used]),
+        load_ct=ct.read if ct.paths else None,
+        load_pet=pet.read if pet.paths else None,
+        origin=origin,
     )
     # Not the doses' UIDs: planning systems give one to different doses, and anonymisers give a dose new ones.
     marks = {header.uid for header in sets} | {plan.uid for plan in plans} | {structure_sets.digest(rois)}
@@ -145,35 +138,21 @@ def _is_content(tag: int) -> bool:
     return group > 0x0008 and group % 2 == 0 and element != 0 and tag not in _SERIES_TAGS
 
 
-def _solid_rois(header: StructureSetHeader, frame_uid: str, notes: list[str]) -> list[Roi]:
-    rois = structure_sets.read_rois(header.path)
-    if empty := [f'"{roi.name}"' for roi in rois if not roi.planes]:
-        notes.append(f"Missing, because no contour encloses anything: {files.listed(empty)}.")
-    if foreign := [f'"{roi.name}"' for roi in rois if roi.planes and roi.frame_uid not in (frame_uid, "")]:
-        notes.append(f"Missing, because drawn in another frame of reference: {files.listed(foreign)}.")
-    if not (solid := [roi for roi in rois if roi.planes and roi.frame_uid in (frame_uid, "")]):
-        raise Unusable(f"{header.path}: no structure has closed contours.")
-    return solid
-
-
 def _total(parts: Sequence[Number | None]) -> Number | None:
     """Over sequential plans; None unless every plan states its part."""
     return sum(filter(None, parts)) if parts and all(parts) else None
 
 
-def _roles(
-    patient_id: str, rois: list[Roi], plans: list[Plan], header: StructureSetHeader, mapping: StructureMapping
-) -> list[Role]:
+def _planned(rois: list[Roi], plans: list[Plan], header: StructureSetHeader) -> Planned:
     def planned_gy(roi: Roi, plan: Plan) -> float | None:
         return plan.prescription_gy(roi.number if header.uid in plan.structure_set_uids else None, roi.name)
 
     totals = [_total([planned_gy(roi, plan) for plan in plans]) for roi in rois]
-    return mapping.resolve(
-        patient_id,
-        [roi.name for roi in rois],
-        planned_gy={position: total for position, total in enumerate(totals) if total},
-        plan_gy=_total([max(plan.levels_gy) if len(plan.levels_gy) == 1 else None for plan in plans]),
-        external=[position for position, roi in enumerate(rois) if roi.is_external],
+    top_gy = _total([max(plan.levels_gy, default=None) for plan in plans])
+    return Planned(
+        {position: total for position, total in enumerate(totals) if total},
+        tuple(plans[0].levels_gy) if len(plans) == 1 else (top_gy,) if top_gy else (),
+        any(all(entry.at_point for entry in plan.prescriptions) for plan in plans),
     )
 
 
@@ -209,32 +188,3 @@ def _course_dose(course: Course, target_gy: float, notes: list[str], doubts: lis
     else:
         notes.append(f"The {label} dose is the whole course's, by the plan or the prescription.")
     return dose
-
-
-def _regions(
-    rois: list[Roi], roles: list[Role], ct: images.Scans, dose: Volume | None, notes: list[str]
-) -> list[ContourRegion]:
-    drawn = [
-        (slices.positions_mm(roi.planes), roi.is_external or role.is_body)
-        for roi, role in zip(rois, roles, strict=True)
-    ]
-    drawn.sort(key=lambda entry: (not entry[1], -np.ptp(entry[0]), -len(entry[0])))
-    if not any(is_body for _, is_body in drawn):
-        drawn.insert(0, (ct.positions_mm(), True))
-    witnesses = [Slices.at(z_mm, complete=complete) for z_mm, complete in drawn if len(z_mm) > 1]
-    if witnesses:
-        lone_mm = witnesses[0].usual_mm
-    else:
-        lone_mm = dose.grid.spacing_mm[0] if dose else WORKING_VOXEL_MM
-        if not all(roi.thickness_mm for roi in rois):
-            notes.append(f"Every structure has one plane, and nothing gives its thickness: {lone_mm:g} mm is assumed.")
-    return [slices.region_of(roi.planes, witnesses, abs(roi.thickness_mm or lone_mm)) for roi in rois]
-
-
-def _working_grid(regions: list[ContourRegion], path: str) -> Grid:
-    """Around all structures, on a lattice fixed to the patient's origin, so that one more structure moves no voxel."""
-    bounds = np.array([region.bounds_mm for region in regions]) / WORKING_VOXEL_MM
-    first, last = np.floor(bounds[:, 0].min(axis=0)), np.ceil(bounds[:, 1].max(axis=0))
-    depth, rows, columns = (last - first + 1).astype(int).tolist()
-    files.check_voxels((depth, rows, columns), path)
-    return Grid((depth, rows, columns), (WORKING_VOXEL_MM,) * 3, tuple((first * WORKING_VOXEL_MM).tolist()))

@@ -2,19 +2,28 @@
 
 A structure set does not say. The slices are taken from the best witness that has all of a structure's planes: the
 body or the CT, which have no gaps, and otherwise the longest structure, which may be the structure itself.
+
+A structure that skips a slice now and then has gaps. One that skips them as a habit was drawn on some slices only, or
+on a coarser series, and is solid wherever its contours follow on from each other.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
+from rtfed.dosimetry import scanlines
 from rtfed.dosimetry.contours import ContourRegion, Plane, Stack
 from rtfed.readers.dicom.volumes import SAME_POSITION_MM
 
 THICKEST_SLICE_MM = 10.0
+WIDEST_SKIP_MM = 20.0
+"""Between two contours of a structure that was drawn on some slices only."""
+HABIT_SHARE = 0.4
+"""Of a structure's steps. If so many skip a slice, and two at least, skipping is its habit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,20 +74,72 @@ def positions_mm(planes: Sequence[Plane]) -> FloatArray:
     return np.array([plane.z_mm for plane in planes])
 
 
-def region_of(planes: Sequence[Plane], witnesses: Sequence[Slices], lone_mm: float) -> ContourRegion:
+class Solid(NamedTuple):
+    """A structure's region, and what was assumed to get it."""
+
+    region: ContourRegion
+    has_skips_filled: bool = False
+    has_narrow_gap: bool = False
+    """One that might have been meant to be solid."""
+
+
+def solid_of(planes: Sequence[Plane], witnesses: Sequence[Slices], lone_mm: float) -> Solid:
     """`witnesses` come best first. `lone_mm` is the thickness of a single plane that lies on none of their slices."""
     z_mm = positions_mm(planes)
-    steps = np.diff(z_mm)
+    steps_mm = np.diff(z_mm)
     for slices in witnesses:
         if (index := slices.indices(z_mm)) is None:
             continue
-        joined = (np.diff(index) == 1) & slices.joined[index[:-1]]
-        # Evenly spaced planes that never touch were drawn on a coarser series: they are no row of separate discs.
-        if len(planes) > 2 and not joined.any() and np.ptp(steps) < SAME_POSITION_MM and steps[0] <= THICKEST_SLICE_MM:
-            continue
-        stacks = []
-        for first, stop in pairwise([0, *np.flatnonzero(~joined) + 1, len(planes)]):
-            below_mm, above_mm = slices.half_step_mm(index[first], -1), slices.half_step_mm(index[stop - 1], 1)
-            stacks.append(Stack(tuple(planes[first:stop]), below_mm, above_mm))
-        return ContourRegion(tuple(stacks))
-    return ContourRegion((Stack(tuple(planes), lone_mm / 2, lone_mm / 2),))
+        skips = (np.diff(index) > 1) | ~slices.joined[index[:-1]]
+        filled = _drawn_through(planes, skips, slices.usual_mm) if skips.any() else skips
+        gaps, stacks = skips & ~filled, []
+        for first, stop in pairwise([0, *np.flatnonzero(gaps) + 1, len(planes)]):
+            caps_mm = slices.half_step_mm(index[first], -1), slices.half_step_mm(index[stop - 1], 1)
+            if filled[first : stop - 1].any() and _is_coarser_series(z_mm[first:stop], slices.usual_mm):
+                caps_mm = (float(steps_mm[first : stop - 1].mean()) / 2,) * 2
+            stacks.append(Stack(tuple(planes[first:stop]), *caps_mm))
+        return Solid(ContourRegion(tuple(stacks)), bool(filled.any()), bool((steps_mm[gaps] <= WIDEST_SKIP_MM).any()))
+    return Solid(ContourRegion((Stack(tuple(planes), lone_mm / 2, lone_mm / 2),)))
+
+
+def _drawn_through(planes: Sequence[Plane], skips: BoolArray, slice_mm: float) -> BoolArray:
+    """Which of the steps that skip a slice are solid."""
+    z_mm = positions_mm(planes)
+    steps_mm = np.diff(z_mm)
+    near = skips & (steps_mm <= WIDEST_SKIP_MM)
+    if near.sum() < 2:
+        return np.zeros_like(skips)
+    near &= steps_mm <= 2 * np.median(steps_mm[near]) + SAME_POSITION_MM
+    throughout = near.mean() >= HABIT_SHARE or (near.sum() >= 3 and _is_coarser_series(z_mm, slice_mm))
+    runs = [len(list(run)) for _, run in groupby(near)]
+    habit = near if throughout else near & (np.repeat(runs, runs) >= 3)
+    return np.array([bool(habit[k]) and _follows_on(planes[k], planes[k + 1]) for k in range(len(habit))])
+
+
+def _is_coarser_series(z_mm: FloatArray, slice_mm: float) -> bool:
+    """Whether these are evenly spaced planes, each moved to the nearest slice: 5 mm slices on a CT of 2 mm."""
+    steps_mm = np.diff(z_mm)
+    if np.ptp(steps_mm) < 2 * SAME_POSITION_MM:
+        return True
+    # Every second slice and then the last: whoever drew that has marked where the structure ends.
+    short = steps_mm < steps_mm.max() - 2 * SAME_POSITION_MM
+    if not short[1:-1].any() and np.count_nonzero(~short) >= 2:
+        return False
+    places = np.arange(len(z_mm))
+    off_mm = z_mm - np.polyval(np.polyfit(places, z_mm, 1), places)
+    return bool(np.ptp(steps_mm) < 1.1 * slice_mm and np.ptp(off_mm) < 1.25 * slice_mm)
+
+
+def _follows_on(lower: Plane, upper: Plane) -> bool:
+    """Whether two planes can be sections of one thing: no specks, and overlapping or sloping by under 45 degrees."""
+    step_mm = upper.z_mm - lower.z_mm
+    if step_mm > 2.5 * np.sqrt(max(lower.area_mm2, upper.area_mm2)):
+        return False
+    for plane, other in ((lower, upper), (upper, lower)):
+        for y, x in plane.edges[:: len(plane.edges) // 32 + 1, :2]:
+            if scanlines.distance_mm(other.edges, other.boxes, y, x, step_mm) < step_mm - SAME_POSITION_MM:
+                return True
+    low = np.maximum(lower.boxes[:, :2].min(axis=0), upper.boxes[:, :2].min(axis=0))
+    high = np.minimum(lower.boxes[:, 2:].max(axis=0), upper.boxes[:, 2:].max(axis=0))
+    ys, xs = (np.linspace(low[axis], high[axis], 32) for axis in range(2))
+    return bool((low < high).all() and (lower.contains(ys, xs) & upper.contains(ys, xs)).any())

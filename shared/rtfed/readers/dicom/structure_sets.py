@@ -1,9 +1,10 @@
 """RTSTRUCT files: the contours of each ROI, plane by plane."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom.dataset import Dataset
@@ -17,7 +18,10 @@ from rtfed.schema.patient import Unusable
 MAX_ROIS = 2000
 MAX_POINTS = 20_000_000
 MAX_POINTS_IN_PLANE = 200_000
-MAX_CONTOUR_TILT_MM = 0.5
+MOST_OUT_OF_PLANE_MM = 0.5
+_ROUNDING_MM = 0.02
+_CLOSED = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR"
+_OPEN = "POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"
 _BEFORE_CONTOURS = 0x3006_0038
 _DETAILS = (
     *("PatientName", "PatientBirthDate", "PatientSex"),
@@ -38,16 +42,47 @@ class StructureSetHeader:
     details: Mapping[str, str]
 
 
+@dataclass(frozen=True, eq=False)
+class Tilted:
+    """Contours on parallel planes that are not axial."""
+
+    planes: tuple[Plane, ...]
+    """Ascending, in their own frame."""
+    rotation: FloatArray
+    """Its rows are that frame's z, y and x in the patient's."""
+
+    @property
+    def degrees(self) -> float:
+        return float(np.degrees(np.arccos(min(abs(self.rotation[0, 0]), 1))))
+
+
 @dataclass(frozen=True)
 class Roi:
     number: int
     name: str
     frame_uid: str
-    is_external: bool
-    planes: tuple[Plane, ...]
-    """Ascending. None if the ROI encloses nothing."""
-    thickness_mm: float | None
+    roi_type: str
+    """EXTERNAL, PTV, ORGAN, CONTROL and the like; empty if the file does not say."""
+    planes: tuple[Plane, ...] = ()
+    """Axial and ascending. None if the ROI encloses nothing, is tilted or has a fault."""
+    thickness_mm: float | None = None
     """Of its slices, which few files state."""
+    tilted: Tilted | None = None
+    fault: str | None = None
+    """Why its contours cannot be read. That costs this structure and no other."""
+
+    @property
+    def is_external(self) -> bool:
+        return self.roi_type == "EXTERNAL"
+
+    @property
+    def own_planes(self) -> tuple[Plane, ...]:
+        """As they were drawn, tilted or not."""
+        return self.tilted.planes if self.tilted else self.planes
+
+
+class _Odd(Exception):
+    """What is wrong with one structure of a sound file."""
 
 
 def read_structure_set_header(path: str) -> StructureSetHeader:
@@ -93,24 +128,25 @@ def read_rois(path: str) -> list[Roi]:
         for item in files.items(dataset, "ROIContourSequence"):
             contours.get(int(item.ReferencedROINumber), []).extend(files.items(item, "ContourSequence"))
         _check_points(sum(_stored_points(contour) for of_roi in contours.values() for contour in of_roi), path)
-        external = {
-            files.number(observation, "ReferencedROINumber")
+        types = {
+            files.number(observation, "ReferencedROINumber"): roi_type
             for observation in files.items(dataset, "RTROIObservationsSequence")
-            if files.text(observation, "RTROIInterpretedType").upper() == "EXTERNAL"
+            if (roi_type := files.text(observation, "RTROIInterpretedType").upper())
         }
         rois = []
         for item in listed:
-            number, name = int(item.ROINumber), files.text(item, "ROIName")
-            planes = _planes(contours[number], f'{path}, structure "{name}"')
-            thickness_mm = files.number(contours[number][0], "ContourSlabThickness") if planes else None
-            frame_uid = files.text(item, "ReferencedFrameOfReferenceUID")
-            rois.append(Roi(number, name or f"ROI {number}", frame_uid, number in external, planes, thickness_mm))
+            number, frame_uid = int(item.ROINumber), files.text(item, "ReferencedFrameOfReferenceUID")
+            roi = Roi(number, files.text(item, "ROIName") or f"ROI {number}", frame_uid, types.get(number, ""))
+            try:
+                rois.append(_with_contours(roi, contours[number], path))
+            except _Odd as odd:
+                rois.append(replace(roi, fault=str(odd)))
         return rois
 
 
 def digest(rois: list[Roi]) -> str:
     """The same for the same contours, whatever they and their file are called."""
-    planes = sorted(hashlib.sha256(plane.edges.data).digest() for roi in rois for plane in roi.planes)
+    planes = sorted(hashlib.sha256(plane.edges.data).digest() for roi in rois for plane in roi.own_planes)
     return hashlib.sha256(b"".join(planes)).hexdigest()
 
 
@@ -123,33 +159,66 @@ def _stored_points(contour: Dataset) -> int:
     return (files.unparsed(contour, "ContourData").count(b"\\") + 1) // 3
 
 
-def _planes(contours: list[Dataset], where: str) -> tuple[Plane, ...]:
-    outlines = [points for contour in contours if (points := _closed_outline(contour, where)) is not None]
+def _with_contours(roi: Roi, contours: list[Dataset], path: str) -> Roi:
+    if not (outlines := [points for contour in contours if (points := _closed_outline(contour)) is not None]):
+        return roi
+    where = f'{path}, structure "{roi.name}"'
+    roi = replace(roi, thickness_mm=files.number(contours[0], "ContourSlabThickness"))
+    if (rotation := _rotation(outlines)) is None:
+        return replace(roi, planes=_planes(outlines, where))
+    planes = _planes([points @ rotation.T for points in outlines], where)
+    return replace(roi, tilted=Tilted(planes, rotation) if planes else None)
+
+
+def _rotation(outlines: list[FloatArray]) -> FloatArray | None:
+    """Into the frame in which the outlines are flat, by their principal axes. None if they are axial as they are."""
+    rise_mm = max(np.ptp(points[:, 0]) for points in outlines)
+    if rise_mm <= _ROUNDING_MM:
+        return None
+    centred = np.concatenate([points - points.mean(axis=0) for points in outlines])
+    normal = np.linalg.eigh(centred.T @ centred)[1][:, 0]
+    normal = normal if normal[np.abs(normal).argmax()] > 0 else -normal
+    out_of_plane_mm = max(np.ptp(points @ normal) for points in outlines)
+    # Under a slight tilt each contour is all but axial, and yet two islands of one plane lie at different heights.
+    sag_mm = np.ptp(np.concatenate(outlines)[:, 1:] @ normal[1:])
+    if rise_mm <= MOST_OUT_OF_PLANE_MM and (sag_mm <= 2 * SAME_POSITION_MM or out_of_plane_mm > rise_mm / 2):
+        return None
+    if out_of_plane_mm > MOST_OUT_OF_PLANE_MM:
+        raise _Odd("its contours do not lie in parallel planes")
+    across = np.cross(normal, np.eye(3)[np.abs(normal).argmin()])
+    across /= np.linalg.norm(across)
+    return np.array([normal, across, np.cross(normal, across)])
+
+
+def _planes(outlines: list[FloatArray], where: str) -> tuple[Plane, ...]:
     grouped: list[tuple[float, dict[bytes, FloatArray]]] = []
-    for z_mm, points in sorted(((float(points[:, 2].mean()), points) for points in outlines), key=lambda pair: pair[0]):
+    for z_mm, points in sorted(((float(points[:, 0].mean()), points) for points in outlines), key=lambda pair: pair[0]):
         if not grouped or z_mm - grouped[-1][0] > 2 * SAME_POSITION_MM:
             grouped.append((round(z_mm, 6), {}))
-        grouped[-1][1][points[:, :2].tobytes()] = points[:, 1::-1]  # A contour stored twice must not cancel itself.
+        grouped[-1][1][points[:, 1:].tobytes()] = points[:, 1:]  # A contour stored twice must not cancel itself.
     planes = [Plane.of_outlines(z_mm, list(distinct.values())) for z_mm, distinct in grouped]
     if any(len(plane.edges) > MAX_POINTS_IN_PLANE for plane in planes):
         raise Unusable(f"{where}: a plane has more than the limit of {MAX_POINTS_IN_PLANE:,} contour points.")
     return tuple(plane for plane in planes if plane.area_mm2 > 1e-9)
 
 
-def _closed_outline(contour: Dataset, where: str) -> FloatArray | None:
-    """One row (x, y, z) for each vertex; None for points and lines, which enclose nothing."""
+def _closed_outline(contour: Dataset) -> FloatArray | None:
+    """One row (z, y, x) for each vertex; None for points and lines, which enclose nothing."""
     kind, stored = files.raw_text(contour, "ContourGeometricType"), _stored_points(contour)
-    if kind in ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"):
+    if kind in _OPEN:
         return None
-    if kind not in ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR"):
-        raise files.Damaged("a contour is of no known type")
+    if not re.fullmatch("[A-Z_ ]+", kind):
+        raise files.Damaged("a contour has no type")
+    if kind not in _CLOSED:
+        raise _Odd(f"a contour is of the unknown type {kind[:20]}")
     if int(files.raw_text(contour, "NumberOfContourPoints") or stored) != stored:
-        raise files.Damaged("a contour does not have its stated number of points")
+        raise _Odd("a contour does not have its stated number of points")
     if stored < 3:
         return None
-    points = files.numbers(contour, "ContourData", 3 * stored).reshape(-1, 3)
+    try:
+        points = files.numbers(contour, "ContourData", 3 * stored).reshape(-1, 3)
+    except files.Damaged:
+        raise _Odd("a contour has a coordinate that is no number") from None
     if np.abs(points).max() > MAX_COORDINATE_MM:
-        raise files.Damaged(f"a contour lies more than {MAX_COORDINATE_MM / 1000:g} m from the origin")
-    if np.ptp(points[:, 2]) > MAX_CONTOUR_TILT_MM:
-        raise Unusable(f"{where}: its contours are not in axial planes. Export it on the planning CT's slices.")
-    return points
+        raise _Odd(f"a contour lies more than {MAX_COORDINATE_MM / 1000:g} m from the origin")
+    return points[:, ::-1]

@@ -1,0 +1,291 @@
+"""Decides a patient's targets, for every reader. Names, ROI types, geometry and the plan must agree.
+
+1. The targets are the plainly named PTVs, and what the site's mapping calls a target.
+2. Anything else that may be a target is ignored if those account for it, and is otherwise in doubt.
+3. The targets must fit each other, and the plan's prescriptions.
+
+A doubt stops whatever needs the patient's targets. The dose has no say, since it is what a model predicts.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from rtfed.anatomy.names import TARGET
+from rtfed.anatomy.target_names import Form, TargetName, target_name
+from rtfed.dosimetry.geometry import Shape
+from rtfed.dosimetry.grid import Grid
+from rtfed.schema.cohort_settings import StructureMapping, name_key
+from rtfed.schema.patient import Region, Structure
+from rtfed.schema.target_verdict import TargetVerdict
+
+SAME_DOSE = 0.02
+"""A name rounds its dose: PTV60 may be prescribed 59.4 Gy."""
+MARGIN_MM = 3.0
+"""By which a copy for the optimiser may reach beyond its target."""
+MOST_UNCOVERED_CC, MOST_UNCOVERED_SHARE = 0.5, 0.05
+LEAST_LEVEL = 0.6
+"""Of the plan's highest prescription. A lower one without a target is more likely a reference point's dose."""
+_TARGET_TYPES = frozenset({"", "NONE", "UNDEFINED", "PTV", "CTV", "ITV", "GTV", "TREATED_VOLUME", "IRRAD_VOLUME"})
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A structure as its reader found it."""
+
+    name: str
+    region: Region | None
+    """None if its contours cannot be used."""
+    organ: str | None = None
+    roi_type: str = ""
+    """DICOM's RTROIInterpretedType."""
+    planned_gy: float | None = None
+    """What the plan prescribes to this very structure, over the whole course."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    """What the plans prescribe, over the whole course."""
+
+    tied_gy: Mapping[int, float] = field(default_factory=dict)
+    """By the position of the structure."""
+    levels_gy: Sequence[float] = ()
+    at_points: bool = False
+    """The levels are doses at points, which differ from a volume's and so contradict nothing."""
+
+
+@dataclass(eq=False)
+class _Case:
+    """The evidence on one structure, and the verdict so far."""
+
+    drawn: Drawn
+    grid: Grid
+    said: str | float | None
+    """By the mapping."""
+    said_for_patient: bool
+    gy: float | None = None
+    verdict: TargetVerdict | None = None
+
+    @property
+    def named(self) -> TargetName:
+        return target_name(self.drawn.name)
+
+    @property
+    def is_mapped_target(self) -> bool:
+        return isinstance(self.said, float) or self.said == "target"
+
+    @cached_property
+    def shape(self) -> Shape:
+        assert self.drawn.region is not None
+        return Shape(self.grid, self.drawn.region.voxels(self.grid))
+
+    def use(self, gy: float, why: str) -> None:
+        self.gy, self.verdict = gy, TargetVerdict(self.drawn.name, "used", why)
+
+    def ignore(self, why: str) -> None:
+        self.gy, self.verdict = None, TargetVerdict(self.drawn.name, "ignored", why)
+
+    def doubt(self, why: str, proposed_gy: float | None = None, *, against_plan: bool = False) -> None:
+        self.gy, self.verdict = None, TargetVerdict(self.drawn.name, "doubtful", why, proposed_gy, against_plan)
+
+
+def decide_targets(
+    patient_id: str, drawn: Sequence[Drawn], grid: Grid, mapping: StructureMapping, planned: Planned
+) -> tuple[tuple[Structure, ...], tuple[TargetVerdict, ...]]:
+    """All structures that have a region, the targets with their prescriptions; and a verdict on each possible target.
+
+    A structure's `planned_gy` is the plan's word on it; of `planned`, the levels count.
+    """
+    own = mapping.patients.get(patient_id, {})
+    # Some planning systems call everything an organ, which then says nothing.
+    if not any(one.roi_type == "PTV" for one in drawn):
+        drawn = [replace(one, roi_type="") if one.roi_type == "ORGAN" else one for one in drawn]
+    cases = [_Case(one, grid, mapping.meaning(patient_id, one.name), name_key(one.name) in own) for one in drawn]
+    targets = [case for case in cases if case.drawn.region and (case.is_mapped_target or _is_plain(case))]
+    for case in targets:
+        _prescribe(case, planned, is_alone=len(targets) == 1)
+    others = [case for case in cases if case not in targets and _may_be_target(case, any_targets=bool(targets))]
+    for case in sorted(others, key=lambda case: -(case.drawn.planned_gy or 0)):
+        _account_for(case, targets)
+        if case.gy:
+            targets.append(case)
+    _compare_shapes([case for case in targets if case.gy])
+    if not any(case.verdict and case.verdict.status == "doubtful" for case in cases):
+        _compare_levels(targets, planned)
+    structures = tuple(
+        Structure(case.drawn.name, _standard_name(case), case.drawn.region, case.gy)
+        for case in cases
+        if case.drawn.region
+    )
+    return structures, tuple(case.verdict for case in cases if case.verdict)
+
+
+def highest_named_gy(patient_id: str, structure_names: Iterable[str], mapping: StructureMapping) -> float:
+    """The highest prescription by the mapping and the plain names alone; 0 if they give none."""
+    doses_gy = [0.0]
+    for name in structure_names:
+        said, named = mapping.meaning(patient_id, name), target_name(name)
+        if isinstance(said, float):
+            doses_gy.append(said)
+        elif said == "target" or (said is None and named.is_plain_ptv):
+            doses_gy.append(named.dose_gy or 0.0)
+    return max(doses_gy)
+
+
+def _standard_name(case: _Case) -> str | None:
+    is_target = case.verdict is not None and case.verdict.status != "ignored"
+    return case.drawn.organ or (TARGET if is_target and (case.gy or case.named.volume == "PTV") else None)
+
+
+def _agree(gy: float, other_gy: float) -> bool:
+    return abs(gy - other_gy) <= SAME_DOSE * max(gy, other_gy)
+
+
+def _is_plain(case: _Case) -> bool:
+    return case.said is None and case.named.is_plain_ptv and case.drawn.roi_type in _TARGET_TYPES
+
+
+def _may_be_target(case: _Case, *, any_targets: bool) -> bool:
+    named, drawn = case.named, case.drawn
+    if case.is_mapped_target:
+        return True
+    if case.said not in (None, "ignore") or (named.form is Form.WITHOUT and not drawn.planned_gy):
+        return False
+    return _is_claimed(case) or (any_targets and named.volume == "CTV" and bool(named.dose_gy and drawn.region))
+
+
+def _is_claimed(case: _Case) -> bool:
+    """As a PTV, by its name or its type, or as a target by the plan."""
+    return "PTV" in (case.named.volume, case.drawn.roi_type) or case.drawn.planned_gy is not None
+
+
+def _prescribe(case: _Case, planned: Planned, *, is_alone: bool) -> None:
+    tied_gy, named_gy, levels_gy = case.drawn.planned_gy, case.named.dose_gy, set(planned.levels_gy)
+    only_gy = max(levels_gy) if is_alone and len(levels_gy) == 1 else None
+    if isinstance(case.said, float):
+        if not tied_gy or _agree(case.said, tied_gy):
+            case.use(case.said, "your settings give its dose")
+        elif case.said_for_patient:
+            case.use(case.said, f"your settings give its dose, against the plan's {tied_gy:g} Gy")
+        else:
+            case.doubt(
+                f"your settings give it {case.said:g} Gy, but the plan {tied_gy:g} Gy", tied_gy, against_plan=True
+            )
+    elif tied_gy and named_gy and case.said is None and not _agree(named_gy, tied_gy):
+        case.doubt(f"its name gives it {named_gy:g} Gy, but the plan {tied_gy:g} Gy", tied_gy, against_plan=True)
+    elif tied_gy:
+        case.use(tied_gy, "the plan gives its dose")
+    elif named_gy:
+        case.use(named_gy, "its name gives its dose")
+    elif only_gy:
+        case.use(only_gy, "it is the only target, and the plan has one prescription")
+    else:
+        case.doubt("neither the plan nor its name gives its prescription")
+
+
+def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
+    """The verdict on a structure that is not plainly a target."""
+    named, drawn = case.named, case.drawn
+    gy = drawn.planned_gy or named.dose_gy
+    if case.said == "ignore":
+        return case.ignore("your settings ignore it")
+    if drawn.region is None:
+        if named.form is Form.AROUND or (named.form is Form.MADE_FROM and _has_target_of(gy, targets)):
+            return case.ignore("it is a helper whose contours cannot be used")
+        return case.doubt("its contours cannot be used, so export it on the planning CT")
+    is_control = drawn.roi_type not in _TARGET_TYPES
+    is_helper = named.form in (Form.MADE_FROM, Form.AROUND) or named.volume not in ("PTV", None) or drawn.organ
+    # A target whose dose is in doubt covers anything, so that one doubt does not breed others.
+    covering = [target for target in targets if not (gy and target.gy and target.gy < (1 - SAME_DOSE) * gy)]
+    uncovered, is_covered = _uncovered(case, covering, MARGIN_MM if _has_target_of(gy, targets) else 0.0)
+    if not _is_claimed(case):  # A CTV may reach beyond a PTV that was cropped at the skin.
+        if uncovered > 0.5:
+            case.doubt(f"it is a CTV of {gy:g} Gy, and {uncovered:.0%} of it lies outside the PTVs of that dose", gy)
+        return None
+    if is_covered:
+        if gy or is_helper or is_control:
+            return case.ignore("it lies within the targets")
+        return case.doubt("it lies within the targets, but nothing says whether it is a boost")
+    is_around = named.form is Form.AROUND or (is_control and named.form is not Form.MADE_FROM and uncovered > 0.5)
+    centre = next((target for target in targets if _has_target_of(gy, [target]) and _lies_around(case, target)), None)
+    if is_around and centre and not drawn.planned_gy:
+        return case.ignore(f'it is a ring or a margin around "{centre.drawn.name}"')
+    if drawn.planned_gy and not (is_around or is_control) and "PTV" in (named.volume, drawn.roi_type):
+        return _prescribe(case, Planned(), is_alone=False)
+    if is_control and named.volume == "PTV":
+        claim = f"its name is a target's, but its type is {drawn.roi_type}"
+    elif named.volume == "PTV":
+        claim = "its name is not a plain target's"
+    else:
+        claim = f"the plan prescribes {gy:g} Gy to it" if drawn.planned_gy else "its type is PTV"
+    which = f"targets of {gy:g} Gy or more" if gy else "targets"
+    return case.doubt(f"{claim}, and {uncovered:.0%} of it lies outside the {which}", None if is_around else gy)
+
+
+def _has_target_of(gy: float | None, targets: Sequence[_Case]) -> bool:
+    return any(not (gy and target.gy) or _agree(gy, target.gy) for target in targets)
+
+
+def _uncovered(case: _Case, targets: Sequence[_Case], margin_mm: float) -> tuple[float, bool]:
+    """The share of it that lies outside these targets, and whether that is too little to matter."""
+    voxels = outside = case.shape.voxels
+    for target in targets:
+        outside = np.setdiff1d(outside, target.shape.voxels, assume_unique=True)
+    share = len(outside) / len(voxels)
+    for target in targets:
+        if margin_mm and share <= 0.5 and len(outside):
+            outside = outside[target.shape.distances_mm(outside)[0] > 1.5 * margin_mm]
+    return share, len(outside) <= min(MOST_UNCOVERED_CC / case.grid.voxel_cc, MOST_UNCOVERED_SHARE * len(voxels))
+
+
+def _lies_around(case: _Case, target: _Case) -> bool:
+    """Whether its bounding box holds half of the target. A ring may be cut open, at the skin or at an organ."""
+    places = np.unravel_index(target.shape.voxels, case.grid.shape)
+    held = [(span.start <= place) & (place < span.stop) for span, place in zip(case.shape.box, places, strict=True)]
+    return bool(np.all(held, axis=0).mean() >= 0.5)
+
+
+def _compare_shapes(targets: Sequence[_Case]) -> None:
+    """Doubts a target that higher ones hide, and one that is a shell around another of no higher dose."""
+    doses_gy = {case: case.gy or 0.0 for case in targets}
+    for case, gy in doses_gy.items():
+        if case.said is not None:
+            continue
+        higher = [other for other in targets if doses_gy[other] > gy and not _agree(doses_gy[other], gy)]
+        lower = [other for other in targets if other is not case and other not in higher]
+        if higher and _uncovered(case, higher, 0.0)[0] < 0.02:
+            case.doubt("it lies wholly within targets of a higher dose, as if it were a boost or their names swapped")
+        elif core := next((other for other in lower if _is_shell(case, other)), None):
+            case.doubt(f'it is a shell around "{core.drawn.name}", whose dose is no higher')
+
+
+def _is_shell(case: _Case, core: _Case) -> bool:
+    if not _lies_around(case, core) or _uncovered(core, [case], 0.0)[0] < 0.9:
+        return False
+    box, in_plane = case.shape.box, ndimage.generate_binary_structure(2, 1)[None]
+    filled = ndimage.binary_fill_holes(case.shape.mask[box], in_plane)
+    return bool(np.count_nonzero(filled & core.shape.mask[box]) >= 0.5 * len(core.shape.voxels))
+
+
+def _compare_levels(targets: Sequence[_Case], planned: Planned) -> None:
+    """The highest target has the plan's highest prescription, and no other prescription lacks its target."""
+    if not (targets and planned.levels_gy) or planned.at_points:
+        return
+    top_gy, highest = max(planned.levels_gy), max(targets, key=lambda case: case.gy or 0)
+    gy = highest.gy or 0.0
+    if highest.said_for_patient and isinstance(highest.said, float):
+        if not _agree(gy, top_gy):
+            highest.use(gy, f"your settings give its dose, against the plan's {top_gy:g} Gy")
+    elif not _agree(gy, top_gy):
+        if highest.said == "target" and not highest.drawn.planned_gy:
+            highest.use(top_gy, "it is the highest target, and your settings take its dose from the plan")
+        else:
+            highest.doubt(f"it is the highest, at {gy:g} Gy, but the plan prescribes {top_gy:g} Gy", against_plan=True)
+    elif highest.said != "target":
+        for level_gy in planned.levels_gy:
+            if level_gy >= LEAST_LEVEL * top_gy and not _has_target_of(level_gy, targets):
+                highest.doubt(f"the plan also prescribes {level_gy:g} Gy, which no target has", against_plan=True)
+                return
