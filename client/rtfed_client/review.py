@@ -140,6 +140,8 @@ def _reading(study: Study) -> Iterator[Block]:
         rules = [rule.model_dump(mode="json", exclude_defaults=True) for rule in study.table.eligible]
         lines = (" ".join(f"{key} {value}" for key, value in rule.items()).replace("_", " ") for rule in rules)
         yield Text(f"Only patients with: {'; '.join(lines)}.")
+    if study.table.course:
+        yield Text(f"Only these courses: {study.table.course}")
     if study.evaluate_only:
         yield Text(f"Nothing is trained. The model with SHA-256 {study.start_from} is scored on every patient.")
     elif study.start_from:

@@ -59,7 +59,7 @@ def scored(study: Study, trained: Made, federation: Federation) -> Made:
     if not _is_scored(study):
         return trained
     task = load_task(study.task)
-    score = task.score if study.evaluate_only else task.validate
+    score = task.evaluate if study.evaluate_only else task.validate
     with threadpool_limits(1):
         return replace(trained, scores=score(trained.model, federation, settings_of(study)))
 

@@ -151,6 +151,10 @@ class Task(ABC, Generic[S, F, M]):
         """The scores that a study reports, straight after its `fit` and at the same sites."""
         return self.score(model, federation, settings)
 
+    def evaluate(self, model: M, federation: Sites, settings: S, /) -> Scores:
+        """Likewise for a model that was trained elsewhere. Every patient is held out."""
+        return self.score(model, federation, settings)
+
     def expect(self, design: Design, settings: S, /) -> Expected | None:
         """A forecast from the sizes alone, in milliseconds. One site without noise stands for `alone`."""
         return None
@@ -218,6 +222,7 @@ class StandardTask(Task[S, F, M]):
     alone = _in("model", "alone", Task.alone)
     adapted = _in("model", "adapted", Task.adapted)
     validate = _in("model", "validate", Task.validate)
+    evaluate = _in("model", "evaluate", Task.evaluate)
     expect = _in("forecast", "expect", Task.expect)
     score = _in("model", "score")
     score_briefly = _in("model", "score_briefly", Task.score_briefly)

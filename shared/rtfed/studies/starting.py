@@ -56,6 +56,8 @@ def _with_settings_of(file: ModelFile, study: Study, path: Path) -> Study:
     not_inherited = {"noisy", *file.task.demo_settings}  # They belong to the scoring, and so to this study.
     inherited = {key: value for key, value in file.card.settings.items() if key not in {"table", *not_inherited}}
     table = study.table if study.table.columns else file.card.study.table
+    chosen = table.model_copy(update={"course": study.table.course or table.course})  # It may validate on others.
+    table = table.model_copy(update={"course": file.card.study.table.course})
     asked = settings_of(changed(study, settings=inherited | study.settings, table=table)).model_dump(mode="json")
     trained_with = file.settings.model_dump(mode="json", exclude=not_inherited)
     if differing := [key for key, value in trained_with.items() if asked[key] != value]:
@@ -63,6 +65,6 @@ def _with_settings_of(file: ModelFile, study: Study, path: Path) -> Study:
             f"The study differs from {path} in {', '.join(differing)}. A model is evaluated under its own settings"
             " and columns, so delete these from the study."
         )
-    study = changed(study, settings=study.settings | inherited, table=table)
+    study = changed(study, settings=study.settings | inherited, table=chosen)
     budget_of(study)
     return study
