@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logit
 
+from rtfed.schema.card import Evidence
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import DoseAdvice
+from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import load_study
 from rtfed.tasks.adaptation import demo
 from rtfed.tasks.adaptation.methods.nets import Nets
@@ -98,7 +100,9 @@ def test_a_table_is_scored_by_its_outcomes_and_its_model_gives_doses(lungs, rtfe
     new = replace(lungs.patients[1], id="new", rows=lungs.patients[1].rows[:-1])
     overdosed = [row | {"dose_per_fraction": 4.0, "tumour_geud": 23.3 * row["week"]} for row in new.rows]
     lungs.write(table, [new, replace(new, id="overdosed", rows=overdosed)])
-    assert rtfed("predict", out / "model.rtfed", table, "--out", tmp_path / "doses").status == 0
+    proven = load_model(out / "model.rtfed").with_card(evidence=Evidence(score=0.12, untrained=0.14, gain=0.02))
+    proven.save(tmp_path / "proven.rtfed")
+    assert rtfed("predict", tmp_path / "proven.rtfed", table, "--out", tmp_path / "doses").status == 0
     first, second = csv.DictReader((tmp_path / "doses" / "predictions.csv").read_text().splitlines())
     assert first["patient_id"] == "new"
     assert second["prediction"] == ""

@@ -56,16 +56,25 @@ class Advice(DoseAdvice):
 
 
 def prediction(model: Model, patient: Patient, course: Course, settings: Settings) -> Advice:
+    return _advice(model, patient, course, settings, advises=True)
+
+
+def _advice(model: Model, patient: Patient, course: Course, settings: Settings, *, advises: bool) -> Advice:
+    """Unless the model `advises`, the chances are given, but no dose qualifies and none has a reward."""
     outlook = model.outlook(course, settings)
     choice, dqn, *_ = map(int, model.choices(outlook))
     # Neither chance falls as the dose rises, so a bound at one dose holds for the doses on one side of it too.
     low = np.maximum.accumulate(outlook.log_odds - _HALF_WIDTH_SD * outlook.sd)
     high = np.minimum.accumulate((outlook.log_odds + _HALF_WIDTH_SD * outlook.sd)[::-1])[::-1]
     control, risk = expit([outlook.log_odds, low, high]).transpose(2, 0, 1)
-    totals_gy, rewards = FRACTIONS * (course.dose_gy[:2].sum() + ACTIONS_GY), outlook.reward * outlook.allowed
+    qualifies = outlook.allowed & advises
+    totals_gy, rewards = FRACTIONS * (course.dose_gy[:2].sum() + ACTIONS_GY), outlook.reward * qualifies
     curves = Curves._make([ACTIONS_GY.copy(), totals_gy, *control, *risk, *outlook.geud_gy.T, rewards])
     notes = []
-    if not model.received.any():
+    if not advises:
+        choice = dqn = -1
+        notes.append("No dose is given: the model has not been shown to beat the untrained one.")
+    elif not model.received.any():
         choice = dqn = -1
         notes.append("No dose qualifies: the model's training patients were too few to show through its noise.")
     elif not outlook.in_range.any():
@@ -87,7 +96,7 @@ def prediction(model: Model, patient: Patient, course: Course, settings: Setting
         curves=curves,
         choice=choice if choice >= 0 else None,
         in_range=outlook.in_range,
-        qualifies=outlook.allowed,
+        qualifies=qualifies,
     )
 
 
@@ -98,7 +107,7 @@ def predict(job: PredictionJob[Settings, Course, Model]) -> list[Block]:
 
     def sheets() -> Iterator[Sheet]:
         for patient, course in job.patients:
-            advice = prediction(job.model, patient, course, job.settings)
+            advice = _advice(job.model, patient, course, job.settings, advises=job.advises)
             rows, notes = np.transpose(advice.curves).round(4).tolist(), " ".join(advice.notes)
             chosen = Curves._make([None] * len(columns) if advice.choice is None else rows[advice.choice])._asdict()
             predictions.append([patient.id, *chosen.values(), notes])

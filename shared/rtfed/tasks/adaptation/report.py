@@ -10,6 +10,7 @@ from scipy.stats import wilcoxon
 from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import Results
+from rtfed.report.cells import NOTE
 from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
@@ -58,6 +59,7 @@ def report(results: Results[Settings, Course, Model]) -> list[Block]:
         Text("Agreeing with the clinic does not show benefit, and neither does differing from it."),
         Table("agreement", ["", *results.scores], rows, decimals=3),
         *_verdicts(results.scores),
+        *([Text(NOTE)] if arm == "federated" and not results.held_out else []),
         Heading("What was learnt"),
         Text(f"The {arm} model's state holds: {', '.join([*markers, *GEUDS])}."),
         _plot_learning_curves(curves, settings.dqn_steps),

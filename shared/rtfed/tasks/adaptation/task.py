@@ -19,17 +19,18 @@ class Adaptation(StandardTask[Settings, Course, Model]):
     feature_fields = Columns
     features_type = Course
     model_type = Model
+    predicts_a_dose = True
     prediction_files = ("predictions.csv", "curves.csv")
     patient_files = ("tables/doses.csv",)
     demo_settings: Mapping[str, str] = MappingProxyType({"score_by": "truth"})
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
-            return Settings(all_moments=False, scaling_steps=6, steps=40, clip=2.4, dose_bin=3, risk_spread=0.5)
+            return Settings(all_moments=False, scaling_steps=6, steps=40, clip=2.4, dose_bin=3)
         return Settings(all_moments=True, scaling_steps=10, steps=40, clip=100.0, dose_bin=1)
 
     def metric(self, settings: Settings) -> Metric:
-        return scoring.TRUE_REWARD if settings.score_by == "truth" else scoring.BRIER
+        return scoring.paired(settings).metric
 
     def reads(self, settings: Settings) -> list[str]:
         return [

@@ -47,7 +47,7 @@ class Environment:
     weights: FloatArray
     variances: FloatArray
     doubt: FloatArray
-    """The posterior covariance of each outcome net's weights."""
+    """The covariance of each outcome net's weights, as `fitting.doubt` gives it."""
     covariance: FloatArray
     """Of the profiles."""
     lung_edge_gy: FloatArray
@@ -104,7 +104,7 @@ class Environment:
         self, nets: Nets, weights: Parts, course: Course, inputs: FloatArray, units: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """For both outcomes: the variance of the markers' part, its covariance with the gEUD's slope, and that's."""
-        terms = np.concatenate([inputs[..., None, :].repeat(2, axis=-2), units[..., OUTCOMES, :]], axis=-1)
+        terms = nets.outcome_terms(inputs, units)
         with_weights = np.einsum("...ni,nij->...nj", terms, self.doubt)
         columns = np.minimum(self.chosen.astype(np.intp), course.columns - 1)
         missing = np.isnan(course.markers[..., :3, :].take(columns, axis=-1)).mean(axis=-2).repeat(2, axis=-1)

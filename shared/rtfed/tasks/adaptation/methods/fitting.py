@@ -17,17 +17,26 @@ from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.tasks.adaptation.methods.courses import FINAL, INTERCEPT, Course
 from rtfed.tasks.adaptation.methods.nets import GROWTHS, MARKERS, OUTCOMES, Nets
-from rtfed.tasks.adaptation.methods.scaling import Scaling, recipe_shape
+from rtfed.tasks.adaptation.methods.scaling import Scaling, recipe_shape, usual
 from rtfed.tasks.adaptation.settings import Settings
 
 _USUAL_CHANCES = np.array([0.7, 0.17])
 _USUAL_SLOPES, _SLOPES_SD = np.array([6.0, 4.5]), np.array([2.0, 1.1])
 """Log-odds for each unit of log gEUD, before any patient is seen. A protocol leaves little spread to learn it from."""
-_WEIGHT_SD, _PRECONDITIONED_SD, _UNIT_SD, _INTERCEPT_SD = 0.25, 0.3, 0.1, 1.5
+_WEIGHT_SD, _PRECONDITIONED_SD, _UNIT_SD, _INTERCEPT_SD = 0.25, 0.45, 0.1, 1.5
+_USUAL_CHANCES_SD = 0.5
+"""In log-odds, between populations at the same gEUD."""
+_UNLEARNT_SD, _HALF_LEARNT = 1.3, 40
+"""How far patients' log-odds differ in ways that markers could tell, and the effective size that halves that."""
+_CURVATURES = 2.4, 1.0, 0.18
+"""Of one patient's loss, for each kind of net."""
+_NOISE_WEIGHT = 3.0
+"""Only half of the steps are averaged, and the scales and the covariance carry noise too."""
 _SHARED_VARIANCE = 2.2
 """A principal component with this many markers' variance is not damped."""
 _PRECONDITIONED = slice(GROWTHS.start, None)
 _MOMENTUM = 0.7
+GRADIENTS = "nets"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +45,12 @@ class Prior:
     sd: FloatArray
     """Of the offsets u."""
     preconditioner: FloatArray
+
+    def widened(self, nets: Nets, factor: float) -> "Prior":
+        """For the markers' linear weights in the outcome nets."""
+        sd = self.sd.copy()
+        nets.row.unpack(sd).linear[OUTCOMES, nets.lines] *= factor
+        return replace(self, sd=sd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +68,9 @@ def prior(nets: Nets, scales: Scaling, covariance: FloatArray, rng: np.random.Ge
     mean, sd = nets.row.unpack(means), nets.row.unpack(sds)
     mean.into_units[:] = rng.normal(0, nets.inputs**-0.5, mean.into_units.shape)
     sd.linear[_PRECONDITIONED, nets.lines], sd.from_units[_PRECONDITIONED] = _PRECONDITIONED_SD, _UNIT_SD
-    mean.linear[OUTCOMES, INTERCEPT], sd.linear[:, INTERCEPT] = logit(_USUAL_CHANCES), _INTERCEPT_SD
+    above_usual = scales.centre[FINAL] - usual(0).centre[FINAL]
+    mean.linear[OUTCOMES, INTERCEPT] = logit(_USUAL_CHANCES) + _USUAL_SLOPES * above_usual
+    sd.linear[:, INTERCEPT], sd.linear[OUTCOMES, INTERCEPT] = _INTERCEPT_SD, _USUAL_CHANCES_SD
     mean.linear[OUTCOMES, FINAL] = _USUAL_SLOPES * scales.scale[FINAL]
     sd.linear[OUTCOMES, FINAL] = _SLOPES_SD * scales.scale[FINAL]
     variances, components = np.linalg.eigh(covariance[nets.lines, nets.lines])
@@ -89,7 +106,7 @@ def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
         return np.asarray(np.array([(errors**2).sum(axis=0), known.sum(axis=0)]) / periods)
 
     return Release(
-        name="nets",
+        name=GRADIENTS,
         summary="The gradient of the nets that predict the next visit, local control and pneumonitis.",
         function=gradient,
         size=len(used),
@@ -119,7 +136,7 @@ def fit(
     """The most probable weights. Where there are `generated` courses, half of what the marker nets learn is theirs."""
     nets, (gradients, squares) = Nets.of(settings), releases(settings)
     (for_gradient, for_squares), emphasis = _parameters(nets), _emphasis(nets)
-    curvature, precision = nets.by_kind(2.4, 1.0, 0.18)[:, None], 1 / (prior.sd**2 * patients)
+    curvature, precision = nets.by_kind(*_CURVATURES)[:, None], 1 / (prior.sd**2 * patients)
     rate = 1 / (curvature * (nets.by_kind(0.6 * nets.slots, 0, 0)[:, None] + 1.5 + nets.hidden / 4) + precision)
     shrinkage, least_offsets = np.ones(nets.shape), nets.least - prior.mean
     by_slot = replace(scales, chosen=np.arange(nets.slots), columns=nets.slots)
@@ -132,8 +149,7 @@ def fit(
         weights = weights_at(offsets)
         parameters = for_gradient.pack(weights=weights, recipe=scales.recipe, preconditioner=prior.preconditioner)
         total = federation.sum(gradients, parameters)
-        # The noise that is left once the steps are averaged counts as if there were fewer patients.
-        shrinkage[:] = 1 / (1 + (total.noise_sd / emphasis) ** 2 / (settings.steps * patients * curvature))
+        shrinkage[:] = _shrinkage(settings, patients * curvature, total.noise_sd / emphasis)
         mean = np.zeros(nets.shape)
         mean[nets.used > 0] = total.value / patients
         mean /= emphasis
@@ -147,6 +163,18 @@ def fit(
     total = federation.sum(squares, for_squares.pack(weights=weights, recipe=scales.recipe))
     sums, counts = np.maximum(total.value.reshape(2, -1), total.noise_sd) * nets.by_kind(3, 1, 1)
     return Fit(weights, (sums + 1) / (counts + 1), shrinkage[:, 0] * counts)
+
+
+def worth(settings: Settings, patients: float, noise_sd: float) -> float:
+    """The outcome nets' effective sample size, with this noise in each gradient."""
+    return float(patients * _shrinkage(settings, patients * _CURVATURES[-1], noise_sd)) if patients else 0.0
+
+
+def doubt(nets: Nets, fitted: Fit, prior: Prior, states: FloatArray) -> FloatArray:
+    """The `posterior_covariance`. Its intercepts also carry how patients differ in ways that are not learnt yet."""
+    covariance, intercept = posterior_covariance(nets, fitted, prior, states), nets.inputs + INTERCEPT
+    covariance[:, intercept, intercept] += (_UNLEARNT_SD / (1 + fitted.effective_sizes[OUTCOMES] / _HALF_LEARNT)) ** 2
+    return covariance
 
 
 def posterior_covariance(nets: Nets, fitted: Fit, prior: Prior, states: FloatArray) -> FloatArray:
@@ -166,6 +194,11 @@ def posterior_covariance(nets: Nets, fitted: Fit, prior: Prior, states: FloatArr
         information = fitted.effective_sizes[net] / len(states) * (terms.T * chance * (1 - chance)) @ terms
         covariances.append(preconditioner @ np.linalg.solve(information + np.diag(sd[net] ** -2.0), preconditioner))
     return np.array(covariances)
+
+
+def _shrinkage(settings: Settings, information: FloatArray | float, noise_sd: FloatArray | float) -> FloatArray:
+    """The noise that is left once the steps are averaged counts as if there were only this share of the patients."""
+    return np.asarray(1 / (1 + _NOISE_WEIGHT * noise_sd**2 / (settings.steps * information)))
 
 
 def _parameters(nets: Nets) -> tuple[Layout, Layout]:

@@ -72,6 +72,10 @@ class Nets:
         units, slopes = _elu(drive.reshape(*inputs.shape[:-1], -1, self.hidden))
         return inputs @ weights.linear.T + (units * weights.from_units).sum(axis=-1), units, slopes
 
+    def outcome_terms(self, inputs: FloatArray, units: FloatArray) -> FloatArray:
+        """For each outcome net, what its weights a and b multiply. `units` are those of `forward`."""
+        return np.concatenate([inputs[..., None, :].repeat(2, axis=-2), units[..., OUTCOMES, :]], axis=-1)
+
     def errors(self, weights: FloatArray, course: Course, recipe: FloatArray) -> tuple[FloatArray, FloatArray]:
         """By period and net, the prediction less the target, and whether there is a target."""
         inputs, targets, known = self.data(course, recipe)

@@ -17,6 +17,8 @@ from rtfed.tasks.adaptation.methods.scaling import Scaling, recipe_shape, scaled
 from rtfed.tasks.adaptation.settings import Settings
 
 _USUAL_BEND = 0.5
+_USUAL_CORRELATION = 0.3
+"""Its size between two markers. Noise of this size in one of their moments halves it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +120,11 @@ def _moments(federation: Federation, settings: Settings, scales: Scaling, patien
     total = federation.sum(release(settings), scales.recipe)
     row, first, second = _products(settings)
     moments = np.diag(row.pack(state=1, bends=_USUAL_BEND**2, outcomes=1, constant=1))
-    moments[first, second] = moments[second, first] = total.value / patients
+    blur = total.noise_sd / patients
+    kept = 1 / (1 + (blur / _USUAL_CORRELATION) ** 2)
+    moments[first, second] += kept * (total.value / patients - moments[first, second])
+    moments[second, first] = moments[first, second]
     mean = moments[-1, :-1]
     variances, directions = np.linalg.eigh(moments[:-1, :-1] - np.outer(mean, mean))
-    covariance = (directions * np.maximum(variances, total.noise_sd / patients)) @ directions.T
+    covariance = (directions * np.maximum(variances, kept * blur)) @ directions.T
     return Normal(mean, covariance), patients / (1 + total.noise_sd**2 / patients)

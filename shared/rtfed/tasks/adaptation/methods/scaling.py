@@ -9,7 +9,7 @@ from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
-from rtfed.tasks.adaptation.methods.courses import CHANGES, Course, state_index, state_size, variables
+from rtfed.tasks.adaptation.methods.courses import CHANGES, LEVELS, Course, state_index, state_size, variables
 from rtfed.tasks.adaptation.settings import Settings
 
 _FARTHEST_SD = 5.0
@@ -17,6 +17,12 @@ _TERTILE = 0.43
 _MEAN_ABSOLUTE = 0.556
 """Of tanh of a standard normal value."""
 _LEAST_SCALE = 0.02
+_SLOPE = 0.6
+"""About how fast the mean deviations change with the centre, in scales, and with the logarithm of the scale."""
+_USUAL_DOUBTS, _LEVEL_DOUBTS = (0.7, 0.3), (1.0, 2.0)
+"""The standard deviations of a `usual` centre, in scales, and of the logarithm of a scale. Levels have any unit."""
+_MISSTEP = 0.5
+"""The equations are not linear, so a step may be wrong by this share of itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,16 +84,38 @@ def release(settings: Settings) -> Release[Course]:
     )
 
 
+def usual(columns: int) -> Scaling:
+    """Before any patient is seen. The doses are those of a usual course, and a marker's unit can be anything."""
+    centre = np.concatenate([np.log([75, 18, 1, 0.3, 2.3]), np.tile([4.0, 0.0], columns)])
+    scale = np.concatenate([[0.15, 0.2, 0.08, 0.3, 0.12], np.tile([4.0, 0.5], columns)])
+    return Scaling(np.arange(columns), columns, centre, scale)
+
+
 def fit(federation: Federation, settings: Settings, patients: float) -> Scaling:
-    """Of every examined column, by fixed-point steps towards the root of the mean `deviations`."""
-    count, deviations = settings.examined, release(settings)
-    centre = np.concatenate([np.log([75, 18, 1, 0.3, 2.3]), np.tile([4.0, 0.0], count)])
-    scale = np.concatenate([[0.15, 0.3, 0.08, 0.3, 0.12], np.tile([4.0, 0.5], count)])
-    # Noise on few patients must not carry the search to doses that nobody could have.
+    """Of every examined column, by fixed-point steps towards the root of the mean `deviations`.
+
+    Noise shortens each step as it does in a Kalman filter, so with few patients the `usual` values stay.
+    """
+    start, deviations = usual(settings.examined), release(settings)
+    centre, scale = start.centre, start.scale
     least, most, widest = centre - 6 * scale, centre + 6 * scale, 3 * scale
+    doubts = np.tile(_USUAL_DOUBTS, (len(scale), 1))
+    doubts[LEVELS] = _LEVEL_DOUBTS
+    centre_variance, log_scale_variance = (doubts[:, 0] * scale) ** 2, doubts[:, 1] ** 2
     for _ in range(settings.scaling_steps):
-        of_centre, of_scale = federation.sum(deviations, [centre, scale]).value.reshape(2, -1) / patients
-        centre = np.clip(centre + scale * np.arctanh(of_centre.clip(-0.95, 0.95)), least, most)
+        total = federation.sum(deviations, [centre, scale])
+        of_centre, of_scale = total.value.reshape(2, -1) / patients
+        blur = total.noise_sd / patients / _SLOPE
+        shift = scale * np.arctanh(of_centre.clip(-0.95, 0.95))
         factor = np.arctanh((of_scale / 2 + _MEAN_ABSOLUTE).clip(0.18, 0.95)) / np.arctanh(_MEAN_ABSOLUTE)
-        scale = np.clip(scale * factor, _LEAST_SCALE, widest)
-    return Scaling(np.arange(count), len(settings.columns), centre, scale)
+        shift, centre_variance = _filtered(shift, centre_variance, blur * scale)
+        log_factor, log_scale_variance = _filtered(np.log(factor), log_scale_variance, blur)
+        centre = np.clip(centre + shift, least, most)
+        scale = np.clip(scale * np.exp(log_factor), _LEAST_SCALE, widest)
+    return Scaling(start.chosen, len(settings.columns), centre, scale)
+
+
+def _filtered(step: FloatArray, variance: FloatArray, noise_sd: FloatArray | float) -> tuple[FloatArray, FloatArray]:
+    """The part of a step to take, and the `variance` of the estimate after it. Without noise it is the whole step."""
+    gain = variance / (variance + noise_sd**2) if np.any(noise_sd) else 1.0
+    return gain * step, (1 - gain) * variance + (_MISSTEP * gain * step) ** 2

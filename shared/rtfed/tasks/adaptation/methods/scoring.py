@@ -8,13 +8,16 @@ import numpy as np
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import HELD_OUT, Release
+from rtfed.report.cells import hidden
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Metric, Score, Scores
 from rtfed.scores.ratios import ratio
 from rtfed.tasks.adaptation.methods.agents import POLICIES, Policy, best
 from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, LUNG, TUMOUR, Course
-from rtfed.tasks.adaptation.methods.environment import Outlook, reward
+from rtfed.tasks.adaptation.methods.environment import Environment, Outlook, reward
+from rtfed.tasks.adaptation.methods.gain import SUMS, Paired
 from rtfed.tasks.adaptation.methods.nets import OUTCOMES, Nets
+from rtfed.tasks.adaptation.methods.untrained import untrained
 from rtfed.tasks.adaptation.settings import Settings
 
 BRIER = Metric(
@@ -36,6 +39,9 @@ TRUE_REWARD = Metric(
     " pneumonitis (or the study's other reward), and nothing where the true risk is past the limit.",
     decimals=3,
 )
+_PAIRED_BRIER = Paired(metric=BRIER, usual=0.15, units=(0.8, 0.3), usual_sds=(0.155, 0.075))
+_PAIRED_REWARD = Paired(metric=TRUE_REWARD, usual=0.55, units=(1.2, 1.2), usual_sds=(0.28, 0.2))
+MAIN = "gain"
 VERDICTS = ("good", "bad", "potentially good")
 TRUTH = Layout(control=len(ACTIONS_GY), risk=len(ACTIONS_GY), baselines_gy=3)
 """A simulated patient's chances at each dose, and the doses of the protocol, the clinic and the informed policy."""
@@ -61,6 +67,10 @@ def verdict(controlled: bool, pneumonitis: bool, more_gy: float) -> str:
     return "good" if abs(more_gy) <= _SAME_GY else "bad" if more_gy > 0 else "potentially good"
 
 
+def paired(settings: Settings) -> Paired:
+    return _PAIRED_REWARD if settings.score_by == "truth" else _PAIRED_BRIER
+
+
 def releases(settings: Settings) -> list[Release[Course]]:
     layout = Policy.layout(settings)
     release = partial(Release[Course], parameters=layout.size, parts=HELD_OUT)
@@ -68,12 +78,14 @@ def releases(settings: Settings) -> list[Release[Course]]:
     def of(score: Callable[[Course, Policy, Settings], FloatArray]) -> Callable[[Course, FloatArray], FloatArray]:
         return lambda course, parameters: score(course, Policy(**vars(layout.unpack(parameters))), settings)
 
+    main = f"The {paired(settings).metric.label}, and by how much it is better than the untrained model's."
     errors = "The squared errors of the predicted control and pneumonitis."
     doses = "How the model's doses differ from the clinic's, and each other."
     truth = "The simulator's truth; real patients have none."
     everything = [
-        release(name="outcomes", summary=errors, function=of(_squared_errors), size=4, clip=2.0, share=2),
-        release(name="agreement", summary=doses, function=of(_agreement), size=_AGREEMENT.size, clip=3.0, share=1),
+        release(name=MAIN, summary=main, function=of(_beside_untrained), size=SUMS.size, clip=1.0, share=7),
+        release(name="outcomes", summary=errors, function=of(_squared_errors), size=4, clip=1.6, share=1),
+        release(name="agreement", summary=doses, function=of(_agreement), size=_AGREEMENT.size, clip=3.0, share=2),
         release(name="truth", summary=truth, function=of(_true_values), size=_TRUE_VALUES.size, clip=45.0, share=1),
     ]
     return everything if settings.score_by == "truth" else everything[:-1]
@@ -102,14 +114,25 @@ def agreement_scores(total: Total) -> dict[str, Score | None]:
     return found | {f"verdict/{name}": mean(count, float(sums.judged)) for name, count in verdicts}
 
 
-def true_scores(total: Total, *, briefly: bool = False) -> dict[str, Score | None]:
-    """The metric and, unless `briefly`, each `MEASURE/POLICY`. The policy "fixed" is the best of the fixed doses."""
-    sums, found = _TRUE_VALUES.unpack(total.value), {}
+def too_small(total: Total) -> set[str]:
+    """Of the `agreement_scores`, the shares that would tell of fewer than five patients."""
+    sums = _AGREEMENT.unpack(total.value)
+    *verdicts, clinic = sums.verdicts
+    tables = {
+        ("no_dose_share", "dqn_to_search_gy"): [sums.patients - sums.qualified, sums.qualified],
+        ("verdict/clinic good",): [clinic, sums.judged - clinic],
+    }
+    names = {name for names, counts in tables.items() if hidden(counts, total.noise_sd).any() for name in names}
+    marks = zip(VERDICTS, hidden(verdicts, total.noise_sd), strict=True)
+    return names | {f"verdict/{name}" for name, is_hidden in marks if is_hidden}
+
+
+def true_scores(total: Total) -> dict[str, Score | None]:
+    """Each `MEASURE/POLICY`. The policy "fixed" is the best of the fixed doses."""
+    sums = _TRUE_VALUES.unpack(total.value)
     mean = partial(ratio, denominator=float(sums.patients), noise_sd=total.noise_sd)
-    if not briefly:
-        rows = dict(zip(_KNOWN_POLICIES, sums.policies, strict=True), fixed=sums.fixed[sums.fixed[:, 0].argmax()])
-        found = {f"{name}/{policy}": mean(rows[policy][n]) for policy in rows for n, name in enumerate(_MEASURES)}
-    return found | {TRUE_REWARD.name: mean(sums.policies[0, 0])}
+    rows = dict(zip(_KNOWN_POLICIES, sums.policies, strict=True), fixed=sums.fixed[sums.fixed[:, 0].argmax()])
+    return {f"{name}/{policy}": mean(rows[policy][n]) for policy in rows for n, name in enumerate(_MEASURES)}
 
 
 def gap_closed(scores: Scores, policy: str = "recommended") -> float:
@@ -118,9 +141,21 @@ def gap_closed(scores: Scores, policy: str = "recommended") -> float:
     return (achieved - fixed) / (informed - fixed) if informed > fixed else np.nan
 
 
-def _squared_errors(course: Course, policy: Policy, settings: Settings) -> FloatArray:
+def _squared_errors(course: Course, policy: Environment, settings: Settings) -> FloatArray:
     errors, known = Nets.of(settings).errors(policy.weights, course, policy.scaling(course.columns).recipe)
     return np.array([known[2, OUTCOMES], errors[2, OUTCOMES] ** 2])
+
+
+def _beside_untrained(course: Course, policy: Policy, settings: Settings) -> FloatArray:
+    rival = untrained(Nets.of(settings))
+    if settings.score_by == "outcomes":
+        (known, squares), (_, of_rival) = (_squared_errors(course, model, settings) for model in (policy, rival))
+        return _PAIRED_BRIER.contribution(squares.sum() / known.sum(), of_rival.sum() / known.sum(), known.mean())
+    if not len(course.truth):
+        return np.zeros(SUMS.size)
+    truth, own, other = TRUTH.unpack(course.truth), policy.outlook(course, settings), rival.outlook(course, settings)
+    doses = [delivered(policy.choices(own)[0], own), delivered(best(other.reward, other.allowed), other)]
+    return _PAIRED_REWARD.contribution(*reward(settings, truth.control, truth.risk)[doses])
 
 
 def _agreement(course: Course, policy: Policy, settings: Settings) -> FloatArray:
