@@ -19,7 +19,7 @@ def test_without_its_noise_the_bounded_fit_is_a_weighted_logistic_regression_wit
     learner, problem = Learner(), Problem(name="p", inputs=2, example=lambda row: row, noisy=True)
     releases = linear.releases(learner, problem, ratios=True)
     federation = noisy_federation(releases, list(zip(X, y, strict=True)), sites=0)
-    weights, ratios = linear.fit_with_ratios(learner, problem, federation)
+    weights, _, ratios = linear.fit_fully(learner, problem, federation, ratios=True)
 
     model, terms = linear.layout(learner, 2).unpack(weights), sm.add_constant(X)
     lengths = np.linalg.norm(sm.add_constant((X - model.centre) / model.spread), axis=1)

@@ -9,6 +9,7 @@ released information matrix removes.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +17,21 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.descent import descend
 from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import symmetric
-from rtfed.learners.problem import Penalty
+from rtfed.learners.problem import Estimates, Footing, Penalty
 from rtfed.privacy.release import F, Release
 
 INFORMATION_SHARE = 0.15
 _RATE, _MOMENTUM = 0.5, 0.5
 _MOST_LEFT_SHRUNK = 0.15
 """As a share of the information's trace. A coefficient that stays shrunk biases those that are correlated with it."""
+
+
+class Descent(NamedTuple):
+    shrunk: FloatArray
+    """The coefficients, shrunk towards zero as is best for predicting."""
+    estimates: Estimates
+    """One whose error is NaN is the shrunk coefficient."""
+    footing: Footing
 
 
 def radius(inputs: int) -> float:
@@ -48,12 +57,12 @@ def fit(
     penalty: Penalty,
     *,
     information: float,
-) -> tuple[FloatArray, FloatArray]:
+    variances: FloatArray,
+) -> Descent:
     """Descends from `start`, with a step for each call of the gradient, and averages the last four fifths.
 
     `sums` are those of `releases`. `information` is a guess at the summed curvature along one standardised input, and
-    so at the gradient's variance. This gives the coefficients, shrunk towards zero as is best for predicting; and two
-    rows, the estimates and their standard errors. An estimate whose error is NaN is the shrunk coefficient.
+    so at the gradient's variance. `variances` are those of the penalised terms.
     """
     gradient, *for_intervals = sums
     points: list[FloatArray] = []
@@ -66,20 +75,31 @@ def fit(
         total = federation.sum(gradient, parameters_at(coefficients))
         points.append(coefficients)
         totals.append(total)
-        # The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much.
-        ridge = (1 + total.noise_sd**2 / averaged / information) * penalty.ridge
+        ridge = _ridge_factor(total.noise_sd**2 / averaged, information) * penalty.ridge
         penalised = total.value + ridge * coefficients + penalty.lasso * np.sign(coefficients)
         return np.asarray(penalised / (information + ridge))
 
     shrunk = descend(direction, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=burn_in)
+    noise_variance, typical = totals[0].noise_sd ** 2 / averaged, weight(1 + variances.sum(), gradient.clip)
+    curvature = typical * information * float(variances.mean())
+    footing = Footing(
+        step=1 / (curvature + _ridge_factor(noise_variance, information) * float(penalty.ridge.max())),
+        worth=curvature**2 / (typical * curvature + noise_variance),
+    )
     if not for_intervals:
-        return shrunk, np.array([shrunk, np.full(len(shrunk), np.nan)])
+        return Descent(shrunk, Estimates(shrunk, np.full(len(shrunk), np.nan)), footing)
     point = np.mean(points[burn_in:], axis=0)
-    mean = Total(np.mean([total.value for total in totals[burn_in:]], axis=0), totals[0].noise_sd / math.sqrt(averaged))
-    return shrunk, _one_step(shrunk, point, mean, federation.sum(for_intervals[0], parameters_at(point)))
+    mean = Total(np.mean([total.value for total in totals[burn_in:]], axis=0), math.sqrt(noise_variance))
+    estimates = _one_step(shrunk, point, mean, federation.sum(for_intervals[0], parameters_at(point)))
+    return Descent(shrunk, estimates, footing)
 
 
-def _one_step(shrunk: FloatArray, point: FloatArray, gradient: Total, information: Total) -> FloatArray:
+def _ridge_factor(noise_variance: float, information: float) -> float:
+    """The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much."""
+    return 1 + noise_variance / information
+
+
+def _one_step(shrunk: FloatArray, point: FloatArray, gradient: Total, information: Total) -> Estimates:
     """The one-step estimate b + d, where d = -J^-1 g, and its standard errors.
 
     g is the `gradient` without the penalty and J the packed `information`, both at the `point` b. The covariance is
@@ -101,4 +121,4 @@ def _one_step(shrunk: FloatArray, point: FloatArray, gradient: Total, informatio
         # The gradient's variance has each patient's weight twice, and the information has it once.
         typical_weight = weight(np.trace(matrix) / matrix[0, 0], 1.1 * radius(len(point) - 1))
         errors[clear] = np.sqrt(np.diag(typical_weight * inverse + noise_variance * inverse @ inverse))
-    return np.array([estimates, errors])
+    return Estimates(estimates, errors)

@@ -5,6 +5,7 @@ A whole generation is fitted and scored in the same few sums. They must be exact
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -35,13 +36,21 @@ class Search(Document):
     population: int = Field(24, ge=4, le=500, strict=True)
 
 
+class Winner(NamedTuple):
+    learner: Learner
+    kept: BoolArray
+    """The inputs that it uses."""
+    error: float
+    """Its mean absolute leave-one-out error, which flatters it."""
+
+
 def releases(search: Search, problem: Problem[F]) -> list[Release[F]]:
     problem = _renamed(problem)
     return [*scaling.releases(problem), *_releases(search, problem)]
 
 
-def find(search: Search, learner: Learner, problem: Problem[F], federation: Sites) -> tuple[Learner, BoolArray, float]:
-    """The winner's settings in `learner`, its inputs, and its mean absolute leave-one-out error, which flatters it."""
+def find(search: Search, learner: Learner, problem: Problem[F], federation: Sites) -> Winner:
+    """The winner is `learner` with other settings."""
     problem, population = _renamed(problem), search.population
     moments_release, errors_release = _releases(search, problem)
     fitting, scoring = _layouts(population, problem.inputs)
@@ -76,7 +85,7 @@ def find(search: Search, learner: Learner, problem: Problem[F], federation: Site
     genes, error = _evolve(fitness, _SETTING_BITS + problem.inputs, search, federation.rng)
     penalty, tube, gamma, kept = (values[0] for values in _decoded(genes[None]))
     tuned = learner.model_copy(update={"penalty": float(penalty), "tube": float(tube), "gamma": float(gamma)})
-    return tuned, kept, error
+    return Winner(tuned, kept, error)
 
 
 def _evolve(

@@ -47,6 +47,10 @@ class Intervals:
     def _starts_days(self) -> list[float]:
         return list(map(float, self.edges_days[:-1]))
 
+    def layout(self, inputs: int) -> Layout:
+        """Of a model's weights. The baseline is the average patient's."""
+        return Layout(centre=inputs, spread=inputs, coefficients=inputs, baseline=len(self))
+
     def index(self, days: float) -> int:
         return bisect_left(self._starts_days, days) - 1
 

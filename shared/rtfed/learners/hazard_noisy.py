@@ -11,7 +11,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import bounded, scaling, symmetric
 from rtfed.learners.hazard import LARGEST_LOG_RATIO, Intervals
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners.problem import Fitted, Learner, Problem
 from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.scores import kaplan_meier
@@ -30,6 +30,11 @@ def baseline_shape(intervals: Intervals, curve_days: FloatArray, curve: Total) -
     return np.asarray(np.diff(np.interp(intervals.edges_days, curve_days, cumulative)))
 
 
+def weight(z: FloatArray) -> float:
+    """Of a patient. Beside their standardised inputs `z`, the level's term is 1, and the trend's about 0.7."""
+    return bounded.weight(1.5 + float(z @ z), bounded.radius(len(z) + 1))
+
+
 def releases(
     intervals: Intervals, learner: Learner, problem: Problem[F], *, share: float, ratios: bool
 ) -> list[Release[F]]:
@@ -46,22 +51,22 @@ def releases(
         hazards = model.shape * np.exp(float(model.level) + z @ model.log_ratios + float(model.tilt) * model.trend)
         expected = np.minimum((hazards * intervals.exposure(days)).cumsum(), 1)
         expected[1:] -= expected[:-1].copy()
-        return expected, bounded.weight(1.5 + float(z @ z), radius)  # The level's term is 1, and the trend's about 0.7.
+        return expected, weight(z)
 
     def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
         z = scaling.standardised(x, model)
-        residuals, weight = expected_events(z, abs(y), model)
+        residuals, weighting = expected_events(z, abs(y), model)
         residual = residuals.sum()
         if y > 0 and residual < 1 - 1e-9:
             residuals[intervals.index(y)] -= 1
             residual -= 1
-        return weight * coefficients.pack(level=residual, tilt=residuals @ model.trend, log_ratios=residual * z)
+        return weighting * coefficients.pack(level=residual, tilt=residuals @ model.trend, log_ratios=residual * z)
 
     def information(x: FloatArray, y: float, model: Parts) -> FloatArray:
         z = scaling.standardised(x, model)
-        expected, weight = expected_events(z, abs(y), model)
+        expected, weighting = expected_events(z, abs(y), model)
         terms = np.column_stack([np.ones(len(intervals)), model.trend, np.tile(z, (len(intervals), 1))])
-        return symmetric.pack(terms.T * (weight * expected) @ terms)
+        return symmetric.pack(terms.T * (weighting * expected) @ terms)
 
     of_gradient = problem.release(
         "gradient",
@@ -92,8 +97,8 @@ def fit(
     federation: Sites,
     scale: scaling.Scale,
     shape: FloatArray,
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The shrunk coefficients, the baseline, and the estimates and errors of `bounded.fit`.
+) -> Fitted:
+    """The weights are as `Intervals.layout` has them.
 
     `sums` are those of `releases`. `scale` is of the inputs and of the share who have the event.
     """
@@ -108,10 +113,14 @@ def fit(
 
     penalty = learner.penalty_on(coefficients.pack(level=0, tilt=0, log_ratios=1))
     information = scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6))
-    found = bounded.fit(federation, sums, at, np.zeros(coefficients.size), penalty, information=information)
-    shrunk, estimates = map(coefficients.unpack, found)
+    start = np.zeros(coefficients.size)
+    found = bounded.fit(federation, sums, at, start, penalty, information=information, variances=scale.variances)
+    shrunk = coefficients.unpack(found.shrunk)
     baseline = shape * np.exp(np.clip(shrunk.level + shrunk.tilt * trend, -LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
-    return shrunk.log_ratios, baseline, estimates.log_ratios
+    weights = intervals.layout(len(scale.centre)).pack(
+        centre=scale.centre, spread=scale.spread, coefficients=shrunk.log_ratios, baseline=baseline
+    )
+    return Fitted(weights, found.footing, scaling.per_unit(found.estimates, scale.spread))
 
 
 def _layouts(intervals: Intervals, inputs: int) -> tuple[Layout, Layout]:

@@ -8,8 +8,9 @@ from scipy.special import expit, logit
 
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.protocol import Sites
-from rtfed.learners import bounded, newton, scaling, symmetric
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners import bounded, newton, priors, scaling, symmetric
+from rtfed.learners.leaving_out import Pull
+from rtfed.learners.problem import Fitted, Footing, Learner, Problem
 from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
@@ -17,6 +18,8 @@ SMOOTHING = 0.2
 """The SVR's loss is quadratic over this width about the tube's edge, so that Newton's method has a curvature."""
 _INTERCEPT_PRECISION = 2.0
 """Of the prior that holds a site's intercept to the shared model's."""
+_SVM_PRECISION = 5.0
+"""An SVM's coefficients are under half of the logistic ones, so their prior is this many times as precise."""
 
 
 @cache
@@ -29,7 +32,7 @@ def layout(learner: Learner, inputs: int) -> Layout:
         centre=inputs,
         spread=inputs,
         frequencies=(inputs, _frequencies(learner)),
-        coefficients=_term_count(learner, inputs),
+        coefficients=term_count(learner, inputs),
     )
 
 
@@ -42,6 +45,11 @@ def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
     margin = _features(model, x) @ model.coefficients[1:] + model.coefficients[0]
     if learner.kind == "svr":
         return np.asarray(float(model.label_mean) + float(model.label_spread) * margin)
+    return probability(learner, margin)
+
+
+def probability(learner: Learner, margin: FloatArray | float) -> FloatArray:
+    """Of the label 1, from a classifier's margin."""
     if learner.kind == "svm":  # The squared hinge estimates 2p - 1. This keeps p inside 0 to 1 without making ties.
         return np.asarray(0.5 + (np.hypot(margin + 1, 0.1) - np.hypot(margin - 1, 0.1)) / 4)
     return np.asarray(expit(margin))
@@ -59,20 +67,74 @@ def fourier_features(angles: FloatArray) -> FloatArray:
 
 
 def releases(learner: Learner, problem: Problem[F], *, ratios: bool = False) -> list[Release[F]]:
-    """For `fit`, or with `ratios` for `fit_with_ratios`."""
+    """For `fit`, and for `fit_fully` with the same `ratios`."""
     fitting = _noisy_releases(learner, problem, ratios) if problem.noisy else [_quadratic_release(learner, problem)]
     return [*scaling.releases(problem), *fitting]
 
 
 def fit(learner: Learner, problem: Problem[F], federation: Sites, kept: BoolArray | bool = True) -> FloatArray:
     """`kept` marks the inputs to use. It, the penalty, gamma and the tube may differ from those of the releases."""
-    return _fit(learner, problem, federation, kept, ratios=False)[0]
+    return fit_fully(learner, problem, federation, kept).weights
 
 
-def fit_with_ratios(learner: Learner, problem: Problem[F], federation: Sites) -> tuple[FloatArray, FloatArray]:
-    """The weights of a logistic model, and `scaling.per_unit` of its log odds ratios without the penalty."""
-    weights, estimates = _fit(learner, problem, federation, kept=True, ratios=True)
-    return weights, scaling.per_unit(estimates[:, 1:], layout(learner, problem.inputs).unpack(weights).spread)
+def fit_fully(
+    learner: Learner, problem: Problem[F], federation: Sites, kept: BoolArray | bool = True, *, ratios: bool = False
+) -> Fitted:
+    """With `ratios`, a logistic model also gives its log odds ratios without the penalty."""
+    scale = scaling.measure(problem, federation)
+    weights = _untrained(learner, scale, kept, federation.rng)
+    start = layout(learner, problem.inputs).unpack(weights).coefficients
+    penalty = learner.penalty_on(np.arange(len(start)) > 0)
+    weights_at = partial(_with, learner, problem, weights)
+    if problem.noisy:
+        rate = float(np.clip(scale.label_mean, 0.02, 0.98))
+        curvature = {"logistic": max(rate * (1 - rate), 0.08), "svm": 1.0, "svr": 0.8}[learner.kind]
+        information = curvature * scale.patients * (0.7 if _frequencies(learner) else 1)
+        variances = np.full(len(start) - 1, 1 / (len(start) - 1)) if _frequencies(learner) else scale.variances
+        sums = _noisy_releases(learner, problem, ratios)
+        coefficients, estimates, footing = bounded.fit(
+            federation, sums, weights_at, start, penalty, information=information, variances=variances
+        )
+    else:
+        loss = _loss(learner, problem, federation, weights)
+        coefficients, hessian = newton.minimise(loss, start, penalty)
+        footing = Footing(worth=float((np.diag(hessian) - penalty.ridge)[1:].mean()))
+        if ratios:
+            estimates = newton.maximum_likelihood(loss, coefficients)
+    fitted = Fitted(weights_at(coefficients), footing)
+    return fitted._replace(ratios=scaling.per_unit(estimates, scale.spread)) if ratios else fitted
+
+
+def fit_own(learner: Learner, problem: Problem[F], local: Sites, shared: Fitted | None = None) -> FloatArray:
+    """A classifier from one site's exact sums, under the prior that they bear out best. See `priors`.
+
+    A `shared` model of the same learner, with the linear kernel, informs that prior.
+    """
+    scale = scaling.measure(problem, local)
+    weights = _untrained(learner, scale, True, local.rng)
+    model = layout(learner, problem.inputs).unpack(weights)
+    known, intercept = None, priors.Normal(model.coefficients[:1].copy(), np.array([priors.VAGUE]))
+    if shared:
+        theirs = layout(learner, problem.inputs).unpack(shared.weights)
+        model.spread[:], known = priors.restated(theirs, theirs.coefficients[1:], shared.footing, scale)
+        level = theirs.coefficients[:1] + scaling.standardised(model.centre, theirs) @ theirs.coefficients[1:]
+        intercept = priors.Normal(level, np.array([min(priors.VAGUE + known.worth / 2, _INTERCEPT_PRECISION)]))
+    variance = 1 if _frequencies(learner) else problem.inputs
+    usual = priors.usual_precision(variance) * (_SVM_PRECISION if learner.kind == "svm" else 1)
+    loss = _loss(learner, problem, local, weights)
+    coefficients = priors.fit(loss, learner, len(model.coefficients) - 1, usual, known, intercept)
+    return _with(learner, problem, weights, coefficients)
+
+
+def pull(learner: Learner, problem: Problem[F], model: Parts, x: FloatArray, y: float) -> Pull:
+    """Of one training patient on the fit. `model` is the unpacked weights."""
+    terms, _, slope, curvature = _patient_loss(learner, x, y, model)
+    if problem.noisy:
+        radius, length = _radius(learner, problem), math.sqrt(terms @ terms)
+        weight = _gradient_factor(learner) * bounded.weight(length**2, radius)
+        weight *= min(1, min(radius, problem.gradient_clip) / max(abs(weight * slope) * length, 1e-12))
+        slope, curvature = weight * slope, weight * curvature
+    return Pull(terms[1:], float(terms @ model.coefficients), slope, curvature)
 
 
 def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:
@@ -83,36 +145,20 @@ def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Sit
     return _with(learner, problem, weights, adapted)
 
 
-def _fit(
-    learner: Learner, problem: Problem[F], federation: Sites, kept: BoolArray | bool, *, ratios: bool
-) -> tuple[FloatArray, FloatArray]:
-    """The weights; and with `ratios`, the coefficients without the penalty and their standard errors."""
-    scale = scaling.measure(problem, federation)
-    rate = float(np.clip(scale.label_mean, 0.02, 0.98))
-    start = np.zeros(_term_count(learner, problem.inputs))
+def _untrained(learner: Learner, scale: scaling.Scale, kept: BoolArray | bool, rng: np.random.Generator) -> FloatArray:
+    """Weights that give everyone the mean label."""
+    inputs, rate = len(scale.centre), float(np.clip(scale.label_mean, 0.02, 0.98))
+    start = np.zeros(term_count(learner, inputs))
     start[0] = {"logistic": logit(rate), "svm": 2 * rate - 1, "svr": 0.0}[learner.kind]
-    gamma = learner.gamma or 1 / problem.inputs
-    weights = layout(learner, problem.inputs).pack(
+    return layout(learner, inputs).pack(
         label_mean=scale.label_mean,
         label_spread=scale.label_spread,
         tube=learner.tube,
         centre=scale.centre,
         spread=np.where(kept, scale.spread, scaling.CONSTANT),
-        frequencies=federation.rng.normal(0, math.sqrt(2 * gamma), (problem.inputs, _frequencies(learner))),
+        frequencies=rng.normal(0, math.sqrt(2 * (learner.gamma or 1 / inputs)), (inputs, _frequencies(learner))),
         coefficients=start,
     )
-    penalty = learner.penalty_on(np.arange(len(start)) > 0)
-    weights_at = partial(_with, learner, problem, weights)
-    if problem.noisy:
-        curvature = {"logistic": max(rate * (1 - rate), 0.08), "svm": 1.0, "svr": 0.8}[learner.kind]
-        information = curvature * scale.patients * (0.7 if _frequencies(learner) else 1)
-        sums = _noisy_releases(learner, problem, ratios)
-        coefficients, estimates = bounded.fit(federation, sums, weights_at, start, penalty, information=information)
-    else:
-        loss = _loss(learner, problem, federation, weights)
-        coefficients, _ = newton.minimise(loss, start, penalty)
-        estimates = newton.maximum_likelihood(loss, coefficients) if ratios else np.empty(0)
-    return weights_at(coefficients), estimates
 
 
 def _patient_loss(learner: Learner, x: FloatArray, y: float, model: Parts) -> tuple[FloatArray, float, float, float]:
@@ -151,7 +197,7 @@ def _quadratic_layout(terms: int) -> Layout:
 
 
 def _quadratic_release(learner: Learner, problem: Problem[F]) -> Release[F]:
-    count = _term_count(learner, problem.inputs)
+    count = term_count(learner, problem.inputs)
     result = _quadratic_layout(count)
 
     def quadratic(x: FloatArray, y: float, model: Parts) -> FloatArray:
@@ -176,9 +222,7 @@ def _quadratic_release(learner: Learner, problem: Problem[F]) -> Release[F]:
 
 
 def _noisy_releases(learner: Learner, problem: Problem[F], ratios: bool) -> list[Release[F]]:
-    # Fourier features with the intercept have the length sqrt(2), so none is weighted down.
-    radius = math.sqrt(2) if _frequencies(learner) else bounded.radius(problem.inputs)
-    factor = 0.5 if learner.kind == "svm" else 1.0  # The squared hinge's slope is 2 at a margin of 0.
+    radius, factor = _radius(learner, problem), _gradient_factor(learner)
 
     def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
         terms, _, slope, _ = _patient_loss(learner, x, y, model)
@@ -192,7 +236,7 @@ def _noisy_releases(learner: Learner, problem: Problem[F], ratios: bool) -> list
         "gradient",
         "The direction in which the model's coefficients should move to fit the outcomes better.",
         gradient,
-        size=_term_count(learner, problem.inputs),
+        size=term_count(learner, problem.inputs),
         parameters=layout(learner, problem.inputs),
         clip=min(radius, problem.gradient_clip),
         share=1 - scaling.NOISY_SHARE,
@@ -210,6 +254,16 @@ def _noisy_releases(learner: Learner, problem: Problem[F], ratios: bool) -> list
     return bounded.releases(of_gradient, of_information, ratios=ratios)
 
 
+def _radius(learner: Learner, problem: Problem[F]) -> float:
+    """Fourier features with the intercept have the length sqrt(2), so none is weighted down."""
+    return math.sqrt(2) if _frequencies(learner) else bounded.radius(problem.inputs)
+
+
+def _gradient_factor(learner: Learner) -> float:
+    """The squared hinge's slope is 2 at a margin of 0."""
+    return 0.5 if learner.kind == "svm" else 1.0
+
+
 def _features(model: Parts, x: FloatArray) -> FloatArray:
     z = scaling.standardised(x, model)
     return fourier_features(z @ model.frequencies) if model.frequencies.size else z
@@ -225,5 +279,5 @@ def _frequencies(learner: Learner) -> int:
     return learner.frequencies if learner.kernel == "rbf" else 0
 
 
-def _term_count(learner: Learner, inputs: int) -> int:
+def term_count(learner: Learner, inputs: int) -> int:
     return 1 + (2 * _frequencies(learner) or inputs)

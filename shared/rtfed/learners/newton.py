@@ -7,7 +7,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.settling import settled
-from rtfed.learners.problem import Penalty
+from rtfed.learners.problem import Estimates, Penalty
 
 MOST_STEPS = 60
 ADAPTING_PRECISION = 50.0
@@ -58,14 +58,14 @@ def minimise_near(loss: Loss, prior_mean: FloatArray, prior_precision: FloatArra
     return prior_mean + minimise(lambda change: loss(prior_mean + change), zeros, Penalty(prior_precision, zeros))[0]
 
 
-def maximum_likelihood(loss: Loss, start: FloatArray) -> FloatArray:
-    """Two rows: the estimates without a penalty, and Wald's standard errors.
+def maximum_likelihood(loss: Loss, start: FloatArray) -> Estimates:
+    """With Wald's standard errors.
 
     Both are NaN for an input that is constant, repeats others or separates the outcomes.
     """
     estimates, hessian = minimise(loss, start, Penalty(np.zeros(len(start)), np.zeros(len(start))))
     errors = np.sqrt(np.diag(inverse(hessian)))
-    return np.where(errors < _WIDEST_ERROR, [estimates, errors], np.nan)
+    return Estimates(*np.where(errors < _WIDEST_ERROR, [estimates, errors], np.nan))
 
 
 def inverse(hessian: FloatArray) -> FloatArray:

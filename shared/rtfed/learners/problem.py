@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, Literal
+from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,34 @@ class Penalty:
 
     ridge: FloatArray
     lasso: FloatArray
+
+
+class Estimates(NamedTuple):
+    """Coefficients without a penalty, for a report."""
+
+    values: FloatArray
+    errors: FloatArray
+
+
+class Footing(NamedTuple):
+    """How firmly the patients fix a linear model's coefficients, each for a standardised input. NaN if unknown."""
+
+    step: float = math.nan
+    """How far a coefficient moved for a unit of one patient's gradient, in a fit with noise."""
+    worth: float = math.nan
+    """The precision that the patients give a coefficient, after any noise."""
+
+    @classmethod
+    def of(cls, stored: FloatArray) -> "Footing":
+        """From the array that a model keeps, which is empty if it has none."""
+        return cls(*stored.tolist())
+
+
+class Fitted(NamedTuple):
+    weights: FloatArray
+    footing: Footing = Footing()
+    ratios: FloatArray = np.zeros((0, 2))
+    """(input, 2): the log ratio for a unit of the input, and its standard error."""
 
 
 class Learner(Document):
@@ -57,6 +85,11 @@ class Learner(Document):
             return "lasso" if self.l1_ratio == 1 else "elastic net"
         return f"{self.kind} (RBF)" if self.kernel == "rbf" else self.kind
 
+    @property
+    def is_linear(self) -> bool:
+        """In the inputs, or in their random features."""
+        return self.kind in ("logistic", "svm", "svr")
+
     def penalty_on(self, penalised: BoolArray | FloatArray) -> Penalty:
         """`penalised` is 1 for each coefficient that the penalty applies to, and 0 for the others."""
         return Penalty(self.penalty * penalised * (1 - self.l1_ratio), self.penalty * penalised * self.l1_ratio)
@@ -78,6 +111,8 @@ class Problem(Generic[F]):
     parts: frozenset[Part] = TRAINING
     gradient_clip: float = math.inf
     """Cuts a linear learner's gradients shorter than it would, for less noise. That biases its odds ratios."""
+    counts_patients: bool = True
+    """Whether its first release may stand for the size of the study. A fold's may not."""
 
     def changed(self, change: Callable[[FloatArray, float], Example | None]) -> "Problem[F]":
         """With each example passed through `change`, which may leave the patient out."""
@@ -86,7 +121,7 @@ class Problem(Generic[F]):
             given = self.example(features)
             return given and change(*given)
 
-        return replace(self, example=example)
+        return replace(self, example=example, counts_patients=False)
 
     def release(
         self,
@@ -99,6 +134,7 @@ class Problem(Generic[F]):
         share: float,
         parameters: Layout = _NO_PARAMETERS,
         calls: int = 1,
+        count_at: int | None = None,
     ) -> Release[F]:
         """`function` takes the inputs, the label and the unpacked parameters. `share` is of the problem's."""
         unpack = unpacked_once(parameters)
@@ -117,6 +153,7 @@ class Problem(Generic[F]):
             parameters=parameters.size,
             calls=calls,
             parts=self.parts,
+            count_at=count_at if self.counts_patients else None,
             exact_bound=2.0**18,
         )
 

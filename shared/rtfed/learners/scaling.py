@@ -7,7 +7,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites
-from rtfed.learners.problem import Problem
+from rtfed.learners.problem import Estimates, Problem
 from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
@@ -23,6 +23,8 @@ class Scale:
     spread: FloatArray
     label_mean: float
     label_spread: float
+    variances: FloatArray
+    """Of each z. With noise an indicator keeps the spread 0.5, so a rare one varies less than the other inputs."""
 
 
 def standardised(x: FloatArray, model: Parts) -> FloatArray:
@@ -30,9 +32,9 @@ def standardised(x: FloatArray, model: Parts) -> FloatArray:
     return (x - model.centre) / model.spread
 
 
-def per_unit(estimates: FloatArray, spread: FloatArray) -> FloatArray:
-    """(input, 2): from the rows of z's coefficients and of their standard errors, both for a unit of the input."""
-    return (estimates / spread).T
+def per_unit(estimates: Estimates, spread: FloatArray) -> FloatArray:
+    """(input, 2): z's coefficients, which come last, and their standard errors, both for a unit of the input."""
+    return np.column_stack([part[-len(spread) :] / spread for part in estimates])
 
 
 def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:
@@ -47,6 +49,7 @@ def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:
         size=result.size,
         clip=math.sqrt(1.5 + 0.4 * width),
         share=0.7 * NOISY_SHARE,
+        count_at=width,
     )
     spreads = problem.release(
         "spreads",
@@ -77,7 +80,8 @@ def measure(problem: Problem[F], federation: Sites) -> Scale:
     else:
         variance = federation.sum(spreads, centre).value / patients
         spread = np.where(variance > 1e-10, np.sqrt(np.abs(variance)), CONSTANT)
-    return Scale(patients, centre[:-1], spread[:-1], float(centre[-1]), float(min(spread[-1], 1.0)))
+    variances = np.where(_scaled(problem), 1, np.maximum(4 * centre * (1 - centre), 0.2))
+    return Scale(patients, centre[:-1], spread[:-1], float(centre[-1]), float(min(spread[-1], 1.0)), variances[:-1])
 
 
 def _sums(problem: Problem[F]) -> Layout:

@@ -5,7 +5,7 @@ from typing import Protocol
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, trees
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners.problem import Fitted, Learner, Problem
 from rtfed.privacy.release import F, Release
 
 
@@ -20,9 +20,9 @@ class _Family(Protocol):
 
 
 def _family(learner: Learner) -> _Family:
-    if learner.kind in ("tree", "forest", "boosting"):
-        return trees
-    return linear
+    if learner.is_linear:
+        return linear
+    return trees
 
 
 def weight_count(learner: Learner, inputs: int) -> int:
@@ -38,6 +38,13 @@ def releases(learner: Learner, problem: Problem[F]) -> list[Release[F]]:
 def fit(learner: Learner, problem: Problem[F], federation: Sites) -> FloatArray:
     """The weights, from the sums of `releases`."""
     return _family(learner).fit(learner, problem, federation)
+
+
+def fit_fully(learner: Learner, problem: Problem[F], federation: Sites) -> Fitted:
+    """As `fit`, with the footing that `validation` and `own.adapted` need."""
+    if learner.is_linear:
+        return linear.fit_fully(learner, problem, federation)
+    return Fitted(trees.fit(learner, problem, federation))
 
 
 def adapt(learner: Learner, weights: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:

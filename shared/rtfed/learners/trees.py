@@ -123,6 +123,7 @@ class _Growth(Generic[F]):
             size=self._marginals.size,
             clip=math.sqrt(2 + self._problem.inputs),
             share=0.1,
+            count_at=1,
         )
 
     def marginals(self, federation: Sites) -> tuple[float, FloatArray]:

@@ -1,18 +1,21 @@
-"""AUC, ROC and calibration of a predicted probability, from one summed histogram for each outcome."""
+"""AUC, ROC and calibration of a predicted probability, from a summed histogram for each outcome, and ranks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Total
+from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import HELD_OUT, F, Part, Release
+from rtfed.report import cells
 from rtfed.schema.scores import Metric, Point, Score, around
-from rtfed.scores.histograms import concordance, tied_share
+from rtfed.scores import ranks
+from rtfed.scores.groups import Group, Scored, Scoring, Sums, summed
+from rtfed.scores.histograms import concordance, cumulative, tied_share
 from rtfed.scores.ratios import ratio, share_variance
 
 AUC = Metric(
@@ -29,11 +32,14 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 RISK_GROUPS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 """The edges between the groups of the calibration table. With noise there is one more bin at each `_NOISY_EDGES`."""
 _NOISY_EDGES = np.array([0.025, 0.15, 0.27, 0.9])
+_NOISIEST_CURVE = 0.05
+_GUIDE_LOGITS = np.array([-6.5, *logit(np.union1d(RISK_GROUPS, _NOISY_EDGES)), 5])
+"""The edges of the coarse bins as log odds, between which a rank is read off."""
 
 
 def release(
     name: str,
-    scored: Callable[[F, FloatArray], tuple[float, float] | None],
+    scored: Scored[F],
     *,
     parameters: int,
     noisy: bool,
@@ -64,6 +70,69 @@ def release(
     )
 
 
+def scoring(name: str, scored: Scored[F], *, parameters: int, noisy: bool, share: float = 1.0) -> Scoring[F]:
+    """For `measured`, on the held-out patients: the histograms of `release`, and with noise the sums of ranks."""
+    histogram = release(name, scored, parameters=parameters, noisy=noisy)
+
+    def ranked(features: F, model: FloatArray, below: FloatArray) -> ranks.Ranked | None:
+        if (pair := scored(features, model)) is None:
+            return None
+        risk, event = pair[0], float(pair[1] > 0.5)
+        return ranks.Ranked(float(np.interp(logit(risk), _GUIDE_LOGITS, below)) - 0.5, event, 1 - event, risk)
+
+    of_ranks = ranks.release(histogram, ranked, len(_GUIDE_LOGITS), expects=True) if noisy else None
+    return Scoring(histogram, of_ranks).planned(share=share, parts=HELD_OUT)
+
+
+def guide(histogram: Total) -> FloatArray:
+    """The share of patients below each edge of the coarse bins. A bin that may be only noise counts for less."""
+    counts, noise_sd = histogram.value.reshape(2, -1).sum(axis=0), math.sqrt(2) * histogram.noise_sd
+    return cumulative(np.maximum(counts - noise_sd / 2, 0) + noise_sd / 10 + 1e-6)
+
+
+def measured(federation: Sites, groups: Sequence[Group[F]]) -> dict[str, Score]:
+    """The scores of all these groups together."""
+    return scores_of(summed(federation, groups, guide))
+
+
+def scores_of(sums: Sums) -> dict[str, Score]:
+    """As `scores`. With noise the AUC and the counts come from the ranks, as do those of `ranks.calibration`."""
+    found = scores(sums.histogram)
+    if sums.ranks is None:
+        return found
+    coarse = found.pop(AUC.name, None)
+    for name, count in zip(("patients", "events"), ranks.counts(sums.unweighted_ranks or sums.ranks), strict=True):
+        found[name] = replace(count, value=max(count.value, 0))
+    if area := ranks.concordance(sums.ranks):
+        # A curve that is much less sure than its area would mislead.
+        is_drawn = coarse and coarse.noise_sd < max(area.error or 0, _NOISIEST_CURVE)
+        found[AUC.name] = replace(area, curve=coarse.curve if coarse and is_drawn else ())
+    return found | ranks.calibration(sums.ranks)
+
+
+def reportable(found: Mapping[str, Score]) -> dict[str, Score]:
+    """Without what rests on fewer than five patients, if there is no noise. Thin groups of risk are joined."""
+    if found["patients"].noise_sd:
+        return dict(found)
+    patients, events = found["patients"].value, found["events"].value
+    if cells.too_few(patients):
+        return {}
+    if cells.hidden([events, patients - events]).any():
+        return {"patients": found["patients"]}
+    places = found["brier"].curve
+    risks, shares, sizes = np.array([point[:3] if point else (0, 0, 0) for point in places]).T
+    counts = np.array([sizes * (1 - shares), sizes * shares])
+    curve: list[Point | None] = [None] * len(places)
+    for run in cells.runs(counts):
+        risk = sizes[run] @ risks[run] / max(sizes[run].sum(), 0.5)
+        curve[run.start] = _calibration(counts[:, run].sum(axis=1, keepdims=True), np.array([risk]), 0)
+    shown = dict(found) | {"brier": replace(found["brier"], curve=tuple(curve))}
+    flagged = counts[:, RISK_GROUPS.searchsorted(0.5, side="right") :].sum(axis=1)
+    if cells.hidden([flagged, counts.sum(axis=1) - flagged]).any():
+        del shown["accuracy"]
+    return shown
+
+
 def scores(total: Total) -> dict[str, Score]:
     """`patients`, `events`, `accuracy`, `auc` with the ROC curve, and `brier` with the calibration curve."""
     counts = total.value.reshape(2, -1)
@@ -74,7 +143,8 @@ def scores(total: Total) -> dict[str, Score]:
     def mean(without: FloatArray, with_event: FloatArray) -> Score:
         values = np.array([without, with_event])
         value = float((counts * values).sum() / patients)
-        return Score(value, patients, total.noise_sd * float(np.linalg.norm(values - value)) / patients)
+        noise_sd = total.noise_sd * float(np.linalg.norm(values - value)) / patients
+        return Score(min(max(value, 0), 1), patients, noise_sd)
 
     found = {"patients": Score(patients, 1, sd), "events": Score(float(counts[1].sum()), 1, sd / math.sqrt(2))}
     if patients > max(3 * sd, 0.5):

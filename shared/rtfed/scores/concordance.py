@@ -1,11 +1,14 @@
-"""Harrell's C-index, from counts by predicted risk on a public grid of times."""
+"""Harrell's C-index, from counts by predicted risk on a public grid of times, or from sums of ranks."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Total
 from rtfed.schema.scores import Score
+from rtfed.scores import ranks
 from rtfed.scores.histograms import concordance, tied_share
 from rtfed.scores.kaplan_meier import at_risk, possible
 
@@ -38,3 +41,27 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     slopes = possible(np.stack([as_the_later(dead_by), by_event], axis=1)) / pairs
     tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
     return concordance(value, pairs, counts, slopes, noise_sd, [tied_share(counts.sum(axis=(1, 2))), tied_times])
+
+
+def shares_over_time(counts: FloatArray, noise_sd: float) -> tuple[FloatArray, FloatArray]:
+    """From (2, point): at each point, the share of patients who are still followed, and who have had the event."""
+    censored, events = possible(np.maximum(counts - noise_sd / 2, 0) + noise_sd / 4 + 1e-6)
+    patients = censored.sum() + events.sum()
+    # A censoring is counted at the nearest point, so about half of those at a point come after it.
+    left = events.cumsum() + np.append(0, (censored.cumsum() - censored / 2)[1:])
+    return 1 - left / patients, events.cumsum() / patients
+
+
+def from_ranks(total: Total, counts: FloatArray, noise_sd: float) -> Score | None:
+    """From the sums of `ranks`, and the (2, point) `counts` with their noise.
+
+    A difference in mean ranks is Spearman's measure, and the C-index is Kendall's. They are the same for an event
+    against a survivor. For the share of pairs in which both have the event, they are related as in a normal copula.
+    """
+    outliving, events = shares_over_time(counts, noise_sd)
+    middles, new = (outliving[1:] + outliving[:-1]) / 2, np.diff(events)
+    if not (found := ranks.concordance(total, spread=float(middles**2 @ new / (middles @ new)))):
+        return None
+    both, lead = min(events[-1] ** 2 / 2 / (middles @ new), 1), found.value - 0.5
+    kendall = math.asin(np.clip(2 * math.sin(math.pi * lead / 2), -1, 1)) / math.pi
+    return replace(found, value=float(0.5 + (1 - both) * lead + both * kendall))

@@ -33,7 +33,10 @@ def concordance(
     With noise the bins are coarse, and tie these shares of the `pairs`. Tied patients lie closer than others by about
     the same share, so about its square is lost of the lead over 0.5. That is put back.
     """
-    noise, sampling = noise_sd**2 * float((slopes**2).sum()), max(float((counts * slopes**2).sum()), 0)
+    noise, sampling = noise_sd**2 * float((slopes**2).sum()), float((counts * slopes**2).sum())
+    sampling = max(
+        sampling, 0.25 / max(pairs, 1)
+    )  # Or patients who happen to be in perfect order would leave no doubt.
     attenuation = 1 - sum(min(share, 0.35) ** 2 for share in tied_shares) if noise_sd else 1.0
     value = min(max(0.5 + (value - 0.5) / attenuation, 0), 1)
     return Score(value, pairs, noise_sd=math.sqrt(noise) / attenuation, error=math.sqrt(sampling + noise) / attenuation)

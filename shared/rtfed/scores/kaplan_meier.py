@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.report import cells
 from rtfed.schema.scores import Z95
 
 YEAR_DAYS = 365.25
@@ -83,6 +84,27 @@ def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
         low, high = (np.where(survival > 1e-9, inside ** np.exp(side * half_width), 0) for side in (1, -1))
     survival, low, high = (np.where(known, np.clip(values, 0, 1), np.nan) for values in (survival, low, high))
     return Curve(survival, low, high, np.where(known, risk, np.nan))
+
+
+def may_show(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0) -> BoolArray:
+    """The points at which a report may give the curve. Without noise, none or at least five events lie between them.
+
+    As many as can be are among the `stated` points.
+    """
+    if noise_sd:
+        return np.ones(counts.shape[1], dtype=bool)
+    events, shown = counts[1], np.zeros(counts.shape[1], dtype=bool)
+    edges = np.unique([0, *np.add(stated, 1), len(events)])
+    for span in cells.runs(np.add.reduceat(events, edges[:-1])):
+        first, last = edges[span.start], edges[span.stop]
+        shown[[first + run.stop - 1 for run in cells.runs(events[first:last])]] = True
+    return np.asarray(shown & (at_risk(counts) > cells.FEWEST - 0.5))
+
+
+def reaches_a_year(patients: float, noise_sd: float, years: Sequence[float], horizon_years: float) -> bool:
+    """For a forecast: whether a curve should get to the first of the stated `years`, if a quarter have left by then."""
+    cells_left = 2 * (len(grid_days(years, horizon_years, noisy=True)) - 2)
+    return 0.75 * patients > max(_CLEAR_OF_NOISE * noise_sd * math.sqrt(cells_left), 4 * cells.FEWEST)
 
 
 def median_days(survival: FloatArray, grid_days: FloatArray) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -11,14 +11,18 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.metrics import metric_named
-from rtfed.federation.protocol import Sites, Total
+from rtfed.federation.forecast import Design
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.protocol import Sites
 from rtfed.federation.task import StandardTask
 from rtfed.learners.encoding import indicators
-from rtfed.learners.problem import Example, Problem
+from rtfed.learners.problem import Example, Footing, Problem
+from rtfed.learners.validation import Validator
 from rtfed.privacy.limits import check_count
 from rtfed.privacy.release import EVERYONE, TRAINING, Release
 from rtfed.schema.patient import Patient, Unusable
 from rtfed.schema.scores import Score, Scores
+from rtfed.scores.groups import Sums
 from rtfed.tabular import summary
 from rtfed.tabular.other_sites import OtherSites, by_site
 from rtfed.tabular.rows import Row, column_notices, row_of
@@ -48,6 +52,8 @@ class Fit:
     """(centre, interval)."""
     spans: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
     """The range of each what-if column that training saw."""
+    footing: FloatArray = field(default_factory=partial(np.zeros, 0))
+    """The `Footing` of the fit on the training patients."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,6 +65,10 @@ class Model(summary.Summary, Fit):
     left_out_scores: FloatArray
     """(model, centre, 2): the score of a fit at the other sites, and its standard error."""
 
+    def footing_of(self, index: int) -> Footing:
+        """A model of the first release has none."""
+        return Footing.of(self.footing[index]) if self.footing.size else Footing()
+
 
 class Method(Protocol):
     """How one model is fitted and scored."""
@@ -69,16 +79,19 @@ class Method(Protocol):
     def example(self, row: Row) -> Example | None: ...
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]: ...
     def fit(self, problem: Problem[Row], federation: Sites, *, findings: bool) -> Fit: ...
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Sites, /) -> FloatArray: ...
+    def alone(self, problem: Problem[Row], local: LocalFederation[Row], *, findings: bool) -> Fit: ...
+    def adapted(
+        self,
+        shared: FloatArray,
+        footing: Footing,
+        own: FloatArray,
+        problem: Problem[Row],
+        local: LocalFederation[Row],
+        /,
+    ) -> FloatArray: ...
+    def validation(self, problem: Problem[Row]) -> Validator[Row]: ...
     def predict(self, weights: FloatArray, x: FloatArray, /) -> FloatArray:
         """The probability of the event, or the expected days without it."""
-
-    def scoring(self, *, noisy: bool) -> Release[Row]:
-        """Over the held-out patients. Its parameters are the weights."""
-
-    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None: ...
-
-    def scores(self, total: Total, weights: FloatArray) -> Scores: ...
 
 
 M = TypeVar("M", bound=Method)
@@ -95,6 +108,12 @@ def scores_of(scores: Scores, settings: EndpointSettings, index: int) -> Scores:
     return {name.removesuffix(ending): score for name, score in scores.items() if name.endswith(ending)}
 
 
+def fit_of_ratios(settings: EndpointSettings, design: Design) -> tuple[str, float]:
+    """The name of the problem that gives the first model's ratios, and its patients."""
+    name = settings.endpoints[0].name
+    return (f"{name}, {_FINAL}", design.training + design.held_out) if settings.final_fit else (name, design.training)
+
+
 def with_weights(methods: Sequence[M], stacked: FloatArray) -> list[tuple[M, FloatArray]]:
     """Each method with its row of a `Model`'s weights, less the padding."""
     return [(method, row[: method.weight_count]) for method, row in zip(methods, stacked, strict=True)]
@@ -103,6 +122,7 @@ def with_weights(methods: Sequence[M], stacked: FloatArray) -> list[tuple[M, Flo
 class EndpointTask(StandardTask[S, Row, Model]):
     features_type = Row
     model_type = Model
+    validates_on_all = True
     for_scores = {"findings": False}  # noqa: RUF012
 
     @abstractmethod
@@ -145,8 +165,8 @@ class EndpointTask(StandardTask[S, Row, Model]):
     def releases(self, settings: S) -> list[Release[Row]]:
         releases = [self._summary(settings)]
         for method in self.methods(settings):
-            training = _problem(method, noisy=settings.noisy)
-            releases += [*method.releases(training, findings=not settings.final_fit), _scoring(method, settings)]
+            validation = _validation(method, settings)
+            releases += [*method.releases(validation.fitting, findings=not settings.final_fit), *validation.releases()]
             if settings.final_fit:
                 releases += method.releases(_problem(method, _FINAL, noisy=settings.noisy), findings=True)
             if sites := settings.leave_one_site_out:
@@ -156,15 +176,64 @@ class EndpointTask(StandardTask[S, Row, Model]):
             check_count(releases)
         return releases
 
+    def trains_on_all(self, settings: S) -> bool:
+        return settings.final_fit
+
     def fit(self, federation: Sites, settings: S) -> Model:
+        return self._fit(
+            federation, settings, lambda method, problem, findings: method.fit(problem, federation, findings=findings)
+        )
+
+    def alone(self, local: LocalFederation[Row], settings: S, /) -> Model:
+        return self._fit(
+            local, settings, lambda method, problem, findings: method.alone(problem, local, findings=findings)
+        )
+
+    def adapted(self, shared: Model, alone: Model, local: LocalFederation[Row], settings: S, /) -> Model:
+        """From the weights that have not seen the site's held-out patients, so that those can still score it."""
+        tuned = []
+        for index, (method, start) in enumerate(with_weights(self.methods(settings), shared.scored_weights)):
+            own, problem = alone.scored_weights[index, : method.weight_count], _problem(method, noisy=False)
+            tuned.append(method.adapted(start, shared.footing_of(index), own, problem, local))
+        return replace(shared, weights=_stacked(tuned), scored_weights=_stacked(tuned))
+
+    def adapt(self, model: Model, local: Sites, settings: S) -> Model:
+        assert isinstance(local, LocalFederation)
+        return self.adapted(model, self.alone(local, settings), local, settings)
+
+    def score(self, model: Model, held_out: Sites, settings: S) -> Scores:
+        return self._of_each(model, settings, lambda validation, weights, _: validation.score(weights, held_out))
+
+    def score_briefly(self, model: Model, held_out: Sites, settings: S) -> Scores:
+        """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
+        return self._of_each(
+            model, settings, lambda validation, weights, _: validation.score_briefly(weights, held_out)
+        )
+
+    def evaluate(self, model: Model, federation: Sites, settings: S, /) -> Scores:
+        return self._of_each(
+            model, settings, lambda validation, weights, _: validation.score(weights, federation, reported=True)
+        )
+
+    def validate(self, model: Model, federation: Sites, settings: S, /) -> Scores:
+        return self._of_each(
+            model, settings, lambda validation, weights, footing: validation.validate(weights, footing, federation)
+        )
+
+    def shows_centres(self, settings: S) -> bool:
+        return settings.by_centre or settings.leave_one_site_out > 0
+
+    def _fit(self, federation: Sites, settings: S, fit_one: Callable[[Method, Problem[Row], bool], Fit]) -> Model:
+        """`fit_one` takes a method, its problem, and whether findings are wanted."""
         patients = summary.measure(federation, self._summary(settings))
         scored, fits, left_out = [], [], []
         for method in self.methods(settings):
-            training = _problem(method, noisy=settings.noisy)
-            fit = method.fit(training, federation, findings=settings.findings and not settings.final_fit)
+            fit = fit_one(method, _validation(method, settings).fitting, settings.findings and not settings.final_fit)
             scored.append(fit.weights)
             if settings.findings and settings.final_fit:
-                fit = method.fit(_problem(method, _FINAL, noisy=settings.noisy), federation, findings=True)
+                fit = replace(
+                    fit_one(method, _problem(method, _FINAL, noisy=settings.noisy), True), footing=fit.footing
+                )
             fits.append(fit)
             sites = patients.centre_names if settings.findings and len(patients.centre_names) > 1 else []
             scores = [_left_out(method, settings, federation, site) for site in sites[: settings.leave_one_site_out]]
@@ -173,39 +242,14 @@ class EndpointTask(StandardTask[S, Row, Model]):
         stacked |= {"scored_weights": _stacked(scored), "left_out_scores": _stacked(left_out)}
         return Model(patients.centres, patients.sums, patients.sums_noise_sd, **stacked)
 
-    def adapt(self, model: Model, local: Sites, settings: S) -> Model:
-        """From the weights that have not seen the site's held-out patients, so that those can still score it."""
-        shared = with_weights(self.methods(settings), model.scored_weights)
-        weights = _stacked([method.adapt(start, _problem(method, noisy=False), local) for method, start in shared])
-        return replace(model, weights=weights, scored_weights=weights)
-
-    def score(self, model: Model, held_out: Sites, settings: S) -> Scores:
+    def _of_each(
+        self, model: Model, settings: S, scores_by: Callable[[Validator[Row], FloatArray, Footing], Scores]
+    ) -> Scores:
         scores: dict[str, Score] = {}
-        metric = self.metric(settings).name
         for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
-            release = _scoring(method, settings)
-            totals = held_out.sum_by_site(release, weights) if release.by_site else {"": held_out.sum(release, weights)}
-            if settings.noisy and not any(total.noise_sd for total in totals.values()):
-                # A private model on patients at hand, in a simulation or at their own site: no need for coarse bins.
-                totals = held_out.sum_by_site(method.scoring(noisy=False), weights)
-            found = dict(method.scores(summary.pooled(totals.values()), weights))
-            for site, total in totals.items() if len(totals) > 1 else ():
-                if main := method.main_score(total):
-                    found[f"{metric} at {site}"] = main
+            found = scores_by(_validation(method, settings), weights, model.footing_of(index))
             scores |= {name + suffix(settings, index): score for name, score in found.items()}
         return scores
-
-    def score_briefly(self, model: Model, held_out: Sites, settings: S) -> Scores:
-        """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
-        scores = {}
-        for index, (method, weights) in enumerate(with_weights(self.methods(settings), model.scored_weights)):
-            total = held_out.sum(method.scoring(noisy=False), weights)
-            if main := method.main_score(total, with_error=False):
-                scores[self.metric(settings).name + suffix(settings, index)] = main
-        return scores
-
-    def shows_centres(self, settings: S) -> bool:
-        return settings.by_centre or settings.leave_one_site_out > 0
 
     def _summary(self, settings: S) -> Release[Row]:
         share = _SUMMARY_SHARE * (4 if settings.by_centre else 1)
@@ -239,18 +283,21 @@ def _problem(method: Method, purpose: str = "", *, noisy: bool) -> Problem[Row]:
     )
 
 
-def _scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
-    return replace(method.scoring(noisy=settings.noisy), share=method.endpoint.share, by_site=settings.by_centre)
+def _validation(method: Method, settings: EndpointSettings) -> Validator[Row]:
+    return method.validation(_problem(method, noisy=settings.noisy))
 
 
 def _site_scoring(method: Method, settings: EndpointSettings) -> Release[Row]:
     name, share = f"{method.endpoint.name}, {_OTHERS}: scores", _SITE_SCORES_SHARE * method.endpoint.share
-    return replace(method.scoring(noisy=settings.noisy), name=name, share=share, parts=EVERYONE, by_site=True)
+    histogram = _validation(method, settings).held_out(noisy=settings.noisy).histogram
+    return replace(histogram, name=name, share=share, parts=EVERYONE, by_site=True)
 
 
 def _left_out(method: Method, settings: EndpointSettings, federation: Sites, site: str) -> tuple[float, float]:
     fit = method.fit(_problem(method, _OTHERS, noisy=settings.noisy), OtherSites(federation, site), findings=False)
-    main = method.main_score(federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site])
+    total = federation.sum_by_site(_site_scoring(method, settings), fit.weights)[site]
+    validation = _validation(method, settings)
+    main = validation.scores(Sums(total), fit.weights, reported=True).get(validation.metric.name)
     return (main.value, main.error) if main and main.error is not None else (math.nan, math.nan)
 
 

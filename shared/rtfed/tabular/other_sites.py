@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import Release
-from rtfed.tabular.summary import pooled
+from rtfed.scores.groups import pooled
 
 
 def by_site(release: Release[Any], *, times: int = 1) -> Release[Any]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import EVERYONE, Release
 from rtfed.schema.columns import Column
 from rtfed.schema.layout import Layout, Parts
+from rtfed.scores.groups import pooled
 from rtfed.scores.ratios import share_variance
 from rtfed.tabular.rows import MISSING, Row
 from rtfed.tabular.settings import Columns
@@ -84,6 +85,7 @@ def release(declared: Columns, *, share: float, by_site: bool) -> Release[Row]:
         share=share,
         parts=EVERYONE,
         by_site=by_site,
+        count_at=int(patient_at),
     )
 
 
@@ -92,10 +94,6 @@ def measure(federation: Sites, summary: Release[Row]) -> Summary:
     totals = [pooled(by_site.values()) if by_site else federation.sum(summary), *by_site.values()]
     names = np.frombuffer(json.dumps(list(by_site)).encode(), dtype=np.uint8)
     return Summary(names, np.array([total.value for total in totals]), np.array([total.noise_sd for total in totals]))
-
-
-def pooled(totals: Collection[Total]) -> Total:
-    return Total(np.sum([total.value for total in totals], axis=0), math.hypot(*(total.noise_sd for total in totals)))
 
 
 def patient_count(declared: Columns, total: Total) -> float:

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Sites, Total
-from rtfed.learners import linear, selection, table
-from rtfed.learners.problem import Problem
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.protocol import Sites
+from rtfed.learners import linear, own, selection, table
+from rtfed.learners.problem import Fitted, Footing, Problem
+from rtfed.learners.validation import Validation
 from rtfed.privacy.release import Release
-from rtfed.schema.scores import Score, Scores
-from rtfed.scores import binary
 from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.features import examples
@@ -23,7 +23,7 @@ class Classifier:
         self.learners, self.folds = analysis.learners, analysis.folds
         self.candidates = selection.Candidates(self.learners, len(self.endpoint.inputs))
         self.weight_count = self.candidates.layout.size
-        self.adapt, self.predict = self.candidates.adapt, self.candidates.predict
+        self.predict, self._by_centre = self.candidates.predict, settings.by_centre
         self.example = examples(settings, self.endpoint)
         plain = [(learner.kind, learner.kernel) == ("logistic", "linear") for learner in self.learners]
         self.gives_ratios = plain.index(True) if any(plain) else None
@@ -41,29 +41,48 @@ class Classifier:
     def fit(self, problem: Problem[Row], federation: Sites, *, findings: bool) -> Fit:
         """Cross-validation chooses among several learners. Odds ratios come from the logistic one, whichever wins."""
         best, aucs = selection.choose(self.learners, _trials(problem), self.folds, federation)
-        ratios: FloatArray = np.zeros((0, 2))
-        fitted = {}
-        if findings and (plain := self.gives_ratios) is not None:
-            logistic = self._of_learner(problem, plain)
-            fitted[plain], ratios = linear.fit_with_ratios(self.learners[plain], logistic, federation)
-        if best not in fitted:
-            fitted[best] = table.fit(self.learners[best], self._of_learner(problem, best), federation)
-        return Fit(weights=self.candidates.pack(best, fitted[best]), ratios=ratios, choice=aucs)
+        fitted = self._with_ratios(problem, federation) if findings else {}
+        ratios = next((plain.ratios for plain in fitted.values()), np.zeros((0, 2)))
+        chosen = fitted.get(best) or table.fit_fully(self.learners[best], self._of_learner(problem, best), federation)
+        weights = self.candidates.pack(best, chosen.weights)
+        return Fit(weights=weights, ratios=ratios, choice=aucs, footing=np.array(chosen.footing))
 
-    def scoring(self, *, noisy: bool) -> Release[Row]:
-        return self.candidates.scoring(f"{self.endpoint.name}: scores", self.example, noisy=noisy)
+    def alone(self, problem: Problem[Row], local: LocalFederation[Row], *, findings: bool) -> Fit:
+        weights, aucs = own.alone(self.candidates, problem, local, self.folds)
+        fitted = self._with_ratios(problem, local) if findings else {}
+        ratios = next((plain.ratios for plain in fitted.values()), np.zeros((0, 2)))
+        return Fit(weights=weights, ratios=ratios, choice=aucs)
 
-    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
-        return binary.auc(total)
+    def adapted(
+        self,
+        shared: FloatArray,
+        footing: Footing,
+        alone: FloatArray,
+        problem: Problem[Row],
+        local: LocalFederation[Row],
+        /,
+    ) -> FloatArray:
+        return own.adapted(self.candidates, shared, footing, alone, problem, local, self.folds)
 
-    def scores(self, total: Total, weights: FloatArray) -> Scores:
-        return binary.scores(total)
+    def validation(self, problem: Problem[Row]) -> Validation[Row]:
+        return Validation(self.candidates, problem, by_site=self._by_centre)
+
+    def name_of(self, problem: str, number: int) -> str:
+        """Of the problem that this learner is fitted to."""
+        return f"{problem}: learner {number + 1}" if len(self.learners) > 1 else problem
+
+    def _with_ratios(self, problem: Problem[Row], federation: Sites) -> dict[int, Fitted]:
+        """The learner that gives odds ratios, by its number, if there is one."""
+        if (plain := self.gives_ratios) is None:
+            return {}
+        return {
+            plain: linear.fit_fully(self.learners[plain], self._of_learner(problem, plain), federation, ratios=True)
+        }
 
     def _of_learner(self, problem: Problem[Row], number: int) -> Problem[Row]:
         """Several learners share half of the budget, and their trials the other half."""
-        if (count := len(self.learners)) == 1:
-            return problem
-        return replace(problem, name=f"{problem.name}: learner {number + 1}", share=problem.share / 2 / count)
+        count = len(self.learners)
+        return replace(problem, name=self.name_of(problem.name, number), share=problem.share / (2 * count if count > 1 else 1))
 
 
 def classifiers(settings: Settings) -> list[Classifier]:

@@ -1,22 +1,21 @@
 """One model of a time to an event. `tabular.endpoints` takes each of a study's models through its course."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Sites, Total
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.protocol import Sites
 from rtfed.learners.problem import Problem
-from rtfed.privacy.release import HELD_OUT, Release
-from rtfed.schema.scores import Score, Scores
+from rtfed.privacy.release import Release
 from rtfed.scores import histograms
 from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row, histogram_release
 from rtfed.tasks.survival.features import examples
 from rtfed.tasks.survival.methods.hazard import Hazard
-from rtfed.tasks.survival.methods.histogram import histogram_for
 from rtfed.tasks.survival.methods.svr import Svr
+from rtfed.tasks.survival.methods.validation import TimeValidation
 from rtfed.tasks.survival.settings import Settings
 
 _RANGES_SHARE = 0.02
@@ -30,11 +29,10 @@ class TimeModel:
         kind = Hazard if analysis.method == "hazard" else Svr
         self.regression: Hazard | Svr = kind(settings, analysis, len(self.endpoint.inputs))
         self.weight_count = self.regression.layout.size
-        self.adapt, self.predict = self.regression.adapt, self.regression.days
+        self.adapted, self.predict = self.regression.adapted, self.regression.days
         self.example = examples(settings, self.endpoint)
         self.varied = settings.varied(self.endpoint) if index == 0 else ()
         """The columns of the what-if curves, which only the first model has."""
-        self._histogram = partial(histogram_for, settings.years, settings.horizon_years)
 
     def releases(self, problem: Problem[Row], *, findings: bool) -> list[Release[Row]]:
         releases = self.regression.releases(problem, findings)
@@ -43,27 +41,17 @@ class TimeModel:
         return releases
 
     def fit(self, problem: Problem[Row], federation: Sites, *, findings: bool) -> Fit:
-        """The regression, and then the range that training saw of each column that the what-if curves vary."""
-        fit = self.regression.fit(problem, federation, findings)
-        if findings and self.varied:
-            return replace(fit, spans=self._spans(problem, federation))
-        return fit
+        return self._with_spans(self.regression.fit(problem, federation, findings), problem, federation, findings)
 
-    def scoring(self, *, noisy: bool) -> Release[Row]:
-        def scored(row: Row, weights: FloatArray) -> tuple[float, float] | None:
-            example = self.example(row)
-            return example and (self.regression.risk(weights, example[0]), example[1])
+    def alone(self, problem: Problem[Row], local: LocalFederation[Row], *, findings: bool) -> Fit:
+        return self._with_spans(self.regression.alone(problem, local, findings), problem, local, findings)
 
-        release = self._histogram(noisy=noisy).release(f"{self.endpoint.name}: scores", scored, self.weight_count)
-        return replace(release, parts=HELD_OUT)
+    def validation(self, problem: Problem[Row]) -> TimeValidation:
+        return TimeValidation(self.regression, self.settings, problem)
 
-    def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
-        return self._histogram(noisy=total.noise_sd > 0).main_score(total, with_error=with_error)
-
-    def scores(self, total: Total, weights: FloatArray) -> Scores:
-        histogram = self._histogram(noisy=total.noise_sd > 0)
-        survival, median_days = self.regression.expected(weights, histogram.risks, histogram.grid_days)
-        return histogram.scores(total, self.settings.years, survival, median_days)
+    def _with_spans(self, fit: Fit, problem: Problem[Row], federation: Sites, findings: bool) -> Fit:
+        """With the range that training saw of each column that the what-if curves vary."""
+        return replace(fit, spans=self._spans(problem, federation)) if findings and self.varied else fit
 
     def _ranges(self, problem: Problem[Row]) -> Release[Row]:
         bins = 8 if problem.noisy else 200

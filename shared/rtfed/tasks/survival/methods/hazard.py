@@ -1,13 +1,15 @@
 """Proportional hazards, with a baseline that is constant over intervals which grow longer with time."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites, Total
-from rtfed.learners import hazard, hazard_noisy, newton, scaling
-from rtfed.learners.problem import Problem
+from rtfed.learners import hazard, hazard_noisy, newton, priors, scaling
+from rtfed.learners.leaving_out import LeavingOut, Pull
+from rtfed.learners.problem import Footing, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.scores.kaplan_meier import YEAR_DAYS, grid_days, place
@@ -27,8 +29,7 @@ class Hazard:
         self.intervals = hazard.Intervals(edges_days)
         self.by_centre = analysis.baseline == "centre"
         """Each site has its own baseline. With noise there is one for all."""
-        self.layout = Layout(centre=inputs, spread=inputs, coefficients=inputs, baseline=settings.intervals)
-        """Of the weights. The baseline is the average patient's."""
+        self.layout = self.intervals.layout(inputs)
         self._curve_days = grid_days(settings.years, settings.horizon_years, noisy=settings.noisy)
         self._learner, self._last_days = analysis.learner, settings.years[-1] * YEAR_DAYS
 
@@ -41,34 +42,53 @@ class Hazard:
         scale = scaling.measure(_events(problem), federation)
         if problem.noisy:
             return self._fit_noisily(problem, federation, scale, findings)
-        intervals, zeros = self.intervals, np.zeros(problem.inputs)
-        profile = hazard.ProfileLikelihood(intervals, self._risk_sets(problem), federation, scale.centre, scale.spread)
-        shrunk, _ = newton.minimise(profile, zeros, self._learner.penalty_on(np.ones(problem.inputs)))
-        baseline = intervals.baseline(profile.events.sum(axis=0), profile.exposure.sum(axis=0))
-        weights = self.layout.pack(centre=scale.centre, spread=scale.spread, coefficients=shrunk, baseline=baseline)
-        if not findings:
-            return Fit(weights=weights)
-        baselines = list(map(intervals.baseline, profile.events, profile.exposure)) if self.by_centre else []
-        _, errors = estimates = newton.maximum_likelihood(profile, shrunk)
-        return Fit(
-            weights=weights,
-            ratios=scaling.per_unit(estimates, scale.spread),
-            curve=self._stored(federation.sum(self._curve(problem))),
-            proportional_p=profile.proportional_hazards_p(np.isfinite(errors)),
-            baselines=np.reshape(baselines, (-1, len(intervals))),
+        zeros, penalty = np.zeros(problem.inputs), self._learner.penalty_on(np.ones(problem.inputs))
+        return self._fit_exactly(
+            problem, federation, scale, findings, lambda loss: newton.minimise(loss, zeros, penalty)[0]
         )
 
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Sites) -> FloatArray:
-        """Both the ratios and the baseline move from the shared model as far as the site's own events carry them."""
-        adapted, precision = weights.copy(), np.full(problem.inputs, newton.ADAPTING_PRECISION)
-        model = self.layout.unpack(adapted)
-        profile = hazard.ProfileLikelihood(self.intervals, self._risk_sets(problem), local, model.centre, model.spread)
-        model.coefficients[:] = newton.minimise_near(profile, model.coefficients, precision)
-        events, exposure = profile.events.sum(axis=0), profile.exposure.sum(axis=0)
+    def alone(self, problem: Problem[Row], local: Sites, findings: bool) -> Fit:
+        """With the penalty that the site's patients bear out best."""
+        scale, usual = scaling.measure(_events(problem), local), priors.usual_precision(problem.inputs)
+        return self._fit_exactly(
+            problem, local, scale, findings, lambda loss: priors.fit(loss, self._learner, problem.inputs, usual)
+        )
+
+    def adapted(
+        self, shared: FloatArray, footing: Footing, alone: FloatArray, problem: Problem[Row], local: Sites, /
+    ) -> FloatArray:
+        """As `alone`, with the shared model in the prior of the ratios and of the baseline."""
+        theirs, scale = self.layout.unpack(shared), scaling.measure(_events(problem), local)
+        spread, known = priors.restated(theirs, theirs.coefficients, footing, scale)
+        profile = hazard.ProfileLikelihood(self.intervals, self._risk_sets(problem), local, scale.centre, spread)
+        adapted = self.layout.pack(
+            centre=scale.centre,
+            spread=spread,
+            coefficients=priors.fit(
+                profile, self._learner, problem.inputs, priors.usual_precision(problem.inputs), known
+            ),
+            baseline=theirs.baseline * math.exp(min(float(_log_ratio(theirs, scale.centre)), hazard.LARGEST_LOG_RATIO)),
+        )
+        model, events, exposure = self.layout.unpack(adapted), profile.events.sum(axis=0), profile.exposure.sum(axis=0)
         # Observed over expected events, shrunk towards 1: first of all intervals together, and then of each.
         model.baseline[:] *= (events.sum() + _PRIOR_EVENTS) / (exposure @ model.baseline + _PRIOR_EVENTS)
         model.baseline[:] *= (events + _PRIOR_EVENTS) / (exposure * model.baseline + _PRIOR_EVENTS)
         return adapted
+
+    def leaving_out(self, problem: Problem[Row]) -> LeavingOut[Row]:
+        """As for a Poisson regression whose baseline is known."""
+
+        def pull(model: Parts, x: FloatArray, y: float) -> Pull:
+            z = scaling.standardised(x, model)
+            margin = float(z @ model.coefficients)
+            cumulative = float(self.intervals.exposure(abs(y)) @ model.baseline)
+            expected, weight = cumulative * math.exp(min(margin, hazard.LARGEST_LOG_RATIO)), 1.0
+            event = y > 0
+            if problem.noisy:
+                expected, event, weight = min(expected, 1), event and expected < 1, hazard_noisy.weight(z)
+            return Pull(z, margin, weight * (expected - event), weight * expected)
+
+        return LeavingOut(problem, self._learner, self.layout, problem.inputs, pull)
 
     def survival(self, weights: FloatArray, x: FloatArray, days: FloatArray) -> FloatArray:
         model = self.layout.unpack(weights)
@@ -82,7 +102,7 @@ class Hazard:
     def risk(self, weights: FloatArray, x: FloatArray) -> float:
         """In about its own standard deviations from the average patient's."""
         model = self.layout.unpack(weights)
-        return float(_log_ratio(model, x)) / _log_ratio_sd(model)
+        return relative_risk(model, float(_log_ratio(model, x)))
 
     def expected(self, weights: FloatArray, risks: FloatArray, days: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For each of `risks`: survival at each of `days`, and the median days."""
@@ -91,14 +111,40 @@ class Hazard:
         medians = np.interp(math.log(2) * np.exp(-log_ratios), cumulative, self.intervals.edges_days)
         return self.intervals.survival(model.baseline, log_ratios, days), medians
 
+    def _fit_exactly(
+        self,
+        problem: Problem[Row],
+        federation: Sites,
+        scale: scaling.Scale,
+        findings: bool,
+        minimise: Callable[[newton.Loss], FloatArray],
+    ) -> Fit:
+        intervals = self.intervals
+        profile = hazard.ProfileLikelihood(intervals, self._risk_sets(problem), federation, scale.centre, scale.spread)
+        shrunk = minimise(profile)
+        baseline = intervals.baseline(profile.events.sum(axis=0), profile.exposure.sum(axis=0))
+        weights = self.layout.pack(centre=scale.centre, spread=scale.spread, coefficients=shrunk, baseline=baseline)
+        footing = np.array(Footing(worth=float(profile.events.sum())))
+        if not findings:
+            return Fit(weights=weights, footing=footing)
+        baselines = list(map(intervals.baseline, profile.events, profile.exposure)) if self.by_centre else []
+        estimates = newton.maximum_likelihood(profile, shrunk)
+        return Fit(
+            weights=weights,
+            footing=footing,
+            ratios=scaling.per_unit(estimates, scale.spread),
+            curve=self._stored(federation.sum(self._curve(problem))),
+            proportional_p=profile.proportional_hazards_p(np.isfinite(estimates.errors)),
+            baselines=np.reshape(baselines, (-1, len(intervals))),
+        )
+
     def _fit_noisily(self, problem: Problem[Row], federation: Sites, scale: scaling.Scale, findings: bool) -> Fit:
         curve, sums = federation.sum(self._curve(problem)), self._gradients(problem, findings)
         shape = hazard_noisy.baseline_shape(self.intervals, self._curve_days, curve)
-        shrunk, baseline, estimates = hazard_noisy.fit(self.intervals, self._learner, sums, federation, scale, shape)
-        weights = self.layout.pack(centre=scale.centre, spread=scale.spread, coefficients=shrunk, baseline=baseline)
+        weights, footing, ratios = hazard_noisy.fit(self.intervals, self._learner, sums, federation, scale, shape)
         if not findings:
-            return Fit(weights=weights)
-        return Fit(weights=weights, ratios=scaling.per_unit(estimates, scale.spread), curve=self._stored(curve))
+            return Fit(weights=weights, footing=np.array(footing))
+        return Fit(weights=weights, footing=np.array(footing), ratios=ratios, curve=self._stored(curve))
 
     def _gradients(self, problem: Problem[Row], findings: bool) -> list[Release[Row]]:
         return hazard_noisy.releases(self.intervals, self._learner, problem, share=_FIT_SHARE, ratios=findings)
@@ -125,6 +171,11 @@ def curve_counts(stored: FloatArray, curve_days: FloatArray) -> Total | None:
         return None
     curve = _curve_layout(curve_days).unpack(stored)
     return Total(curve.counts.reshape(2, -1), float(curve.noise_sd))
+
+
+def relative_risk(model: Parts, log_ratio: float) -> float:
+    """In about its own standard deviations from the average patient's. `model` is the unpacked weights."""
+    return log_ratio / _log_ratio_sd(model)
 
 
 def _curve_layout(curve_days: FloatArray) -> Layout:

@@ -1,19 +1,23 @@
-"""Every held-out score of a survival model, from one histogram of predicted risk against time and outcome."""
+"""Every score of a survival model, from a histogram of predicted risk against time and outcome, and from ranks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import Release
+from rtfed.report import cells
+from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Metric, Point, Score
-from rtfed.scores import binary, kaplan_meier
-from rtfed.scores.concordance import c_index
+from rtfed.scores import binary, kaplan_meier, ranks
+from rtfed.scores.concordance import c_index, from_ranks, shares_over_time
+from rtfed.scores.groups import Scored, Sums
+from rtfed.scores.histograms import cumulative
 from rtfed.scores.kaplan_meier import YEAR_DAYS, points_at
 from rtfed.tabular.rows import Row
 
@@ -29,6 +33,9 @@ METRIC = Metric(
 )
 RISK_GROUPS = ("lower", "middle", "higher")
 _GROUP_EDGES = (-0.45, 0.45)
+_GUIDE_RISKS = np.linspace(-3.5, 3.5, 29)
+_NORMAL_TO_WITHIN = 0.08
+"""How far the share of patients in a bin of risk is apt to be from a normal distribution's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +51,7 @@ class Histogram:
     def shape(self) -> tuple[int, int, int]:
         return len(self.risks), 2, len(self.grid_days)
 
-    def release(
-        self, name: str, scored: Callable[[Row, FloatArray], tuple[float, float] | None], parameters: int
-    ) -> Release[Row]:
+    def release(self, name: str, scored: Scored[Row], parameters: int) -> Release[Row]:
         """`scored` gives a patient's risk and their signed days."""
 
         def counts(row: Row, weights: FloatArray) -> FloatArray:
@@ -60,31 +65,77 @@ class Histogram:
         size = math.prod(self.shape)
         return Release(name=name, summary=summary, function=counts, size=size, parameters=parameters, clip=1, share=1)
 
+    def ranks_release(self, histogram: Release[Row], scored: Scored[Row]) -> Release[Row]:
+        """A patient comes first in a pair with those who outlive their event, and second with the earlier events."""
+        layout = self._guide_layout
+
+        def ranked(row: Row, weights: FloatArray, guide: FloatArray) -> ranks.Ranked | None:
+            if (pair := scored(row, weights)) is None:
+                return None
+            (risk, days), given = pair, layout.unpack(guide)
+            first, second = (float(np.interp(abs(days), self.grid_days, part)) for part in (given.first, given.second))
+            return ranks.Ranked(float(np.interp(risk, _GUIDE_RISKS, given.below)) - 0.5, first * (days > 0), second)
+
+        return ranks.release(histogram, ranked, layout.size, expects=False)
+
+    def guide(self, total: Total) -> FloatArray:
+        """The share of patients below each risk; and for each time, the weights of `ranks.Ranked`."""
+        counts = total.value.reshape(self.shape)
+        patients, noise_variance = max(counts.sum(), 1), total.noise_sd**2 * counts[0].size
+        trust = 1 / (1 + noise_variance / (_NORMAL_TO_WITHIN * patients) ** 2)
+        normal = np.diff(ndtr([-np.inf, *self.risk_edges, np.inf]))
+        shares = np.maximum(trust * counts.sum(axis=(1, 2)) / patients + (1 - trust) * normal, 0.02)
+        # Straight between the bins' edges on the probit scale, as a normal distribution would be.
+        probits = ndtri(cumulative(shares)[1:-1])
+        beyond = _GUIDE_RISKS - np.clip(_GUIDE_RISKS, *self.risk_edges[[0, -1]])
+        slope = np.ptp(probits) / np.ptp(self.risk_edges)
+        below = ndtr(np.interp(_GUIDE_RISKS, self.risk_edges, probits) + slope * beyond)
+        outliving, events = shares_over_time(counts.sum(axis=0), total.noise_sd * math.sqrt(len(counts)))
+        # The second weight counts only against itself, so it is made as large as the clip allows.
+        factor = np.min(np.sqrt(1 - outliving[1:] ** 2) / events[1:])
+        return self._guide_layout.pack(below=below, first=outliving, second=factor * events)
+
+    @cached_property
+    def _guide_layout(self) -> Layout:
+        return Layout(below=len(_GUIDE_RISKS), first=len(self.grid_days), second=len(self.grid_days))
+
     def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
         return c_index(total.value.reshape(self.shape), total.noise_sd, with_error=with_error)
 
-    def scores(self, total: Total, years: Sequence[float], survival: FloatArray, days: FloatArray) -> dict[str, Score]:
+    def scores(
+        self, sums: Sums, years: Sequence[float], survival: FloatArray, days: FloatArray, *, reported: bool = False
+    ) -> dict[str, Score]:
         """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them.
 
         The curve of `patients/GROUP` has their Kaplan-Meier against their predicted survival, at each of `years`.
+        If they are `reported` and have no noise, nothing in them rests on fewer than five patients.
         """
-        counts, sd = total.value.reshape(self.shape), total.noise_sd
+        counts, sd = sums.histogram.value.reshape(self.shape), sums.histogram.noise_sd
         found: dict[str, Score] = {}
-        if main := self.main_score(total):
+        if reported and cells.too_few(counts[:, 1].sum(), sd):
+            return found
+        if sums.ranks:
+            main = from_ranks(sums.ranks, counts.sum(axis=0), sd * math.sqrt(len(counts)))
+        else:
+            main = self.main_score(sums.histogram)
+        if main:
             found[METRIC.name] = main
-        groups = np.searchsorted(_GROUP_EDGES, self.risks)
-        for label, members in {"all": groups >= 0, **{n: groups == i for i, n in enumerate(RISK_GROUPS)}}.items():
+        groups, stated = np.searchsorted(_GROUP_EDGES, self.risks), points_at(self.grid_days, years)
+        hidden = cells.hidden(np.bincount(groups, counts.sum(axis=(1, 2))), sd) & reported
+        shown = {name: groups == number for number, name in enumerate(RISK_GROUPS) if not hidden[number]}
+        for label, members in {"all": groups >= 0, **shown}.items():
             curve = kaplan_meier.curve(counts[members].sum(axis=0), sd * math.sqrt(members.sum()))
+            may_show = kaplan_meier.may_show(counts[members].sum(axis=0), stated, sd) | (not reported)
             sizes = np.maximum(counts[members].sum(axis=(1, 2)), 1e-9)
             predicted, patients = sizes @ survival[members] / sizes.sum(), float(sizes.sum())
             points: list[Point | None] = []
-            for point in points_at(self.grid_days, years):
+            for point in stated:
                 # A curve that has reached 0 stays there, though nobody is left at risk.
                 known = np.isfinite(curve.survival[point]) or (not sd and (curve.survival[:point] < 1e-9).any())
                 x, y, low, high = np.nan_to_num([predicted, curve.survival, curve.low, curve.high])[:, point].tolist()
-                points.append(Point(x, y, patients, low, high) if known else None)
+                points.append(Point(x, y, patients, low, high) if known and may_show[point] else None)
             found[f"patients/{label}"] = Score(patients, curve=tuple(points))
-        return found | self._time_errors(counts, sd, days) | self._early_and_late(counts, sd)
+        return found | self._time_errors(counts, sd, days) | self._early_and_late(counts, sd, reported)
 
     def _time_errors(self, counts: FloatArray, noise_sd: float, days: FloatArray) -> dict[str, Score]:
         """The error in days, of those who had the event; and the AUC for having it by the median time."""
@@ -103,7 +154,7 @@ class Histogram:
                 found["auc_at_median"] = auc
         return found
 
-    def _early_and_late(self, counts: FloatArray, noise_sd: float) -> dict[str, Score]:
+    def _early_and_late(self, counts: FloatArray, noise_sd: float, reported: bool) -> dict[str, Score]:
         """The log of the higher-risk group's hazard over the lower's, in the early and the late half of the events."""
         events = counts[:, 1, 1:]
         days = (kaplan_meier.at_risk(counts)[:, 1:] - events / 2) * np.diff(self.grid_days)
@@ -112,6 +163,8 @@ class Histogram:
         for period, times in (("early", slice(turn)), ("late", slice(turn, None))):
             dead, exposed = (np.array([values[side, times].sum() for side in sides]) for values in (events, days))
             noise = noise_sd**2 * events[sides[0], times].size
+            if reported and cells.too_few(dead.min(), noise_sd):
+                continue
             if dead.min() > max(2 * math.sqrt(noise), 0.5) and exposed.min() > 0:
                 error, weight = math.sqrt((1 / dead + noise / dead**2).sum()), float(1 / (1 / dead).sum())
                 found[f"log_ratio_{period}"] = Score(float(-np.diff(np.log(dead / exposed))[0]), weight, error=error)

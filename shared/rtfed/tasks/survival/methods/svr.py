@@ -1,11 +1,14 @@
 """Support-vector regression of the time, as a fraction of the horizon, on the patients who had the event."""
 
+from functools import partial
+
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites
-from rtfed.learners import genetic, linear
-from rtfed.learners.problem import Problem
+from rtfed.learners import genetic, linear, own
+from rtfed.learners.problem import Footing, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.scores.kaplan_meier import YEAR_DAYS
@@ -13,6 +16,7 @@ from rtfed.tabular.endpoints import Fit
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.settings import Settings, SurvivalAnalysis
 
+_FOLDS = 3
 _SD_RATIO = 2.5
 """The times vary about this many times more than an SVR's predictions of them."""
 
@@ -40,8 +44,25 @@ class Svr:
         )
         return Fit(weights=linear.fit(tuned, problem, federation, kept), choice=choice)
 
-    def adapt(self, weights: FloatArray, problem: Problem[Row], local: Sites) -> FloatArray:
-        return linear.adapt(self._learner, weights, self._uncensored(problem), local)
+    def alone(self, problem: Problem[Row], local: Sites, findings: bool) -> Fit:
+        """The search is its tuning."""
+        return self.fit(problem, local, findings)
+
+    def adapted(
+        self,
+        shared: FloatArray,
+        footing: Footing,
+        alone: FloatArray,
+        problem: Problem[Row],
+        local: LocalFederation[Row],
+        /,
+    ) -> FloatArray:
+        """The shared model moved towards the site's patients, if in cross-validation that beats a fit afresh."""
+        problem, moved = self._uncensored(problem), partial(linear.adapt, self._learner, shared)
+        folds, afresh = own.Folds(problem, local, _FOLDS), partial(linear.fit, self._learner)
+        if folds.absolute_error(self._learner, moved) > folds.absolute_error(self._learner, afresh):
+            return alone
+        return moved(problem, local)
 
     def days(self, weights: FloatArray, x: FloatArray) -> FloatArray:
         return np.clip(linear.predict(self._learner, weights, x), 0, 1) * self._horizon_days

@@ -1,0 +1,164 @@
+"""An AUC or a C-index from a few sums of ranks, which bear noise far better than a histogram. See docs/outcomes.md.
+
+A first sum, a histogram, gives the distribution of the predicted risks. Each patient then finds their own rank u in
+it, from -1/2 to 1/2. The score is 1/2, plus the mean rank of those who have the event first in a pair, less that of
+the others.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Total
+from rtfed.privacy.release import F, Release
+from rtfed.schema.layout import Layout
+from rtfed.schema.scores import Score
+
+COUNT = 1 / 3
+"""A patient is counted as this much, at which the noise in a mean rank is least."""
+_EXPECTED = 0.5
+_SUMS = Layout(first=3, second=3, expected=2)
+"""For each role in `Ranked`: the count, the sum of u, and that of 2 (1/4 - u^2), which fits beside u in the clip."""
+_EVEN, _EVEN_SD = 1 / 12, 0.025
+"""The variance of true ranks, and how far that of ranks from a coarse and noisy histogram is apt to be from it."""
+CLEAR = 2.0
+"""A count must be this many times its noise to be divided by."""
+_WIDEST_SLOPE_ERROR = 0.5
+
+
+class Ranked(NamedTuple):
+    """One patient."""
+
+    rank: float
+    first: float
+    """Their weight as the one of a pair who has the event first."""
+    second: float
+    """Their weight as the other. With `first` it has a length of at most 1."""
+    expected: float = 0.0
+    """Their predicted `first`."""
+
+
+class _Role(NamedTuple):
+    patients: float
+    ranks: float
+
+
+def name_of(histogram: str) -> str:
+    return f"{histogram}, ranks"
+
+
+def clip(*, expects: bool) -> float:
+    return math.hypot(COUNT, 0.5) * math.hypot(1, _EXPECTED if expects else 0)
+
+
+def release(
+    histogram: Release[F],
+    ranked: Callable[[F, FloatArray, FloatArray], Ranked | None],
+    guide_size: int,
+    *,
+    expects: bool,
+) -> Release[F]:
+    """Its parameters are the `histogram`'s and then a guide to ranking. `ranked` takes a patient and those two.
+
+    `expects` says whether it gives `expected`.
+    """
+    last: tuple[FloatArray, FloatArray, FloatArray] | None = None
+
+    def sums(features: F, parameters: FloatArray) -> FloatArray:
+        nonlocal last
+        if (split := last) is None or split[0] is not parameters:  # Each new array would be unpacked anew.
+            split = last = parameters, parameters[: histogram.parameters], parameters[histogram.parameters :]
+        if (found := ranked(features, split[1], split[2])) is None:
+            return np.zeros(_SUMS.size)
+        terms = np.array([COUNT, found.rank, 2 * (0.25 - found.rank**2)])
+        expected = _EXPECTED * found.expected * terms[:2]
+        return _SUMS.pack(first=found.first * terms, second=found.second * terms, expected=expected)
+
+    return replace(
+        histogram,
+        name=name_of(histogram.name),
+        summary="For the patients with the event and for the others: their number, and the sum of their ranks in risk.",
+        function=sums,
+        size=_SUMS.size,
+        parameters=histogram.parameters + guide_size,
+        clip=clip(expects=expects),
+    )
+
+
+def counts(total: Total) -> tuple[Score, Score]:
+    """Of all the patients, and of those who come first."""
+    first, second, _ = _roles(total)
+    noise_sd = total.noise_sd / COUNT
+    return Score(first.patients + second.patients, 1, math.sqrt(2) * noise_sd), Score(first.patients, 1, noise_sd)
+
+
+def concordance(total: Total, spread: float | None = None) -> Score | None:
+    """None if either role is lost in the noise.
+
+    The chance in the patients gives it the variance A (1 - A) / 3 times `spread` over the count of the first role. By
+    default `spread` is that of an AUC: the patients over those without the event.
+    """
+    first, second, _ = _roles(total)
+    if min(first.patients, second.patients) <= max(CLEAR * total.noise_sd / COUNT, 0.5):
+        return None
+    stretch, stretch_error = _stretch(total)
+    means = [role.ranks / role.patients for role in (first, second)]
+    lead = stretch * (means[0] - means[1])
+    slopes = [math.hypot(1, mean / COUNT) / role.patients for mean, role in zip(means, (first, second), strict=True)]
+    noise_sd = math.hypot(stretch * total.noise_sd * math.hypot(*slopes), lead * stretch_error)
+    value, spread = min(max(0.5 + lead, 0), 1), spread or 1 + first.patients / second.patients
+    sampling = max(value * (1 - value), 0.05) / 3 * spread / first.patients
+    return Score(value, first.patients * second.patients, noise_sd, math.sqrt(sampling + noise_sd**2))
+
+
+def calibration(total: Total) -> dict[str, Score]:
+    """Of an AUC's sums, those that are clear of the noise: `observed_over_expected`, and `calibration_slope`.
+
+    The slope is cov(outcome, rank) / cov(predicted risk, rank). Both are 1 for a well calibrated model.
+    """
+    first, second, expected = _roles(total)
+    patients, noise, found = first.patients + second.patients, total.noise_sd, {}
+    if min(expected.patients * _EXPECTED, patients / 2) <= max(2 * CLEAR * noise / COUNT, 0.5):
+        return {}
+    variance = max(expected.patients * (1 - expected.patients / patients), 1)
+
+    def quotient(observed: float, predicted: float, noise_sd: float, sampling: float) -> Score:
+        value = observed / predicted
+        noise_sd *= math.hypot(1, value / _EXPECTED) / predicted
+        return Score(value, patients, noise_sd, math.sqrt(noise_sd**2 + sampling / predicted**2))
+
+    found["observed_over_expected"] = quotient(max(first.patients, 0), expected.patients, noise / COUNT, variance)
+    mean_rank = (first.ranks + second.ranks) / patients
+    observed, predicted = (role.ranks - mean_rank * role.patients for role in (first, expected))
+    if predicted * _EXPECTED > CLEAR * noise + 1e-6:
+        slope = quotient(observed, predicted, noise, variance * _EVEN)
+        if (slope.error or 0) < _WIDEST_SLOPE_ERROR:
+            found["calibration_slope"] = slope
+    return found
+
+
+def _roles(total: Total) -> tuple[_Role, _Role, _Role]:
+    sums = _SUMS.unpack(total.value)
+    first, second, expected = (
+        _Role(float(part[0]) / COUNT, float(part[1])) for part in (sums.first, sums.second, sums.expected / _EXPECTED)
+    )
+    return first, second, expected
+
+
+def _stretch(total: Total) -> tuple[float, float]:
+    """The factor that gives the patients' ranks the variance of true ones, and its relative error.
+
+    They have another if the histogram was too coarse or too noisy. What is measured of that is shrunk by its noise.
+    """
+    sums = _SUMS.unpack(total.value)
+    count, ranks, inner = (sums.first + sums.second).tolist()
+    patients = count / COUNT
+    measured = 0.25 - inner / patients / 2 - (ranks / patients) ** 2
+    noise_variance = (total.noise_sd / patients) ** 2  # Of `inner` and of the count, a half each.
+    trust = _EVEN_SD**2 / (_EVEN_SD**2 + noise_variance)
+    variance = max(_EVEN + trust * (measured - _EVEN), _EVEN / 10)
+    return math.sqrt(_EVEN / variance), math.sqrt(trust * noise_variance) / variance / 2
