@@ -81,7 +81,9 @@ def run(study, sites, seed):
     return model, {} if task.describes else task.validate(model, consortium, settings)
 
 
-def reported(data, draws, cells=((8, 156, "private"), (3, 416, "private"), (4, 75, "none")), names=("metastasis", "survival")):
+def reported(
+    data, draws, cells=((8, 156, "private"), (3, 416, "private"), (4, 75, "none")), names=("metastasis", "survival")
+):
     for name in names:
         study, rows = table(data, name)
         metric = load_task(study.task).metric(settings_of(study)).name
@@ -94,8 +96,9 @@ def reported(data, draws, cells=((8, 156, "private"), (3, 416, "private"), (4, 7
                     found.append((scores[metric].value, scores[metric].error, exactly(variant, model, others)))
             told, errors, true = np.transpose(found)
             print(
-                f"{name}, {sites} x {each}, privacy {privacy}: exact {true.mean():.3f}, bias {(told - true).mean():+.3f},"
-                f" RMSE {np.sqrt(np.mean((told - true) ** 2)):.3f}, stated error {errors.mean():.3f},"
+                f"{name}, {sites} x {each}, privacy {privacy}: exact {true.mean():.3f},"
+                f" bias {(told - true).mean():+.3f}, RMSE {np.sqrt(np.mean((told - true) ** 2)):.3f},"
+                f" stated error {errors.mean():.3f},"
                 f" {np.sum(np.abs(told - true) <= Z95 * errors)} of {len(found)} intervals cover; {draws} draws",
                 flush=True,
             )
@@ -105,7 +108,10 @@ def sizes(data, draws, cells=((3, 4), (8, 10), (8, 50), (8, 200)), names=("metas
     """`alone` and `adapted` are the means of the first three sites. `fixed` is alone with the study's own penalty."""
     for name in names:
         study, rows = table(data, name)
-        task, exact = load_task(study.task), changed(study, privacy="none", settings=study.settings | {"findings": False})
+        task, exact = (
+            load_task(study.task),
+            changed(study, privacy="none", settings=study.settings | {"findings": False}),
+        )
         settings = settings_of(exact)
         for sites, each in cells:
             if sites * each > 0.7 * len(rows):

@@ -39,7 +39,7 @@ def yes_or_no(events: float) -> Outcomes:
 
 
 def assumed(design: Design, *, events: float, best: float) -> tuple[float, float]:
-    """The share with the event and the best score: the user's, or else the kindest if asked, or else these usual ones."""
+    """The share with the event and the best score: the user's, or the kindest if asked, or else these usual ones."""
     if design.hopeful:
         events, best = _KINDEST_EVENTS, _KINDEST_BEST
     return design.events or events, design.best or best
@@ -68,8 +68,10 @@ def expect_auc(
     return expected(design, outcomes, score, best, scored=scored, on_all=on_all)
 
 
-def learning_curve(design: Design, outcomes: Outcomes, best: float, *, inputs: int, fitted: str, learner: Learner) -> float:
-    """Phi(d cos / sqrt(2)), where d is the best separation, and cos that between the fitted and the best coefficients."""
+def learning_curve(
+    design: Design, outcomes: Outcomes, best: float, *, inputs: int, fitted: str, learner: Learner
+) -> float:
+    """Phi(d cos / sqrt(2)), for the best separation d, and the angle of the fitted to the best coefficients."""
     information, radius = outcomes.information * design.training, bounded.radius(inputs)
     noise_variance = 0.0
     if noise := design.noise.get(f"{fitted}: gradient"):
@@ -105,7 +107,9 @@ def expected(design: Design, outcomes: Outcomes, score: float, best: float, *, s
     return Expected(score=score, untrained=0.5, best=best, error=error, gain_error=error)
 
 
-def gives_ratios(design: Design, outcomes: Outcomes, *, inputs: int, fitted: str, patients: float, curvature: float) -> bool:
+def gives_ratios(
+    design: Design, outcomes: Outcomes, *, inputs: int, fitted: str, patients: float, curvature: float
+) -> bool:
     """Whether most ratios will have intervals: see `bounded`. `curvature` is the most that a patient is allowed."""
     information = outcomes.information * patients
     if not (noise := design.noise.get(f"{fitted}: information")):

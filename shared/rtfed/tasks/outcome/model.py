@@ -82,7 +82,9 @@ class Classifier:
     def _of_learner(self, problem: Problem[Row], number: int) -> Problem[Row]:
         """Several learners share half of the budget, and their trials the other half."""
         count = len(self.learners)
-        return replace(problem, name=self.name_of(problem.name, number), share=problem.share / (2 * count if count > 1 else 1))
+        return replace(
+            problem, name=self.name_of(problem.name, number), share=problem.share / (2 * count if count > 1 else 1)
+        )
 
 
 def classifiers(settings: Settings) -> list[Classifier]:
