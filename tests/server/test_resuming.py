@@ -116,7 +116,7 @@ def assert_alike(first, second):
         for name, value in vars(expected).items():
             if is_dataclass(value):
                 compare(value, getattr(found, name))
-            else:
+            elif np.size(value):  # A file of the first release lacks the later fields.
                 np.testing.assert_allclose(getattr(found, name), value, rtol=1e-4, atol=1e-4, err_msg=name)
 
     compare(load_model(first).model, load_model(second).model)
