@@ -8,8 +8,8 @@ def test_settings_lie_beside_the_data_unless_a_folder_is_named(tmp_path):
     (other := tmp_path / "other").mkdir()
     (tmp_path / "cohort.toml").write_text('[plans]\nuse = "sum"\n[plans.patients]\n007 = ["A", "B"]')
     plans = read_settings(tmp_path / "table.csv").plans
-    assert (plans.choice("007"), plans.choice("7")) == (("A", "B"), "sum")
-    assert read_settings(tmp_path, other).plans.choice("007") == "approved"
+    assert (plans.of("007").use, plans.of("7").use) == (("A", "B"), "sum")
+    assert read_settings(tmp_path, other).plans.of("007").use == "approved"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,11 @@ def dvh(
     path: Annotated[Path, typer.Argument(help="One patient or a folder of them: DICOM-RT, or OpenKBP's layout.")],
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table to this file.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list of patients as JSON.")] = False,
+    plan: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="This plan alone, by its label or file. Repeat it to compare plans."),
+    ] = None,
+    all_plans: Annotated[bool, typer.Option("--all-plans", help="Every plan that has a dose, side by side.")] = False,
     settings: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where cohort.toml and structures.toml are, if not in PATH.")
     ] = None,
@@ -17,4 +22,4 @@ def dvh(
     """List each patient's structures with their volumes and doses. Nothing leaves this computer."""
     from rtfed.commands import dvh_table
 
-    dvh_table.run(path, csv, as_json, settings)
+    dvh_table.run(path, csv, as_json, settings, dvh_table.Wanted(tuple(plan or ()), all_plans))

@@ -197,12 +197,42 @@ class ColumnSettings(Document):
     """The site does not record this: where the table has no such column, every value is missing."""
 
 
-class PlanSettings(Document):
-    use: PlanChoice = "approved"
-    patients: dict[str, PlanChoice] = Field(default_factory=dict)
+class CourseSettings(Document):
+    """The site's word on a course, where the files do not settle it."""
 
-    def choice(self, patient_id: str) -> PlanChoice:
-        return self.patients.get(patient_id, self.use)
+    use: PlanChoice = "approved"
+    dose: Literal["auto", "course", "fraction"] = "auto"
+    """What a dose file holds: what the evidence shows, all of the plan's fractions, or one of them."""
+    fractions: int | None = Field(None, ge=1, le=200, strict=True)
+    """Of the whole course, in place of what the plans say."""
+    dose_type: Literal["auto", "physical", "effective"] = "auto"
+    """By default, the effective dose of protons and ions, and the physical dose of all else."""
+    beyond_grid: Literal["auto", "zero"] = "auto"
+    """In a sum, a dose beyond its own grid. By default it is zero only if it has fallen off at the grid's edge."""
+    structure_set: Label | None = None
+    """Its label, file name or UID."""
+    without: tuple[Label, ...] = ()
+    """Files, folders and image series that are not read: by name, with * for any letters, or by series UID."""
+    one_person: bool = Field(False, strict=True)
+    """All files under the ID are one person's, whatever their names and birth dates."""
+
+
+def _as_table(value: object) -> object:
+    return value if isinstance(value, dict | CourseSettings) else {"use": value}
+
+
+class PlanSettings(CourseSettings):
+    patients: dict[str, Annotated[CourseSettings, BeforeValidator(_as_table)]] = Field(default_factory=dict)
+    """By patient ID: the value of `use`, or a table of keys that replace the cohort's."""
+
+    def of(self, patient_id: str) -> CourseSettings:
+        own = self.patients.get(patient_id, CourseSettings())
+        return self.narrowed(CourseSettings).model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+
+
+def settled_by(*entries: str) -> str:
+    """The end of a sentence that says which setting settles a conflict."""
+    return f"set {' or '.join(entries)} under [plans] in {SETTINGS_FILE}, for the cohort or for this patient."
 
 
 class _SettingsFile(Document):

@@ -47,10 +47,14 @@ class Course:
 
     phases: tuple[Phase, ...] = ()
     """Empty if the export has plans, and none of them could be chosen."""
+    fractions: int | None = None
+    """Of the whole course. Plans that are given side by side share theirs."""
     levels_gy: tuple[float, ...] = ()
-    """The prescribed doses, highest first. Of several plans, only the sum of their highest is known."""
+    """The prescribed doses, highest first. Of plans that add up, only the sum of their highest is known."""
     targets_gy: Mapping[str, float] = field(default_factory=dict)
     """The prescriptions that the plans tie to structures, by the structures' names as the input spells them."""
+    at_points: bool = False
+    """The levels are doses at points, and may differ from any target's."""
     effective: bool = False
     """The dose is biologically weighted, as that of protons is."""
 
@@ -59,8 +63,11 @@ class Course:
         return tuple(dict.fromkeys(phase.plan for phase in self.phases))
 
     @property
-    def fractions(self) -> int | None:
-        return total([phase.fractions for phase in self.phases])
+    def even_fractions(self) -> int | None:
+        """`fractions`, unless they differ so much in size that the summed dose has no EQD2."""
+        sizes_gy = [one.prescribed_gy / one.fractions for one in self.phases if one.prescribed_gy and one.fractions]
+        is_mixed = len({"brachytherapy" in phase.modalities for phase in self.phases}) > 1
+        return None if is_mixed or max(sizes_gy, default=0) > 2 * min(sizes_gy, default=0) else self.fractions
 
     @property
     def prescribed_gy(self) -> float | None:
@@ -79,7 +86,7 @@ class Course:
         return frozenset().union(*each) if all(each) else frozenset()
 
     def __str__(self) -> str:
-        text = "; then ".join(map(str, self.phases)) or "no plan was chosen"
+        text = "; and ".join(map(str, self.phases)) or "no plan was chosen"
         return f"{text} (effective dose)" if self.effective else text
 
 

@@ -4,15 +4,15 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from joblib import Parallel, delayed
 from pydicom.dataset import Dataset
 
 from rtfed.events import progress, say
-from rtfed.readers.dicom import files
-from rtfed.readers.dicom.patients import Found, read_for_prediction, read_patient
+from rtfed.readers.dicom import archives, files
+from rtfed.readers.dicom.patients import Export, Found
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Record, Unusable
 from rtfed.schema.patient_ids import canonical_id
@@ -31,6 +31,7 @@ _KINDS = {
     f"{_STORAGE}128": "PT",
     f"{_STORAGE}130": "PT",
 }
+_NO_DICOM = "no DICOM"
 _DIRECTORY = "1.2.840.10008.1.3.10"
 
 
@@ -43,7 +44,9 @@ def find_records(path: Path, settings: CohortSettings, note: Callable[[str], Non
     patients: dict[str, list[Found]] = defaultdict(list)
     damaged, nameless = [], defaultdict(list)
     for file in _identified(list(_walk(root, note))):
-        if file.fault:
+        if file.kind == _NO_DICOM:
+            note(file.fault)
+        elif file.fault:
             damaged.append(file)
         elif file.patient_id:
             patients[file.patient_id].append(file)
@@ -53,7 +56,7 @@ def find_records(path: Path, settings: CohortSettings, note: Callable[[str], Non
     for file in damaged:
         around = [folder for folder in _around(Path(file.path).parent, root) if folder in owners]
         if settings.at_site:  # Who else has files nearby must not matter, so only a folder's name tells whose it is.
-            suspects = ([id_ for id_ in owners[f] if canonical_id(id_) == canonical_id(f.name)] for f in around)
+            suspects = ([id_ for id_ in owners[f] if canonical_id(id_) == _named_for(f)] for f in around)
         else:
             suspects = (list(owners[folder]) for folder in around)
         if len(nearest := next(filter(None, suspects), [])) == 1:
@@ -69,15 +72,17 @@ def _record(patient_id: str, found: list[Found], settings: CohortSettings) -> Re
     """With only this patient's settings, so that another's edit leaves the stamp alone."""
     entries = settings.structures.patients.get(patient_id, {})
     mapping = settings.structures.model_copy(update={"patients": {patient_id: entries}})
-    choice = settings.plans.choice(patient_id)
-    stamp = hashlib.sha256(repr((found, mapping, choice, settings.dose_optional)).encode()).hexdigest()
-    read = read_for_prediction if settings.dose_optional else read_patient
-    return Record(patient_id, partial(read, patient_id, found, mapping, choice), stamp)
+    export = Export(patient_id, tuple(found), mapping, settings.plans.of(patient_id), settings.dose_optional)
+    return Record(patient_id, export, hashlib.sha256(repr(export).encode()).hexdigest())
 
 
 def _around(folder: Path, root: Path) -> list[Path]:
     """A folder and those that hold it, nearest first, short of the root: being in one cohort makes no neighbours."""
     return [folder, *(parent for parent in folder.parents if root in parent.parents)]
+
+
+def _named_for(folder: Path) -> str:
+    return canonical_id(folder.stem if folder.suffix.lower() == ".zip" else folder.name)
 
 
 def _owners(patients: Mapping[str, list[Found]], root: Path) -> dict[Path, set[str]]:
@@ -110,22 +115,36 @@ def _walk(path: Path, note: Callable[[str], None]) -> Iterator[str]:
 
 def _identified(paths: list[str]) -> Iterator[Found]:
     if len(paths) < MANY_FILES:
-        return filter(None, map(_identify, paths))
-    found = Parallel(n_jobs=-1, return_as="generator", batch_size=200)(delayed(_identify)(path) for path in paths)
-    return filter(None, progress(found, "Looking through files", len(paths)))
+        return chain.from_iterable(map(_contents, paths))
+    found = Parallel(n_jobs=-1, return_as="generator", batch_size=200)(delayed(_contents)(path) for path in paths)
+    return chain.from_iterable(progress(found, "Looking through files", len(paths)))
 
 
-def _identify(path: str) -> Found | None:
-    """None for a file that is not DICOM, or of a kind that rtfed does not read."""
-    kind = state = ""
+def _contents(path: str) -> list[Found]:
+    """The file, or the files in it if it is a zip. What rtfed does not read is left out."""
+    state = ""
     try:
         with files.reading(path):
-            status = Path(path).stat()
-            state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            if not Path(path).is_file() or not files.is_dicom(path):
-                if path.lower().endswith(".dcm"):
-                    raise files.Damaged("it is empty" if not status.st_size else "it does not start like DICOM")
-                return None
+            state = archives.state(path)
+            start = files.first_bytes(path) if isinstance(path, archives.Member) or Path(path).is_file() else b""
+            if files.starts_like_dicom(start):
+                return [*filter(None, [_identify(path, state)])]
+            if path.lower().endswith(".dcm"):
+                raise files.Damaged("it does not start like DICOM" if start else "it is empty")
+            if not (start and archives.is_archive(path, start)):
+                return []
+            members = archives.members(path)
+    except Unusable as fault:
+        return [Found(path, state, "", fault=str(fault))]
+    unread = f"{path} holds no DICOM that rtfed reads. If it holds a table, or patients in OpenKBP's layout, unpack it."
+    return [*chain.from_iterable(map(_contents, members))] or [Found(path, state, _NO_DICOM, fault=unread)]
+
+
+def _identify(path: str, state: str) -> Found | None:
+    """None for DICOM of a kind that rtfed does not read."""
+    kind = ""
+    try:
+        with files.reading(path):
             try:
                 dataset = files.read(path, _PATIENT_ID)
             except Exception:

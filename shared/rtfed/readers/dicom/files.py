@@ -8,15 +8,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import IO, cast
 
 import numpy as np
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
-from pydicom.filereader import read_partial
+from pydicom.filereader import read_partial, read_sequence_item
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from rtfed.arrays import FloatArray
+from rtfed.readers.dicom import archives
+from rtfed.readers.dicom.archives import Member
 from rtfed.schema.patient import Unusable
 
 MAX_FILE_BYTES = 1 << 30
@@ -47,18 +50,27 @@ def reading(path: Path | str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             raise Unusable(f"{path} cannot be read ({error.strerror}).") from error
         known = (cause for cause in (error, error.__context__) if isinstance(cause, Damaged))  # pydicom wraps some.
-        reason = next(known, "it is not valid DICOM")
+        reason = next(known, "it cannot be unpacked" if isinstance(error, archives.BROKEN) else "it is not valid DICOM")
         raise Unusable(f"{path} is damaged: {reason}. Export it again.") from error
 
 
 class _Guarded(io.BufferedReader):
     """A file that believes no length stated in it, and notices when it ends early or runs into zeros."""
 
-    def __init__(self, path: Path | str) -> None:
-        super().__init__(io.FileIO(path))
-        self.size = os.fstat(self.fileno()).st_size
+    def __init__(self, path: Path | str, *, whole: bool) -> None:
+        if isinstance(path, Member):
+            super().__init__(cast(io.RawIOBase, archives.unpacked(path) if whole else archives.InSteps(path)))
+            self.size = path.size
+        else:
+            super().__init__(io.FileIO(path))
+            self.size = os.fstat(self.fileno()).st_size
+        self._path = path
         self.cut_short = False
         self._empty_tags = self._items = 0
+
+    @property
+    def name(self) -> str:
+        return str(self._path)
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or size < 0:  # pydicom reads to the end only to inflate a deflated file.
@@ -96,17 +108,37 @@ def _check_items(count: int) -> None:
         raise Damaged(f"its sequences have more than the limit of {MAX_ITEMS:,} items")
 
 
+def opened(path: Path | str) -> IO[bytes]:
+    """A file's bytes, be it on disk or in a zip. Read it in chunks."""
+    return archives.stream(path) if isinstance(path, Member) else Path(path).open("rb")
+
+
+def first_bytes(path: Path | str) -> bytes:
+    with opened(path) as file:
+        return file.read(132)
+
+
+def same_bytes(path: str, other: str) -> bool:
+    with opened(path) as one, opened(other) as two:
+        while chunk := one.read(archives.CHUNK_BYTES):
+            if chunk != two.read(len(chunk)):
+                return False
+        return not two.read(1)
+
+
 def is_dicom(path: Path | str) -> bool:
+    return starts_like_dicom(first_bytes(path))
+
+
+def starts_like_dicom(start: bytes) -> bool:
     """By the standard's prefix or, for files without one, by a first tag in group 2 or 8."""
-    with Path(path).open("rb") as file:
-        start = file.read(132)
     first_tag = start[:2] in (b"\2\0", b"\10\0", b"\0\10") and 0 in start[2:4]
     return start[128:] == b"DICM" or (first_tag and len(start) >= 8)
 
 
 def read(path: Path | str, last_tag: int | None = None) -> Dataset:
     """The file as far as `last_tag`, or all of it. Call it inside `reading`."""
-    with _Guarded(path) as file:
+    with _Guarded(path, whole=last_tag is None) as file:
         if last_tag is None:
             _check_size(path, file.size)
         dataset = read_partial(file, None if last_tag is None else lambda tag, *_: int(tag) > last_tag, force=True)
@@ -130,6 +162,15 @@ def items(dataset: Dataset, keyword: str, *, opaque_parts: bool = False) -> list
     if any(_is_torn(part) for item in found for part in item.values()):
         raise Damaged(f"the lengths in its {keyword} do not add up")
     return found
+
+
+def first_item(dataset: Dataset, keyword: str) -> Dataset:
+    """Of a long sequence, without the cost of parsing the others. Empty if there is none."""
+    stored = dataset.get_item(_tag(keyword))
+    if isinstance(stored, RawDataElement) and stored.value and stored.VR != "UN":
+        source = io.BytesIO(stored.value)
+        return read_sequence_item(source, stored.is_implicit_VR, stored.is_little_endian, "iso8859") or Dataset()
+    return next(iter(dataset.get(keyword) or ()), Dataset())
 
 
 def unparsed(dataset: Dataset, keyword: str) -> bytes:
@@ -162,16 +203,21 @@ def number(dataset: Dataset, keyword: str) -> float | None:
     return None if value is None or value == "" else float(numbers(dataset, keyword, 1)[0])
 
 
+def integer(dataset: Dataset, keyword: str) -> int | None:
+    return None if (value := number(dataset, keyword)) is None else int(value)
+
+
 def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatArray:
-    """Finite numbers that must be there."""
+    """Finite numbers that must be there. Some systems write them with their country's decimal comma."""
     if _tag(keyword) not in dataset:
         raise Damaged(f"it has no {keyword}")
     try:
         # Long lists of decimal strings are read here, which is many times as fast as pydicom.
         if keyword in ("ContourData", "GridFrameOffsetVector") and (stored := unparsed(dataset, keyword)):
-            found = np.fromstring(stored.rstrip(b" \0"), sep="\\")
+            found = np.fromstring(stored.rstrip(b" \0").replace(b",", b"."), sep="\\")
         else:
-            found = np.array(dataset[keyword].value, float, ndmin=1)
+            found = np.array(dataset[keyword].value, ndmin=1)
+            found = (np.char.replace(found, ",", ".") if found.dtype.kind == "U" else found).astype(float)
     except ValueError:
         found = np.array([np.nan])
     if not np.isfinite(found).all() or count not in (None, len(found)):

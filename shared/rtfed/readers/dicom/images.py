@@ -10,6 +10,7 @@ from rtfed.arrays import FloatArray
 from rtfed.dosimetry.grid import Volume
 from rtfed.readers.dicom import files, suv, volumes
 from rtfed.readers.dicom.slices import Slices
+from rtfed.schema.cohort_settings import settled_by
 from rtfed.schema.patient import Unusable
 
 AIR_HU = -1024.0
@@ -33,6 +34,8 @@ class Scans:
     paths: tuple[str, ...]
     frame_uid: str
     series_uids: tuple[str, ...]
+    without: tuple[str, ...] = ()
+    """Among these are the UIDs of series that are not to be read."""
 
     def read(self) -> Volume:
         """CT in HU, or PET in body-weight SUV."""
@@ -75,9 +78,9 @@ class Scans:
                 dataset = files.read(path, _END_OF_IMAGE_GROUPS)
                 if "LOCALIZER" in files.text(dataset, "ImageType"):
                     continue
-                if files.text(dataset, "FrameOfReferenceUID") == self.frame_uid:
+                series_uid = files.text(dataset, "SeriesInstanceUID")
+                if files.text(dataset, "FrameOfReferenceUID") == self.frame_uid and series_uid not in self.without:
                     image = _image(dataset, path)
-                    series_uid = files.text(dataset, "SeriesInstanceUID")
                     found[series_uid][files.text(dataset, "SOPInstanceUID"), image.position_mm] = image
         every = [list(images.values()) for images in found.values()]
         referenced = [list(images.values()) for uid, images in found.items() if uid in self.series_uids]
@@ -86,8 +89,12 @@ class Scans:
         if not candidates:
             raise Unusable(f"no {name} is in the structures' frame of reference. Export it resampled to that frame.")
         if len(candidates) > 1:
-            starts = files.listed([images[0].path for images in candidates])
-            raise Unusable(f"{len(candidates)} {name} series could be the right one: those of {starts}. Keep one.")
+            rivals = [(uid, images) for uid, images in zip(found, every, strict=True) if images in candidates]
+            starts = files.listed([f"{uid} (with {images[0].path})" for uid, images in rivals])
+            remedy = settled_by('without = ["SERIES UID"]')
+            raise Unusable(
+                f"{len(rivals)} {name} series could be the right one: {starts}. To leave one unread, {remedy}"
+            )
         return candidates[0]
 
 

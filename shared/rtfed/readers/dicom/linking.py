@@ -1,4 +1,4 @@
-"""Chooses, among all of a patient's files, the plans, their doses and their structure set. It never picks at random."""
+"""Links each of a patient's doses to its plans, and those to their structure sets."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,177 +7,188 @@ from pathlib import Path
 
 from rtfed.readers.dicom.doses import DoseHeader
 from rtfed.readers.dicom.files import listed
-from rtfed.readers.dicom.plans import Plan
+from rtfed.readers.dicom.naming import is_called, short_name
+from rtfed.readers.dicom.plans import MISSING, Plan
 from rtfed.readers.dicom.structure_sets import StructureSetHeader
-from rtfed.schema.cohort_settings import SETTINGS_FILE, PlanChoice
+from rtfed.schema.cohort_settings import settled_by
 from rtfed.schema.patient import Unusable
 
+NOT_FOR_TREATMENT = "REJECTED", "QA"
+NOT_EXPORTED = "not exported"
 
-@dataclass
-class Course:
-    """A plan with its dose files. A summed dose has several plans, and a dose whose plan is missing has none."""
+
+@dataclass(eq=False)
+class Part:
+    """A plan with its dose files, or a planning system's sum with the plans that it holds."""
 
     plans: tuple[Plan, ...]
     doses: list[DoseHeader] = field(default_factory=list)
+    assumed: bool = False
+    """Of a sum that does not name all of its plans."""
 
     @property
-    def status(self) -> str:
-        return self.plans[0].status if self.plans else "NO PLAN"
+    def plan(self) -> Plan:
+        return self.plans[0]
+
+    @property
+    def frame_uid(self) -> str:
+        return next((dose.frame_uid for dose in self.doses if dose.frame_uid), self.plan.frame_uid)
+
+    @property
+    def path(self) -> str:
+        return self.plan.path if len(self.plans) == 1 else self.doses[0].path
 
     def __str__(self) -> str:
-        if not self.plans:
-            return f"{Path(self.doses[0].path).name} (a dose without its plan)"
-        return " + ".join(f'"{plan.label}" ({plan.status.lower()})' for plan in self.plans)
+        if len(self.plans) > 1:
+            labels = " + ".join(f'"{plan.label}"' for plan in self.plans if plan.label != NOT_EXPORTED)
+            if any(plan.label == NOT_EXPORTED for plan in self.plans):
+                others = "plans that it does not name" if self.assumed else "plans that were not exported"
+                labels = f"{labels} + {others}" if labels else others
+            return f"{Path(self.path).name} (the sum of {labels})"
+        if self.plan.status == MISSING:
+            return f"{Path(self.path).name} (a dose without its plan)"
+        return f'"{self.plan.label}" ({self.plan.status.lower()})'
 
 
-def choose_courses(
-    plans: Sequence[Plan], doses: Sequence[DoseHeader], choice: PlanChoice, notes: list[str]
-) -> list[Course]:
-    """The courses whose doses add up to the patient's; none if there is nothing but structures."""
-    singles, sums = _courses(plans, doses, notes)
-    if not singles or (not doses and choice == "approved" and len(_by_rule(singles)) != 1):
-        if singles:
-            notes.append(f"No plan is used: none has a dose, and none stands out ({_names(singles)}).")
-        return []
-    if choice == "approved":
-        chosen = _by_rule(singles)
-        if len(sums) == 1 and not any(course.doses for course in singles) and _holds(sums[0], chosen):
-            notes.append(f"The only dose is the sum of {sums[0]}.")
-            return sums
-        if len(chosen) != 1:
-            raise Unusable(
-                f"{len(chosen)} plans could be the one that was given: {_names(chosen)}. "
-                f"Choose one, or their sum, under [plans] in {SETTINGS_FILE}."
-            )
-    elif choice == "sum":
-        chosen = _by_rule(singles)
-        if len(chosen) > 1 and chosen[0].status != "APPROVED":
-            raise Unusable(f"no plan is approved: {_names(chosen)}. Name those to add in {SETTINGS_FILE}.")
-    else:
-        chosen = [_labelled(singles, label) for label in dict.fromkeys(label.strip().casefold() for label in choice)]
-    if len(singles) > 1:
-        notes.append(f"Of {len(singles)} plans, {'the sum of ' if len(chosen) > 1 else ''}{_names(chosen)} is used.")
-    if doses and (lacking := [course for course in chosen if not course.doses]):
-        if len(ready := [course for course in sums if _holds(course, chosen)]) == 1:
-            return ready
-        raise Unusable(f"the export has doses, but none of {_names(lacking)}. Export that plan's dose.")
-    return chosen
+def described(parts: Sequence[Part]) -> str:
+    """Plans that share a label are told apart by their files."""
+    texts, paths = [str(part) for part in parts], [part.path for part in parts]
+    return listed(
+        [
+            text if texts.count(text) == 1 else f"{text} in {short_name(path, paths)}"
+            for text, path in zip(texts, paths, strict=True)
+        ]
+    )
 
 
-def _courses(plans: Sequence[Plan], doses: Sequence[DoseHeader], notes: list[str]) -> tuple[list[Course], list[Course]]:
-    """The single plans and doses without a plan; and the doses that sum several plans."""
-    singles, sums, orphans = [Course((plan,)) for plan in plans], [], []
+def paths_of(headers: Sequence[DoseHeader | StructureSetHeader | Plan]) -> str:
+    return listed([header.path for header in headers])
+
+
+def keep_one(headers: Sequence[DoseHeader | Plan]) -> str:
+    return "To leave a file unread, " + settled_by(f'without = ["{_short_name(headers)}"]')
+
+
+def _short_name(headers: Sequence[DoseHeader | StructureSetHeader | Plan]) -> str:
+    return short_name(headers[-1].path, [header.path for header in headers])
+
+
+def link_doses(plans: Sequence[Plan], doses: Sequence[DoseHeader], notes: list[str]) -> tuple[list[Part], list[Part]]:
+    """The single plans, among them those that are known only by their dose; and the sums."""
+    singles, orphans, summed = [Part((plan,)) for plan in plans], [], []
     by_reference = defaultdict(list)
     for dose in doses:
-        by_reference[frozenset(dose.plan_uids), "" if dose.plan_uids else dose.frame_uid].append(dose)
+        if _is_sum(dose):
+            summed.append(dose)
+        else:
+            by_reference[dose.plan_uids[:1], "" if dose.plan_uids else dose.frame_uid].append(dose)
     for (uids, _), alike in by_reference.items():
-        owners = [course for course in singles if course.plans[0].uid in uids]
-        if len(owners) > len({course.plans[0].uid for course in owners}):
-            raise Unusable(f"different plans share one UID: {listed([c.plans[0].path for c in owners])}. Keep one.")
-        if len(owners) != len(uids) or not uids:
-            orphans.append(Course((), alike))
-        elif len(uids) == 1:
+        if owners := _owners(singles, uids):
             owners[0].doses = alike
         else:
-            sums.append(Course(tuple(course.plans[0] for course in owners), alike))
+            orphans += [Part((_missing(own[0], *uids),), own) for own in ([alike] if uids else _one_each(alike))]
     unclaimed = []
     for orphan in orphans:
-        frame = orphan.doses[0].frame_uid
-        rivals = [other for other in orphans if other.doses[0].frame_uid == frame]
-        free = [course for course in singles if not course.doses and course.plans[0].frame_uid in (frame, "")]
-        if frame and len(rivals) == len(free) == 1 and len(orphan.doses[0].plan_uids) < 2:
+        frame = orphan.frame_uid
+        rivals = [other for other in orphans if other.frame_uid == frame]
+        free = [part for part in singles if not part.doses and part.plan.frame_uid in (frame, "")]
+        if frame and len(rivals) == len(free) == 1:
             free[0].doses = orphan.doses
             notes.append(f"The dose and the plan {free[0]} are linked by frame of reference.")
         else:
             unclaimed.append(orphan)
-    return singles + unclaimed, sums
+    singles += unclaimed
+    by_plans = defaultdict(list)
+    for dose in summed:
+        by_plans[frozenset(dose.plan_uids), dose.frame_uid].append(dose)
+    return singles, [_sum(alike, singles) for alike in by_plans.values()]
 
 
-def _by_rule(courses: list[Course]) -> list[Course]:
-    """The approved plans; without any, those that are neither rejected nor for quality assurance."""
-    approved = [course for course in courses if course.status == "APPROVED"]
-    possible = approved or [course for course in courses if course.status not in ("REJECTED", "QA")]
-    if not possible and any(course.doses for course in courses):
-        raise Unusable(f"no plan was meant for treatment: {_names(courses)}. To use one, name it in {SETTINGS_FILE}.")
-    return possible
+def _is_sum(dose: DoseHeader) -> bool:
+    called = dose.summation == "MULTI_PLAN" or (dose.called_a_sum and dose.summation == "PLAN")
+    return called or len(set(dose.plan_uids)) > 1
 
 
-def _holds(summed: Course, courses: list[Course]) -> bool:
-    return set(summed.plans) == {plan for course in courses for plan in course.plans}
+def _owners(singles: Sequence[Part], uids: Sequence[str]) -> list[Part]:
+    owners = [part for part in singles if part.plan.uid and part.plan.uid in uids]
+    if len(owners) > len({part.plan.uid for part in owners}):
+        plans = [part.plan for part in owners]
+        raise Unusable(f"different plans share one UID: {paths_of(plans)}. {keep_one(plans)}")
+    return owners
 
 
-def _labelled(courses: list[Course], label: str) -> Course:
-    found = [
-        course
-        for course in courses
-        if any(label in (plan.label.casefold(), plan.name.casefold(), plan.uid) for plan in course.plans)
+def _missing(dose: DoseHeader, uid: str = "", label: str = "") -> Plan:
+    return Plan(dose.path, uid, dose.frame_uid, label or Path(dose.path).name)
+
+
+def _one_each(doses: list[DoseHeader]) -> list[list[DoseHeader]]:
+    """Doses that name no plan are one plan's, unless each claims to be a plan's whole dose."""
+    kinds = {(dose.summation, dose.dose_type) for dose in doses}
+    return [[dose] for dose in doses] if len(kinds) == 1 and doses[0].summation == "PLAN" else [doses]
+
+
+def _sum(doses: list[DoseHeader], singles: Sequence[Part]) -> Part:
+    """Summing tools copy the first dose's header. Such a sum holds both plans if the export has just two."""
+    first, uids = doses[0], set(doses[0].plan_uids)
+    named = [part.plan for part in _owners(singles, first.plan_uids)]
+    count = max(len(uids), 2)
+    if len(named) == count:
+        return Part(tuple(named), doses)
+    possible = [
+        part.plan
+        for part in singles
+        if part.plan in named or (part.plan.status not in NOT_FOR_TREATMENT and part.frame_uid in (first.frame_uid, ""))
     ]
-    found = [course for course in found if course.status == "APPROVED"] or found
-    if len(found) != 1:
-        count = f"{len(found)} plans have" if found else "no plan has"
-        raise Unusable(f'{SETTINGS_FILE} asks for the plan "{label}", and {count} that label: {_names(courses)}.')
-    return found[0]
+    assumed = len(uids) < 2 or not named
+    if assumed and len(possible) == count:
+        return Part(tuple(possible), doses, assumed)
+    absent = [_missing(first, label=NOT_EXPORTED) for _ in range(count - len(named))]
+    return Part((*named, *absent), doses, assumed and len(possible) > len(named))
 
 
-def _names(courses: Sequence[Course]) -> str:
-    return listed([str(course) for course in courses])
-
-
-def dose_files(course: Course) -> list[DoseHeader]:
-    """The files that add up to a course's dose: the plan dose, or else a complete set of beams."""
-    for labels in (("PLAN", "MULTI_PLAN"), ("FRACTION", "")):
-        whole = [dose for dose in course.doses if dose.summation in labels]
-        if len(whole) > 1:
-            raise Unusable(f"{len(whole)} different doses could be the plan's: {_paths(whole)}. Keep one.")
-        if whole:
-            return whole
-    beams = [dose for dose in course.doses if dose.summation == "BEAM"]
-    if not beams:
-        kinds = ", ".join(sorted({dose.summation for dose in course.doses}))
-        raise Unusable(f"{_paths(course.doses)}: a dose of type {kinds} is not a whole course. Export the plan dose.")
-    needed = {beam for plan in course.plans for beam in plan.beams} or {beam for dose in beams for beam in dose.beams}
-    # Some systems add a file that names all beams and holds nothing, so files of one beam come first.
-    for candidates in ([dose for dose in beams if len(dose.beams) == 1], beams):
-        held = [beam for dose in candidates for beam in dose.beams]
-        if candidates and needed <= set(held) and len(held) == len(set(held)) and all(d.beams for d in candidates):
-            return candidates
-    missing = needed - {beam for dose in beams for beam in dose.beams}
-    numbers = listed([str(number) for _, number in sorted(missing)])
-    fault = f"the dose of beam {numbers} is missing" if missing else "they overlap, or do not say which beam they hold"
-    raise Unusable(f"there are beam doses only ({_paths(beams)}), and {fault}. Export the plan dose.")
-
-
-def _paths(headers: Sequence[DoseHeader | StructureSetHeader]) -> str:
-    return listed([header.path for header in headers])
-
-
-def choose_structure_set(
-    sets: Sequence[StructureSetHeader], courses: Sequence[Course], notes: list[str]
-) -> tuple[StructureSetHeader, str]:
-    """The structure set that the courses were planned on, and the frame of reference that they share."""
-    plans = [plan for course in courses for plan in course.plans]
-    doses = [dose for course in courses for dose in course.doses]
+def structure_sets_of(
+    sets: Sequence[StructureSetHeader], parts: Sequence[Part], chosen: str | None, notes: list[str]
+) -> tuple[list[StructureSetHeader], str]:
+    """The structure sets that the parts were planned on, the first part's first, and their frame of reference."""
+    plans = [plan for part in parts for plan in part.plans]
+    doses = [dose for part in parts for dose in part.doses]
     frames = {dose.frame_uid for dose in doses} - {""} or {plan.frame_uid for plan in plans} - {""}
     if len(frames) > 1:
-        raise Unusable(f"{_names(courses)} lie on different scans, so their doses cannot be added.")
+        raise Unusable(f"{described(parts)} lie on different scans, so their doses cannot be added.")
     frame = next(iter(frames), "")
-    wanted = {uid for plan in plans for uid in plan.structure_set_uids}
-    wanted |= {uid for dose in doses for uid in dose.structure_set_uids}
-    found = [header for header in sets if header.uid in wanted]
-    if not found:
+    wanted = [uid for source in (*plans, *doses) for uid in source.structure_set_uids]
+    found = sorted((header for header in sets if header.uid in wanted), key=lambda header: wanted.index(header.uid))
+    are_copies = 0 < len(found) == len({header.uid for header in found}) <= len(plans)
+    if chosen is not None:
+        found, are_copies = [header for header in sets if _is_called(header, chosen)], False
+        if not found:
+            raise Unusable(f'no structure set is called "{chosen}", as the settings ask: {_labels(sets)}.')
+    elif not found:
         found = [header for header in sets if frame in header.frame_uids or not (frame or doses)]
         if doses or plans:
             notes.append(f"The {'dose' if doses else 'plan'} and the structures are linked by frame of reference.")
     if not found and doses:
         raise Unusable(
-            f"the dose ({_paths(doses)}) and the structures ({_paths(sets)}) do not belong together: "
+            f"the dose ({paths_of(doses)}) and the structures ({paths_of(sets)}) do not belong together: "
             "they share neither a reference nor a frame of reference."
         )
     if not found:
-        raise Unusable(f"the plan and the structures ({_paths(sets)}) are in different frames of reference.")
-    if len(found) > 1:
-        named = listed([f'"{header.label}" in {header.path}' for header in found])
-        raise Unusable(f"{len(found)} structure sets could be the right one: {named}. Keep one.")
-    if frame and found[0].frame_uids and frame not in found[0].frame_uids:
-        raise Unusable(f"the structures ({found[0].path}) are not in the frame of reference of the plan and its dose.")
-    return found[0], frame or next(iter(found[0].frame_uids), "")
+        raise Unusable(f"the plan and the structures ({paths_of(sets)}) are in different frames of reference.")
+    if len(found) > 1 and not are_copies:
+        remedy = settled_by(f'structure_set = "{_short_name(found)}"')
+        raise Unusable(f"{len(found)} structure sets could be the right one: {_labels(found)}. To choose, {remedy}")
+    frame = frame or next(iter(found[0].frame_uids), "")
+    for header in found:
+        if frame and header.frame_uids and frame not in header.frame_uids:
+            raise Unusable(
+                f"the structures ({header.path}) are not in the frame of reference of the plan and its dose."
+            )
+    return found, frame
+
+
+def _is_called(header: StructureSetHeader, name: str) -> bool:
+    return name.strip().casefold() in (header.label.casefold(), header.uid) or is_called(header.path, name)
+
+
+def _labels(sets: Sequence[StructureSetHeader]) -> str:
+    return listed([f'"{header.label}" in {header.path}' for header in sets])

@@ -1,64 +1,100 @@
-"""RTPLAN files: approval, fractions, beams and prescriptions."""
+"""RTPLAN files, as they are written: approval, fraction groups, beams and dose references."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from pydicom.dataset import Dataset
+from pydicom.uid import RTIonPlanStorage
 
-from rtfed.anatomy.names import MAX_PRESCRIPTION_GY
 from rtfed.readers.dicom import files
+from rtfed.readers.dicom.beams import BRACHY_TECHNIQUES, Delivery, deliveries
+from rtfed.readers.dicom.people import Person
+from rtfed.schema.course import Modality, Technique, total
+
+MISSING = "MISSING"
+"""The status of a plan that is known only by its dose."""
+
+Point = tuple[float, ...]
+"""(z, y, x) in mm."""
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
-class Prescription:
+class Reference:
+    """A dose for a target or a point. It may be the course's, a phase's, a beam's or a fraction's."""
+
+    number: int | None
     dose_gy: float
-    roi_number: int | None
-    description: str
-    at_point: bool
+    roi_number: int | None = None
+    description: str = ""
+    at_point: bool = False
+    point_mm: Point | None = None
 
 
 @dataclass(frozen=True)
+class Group:
+    """A fraction group."""
+
+    number: int
+    fractions: int | None = None
+    beams: frozenset[int] = frozenset()
+    """The numbers of the beams, or of the brachytherapy set-ups, that give dose."""
+    beam_dose_gy: float | None = None
+    """The sum of their stated doses, which by the standard is that of one fraction."""
+    point_mm: Point | None = None
+    """Where a lone brachytherapy set-up gives that dose."""
+    shares_gy: Mapping[int | None, float | None] = field(default_factory=dict)
+    """The dose references that it names, by number, each with this group's share if that is stated."""
+    modalities: frozenset[Modality] = frozenset()
+    techniques: frozenset[Technique] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     path: str
     uid: str
     frame_uid: str
     label: str
-    name: str
-    status: str
+    name: str = ""
+    status: str = MISSING
     """APPROVED, UNAPPROVED or REJECTED; or QA for a plan that is not meant for the patient."""
-    structure_set_uids: tuple[str, ...]
-    fractions: int | None
-    beams: frozenset[tuple[int, int]]
-    """The fraction group and the number of each beam that gives dose."""
-    prescriptions: tuple[Prescription, ...]
+    structure_set_uids: tuple[str, ...] = ()
+    groups: tuple[Group, ...] = (Group(1),)
+    """Never none."""
+    references: tuple[Reference, ...] = ()
+    relations: Mapping[str, str] = field(default_factory=dict)
+    """By another plan's UID, what that plan is to this one: PREDECESSOR, PRIOR, CONCURRENT or ALTERNATIVE."""
+    person: Person = field(default_factory=Person)
 
     @property
-    def levels_gy(self) -> set[float]:
-        """The prescribed doses. Those at points count only if there are no others: most are calculation points."""
-        of_volumes = {entry.dose_gy for entry in self.prescriptions if not entry.at_point}
-        return of_volumes or {entry.dose_gy for entry in self.prescriptions}
+    def fractions(self) -> int | None:
+        return total([group.fractions for group in self.groups])
 
-    def prescription_gy(self, roi_number: int | None, roi_name: str) -> float | None:
-        """What the plan ties to one ROI, by its number or else by its name."""
-        by_number = {
-            entry.dose_gy for entry in self.prescriptions if roi_number is not None and entry.roi_number == roi_number
-        }
-        found = by_number or {
-            entry.dose_gy
-            for entry in self.prescriptions
-            if not entry.at_point and entry.description.casefold() == roi_name.casefold() != ""
-        }
-        return found.pop() if len(found) == 1 else None
+    @property
+    def modalities(self) -> frozenset[Modality]:
+        return frozenset().union(*(group.modalities for group in self.groups))
+
+    @property
+    def is_brachytherapy(self) -> bool:
+        return "brachytherapy" in self.modalities
 
 
 def read_plan(path: str) -> Plan:
     with files.reading(path):
         dataset = files.read(path)
         geometry = files.text(dataset, "RTPlanGeometry")
-        groups = files.items(dataset, "FractionGroupSequence")
-        if not (geometry or groups):
+        stated = files.items(dataset, "FractionGroupSequence")
+        if not (geometry or stated):
             raise files.Damaged("it is cut short")
-        counts = [files.number(group, "NumberOfFractionsPlanned") or 0 for group in groups]
-        for_checks = files.text(dataset, "PlanIntent") in ("VERIFICATION", "MACHINE_QA")
+        beams = deliveries(dataset)
+        groups = tuple(_group(item, place, dataset, beams) for place, item in enumerate(stated or [Dataset()], 1))
+        relations = {
+            files.text(other, "ReferencedSOPInstanceUID"): files.text(other, "RTPlanRelationship").upper()
+            for other in files.items(dataset, "ReferencedRTPlanSequence")
+        }
+        intent = files.text(dataset, "PlanIntent")
+        for_checks = intent in ("VERIFICATION", "MACHINE_QA") or "VERIFIED_PLAN" in relations.values()
         return Plan(
             path,
             files.text(dataset, "SOPInstanceUID"),
@@ -67,39 +103,68 @@ def read_plan(path: str) -> Plan:
             files.text(dataset, "RTPlanName"),
             "QA" if for_checks else files.text(dataset, "ApprovalStatus").upper() or "UNAPPROVED",
             files.referenced_uids(dataset, "ReferencedStructureSetSequence"),
-            int(sum(counts)) if counts and min(counts) > 0 else None,
-            _treatment_beams(dataset, groups),
-            _prescriptions(dataset, groups),
+            groups,
+            _references(dataset, groups),
+            relations,
+            Person.of(dataset),
         )
 
 
-def _treatment_beams(dataset: Dataset, groups: list[Dataset]) -> frozenset[tuple[int, int]]:
-    for_imaging = {
-        files.number(beam, "BeamNumber")
-        for keyword in ("BeamSequence", "IonBeamSequence")
-        for beam in files.items(dataset, keyword, opaque_parts=True)
-        if files.text(beam, "TreatmentDeliveryType") in ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM")
+def _group(item: Dataset, place: int, plan: Dataset, beams: Mapping[float | None, Delivery]) -> Group:
+    setups = files.items(item, "ReferencedBrachyApplicationSetupSequence")
+    doses_gy = {
+        int(beam.ReferencedBeamNumber): files.number(beam, "BeamDose")
+        for beam in files.items(item, "ReferencedBeamSequence")
+        if not beams.get(beam.ReferencedBeamNumber, Delivery()).for_imaging and files.number(beam, "BeamMeterset") != 0
     }
-    return frozenset(
-        (int(files.number(group, "FractionGroupNumber") or 1), int(beam.ReferencedBeamNumber))
-        for group in groups
-        for beam in files.items(group, "ReferencedBeamSequence")
-        if beam.ReferencedBeamNumber not in for_imaging and files.number(beam, "BeamMeterset") != 0
+    used = [beams.get(number, Delivery()) for number in doses_gy] or [b for b in beams.values() if not b.for_imaging]
+    if setups or files.text(plan, "BrachyTreatmentType"):
+        used = [Delivery("brachytherapy", BRACHY_TECHNIQUES.get(files.text(plan, "BrachyTreatmentType").upper()))]
+        for setup in setups:
+            number = files.integer(setup, "ReferencedBrachyApplicationSetupNumber") or 0
+            doses_gy[number] = files.number(setup, "BrachyApplicationSetupDose")
+    modalities = _all_stated(delivery.modality for delivery in used)
+    if not modalities and files.text(plan, "SOPClassUID") == RTIonPlanStorage:
+        modalities = frozenset(["ion"])
+    return Group(
+        files.integer(item, "FractionGroupNumber") or place,
+        max(files.integer(item, "NumberOfFractionsPlanned") or 0, 0) or None,
+        frozenset(doses_gy),
+        total([dose_gy if dose_gy and dose_gy > 0 else None for dose_gy in doses_gy.values()]),
+        _point(setups[0], "BrachyApplicationSetupDoseSpecificationPoint") if len(setups) == 1 else None,
+        {
+            files.integer(share, "ReferencedDoseReferenceNumber"): files.number(share, "TargetPrescriptionDose")
+            for share in files.items(item, "ReferencedDoseReferenceSequence")
+        },
+        modalities,
+        _all_stated(delivery.technique for delivery in used),
     )
 
 
-def _prescriptions(dataset: Dataset, groups: list[Dataset]) -> tuple[Prescription, ...]:
+def _all_stated(kinds: Iterable[Kind | None]) -> frozenset[Kind]:
+    found = set(kinds)
+    return frozenset() if None in found else frozenset(kind for kind in found if kind is not None)
+
+
+def _point(item: Dataset, keyword: str) -> Point | None:
+    return tuple(files.numbers(item, keyword, 3)[::-1].tolist()) if item.get(keyword) else None
+
+
+def _references(dataset: Dataset, groups: tuple[Group, ...]) -> tuple[Reference, ...]:
     found = []
-    for reference in files.items(dataset, "DoseReferenceSequence"):
-        dose_gy = files.number(reference, "TargetPrescriptionDose") or sum(
-            files.number(share, "TargetPrescriptionDose") or 0
-            for group in groups
-            for share in files.items(group, "ReferencedDoseReferenceSequence")
-            if files.number(share, "ReferencedDoseReferenceNumber") == files.number(reference, "DoseReferenceNumber")
-        )
-        if 0 < dose_gy <= MAX_PRESCRIPTION_GY and files.text(reference, "DoseReferenceType") != "ORGAN_AT_RISK":
-            roi_number = files.number(reference, "ReferencedROINumber")
-            at_point = files.text(reference, "DoseReferenceStructureType") in ("POINT", "COORDINATES")
-            description = files.text(reference, "DoseReferenceDescription")
-            found.append(Prescription(dose_gy, None if roi_number is None else int(roi_number), description, at_point))
+    for item in files.items(dataset, "DoseReferenceSequence"):
+        number = files.integer(item, "DoseReferenceNumber")
+        shares_gy = sum(group.shares_gy.get(number) or 0 for group in groups)
+        dose_gy = files.number(item, "TargetPrescriptionDose") or shares_gy
+        if dose_gy > 0 and files.text(item, "DoseReferenceType") != "ORGAN_AT_RISK":
+            found.append(
+                Reference(
+                    number,
+                    dose_gy,
+                    files.integer(item, "ReferencedROINumber"),
+                    files.text(item, "DoseReferenceDescription"),
+                    files.text(item, "DoseReferenceStructureType") in ("POINT", "COORDINATES"),
+                    _point(item, "DoseReferencePointCoordinates"),
+                )
+            )
     return tuple(found)

@@ -75,27 +75,3 @@ def _evenly_spaced(frames: FloatArray, offsets_mm: FloatArray, path: Path | str)
 def _meets_all(offsets_mm: FloatArray, steps: int) -> bool:
     step_mm = offsets_mm[-1] / steps
     return bool(np.abs(offsets_mm - np.rint(offsets_mm / step_mm) * step_mm).max() < SAME_POSITION_MM)
-
-
-def add(total: Volume, other: Volume) -> Volume:
-    """The sum on the finer of the two grids, cut to where both are known: no dose is taken for 0 Gy."""
-    if total.grid == other.grid:
-        return Volume(total.grid, total.values + other.values)
-    if other.grid.voxel_cc < total.grid.voxel_cc:
-        total, other = other, total
-    grid, values, kept = total.grid, other.values, []
-    for axis, centres in enumerate(grid.axes_mm):
-        index, last = (centres - other.grid.origin_mm[axis]) / other.grid.spacing_mm[axis], other.grid.shape[axis] - 1
-        covered = np.flatnonzero((index >= -0.5) & (index <= last + 0.5))
-        if not len(covered):
-            raise Unusable("the doses to be added lie on grids that do not overlap. Export them on one grid.")
-        kept.append(slice(int(covered[0]), int(covered[-1]) + 1))
-        values = _interpolated(values, np.clip(index[covered], 0, last), axis)
-    origin = np.array(grid.origin_mm) + np.array([part.start for part in kept]) * grid.spacing_mm
-    return Volume(Grid(values.shape, grid.spacing_mm, tuple(origin.tolist())), total.values[tuple(kept)] + values)
-
-
-def _interpolated(values: FloatArray, index: FloatArray, axis: int) -> FloatArray:
-    below = index.astype(int)
-    share = np.expand_dims(index - below, tuple({0, 1, 2} - {axis})).astype(np.float32)
-    return np.asarray(values.take(below, axis) * (1 - share) + values.take(below + 1, axis, mode="clip") * share)
