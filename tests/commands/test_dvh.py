@@ -71,6 +71,40 @@ def test_a_fraction_dose_that_cannot_be_told_is_shown_as_stored_and_says_so(rtfe
     assert "shown as stored" in done.err
 
 
+@pytest.fixture
+def two_plans(cohort):
+    """pt_2 has a second plan, with half the dose."""
+    plan, dose = (pydicom.dcmread(cohort / "pt_2" / name) for name in ("RP.dcm", "RD.dcm"))
+    plan.RTPlanLabel, dose.DoseGridScaling = "Half", f"{dose.DoseGridScaling / 2:.8g}"
+    plan.SOPInstanceUID = dose.ReferencedRTPlanSequence[0].ReferencedSOPInstanceUID = "1.9"
+    plan.save_as(cohort / "pt_2" / "RP2.dcm"), dose.save_as(cohort / "pt_2" / "RD2.dcm")
+    return cohort
+
+
+def means(done):
+    return [(row.get("plan"), round(row["mean_gy"], 2)) for row in json.loads(done.out)[0]["structures"]]
+
+
+def test_plans_that_nothing_chooses_between_are_shown_side_by_side(rtfed, two_plans, tmp_path):
+    done = rtfed("dvh", two_plans, "--json", "--csv", tmp_path / "out.csv")
+    assert means(done) == [("Simulated", 18), ("Half", 9)] * 2
+    assert "a study would leave the patient out: 2 plans could be" in done.err
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert (",".join(header), [row[-1] for row in rows[3:5]]) == (HEADER + ",plan", ["Half", ""])
+    lines = rtfed("dvh", two_plans / "pt_2").out.splitlines()
+    assert lines[3].split()[:7] == ["L", "Parotid", "Parotid_L", "Half", "1.00", "6.50", "9.00"]
+
+
+def test_the_options_choose_plans_whatever_the_settings_choose(rtfed, two_plans):
+    (two_plans / "cohort.toml").write_text('[plans.patients]\npt_2 = { use = ["Simulated", "Half"], fractions = 5 }')
+    assert means(rtfed("dvh", two_plans, "--json"))[0] == (None, 27)
+    assert means(rtfed("dvh", two_plans, "--json", "--all-plans"))[:2] == [("Simulated", 18), ("Half", 9)]
+    assert means(rtfed("dvh", two_plans, "--json", "--plan", "RP2.dcm", "--plan", "Simulated"))[0] == ("RP2.dcm", 9)
+    done = rtfed("dvh", two_plans, "--json", "--plan", "half")
+    assert (means(done)[0], json.loads(done.out)[0]["course"]) == ((None, 9), '"Half"')
+    assert 'pt_10: left out: the choice is the plan "half", and no plan has that label' in done.err
+
+
 def test_only_its_own_table_is_overwritten(rtfed, cohort, tmp_path):
     assert [rtfed("dvh", cohort, "--csv", tmp_path / "out.csv").status for _ in range(2)] == [0, 0]
     (tmp_path / "clinical.csv").write_text("patient_id,age\n")

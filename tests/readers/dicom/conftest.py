@@ -168,15 +168,15 @@ class Export:
         writers = {"rs": self.structures, "rp": self.plan, "rd": self.dose}
         return [write(name=folder + name, **values) for name, write in writers.items()]
 
-    def records(self, use="approved"):
-        found = find_records(self.folder, CohortSettings(plans=PlanSettings(use=use)), self.notes.append)
+    def records(self, use="approved", **settings):
+        found = find_records(self.folder, CohortSettings(plans=PlanSettings(use=use, **settings)), self.notes.append)
         return {record.id: record for record in found}
 
-    def load(self, use="approved"):
-        return self.records(use)["p1"].load()
+    def load(self, use="approved", **settings):
+        return self.records(use, **settings)["p1"].load()
 
-    def dvh(self, use="approved", position=0):
-        imaging = self.load(use).imaging
+    def dvh(self, use="approved", position=0, **settings):
+        imaging = self.load(use, **settings).imaging
         return imaging.structures[position].region.dvh(imaging.dose)
 
 

@@ -1,5 +1,9 @@
+import imagecodecs
 import numpy as np
+import pydicom
 import pytest
+from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from rtfed.dosimetry.grid import Grid
 from rtfed.schema.patient import Unusable
@@ -31,6 +35,37 @@ def test_a_ct_is_sorted_by_position_and_given_in_hu(export):
     assert ct.grid == Grid((3, 4, 6), (3, 2, 3), (-3, 0, 0))
     assert ct.values[:, 0, 0].tolist() == [-3, 0, 3]
     assert imaging.load_pet is None
+
+
+ENCODERS = {
+    uid.JPEGLosslessSV1: lambda bits: imagecodecs.jpeg8_encode(bits, lossless=True, predictor=1, bitspersample=12),
+    uid.JPEGLossless: lambda bits: imagecodecs.jpeg8_encode(bits, lossless=True, predictor=6, bitspersample=12),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda bits: imagecodecs.jpeg2k_encode(bits, codecformat="j2k", reversible=True),
+}
+
+
+def compressed_ct(export, syntax, spoil=bytes):
+    """Signed values of 12 bits, which JPEG stores as if they had no sign."""
+    hu = np.random.default_rng(0).integers(-1000, 2000, (16, 24))
+    header = {"Rows": 16, "Columns": 24, "BitsStored": 12, "HighBit": 11, "PixelRepresentation": 1}
+    export.structures()
+    for path in export.series(RescaleIntercept=0, **header):
+        dataset = pydicom.dcmread(path)
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.add_new("PixelData", "OB", encapsulate([spoil(ENCODERS[syntax]((hu & 0xFFF).astype("u2")))]))
+        dataset.save_as(path)
+    return hu
+
+
+@pytest.mark.parametrize("syntax", ENCODERS, ids=lambda syntax: syntax.keyword)
+def test_a_compressed_ct_has_its_values_and_a_damaged_one_is_named(export, syntax):
+    hu = compressed_ct(export, syntax)
+    assert (export.load().imaging.load_ct().values == hu).all()
+    for spoil in (lambda frame: frame[:300], lambda frame: frame.replace(b"\0\x18", b"\xff\x18")):
+        compressed_ct(export, syntax, spoil)
+        with pytest.raises(Unusable, match=r"is damaged: its pixels \(JPEG"):
+            export.load().imaging.load_ct()
 
 
 def test_a_damaged_ct_matters_only_to_those_who_ask_for_it(export):

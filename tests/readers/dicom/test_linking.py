@@ -126,7 +126,9 @@ def test_a_fraction_dose_becomes_the_whole_course_by_the_prescription(export, ti
     assert "FRACTION" in export.load().notes[0]
 
 
-@pytest.mark.parametrize(("label", "prescribed_gy"), [("FRACTION", None), ("FRACTION", 10), ("PLAN", 30)])
+@pytest.mark.parametrize(
+    ("label", "prescribed_gy"), [("FRACTION", None), ("FRACTION", 10), ("PLAN", 15), ("PLAN", None)]
+)
 def test_a_dose_that_may_be_one_fraction_is_kept_from_studies_and_offered_as_stored(export, label, prescribed_gy):
     export.structures(), export.plan(gy=prescribed_gy), export.dose(times=0.1, DoseSummationType=label)
     with pytest.raises(DoubtfulDose, match="one fraction") as doubt:

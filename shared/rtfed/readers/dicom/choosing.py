@@ -133,7 +133,7 @@ def _called(parts: Sequence[Part], name: str) -> Part:
     found = _matching(parts, name)
     found = [part for part in found if part.plan.status == "APPROVED"] or found
     if not found:
-        raise Unusable(f'the plan "{name}" is asked for, and no plan has that label: {described(parts)}.')
+        raise Unusable(f'the choice is the plan "{name}", and no plan has that label: {described(parts)}.')
     if len(found) > 1:
         raise SeveralPlans(f'{len(found)} plans have the label "{name}": {described(found)}. Ask for one by its file.')
     return found[0]

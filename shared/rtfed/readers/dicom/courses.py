@@ -71,8 +71,10 @@ def work_out(
     if apart:
         notes.append("The plans treat different places, so their prescriptions and fractions are not added.")
     elif dose and len(plans) > len(doses) and dose.values.max() < 0.9 * (course.prescribed_gy or 0):
-        course = replace(course, fractions=settings.fractions, levels_gy=(), targets_gy={})
-        notes.append("The sum does not reach its plans' added prescriptions, so these and its fractions are unknown.")
+        side_by_side = len({plan.fractions for plan in plans}) == 1
+        fractions = settings.fractions if side_by_side else course.fractions
+        course = replace(course, fractions=fractions, levels_gy=(), targets_gy={})
+        notes.append("The sum does not reach its plans' added prescriptions, so these are not used.")
         if settings.dose == "auto" and any(part.assumed for part in parts):
             doubts.append(
                 f"{described(parts)} does not name its plans, and is too low to hold them all. Export theirs."
@@ -171,7 +173,7 @@ def _course(plans: Sequence[Plan], prescribed: Mapping[Plan, Prescribed], names:
     counts = [plan.fractions for plan in plans]
     together = any(plan.relations.get(other.uid) == "CONCURRENT" for plan in plans for other in plans)
     fractions = (counts[0] if len(set(counts)) == 1 else None) if apart or together else total(counts)
-    if len(plans) == 1 or apart:
+    if len(plans) < 2 or apart:
         levels_gy = tuple(sorted({gy for plan in plans for gy in prescribed[plan].levels_gy}, reverse=True))
         targets_gy = {name: gy for own in tied for name, gy in own.items() if sum(name in one for one in tied) == 1}
     else:

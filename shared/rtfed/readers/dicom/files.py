@@ -18,7 +18,7 @@ from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from rtfed.arrays import FloatArray
-from rtfed.readers.dicom import archives
+from rtfed.readers.dicom import archives, compressed
 from rtfed.readers.dicom.archives import Member
 from rtfed.schema.patient import Unusable
 
@@ -255,6 +255,11 @@ def pixels(dataset: Dataset, path: Path | str) -> FloatArray:
         if not 0 <= len(dataset.PixelData) - np.prod(shape) * dataset.BitsAllocated // 8 <= 1:
             raise Damaged("its pixels do not match its stated size")
         return np.asarray(dataset.pixel_array, np.float32).reshape(shape)
+    if syntax in compressed.DECODERS:
+        try:
+            return compressed.decoded(dataset, shape)
+        except (ValueError, RuntimeError):
+            raise Damaged(f"its pixels ({syntax.name}) cannot be decoded") from None
     try:
         return np.asarray(dataset.pixel_array, np.float32).reshape(shape)
     except RuntimeError:

@@ -101,7 +101,8 @@ class Export:
         parts.sort(key=lambda part: -sum(plan.fractions or 0 for plan in part.plans))  # The main phase comes first.
         used, frame_uid = linking.structure_sets_of(sets, parts, settings.structure_set, notes)
         rois, roi_names = copies.joined_rois(used, notes)
-        named_gy = anatomy.highest_named_gy(self.patient_id, rois, self.mapping)
+        on_this_scan = [roi for roi in rois if roi.frame_uid in (frame_uid, "")]
+        named_gy = anatomy.highest_named_gy(self.patient_id, on_this_scan, self.mapping)
         if settings.use == "sum":
             choosing.require_each_once(parts, alike, named_gy)
         given = courses.work_out(parts, roi_names, named_gy, settings, notes)
