@@ -13,10 +13,10 @@ from pathlib import Path
 from rtfed.errors import InputError
 from rtfed.events import say
 from rtfed.readers import openkbp
-from rtfed.readers.tables.choosing import NoTable, is_table, open_table
+from rtfed.readers.tables.choosing import is_table, open_table
 from rtfed.readers.tables.clinical import column_texts, read_clinical
 from rtfed.readers.tables.headers import header_key
-from rtfed.readers.tables.layout import NO_ID_COLUMN, Table
+from rtfed.readers.tables.layout import NoIdColumn, NoTable, Table
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.course import CourseSelection
@@ -53,7 +53,7 @@ def find_centres(
 ) -> dict[str, str]:
     """Each patient's centre as the table writes it, from the column with this header or, for "sheet", the sheet."""
     settings = settings or read_settings(path)
-    table = open_table(path, settings, columns.id_headers if columns else ())
+    table = open_table(path, settings, columns.id_headers if columns else (), alone=True)
     if table is None:
         raise InputError(f'{path}: there is no clinical table to take the column "{header}" from.')
     return column_texts(table, settings.column(header).header or header)
@@ -101,10 +101,10 @@ def table_for(
     """
     unheeded = columns.id_headers if settings.at_site else ()
     try:
-        table = open_table(path, settings, () if unheeded else columns.id_headers)
+        table = open_table(path, settings, () if unheeded else columns.id_headers, alone=alone)
     except InputError as error:
         fault = str(error)
-        if unheeded and NO_ID_COLUMN in fault:
+        if unheeded and isinstance(error, NoIdColumn):
             listed = " or ".join(f'"{header}"' for header in unheeded[:5])
             fault += f" A study's id_headers, here {listed}, do not count at a site."
         if alone or _needed(columns) or not isinstance(error, NoTable):

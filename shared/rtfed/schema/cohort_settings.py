@@ -115,7 +115,7 @@ class TableSettings(Document):
     separator: Literal[",", ";", "\t", "|"] | None = None
     """Of a CSV or TSV file. By default, the one that parts the header."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8-sig"
-    """Of a CSV or TSV file."""
+    """Of a CSV or TSV file that is not in UTF-8, UTF-16 or Windows-1252."""
     date_order: Literal["day-first", "month-first"] | None = None
     """How to read 03/04/2020."""
     decimal: Literal[".", ","] | None = None
@@ -136,6 +136,8 @@ class SheetLayout(Document):
     """Where the header was. It is found again by its ID column, so titles may come and go."""
     columns: int
     """How many of them had a name."""
+    header_rows: int = 1
+    """2 if the row below names the columns that a heading spans."""
     id: str
     """The header of the column of patient IDs."""
     units: dict[str, str] = Field(default_factory=dict)
@@ -144,7 +146,9 @@ class SheetLayout(Document):
     def __str__(self) -> str:
         name = "" if self.name is None else f'sheet "{self.name}", '
         units = ", ".join(f"{header} in {unit}" for header, unit in self.units.items())
-        return f"{name}header in row {self.header_row}" + (f", with a row of units: {units}" if units else "")
+        first = self.header_row
+        rows = f"row {first}" if self.header_rows == 1 else f"rows {first} and {first + 1}"
+        return f"{name}header in {rows}" + (f", with a row of units: {units}" if units else "")
 
 
 class TableLayout(Document):

@@ -2,15 +2,18 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 from rtfed.schema import units
 from rtfed.schema.columns import Column, Rule, TableSchema
 from rtfed.schema.patient import Value
+
+OUT_OF_RANGE = "out of range"
+_OUT_OF_ORDER = "dates out of order"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,21 @@ class Invalid:
     reason: str
     for_the_site: bool = False
     """The value may well be sound, and only the site can make it legible. So no study takes it as missing."""
+    cause: str = "unreadable"
+    """As in `Flaw`."""
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """One thing that is wrong with a patient's row."""
+
+    cause: str
+    """A few words, the same for every flaw of its kind."""
+    column: str
+    """The study's name for it; empty for the row as a whole."""
+    text: str
+    effect: Literal["left out", "passed over", "doubted"] = "left out"
+    """The patient is left out; the value or row is passed over; or it is read, but its whole column looks wrong."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,14 @@ class Clinical:
     """Invalid values that the study takes as missing."""
     rows: tuple[dict[str, Value], ...] = ()
     """If the study has `rows_by`, each of the patient's rows, in that column's order; `values` is the first."""
+    flaws: tuple[Flaw, ...] = field(default=(), repr=False)
+    """The faults and remarks by cause and column, and the doubts about whole columns, which change no value."""
+
+    @classmethod
+    def flawed(cls, values: dict[str, Value], flaws: Sequence[Flaw]) -> "Clinical":
+        faults = tuple(flaw.text for flaw in flaws if flaw.effect == "left out")
+        remarks = tuple(flaw.text for flaw in flaws if flaw.effect == "passed over")
+        return cls(values, faults, remarks, flaws=tuple(flaws))
 
 
 class Completion:
@@ -39,39 +65,43 @@ class Completion:
 
     def __init__(self, schema: TableSchema) -> None:
         self._schema = schema
-        self._order = [(name, schema.columns[name]) for name in schema.working_order()]
+        self._order = [(name, schema.columns[name], schema.columns[name].sources) for name in schema.working_order()]
         self._groups = {
             name: self._grouping(column, schema.columns[column.group])
-            for name, column in self._order
+            for name, column in schema.columns.items()
             if column.group and column.groups
         }
 
     def __call__(self, row: Mapping[str, Value | Invalid]) -> Clinical:
         values: dict[str, Value] = {}
-        faults: dict[str, str] = {}
-        remarks = []
-        for name, column in self._order:
-            if any(source in faults for source in column.sources):
-                values[name], faults[name] = None, ""  # The cause is told once, at the source.
+        faulty: set[str] = set()
+        flaws = []
+        for name, column, sources in self._order:
+            if not faulty.isdisjoint(sources):  # The cause is told once, at the source.
+                values[name] = None
+                faulty.add(name)
                 continue
-            value = self._derived(name, column, values) if column.sources else row.get(name)
+            value = self._derived(name, column, values) if sources else row.get(name)
             if isinstance(value, Invalid):
                 if column.if_invalid == "missing" and not value.for_the_site:
-                    remarks.append(f"{value.reason} It is taken as missing.")
+                    flaws.append(Flaw(value.cause, name, f"{value.reason} It is taken as missing.", "passed over"))
                 else:
-                    faults[name] = value.reason
+                    flaws.append(Flaw(value.cause, name, value.reason))
+                    faulty.add(name)
                 value = None
-            if value is None and name not in faults:
+            if value is None and name not in faulty:
                 if column.fill is not None:
                     value = column.value_of(column.fill) if column.choices else column.fill
                 elif column.if_missing == "leave-out" and not column.optional:
-                    faults[name] = f"{name} is missing, and the study needs it."
+                    flaws.append(Flaw("missing", name, f"{name} is missing, and the study needs it."))
+                    faulty.add(name)
             values[name] = value
         ordered = {name: values[name] for name in self._schema.columns}
         for rule in self._schema.eligible:
-            if rule.column not in faults and not _meets(rule, self._schema.columns[rule.column], values[rule.column]):
-                return Clinical(ordered, (f"not eligible: the study asks that {rule}.",))
-        return Clinical(ordered, (*filter(None, faults.values()), *self._out_of_order(values)), tuple(remarks))
+            if rule.column not in faulty and not _meets(rule, self._schema.columns[rule.column], values[rule.column]):
+                text = f"not eligible: the study asks that {rule}."
+                return Clinical.flawed(ordered, [Flaw("not eligible", rule.column, text)])
+        return Clinical.flawed(ordered, [*flaws, *self._out_of_order(values)])
 
     def _derived(self, name: str, column: Column, values: Mapping[str, Any]) -> Value | Invalid:
         given = [values[source] for source in column.sources]
@@ -88,12 +118,12 @@ class Completion:
             return column.value_of(column.choices[bisect_right(column.cuts, given[0])])
         elif column.log:
             if given[0] <= 0:
-                return Invalid(f"{column.log} is {given[0]:g}, which has no logarithm.")
+                return Invalid(f"{column.log} is {given[0]:g}, which has no logarithm.", cause=OUT_OF_RANGE)
             value = math.log(given[0])
         elif isinstance(given[0], date):
             value = units.converted(float((given[0] - given[1]).days), "days", column.unit)
             if value < 0 and not column.allows(value):
-                return Invalid(_before(column.sources[0], given[0], column.sources[1], given[1]))
+                return Invalid(_before(column.sources[0], given[0], column.sources[1], given[1]), cause=_OUT_OF_ORDER)
         else:
             first, second = (
                 units.converted(values[source], self._schema.columns[source].unit, column.unit)
@@ -101,7 +131,8 @@ class Completion:
             )
             value = first - second
         if isinstance(value, float) and column.range and not column.allows(value):
-            return Invalid(f"{name}, from {' and '.join(column.sources)}, is {value:g}; expected {column.expected}.")
+            reason = f"{name}, from {' and '.join(column.sources)}, is {value:g}; expected {column.expected}."
+            return Invalid(reason, cause=OUT_OF_RANGE)
         return value  # type: ignore[no-any-return]
 
     @staticmethod
@@ -113,9 +144,9 @@ class Completion:
             grouping.update({source.value_of(level): column.value_of(group) for level in members})
         return grouping
 
-    def _out_of_order(self, values: Mapping[str, Any]) -> list[str]:
+    def _out_of_order(self, values: Mapping[str, Any]) -> list[Flaw]:
         return [
-            _before(later, values[later], earlier, values[earlier])
+            Flaw(_OUT_OF_ORDER, later, _before(later, values[later], earlier, values[earlier]))
             for run in self._schema.in_order
             for earlier, later in pairwise(name for name in run if values[name] is not None)
             if values[later] < values[earlier]

@@ -1,27 +1,51 @@
 """The units between which a site's column can be converted to the study's."""
 
+import re
 import unicodedata
+from functools import lru_cache
 
 _KINDS: dict[str, dict[str, float]] = {
     "dose": {"gy gray": 1, "cgy": 0.01},
     "time": {
-        "d day days tage jours": 1,
-        "wk week weeks wochen semaines": 7,
-        "mo month months monate mois": 365.25 / 12,
-        "y yr yrs year years jahre ans": 365.25,
+        "d day days tage tagen jours dagen giorni días dias": 1,
+        "wk wks week weeks wochen semaines weken settimane semanas": 7,
+        "mo mos mth mths month months monate monaten mois maanden mesi meses": 365.25 / 12,
+        "y yr yrs year years jahre jahren ans années jaren anni años": 365.25,
     },
     "length": {"mm": 1, "cm": 10, "m": 1000, "in inch inches": 25.4},
     "volume": {"mm3": 0.001, "cc cm3 ccm ml": 1, "l": 1000},
     "mass": {"g": 0.001, "kg": 1, "lb lbs": 0.45359237},
     "share": {"% percent pct": 0.01, "fraction": 1},
+    "concentration": {"g/dl": 10, "g/l mg/ml": 1, "mg/dl": 0.01, "mg/l μg/ml": 1e-3, "ng/ml μg/l ug/l": 1e-6},
+    "molarity": {"mmol/l": 1, "μmol/l umol/l": 1e-3},
 }
 _UNITS = {
     name: (kind, size) for kind, sizes in _KINDS.items() for names, size in sizes.items() for name in names.split()
 }
+_ALSO_WORDS = frozenset(("d", "y", "m", "l", "g", "in", "fraction"))
+"""In a header these may as well be a side, a preposition or an ejection fraction."""
+_WORD = re.compile(r"(?:m?mol|[uμ]mol|[mnuμ]?g)/[dm]?l\b|[^\W_]+|%")
 
 
+@lru_cache(maxsize=1 << 12)
 def _key(unit: str) -> str:
-    return unicodedata.normalize("NFKC", unit).casefold().replace("^", "").strip(" ()[]")
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("^", "").strip(" ()[]")
+    return re.sub(r"^(in|en) (?=\S)", "", text)
+
+
+def named_in(header: str) -> list[str]:
+    """The units that a header names in words, as "OS_months", "Dose in cGy" and "daysToDeath" do.
+
+    "Weight at 3 months", "Day 1" and "Fractions per week" name none.
+    """
+    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", header)
+    words = ["", *_WORD.findall(_key(parted)), ""]
+    return [
+        word
+        for before, word, after in zip(words, words[1:], words[2:], strict=False)
+        if word in _UNITS and word not in _ALSO_WORDS and before not in ("per", "pro", "par")
+        if not (_UNITS[word][0] == "time" and (before.isdigit() or (after.isdigit() and not word.endswith("s"))))
+    ]
 
 
 def is_unit(text: str) -> bool:
@@ -36,6 +60,10 @@ def converted(value: float, unit: str, wanted: str) -> float:
         raise ValueError(f"{unit or 'a plain number'} cannot be converted to {wanted or 'a plain number'}")
     # Rounding makes 4005 cGy the very number that 40.05 Gy is.
     return value if size == wanted_size else float(f"{value * size / wanted_size:.14g}")
+
+
+def same(unit: str, other: str) -> bool:
+    return convertible(unit, other) and converted(1, unit, other) == 1
 
 
 def convertible(unit: str, wanted: str) -> bool:

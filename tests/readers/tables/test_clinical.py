@@ -119,7 +119,6 @@ def test_a_site_maps_its_own_headers_codes_units_and_dates(read):
         ("dose", "doses", 'no column "dose". Is it "doses"?.*absent = true'),
         ("dead", "age", "columns 2 .* and 6"),
         ("dose", "dose (kg)", "cannot be converted"),
-        ("patient_id", "who", "no column of patient IDs"),
         (CLEAN, HEADER, "no patient below"),
         (CLEAN, "", "is empty"),
     ],
@@ -129,13 +128,34 @@ def test_a_table_whose_header_does_not_fit_is_refused_with_the_cause(read, old, 
         read(CLEAN.replace(old, new))
 
 
-def test_text_in_another_encoding_is_refused_with_the_remedy(read):
-    found = read(CLEAN.replace("female", "féminin"), encoding="cp1252")
+@pytest.mark.parametrize(
+    ("encoding", "line_end"),
+    [("cp1252", "\r\n"), ("utf-16", "\r\n"), ("utf-16-le", "\n"), ("utf-16-be", "\n"), ("mac-roman", "\r")],
+)
+def test_the_encodings_that_excel_saves_are_read_without_a_setting(read, encoding, line_end):
+    text = CLEAN.replace("female", "féminin").replace("male", "männlich").replace("dead", "déad")
+    assert read(text.replace("\n", line_end), encoding=encoding) == RIGHT
+
+
+@pytest.mark.parametrize("stray", [b"\xe9", b"\xff\xfe9", b"\x81", b"\xed\xa0\x80"])
+def test_one_lines_encoding_has_no_bearing_on_anothers(tmp_path, stray):
+    text = CLEAN.replace("female", "féminin").encode()
+    (path := tmp_path / "clinical.csv").write_bytes(text + stray + b",1,m,1,2020-01-01,no\n")
+    assert {name: found for name, found in loaded(path).items() if name in RIGHT} == RIGHT
+
+
+def test_a_level_in_an_eastern_encoding_is_never_taken_for_another_level(read):
+    site = {"type": "category", "levels": ("płuco", "inne"), "other": "inne"}
+    text, columns = "id,organ\n1,płuco\n2,krtań\n", TableSchema(columns={"organ": site})
+    assert "name its encoding" in read(text, columns=columns, encoding="cp1250")["1"]
+    named = read(text, 'table.encoding = "cp1250"', columns, "cp1250")
+    assert named == {"1": {"organ": "płuco"}, "2": {"organ": "inne"}}
+
+
+def test_a_named_encoding_is_the_only_one_tried(read):
+    found = read(CLEAN.replace("female", "féminin"), 'table.encoding = "utf-8"', encoding="cp1252")
     assert "CSV UTF-8" in found["007"]
     assert found["008"] == RIGHT["008"]
-    for text, encoding in ((CLEAN, "utf-16"), (CLEAN.replace("dead", "décédé"), "cp1252")):
-        with pytest.raises(InputError, match="CSV UTF-8"):
-            read(text, encoding=encoding)
 
 
 def test_a_cell_that_only_the_site_can_settle_is_never_taken_as_missing(read):

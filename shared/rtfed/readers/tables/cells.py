@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from datetime import date
 
-from rtfed.readers.tables.files import Cell
+from rtfed.readers.tables.files import Cell, Labelled, Quantity, text_of
 from rtfed.schema.columns import code_key
 
 MISSING = frozenset(
@@ -22,6 +22,10 @@ YES = frozenset(("yes", "y", "true", "1", "ja", "j", "wahr", "oui", "vrai"))
 NO = frozenset(("no", "n", "false", "0", "nein", "falsch", "non", "faux"))
 FEMALE = frozenset(("female", "f", "woman", "w", "weiblich", "femme", "féminin"))
 MALE = frozenset(("male", "m", "man", "männlich", "homme", "masculin"))
+NO_EVENT = re.compile(
+    r"(?i)alive|living|surviv(ed|ing|or)|censored|zensiert|censuré|lebt|lebend|vivant|(?<![a-z])free(?![a-z])|^no[ _]"
+)
+"""Words that say of a patient that the event has not happened."""
 
 _MONTHS = (
     *("january januar janvier janv jän", "february februar février fevrier févr fevr", "march märz mrz mars mär"),
@@ -53,6 +57,10 @@ def number_in(cell: Cell, decimal: str | None, possible: Callable[[float], bool]
     """
     if isinstance(cell, float):
         return cell, None
+    if isinstance(cell, Quantity):
+        return cell.number, cell.unit
+    if isinstance(cell, Labelled):
+        return number_in(cell.code, decimal, possible)
     if not isinstance(cell, str) or not (found := _NUMBER.fullmatch(_plain(cell))):
         raise ValueError
     digits, exponent, unit = found.groups()
@@ -72,6 +80,10 @@ def number_in(cell: Cell, decimal: str | None, possible: Callable[[float], bool]
     return min(readings, key=abs), unit
 
 
+def is_bare_number(text: str) -> bool:
+    return re.fullmatch(r"[+-]?[\d.,' ]*\d", text) is not None
+
+
 def date_in(cell: Cell, order: str | None) -> date:
     """Raises ValueError, with a hint if there is one. Dates with dots are day-first unless `order` says otherwise."""
     found = cell if isinstance(cell, date) else _written_date(cell, order)
@@ -80,8 +92,8 @@ def date_in(cell: Cell, order: str | None) -> date:
     return found
 
 
-def _written_date(cell: str | float, order: str | None) -> date:
-    text = _TIME.sub("", _plain(f"{cell:.15g}" if isinstance(cell, float) else cell).lower())
+def _written_date(cell: Cell, order: str | None) -> date:
+    text = _TIME.sub("", _plain(text_of(cell)).lower())
     if re.fullmatch(r"\d{5}(\.\d+)?", text):
         raise ValueError("It looks like a spreadsheet's serial number: format the column as dates.")
     if re.fullmatch(r"(19|20)\d{6}", text):

@@ -7,23 +7,22 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.readers import openkbp
-from rtfed.readers.tables.files import TEXT_SUFFIXES, UNREAD_SUFFIXES, WORKBOOK_SUFFIXES
-from rtfed.readers.tables.layout import Table, read_settled, read_table
+from rtfed.readers.tables.files import SUFFIXES
+from rtfed.readers.tables.layout import NoIdColumn, NoTable, Table, read_lone_table, read_settled, read_table
 from rtfed.schema.cohort_settings import ADD_AGAIN, SETTINGS_FILE, CohortSettings, TableLayout, settings_folder
-
-_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *UNREAD_SUFFIXES)
-
-
-class NoTable(InputError):
-    """Files beside the patients are named like tables, but none can be read as one."""
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and os.path.isfile(path)  # noqa: PTH113 - False if it cannot be reached
+    return path.suffix.lower() in SUFFIXES and os.path.isfile(path)  # noqa: PTH113 - False if it cannot be reached
 
 
-def open_table(path: Path, settings: CohortSettings, id_headers: Sequence[str] = ()) -> Table | None:
-    """The path itself; the file that the settings name, or that was settled; or else the folder's own table."""
+def open_table(
+    path: Path, settings: CohortSettings, id_headers: Sequence[str] = (), *, alone: bool = False
+) -> Table | None:
+    """The path itself; the file that the settings name, or that was settled; or else the folder's own table.
+
+    `alone` says that the cohort has no files, so that outside a site it needs no IDs.
+    """
     said, layout = settings.table, settings.table_layout
     named = said.file or (layout.file if layout and "file" not in layout.settings else None)
     file = path if is_table(path) else settings_folder(path) / named if named else None
@@ -35,7 +34,10 @@ def open_table(path: Path, settings: CohortSettings, id_headers: Sequence[str] =
     if layout:  # An edit of another setting does not move the ID column.
         id_headers = [sheet.id for sheet in layout.sheets]
     read = partial(read_table, settings=said, id_headers=id_headers, at_site=settings.at_site)
-    return read(file) if file else _own_table(path, read)
+    name = path.resolve().stem
+    only = partial(read_lone_table, settings=said, id_headers=id_headers, name=name)
+    read_only_one = only if alone and not settings.at_site else read
+    return read_only_one(file) if file else _own_table(path, read, read_only_one)
 
 
 def layout_of(table: Table, settings: CohortSettings) -> TableLayout:
@@ -47,23 +49,25 @@ def layout_of(table: Table, settings: CohortSettings) -> TableLayout:
     )
 
 
-def _own_table(folder: Path, read: Callable[[Path], Table]) -> Table | None:
+def _own_table(folder: Path, read: Callable[[Path], Table], read_only_one: Callable[[Path], Table]) -> Table | None:
     """The one called "clinical", or else the only one that has a column of patient IDs."""
-    beside = [file for file in sorted(folder.glob("[!.~]*")) if is_table(file) and file.suffix.lower() != ".txt"]
+    beside = [file for file in sorted(folder.glob("[!.~]*")) if is_table(file)]
+    texts = [file for file in beside if file.suffix.lower() == ".txt"]  # As likely notes as Excel's "Unicode Text".
+    beside = [file for file in beside if file not in texts] or [x for x in texts if x.stem.lower() == "clinical"]
     if openkbp.is_patient(folder):
         beside = [file for file in beside if file.name not in openkbp.FILES]
     found = [file for file in beside if file.stem.lower() == "clinical"]
     if len(found) == 1:
-        return read(found[0])
+        return read_only_one(found[0])
     if not found:
         tables, faults = [], []
         for file in beside:
             try:
-                tables.append(read(file))
+                tables.append(read(file) if len(beside) > 1 else read_only_one(file))
             except (InputError, OSError) as fault:
-                faults.append(str(fault))
+                faults.append(fault)
         if faults and not tables:
-            raise NoTable(faults[0])
+            raise faults[0] if isinstance(faults[0], NoIdColumn) else NoTable(str(faults[0]))
         if len(tables) < 2:
             for table in tables:
                 table.notes.extend(f"Not taken for the clinical table: {fault}" for fault in faults[:3])

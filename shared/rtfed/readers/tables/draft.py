@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rtfed.readers.tables import cells
-from rtfed.readers.tables.clinical import split_unit
 from rtfed.readers.tables.files import Cell, illegible, text_of
+from rtfed.readers.tables.finding import split_unit
 from rtfed.readers.tables.headers import ID_HEADERS, header_key
 from rtfed.readers.tables.layout import Table
 from rtfed.schema import units

@@ -13,21 +13,63 @@ MAX_FILE_BYTES = 50 << 20
 MAX_ROWS = 200_000
 MAX_COLUMNS = 4_000
 MAX_CELLS = 5_000_000
+MAX_UNPACKED_BYTES = 100 << 20
+MAX_STRINGS = 1_000_000
+"""That a workbook's cells share."""
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+XLS_SUFFIX, SPSS_SUFFIX = ".xls", ".sav"
+UNREAD_SUFFIXES = (".xlsb", ".ods", ".numbers", ".zsav")
+SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, XLS_SUFFIX, SPSS_SUFFIX, *UNREAD_SUFFIXES)
 UNCALCULATED = "#UNCALCULATED!"
 """Stands for a formula without a stored result, which would otherwise read as an empty cell."""
+MERGED = "#MERGED!"
+"""Stands for a value that merged cells leave in doubt."""
 ENCODING_REMEDY = (
     'Save it as "CSV UTF-8" or as .xlsx, or name its encoding under [table] in cohort.toml, '
-    'such as encoding = "cp1252".'
+    'such as encoding = "cp1250".'
 )
-_UNDECODED = re.compile("[\0\N{REPLACEMENT CHARACTER}]")
+_UNDECODED = re.compile("[\0\x81\x8d\x8f\x90\x9d\ud800-\udfff\N{REPLACEMENT CHARACTER}]")
 
-Cell = str | float | date
-"""Text has no spaces at its ends, and an empty cell is "". Only workbooks have numbers and dates."""
+
+@dataclass(frozen=True)
+class Quantity:
+    """A number whose format shows a unit."""
+
+    number: float
+    unit: str
+
+    def __str__(self) -> str:
+        return f"{self.number:.15g}{'' if self.unit == '%' else ' '}{self.unit}"
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A code of an SPSS file, with the label that the file gives it."""
+
+    code: str | float
+    label: str
+    counts_from_zero: bool
+    """Whether the variable has a label for 0."""
+
+    def __str__(self) -> str:
+        return self.label
+
+
+Cell = str | float | date | Quantity | Labelled
+"""Text has no spaces at its ends, and an empty cell is "". A text file has nothing but text."""
 Line = tuple[int, Sequence[Cell]]
 """A row that is not empty, under the number that a spreadsheet shows."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Merged cells, with all four ends included. Rows are numbered as in a `Line`, and columns from 0."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
 
 
 @dataclass(frozen=True)
@@ -63,14 +105,23 @@ def is_undecoded(cell: Cell) -> bool:
 def illegible(cell: Cell) -> str | None:
     """Why the file does not tell what the cell holds, as the end of a sentence about it."""
     if cell == UNCALCULATED:
-        return "is a formula that has no stored result. Open the workbook in a spreadsheet program and save it again."
+        return "is a formula that has no stored result. Open the workbook, calculate it and save it again."
+    if cell == MERGED:
+        return "is merged across columns, or its header is. Give each column its own header and its own value."
     return f"has a byte that is no text in the table's encoding. {ENCODING_REMEDY}" if is_undecoded(cell) else None
 
 
-def too_large(path: Path) -> InputError:
+def too_large(path: Path | str) -> InputError:
     return InputError(
         f"{path}: past the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
         "Copy the rows and columns that are needed into a new file."
+    )
+
+
+def too_rich(path: Path) -> InputError:
+    return InputError(
+        f"{path}: its styles, names, links or stored texts are past the limit for a workbook. "
+        "Paste only the values into a new workbook, or save it as CSV."
     )
 
 

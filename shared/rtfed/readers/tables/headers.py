@@ -5,16 +5,19 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from pathlib import Path
 
-from rtfed.readers.tables.files import Cell, Line, Row, filled, text_of
+from rtfed.readers.tables.files import MAX_COLUMNS, Cell, Labelled, Line, Row, Span, filled, text_of, too_large
 from rtfed.schema.cohort_settings import SheetLayout
 
 HEADER_WITHIN_ROWS = 50
 ID_HEADERS = (
     *("patient_id", "barcode", "patient #", "patient no", "patient nr", "patient number", "id_patient", "pat_id"),
-    *("patienten_id", "mrn", "ipp", "id", "patient"),
+    *("patienten_id", "mrn", "ipp", "id", "patient", "record_id"),
 )
 """The first of these that a table has is its ID column."""
+NO_ID = -1
+"""As the index of the ID column."""
 
 
 @lru_cache(maxsize=1 << 14)
@@ -24,15 +27,42 @@ def header_key(header: str) -> str:
     return "".join(re.findall(r"[^\W_]|[%#+<>]|(?<=\d)\.(?=\d)", letters))
 
 
+def header_text(cell: Cell) -> str:
+    return " ".join(text_of(cell).split())
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The two names of a column under a header of two rows."""
+
+    above: str
+    below: str
+    is_certain: bool = True
+    """False if the upper name may just as well end before this column."""
+
+
 @dataclass(frozen=True)
 class Header:
     row: int
+    """The one that names the ID column."""
     texts: list[str]
     id_index: int
+    named: int = 0
+    """How many cells of that row are filled."""
+    above: Sequence[Cell] = ()
+    """The row directly above it."""
+    rows: int = 1
+    """2 if the row below it belongs to the header."""
+    headings: Mapping[int, Heading] = field(default_factory=dict)
+    shared: Mapping[int, range] = field(default_factory=dict)
+    """By column, the further ones that its name is merged across."""
+
+    def text(self, index: int) -> str:
+        return self.texts[index] if 0 <= index < len(self.texts) else ""
 
     @property
     def id_name(self) -> str:
-        return self.texts[self.id_index]
+        return self.text(self.id_index)
 
     @cached_property
     def width(self) -> int:
@@ -44,7 +74,7 @@ class Header:
         return self.width <= len(cells) <= len(self.texts)
 
     def id_in(self, cells: Sequence[Cell]) -> str:
-        return id_text(cells[self.id_index]) if self.id_index < len(cells) else ""
+        return id_text(cells[self.id_index]) if 0 <= self.id_index < len(cells) else ""
 
     def rows_below(self, lines: Sequence[Line]) -> list[Row]:
         return [Row(number, self.id_in(cells), cells) for number, cells in lines if number > self.row]
@@ -57,7 +87,7 @@ NO_HEADER = Header(0, [], 0)
 class Sheet:
     place: str
     name: str | None
-    """None in a text file."""
+    """None unless it is a workbook's."""
     header: Header
     rows: list[Row]
     """Those below the header; with `NO_HEADER`, the first ones. In a `Table`, only the patients' rows."""
@@ -65,18 +95,25 @@ class Sheet:
     hidden: bool = False
     units: Mapping[int, str] = field(default_factory=dict)
     """By column, from a row of units below the header."""
+    merged: Sequence[Span] = ()
 
     @property
     def layout(self) -> SheetLayout:
-        row, texts = self.header.row, self.header.texts
-        units = {text: self.units[index] for index, text in enumerate(texts) if index in self.units}
-        return SheetLayout(name=self.name, header_row=row, columns=filled(texts), id=self.header.id_name, units=units)
+        header = self.header
+        return SheetLayout(
+            name=self.name,
+            header_row=header.row,
+            columns=header.named,
+            header_rows=header.rows,
+            id=header.id_name,
+            units={text: self.units[index] for index, text in enumerate(header.texts) if index in self.units},
+        )
 
 
 @dataclass(frozen=True)
 class HeaderSearch:
     id_headers: Sequence[str]
-    """In order of preference."""
+    """In order of preference. None at all, for a table without IDs."""
     row: int | None = None
     """The site's word."""
     columns: int | None = None
@@ -92,6 +129,10 @@ class HeaderSearch:
         It is a title by its own form, or if the fuller row `_outranks` it, as one with "MRN" does "Patient".
         """
         top = lines[:HEADER_WITHIN_ROWS] if self.row is None else [line for line in lines if line[0] == self.row]
+        if not self.id_headers:
+            most = max((filled(cells) for _, cells in top), default=0)
+            full = next((line for line in top if 3 * filled(line[1]) >= 2 * most), None)
+            return NO_HEADER if full is None or has_number(full[1]) else _header(full, NO_ID, lines)
         found, may_be_title = None, False
         for at, (number, cells) in enumerate(top):
             if (id_index := self.id_index(cells)) is None:
@@ -101,7 +142,7 @@ class HeaderSearch:
             if found and not (filled(cells) > filled(found.texts) and (may_be_title or self._outranks(cells, found))):
                 may_be_title = False
                 continue
-            found = Header(number, [" ".join(text_of(cell).split()) for cell in cells], id_index)
+            found = _header(top[at], id_index, lines)
             if filled(cells) == self.columns:
                 break
             may_be_title = _may_be_title(found, stands_apart=at + 1 < len(top) and top[at + 1][0] > number + 1)
@@ -114,8 +155,32 @@ class HeaderSearch:
         return is_doubtful and is_better and not re.search(r"\d", header.id_in(cells))
 
 
+def _header(line: Line, id_index: int, lines: Sequence[Line]) -> Header:
+    number, cells = line
+    above = next((cells for other, cells in lines[:number] if other == number - 1), ())
+    return Header(number, list(map(header_text, cells)), id_index, filled(cells), above)
+
+
+def sheet_of(
+    path: Path,
+    name: str | None,
+    lines: Sequence[Line],
+    search: HeaderSearch,
+    merged: Sequence[Span] = (),
+    *,
+    hidden: bool = False,
+) -> Sheet:
+    """From a file that holds its cells apart, as all but text files do."""
+    header = search.find(lines)
+    if header.width > MAX_COLUMNS:
+        raise too_large(path)
+    place = path.name if name is None else f'{path.name}, sheet "{name}"'
+    return Sheet(place, name, header, header.rows_below(lines), hidden=hidden, merged=merged)
+
+
 def id_text(cell: Cell) -> str:
-    return unicodedata.normalize("NFC", text_of(cell)).strip("\u200b\ufeff")
+    text = text_of(cell.code if isinstance(cell, Labelled) else cell)
+    return unicodedata.normalize("NFC", text).strip("\u200b\ufeff")
 
 
 def has_number(cells: Sequence[Cell]) -> bool:

@@ -1,18 +1,38 @@
 """Lays a table out: its sheets, their headers and ID columns, and their units."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count, product
 from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.readers.tables import files
 from rtfed.readers.tables.files import Row, filled, quoted, text_of
 from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, NO_HEADER, HeaderSearch, Sheet, header_key
-from rtfed.readers.tables.rows import is_units_row, looks_like_units, with_patients_only
+from rtfed.readers.tables.headings import has_second_row, with_headings
+from rtfed.readers.tables.merges import unmerged
+from rtfed.readers.tables.rows import as_if_with_ids, is_units_row, looks_like_units, with_patients_only
 from rtfed.readers.tables.text import SEPARATORS, read_text
 from rtfed.schema.cohort_settings import ADD_AGAIN, SheetLayout, TableLayout, TableSettings
 
-NO_ID_COLUMN = "no column of patient IDs"
+_LIKE_IDS = frozenset(
+    map(
+        "".join,
+        product(
+            ("patient", "patienten", "pat", "pt", "subject", "subj", "participant", "person", "case", "fall", "record"),
+            ("", "id", "no", "nr", "number", "nummer", "code", "name", "key"),
+        ),
+    )
+) | {"pseudonym", "name", "pid", "studyid", "usubjid"}
+"""Where the site need not say who a patient is, any of these is better than the rows' numbers."""
+
+
+class NoTable(InputError):
+    """Files are named like tables, but none can be read as one."""
+
+
+class NoIdColumn(NoTable):
+    """A table does not say who its patients are."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +66,42 @@ def read_table(
         elif sheet.header is NO_HEADER:
             others.append(sheet)
         else:
+            sheet = unmerged(with_headings(sheet, second_row=has_second_row(sheet)))
             parts.append(with_patients_only(sheet, _units_row(sheet, settings, at_site=at_site), notes))
     if not parts:
-        raise InputError(_no_id_column(str(path), sheets, settings))
+        raise NoIdColumn(_no_id_column(str(path), sheets, settings))
     for sheet in others:
         if settings.sheets is not None or _alike(sheet, parts[0]):  # A centre is not lost to a misspelt header.
             raise InputError(_no_id_column(sheet.place, [sheet], settings))
         if sheet.rows:
             notes.append(f"{sheet.place} has no column of patient IDs, and was not read.")
     return Table(path, [part for part in parts if not _is_glossary(part, parts)] or parts, notes)
+
+
+def read_lone_table(path: Path, settings: TableSettings, id_headers: Sequence[str], name: str) -> Table:
+    """For a table that is joined to no files and is not a site's. Without IDs, its patients are `name`-1 and so on."""
+    try:
+        return read_table(path, settings, id_headers)
+    except NoIdColumn:
+        search = HeaderSearch((), settings.header_row)
+        sheets = _chosen(path, _read_sheets(path, settings, lambda _: search), settings.sheets)
+        sheets = [x for x in sheets if x.header is not NO_HEADER and (settings.sheets is not None or not x.hidden)]
+        if settings.id or not sheets or not (first := max(sheets, key=lambda x: len(x.rows) * x.header.named)).rows:
+            raise
+    if like_ids := [text for text in first.header.texts if header_key(text) in _LIKE_IDS]:
+        table = read_table(path, settings, like_ids)
+        table.notes.append(f"{path.name}: the column {quoted(like_ids[0])} is taken for the patients' IDs.")
+        return table
+    notes = [f"{path.name} has no column of patient IDs. Each row is taken for one patient, from {name}-1 on."]
+    parts, numbers = [], count(1)
+    for sheet in sheets:
+        if sheet is first or _alike(sheet, first):
+            sheet = as_if_with_ids(unmerged(with_headings(sheet, second_row=has_second_row(sheet))))
+            part = with_patients_only(sheet, _units_row(sheet, settings, at_site=False), notes)
+            parts.append(replace(part, rows=[replace(row, id=f"{name}-{next(numbers)}") for row in part.rows]))
+        else:
+            notes.append(f"{sheet.place} has other columns, and was not read.")
+    return Table(path, parts, notes)
 
 
 def read_settled(path: Path, settings: TableSettings, layout: TableLayout) -> Table:
@@ -70,6 +117,9 @@ def read_settled(path: Path, settings: TableSettings, layout: TableLayout) -> Ta
             raise InputError(f"{path}: the sheet {quoted(known.name or '')} is gone. {ADD_AGAIN}")
         if sheet.header is NO_HEADER:
             raise InputError(f"{sheet.place}: the ID column {quoted(known.id)} is gone. {ADD_AGAIN}")
+        if known.header_rows == 2 and not has_second_row(sheet):
+            raise InputError(f"{sheet.place}: the second row of the header is gone. {ADD_AGAIN}")
+        sheet = unmerged(with_headings(sheet, second_row=known.header_rows == 2))
         parts.append(with_patients_only(sheet, _settled_units_row(sheet, known), notes))
     for sheet in sheets.values():
         if sheet.header is not NO_HEADER and not sheet.hidden and settings.sheets is None and _alike(sheet, parts[0]):
@@ -88,9 +138,18 @@ def _read_sheets(
         from rtfed.readers.tables.workbook import read_workbook  # openpyxl takes a fifth of a second to import.
 
         return read_workbook(path, search_in)
+    if path.suffix.lower() == files.XLS_SUFFIX:
+        from rtfed.readers.tables.xls import read_xls
+
+        return read_xls(path, search_in)
+    if path.suffix.lower() == files.SPSS_SUFFIX:
+        from rtfed.readers.tables.spss import read_spss
+
+        return [read_spss(path, search_in(None))]
+    encoding = settings.encoding if "encoding" in settings.model_fields_set else None
     # A spreadsheet saves with the separator of its own language, so the settled one is only the first choice.
     separators = settings.separator or sorted(SEPARATORS, key=lambda other: other != separator)
-    return [read_text(path, settings.encoding, separators, search_in(None))]
+    return [read_text(path, encoding, separators, search_in(None))]
 
 
 def _chosen(path: Path, sheets: list[Sheet], wanted: Sequence[str] | None) -> list[Sheet]:
@@ -127,7 +186,7 @@ def _no_id_column(place: str, sheets: Sequence[Sheet], settings: TableSettings) 
     wanted = f'"{settings.id}"' if settings.id else '"patient_id" or "barcode"'
     row = f" in row {settings.header_row}" if settings.header_row else ""
     return (
-        f"{place}: {NO_ID_COLUMN}; expected the header {wanted}{row}, but found {seen}. "
+        f"{place}: no column of patient IDs; expected the header {wanted}{row}, but found {seen}. "
         'Name it under [table] in cohort.toml: id = "...".'
     )
 

@@ -3,8 +3,9 @@
 import re
 from dataclasses import replace
 
+from rtfed.readers.tables.cells import is_bare_number
 from rtfed.readers.tables.files import Row, filled, illegible, text_of
-from rtfed.readers.tables.headers import Header, Sheet, has_number, header_key
+from rtfed.readers.tables.headers import Header, Sheet, has_number, header_key, header_text
 from rtfed.schema import units
 
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|median|average|mittelwert|moyenne)\W*")
@@ -42,14 +43,27 @@ def with_patients_only(sheet: Sheet, units_row: Row | None, notes: list[str]) ->
             rows.append(replace(row, fault=fault))
         else:
             rows.append(row)
-    return replace(sheet, rows=rows, units=_units_in(units_row) if units_row else {})
+    return replace(sheet, rows=rows, units=_said_of_units(units_row) if units_row else {})
+
+
+def as_if_with_ids(sheet: Sheet) -> Sheet:
+    """For a table without IDs: each row gets a stand-in, but for the units, totals and the header again."""
+    rows = []
+    for row in sheet.rows:
+        label = next(text_of(cell) for cell in row.cells if cell != "")
+        if row is sheet.rows[0] and looks_like_units(row):
+            rows.append(row)
+        elif list(map(header_text, row.cells)) != sheet.header.texts:
+            rows.append(replace(row, id=label if _SUMMARY.fullmatch(label) else f"row {row.number}"))
+    return replace(sheet, rows=rows)
 
 
 def is_units_row(row: Row, header: Header) -> bool:
     """Never a row with a patient's ID, whatever else it holds."""
     no_id = header_key(row.id) in _UNDER_THE_ID_HEADER or re.fullmatch(r"[(\[]\D*", row.id) is not None
     is_about_ids = _ABOUT_IDS.match(row.id) or header_key(row.id) == header_key(header.id_name)
-    return (no_id and _has_no_numbers(row)) or (bool(is_about_ids) and looks_like_units(row))
+    legends = not row.id and any(len(unit) > 1 for unit in _units_in(row).values()) and not _has_values(row)
+    return (no_id and _has_no_numbers(row)) or legends or (bool(is_about_ids) and looks_like_units(row))
 
 
 def looks_like_units(row: Row) -> bool:
@@ -59,6 +73,16 @@ def looks_like_units(row: Row) -> bool:
 
 def _units_in(row: Row) -> dict[int, str]:
     return {index: cell for index, cell in enumerate(row.cells) if isinstance(cell, str) and units.is_unit(cell)}
+
+
+def _said_of_units(row: Row) -> dict[int, str]:
+    """Also those among other words, as in "months from diagnosis"."""
+    return {i: x for i, x in enumerate(row.cells) if isinstance(x, str) and units.named_in(x)} | _units_in(row)
+
+
+def _has_values(row: Row) -> bool:
+    """A legend such as "0/1" or "1 = yes" is none."""
+    return any(not isinstance(cell, str) or is_bare_number(cell) for cell in row.cells)
 
 
 def _has_no_numbers(row: Row) -> bool:

@@ -1,6 +1,7 @@
 """The cells of a CSV or TSV file. A broken line costs that line, and the next is read as if it were not there."""
 
 import csv
+import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,13 +14,15 @@ from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, NO_HEADER, Header, 
 MAX_LINE_LENGTH = 1 << 17
 SEPARATORS = ",;\t|"
 _BLANK = f'{SEPARATORS}" \r\n'
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 _INCHES = re.compile(r"\d' ?\d\d?\"")
 
 
-def read_text(path: Path, encoding: str, separators: Sequence[str], search: HeaderSearch) -> Sheet:
+def read_text(path: Path, encoding: str | None, separators: Sequence[str], search: HeaderSearch) -> Sheet:
     """Of `separators`, the one that parts the header into the most columns counts; of equals, the first."""
     budget = Budget(path)
-    not_text = InputError(f"{path}: not a table in {encoding.removesuffix('-sig').upper()} text. {ENCODING_REMEDY}")
+    named = encoding.removesuffix("-sig").upper() if encoding else "UTF-8, UTF-16 or Windows-1252"
+    not_text = InputError(f"{path}: not a table in {named} text. {ENCODING_REMEDY}")
     try:
         lines = list(_lines(path, encoding, budget))
     except UnicodeError:
@@ -45,15 +48,24 @@ def read_text(path: Path, encoding: str, separators: Sequence[str], search: Head
     return Sheet(path.name, None, header, list(_Parser(lines, separator).rows_below(header)), separator)
 
 
-def _lines(path: Path, encoding: str, budget: Budget) -> Iterator[str]:
-    """Of a line that is too long, only the start. Bytes that are no text become U+FFFD."""
-    with path.open(encoding=encoding, errors="replace", newline="") as file:
+def _lines(path: Path, encoding: str | None, budget: Budget) -> Iterator[str]:
+    """Of a line that is too long, only the start. Unless the encoding is named, each line is decoded by itself."""
+    with path.open("rb") as start:
+        unicode_form = json.detect_encoding(start.read(4))
+    errors = "surrogateescape" if encoding is None and unicode_form.startswith("utf-8") else "replace"
+    with path.open(encoding=encoding or unicode_form, errors=errors, newline="") as file:
         while line := file.readline(MAX_LINE_LENGTH):
             rest = line
             while _is_cut(rest):
                 rest = file.readline(MAX_LINE_LENGTH)
             budget.spend(rows=bool(line.strip(_BLANK)), cells=1)
-            yield line
+            yield line if line.isascii() or _is_cut(line) or not _NOT_UTF_8.search(line) else _decoded(line)
+
+
+def _decoded(line: str) -> str:
+    from ftfy import guess_bytes  # It takes a sixth of a second to import.
+
+    return guess_bytes(b" " + line.encode(errors="surrogateescape"))[0][1:]  # A line's start is no byte order mark.
 
 
 def _is_cut(line: str) -> bool:

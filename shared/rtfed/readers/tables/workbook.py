@@ -4,37 +4,60 @@ openpyxl makes an object of every style, name, link and shared string, so a smal
 that it asks for is therefore counted first, by a parser that keeps nothing and stops at the limit.
 """
 
+import io
 import re
 import sys
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import date, datetime
-from itertools import pairwise, repeat
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
+from xml.etree.ElementTree import Element, iterparse
 from xml.parsers import expat
 
+from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.xml.constants import SHEET_MAIN_NS
+from openpyxl.utils import range_boundaries
+from openpyxl.worksheet._reader import WorkSheetParser
+from openpyxl.xml.constants import REL_NS, SHEET_MAIN_NS
 
 from rtfed.errors import InputError
-from rtfed.readers.tables.files import MAX_CELLS, MAX_COLUMNS, UNCALCULATED, Budget, Cell, Line, filled, too_large
-from rtfed.readers.tables.headers import HeaderSearch, Sheet
+from rtfed.readers.tables.files import (
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_STRINGS,
+    MAX_UNPACKED_BYTES,
+    UNCALCULATED,
+    Budget,
+    Cell,
+    Line,
+    Span,
+    filled,
+    too_large,
+    too_rich,
+)
+from rtfed.readers.tables.formats import as_shown
+from rtfed.readers.tables.headers import HeaderSearch, Sheet, sheet_of
 
-MAX_UNPACKED_BYTES = 100 << 20
 MAX_PARTS = 5_000
 MAX_EXTRAS = 150_000
 """XML elements that are neither cells nor their texts: styles, names, links, merged ranges and the like."""
-MAX_STRINGS = 1_000_000
 SPARE_STRINGS = 100_000
 """Shared strings beyond one for each cell."""
 _EXCEL_ROWS, _EXCEL_COLUMNS = 1 << 20, 1 << 14
 _LONGEST_ELEMENT_BYTES = 1 << 20
 _CELL_TAGS = (b"<c ", b"<c>", b"<c/", b"<x:c ")
 _FAR_ROW = re.compile(rb'<row r="[1-9]\d{7}')
-_NO_RESULT = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^<>]*/>)(?!<(?:\w+:)?v>[^<])")
+_ROW_TAG, _FORMULA_TAG, _VALUE_TAG, _MERGE_TAG = (f"{{{SHEET_MAIN_NS}}}{x}" for x in ("row", "f", "v", "mergeCell"))
+_STRICT = {
+    b"http://purl.oclc.org/ooxml/spreadsheetml/main": SHEET_MAIN_NS.encode(),
+    b"http://purl.oclc.org/ooxml/officeDocument/relationships": REL_NS.encode(),
+}
+"""Strict Open XML has the same cells, under these names."""
 
 
 def _nesting(*pairs: str) -> frozenset[tuple[str, ...]]:
@@ -61,47 +84,71 @@ def read_workbook(path: Path, search_in: Callable[[str], HeaderSearch]) -> list[
 
 def _sheets(file: IO[bytes], path: Path, search_in: Callable[[str], HeaderSearch]) -> Iterator[Sheet]:
     budget, archive = Budget(path), _Archive(file, path)
-    results = _worksheets(file, archive, formulas=False)
-    formulas = _worksheets(file, _Archive(file, path), formulas=True) if archive.may_lack_results else None
-    for index, sheet in enumerate(results):
-        rows = zip(sheet.iter_rows(), formulas[index].iter_rows() if formulas else repeat(()), strict=False)
-        lines = list(_lines(rows, budget))
-        header = search_in(sheet.title).find(lines)
-        if header.width > MAX_COLUMNS:
-            raise too_large(path)
-        place = f'{path.name}, sheet "{sheet.title}"'
-        yield Sheet(place, sheet.title, header, header.rows_below(lines), hidden=sheet.sheet_state != "visible")
+    reader = _CellsOnly(file, read_only=True, data_only=True, keep_links=False)
+    reader.archive = archive
+    reader.read()
+    for sheet in reader.wb.worksheets:
+        cells = _SheetReader(sheet, archive.calculation)
+        lines, hidden = list(cells.lines(budget)), sheet.sheet_state != "visible"
+        yield sheet_of(path, sheet.title, lines, search_in(sheet.title), cells.merged, hidden=hidden)
 
 
-def _lines(rows: Iterable[tuple[Sequence[Any], Sequence[Any]]], budget: Budget) -> Iterator[Line]:
-    for number, (results, formulas) in enumerate(rows, 1):
-        if not results:
-            budget.spend(cells=1)
-            continue
-        cells = list(map(_cell, results[: MAX_COLUMNS + 1]))
-        for index, (result, formula) in enumerate(zip(results[: len(cells)], formulas, strict=False)):
-            # A formula whose result is empty text has the type "str".
-            if formula.data_type == "f" and result.value is None and result.data_type == "n":
-                cells[index] = UNCALCULATED
-        budget.spend(rows=filled(cells) > 0, cells=len(cells))
-        if filled(cells):
-            yield number, cells
+class _SheetReader:
+    """Hands openpyxl the rows alone: it fails on some filters, and its read-only sheets forget merged cells."""
 
+    def __init__(self, sheet: Any, calculation: bytes) -> None:
+        book = sheet.parent
+        self.merged: list[Span] = []
+        self._source = sheet._get_source
+        self._parser: Any = WorkSheetParser(
+            "", sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
+        )
+        self._format = cache(lambda style: ReadOnlyCell(sheet, 0, 0, None, style_id=style or 0).number_format or "")
+        self._is_stale = re.search(rb'calc(OnSave|Completed)="(0|false)"', calculation) is not None
+        # Programs that cannot calculate store 0 for each formula, and ask the next to calculate all of them.
+        self._has_zeros = re.search(rb'fullCalcOnLoad="(1|true)"', calculation) is not None
 
-def _cell(cell: Any) -> Cell:
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, date):
-        return value.date() if isinstance(value, datetime) else value
-    if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > sys.float_info.max:
-        return str(value).strip()
-    shown = cell.number_format or ""
-    if shown.endswith("0%"):
-        return f"{float(value) * 100:.14e}%"
-    if len(shown) > 1 and not shown.strip("0") and value == int(value):  # How a spreadsheet keeps an ID's zeros.
-        return str(int(value)).zfill(len(shown))
-    return float(value)
+    def lines(self, budget: Budget) -> Iterator[Line]:
+        last = 0
+        with self._source() as source:
+            for _, element in iterparse(source):
+                if element.tag == _ROW_TAG:
+                    number, cells = self._row(element)
+                    budget.spend(rows=filled(cells) > 0, cells=max(len(cells), 1))
+                    if number <= last:
+                        raise ValueError("rows come in order")
+                    last = number
+                    element.clear()
+                    if filled(cells):
+                        yield number, cells
+                elif element.tag == _MERGE_TAG:
+                    left, top, right, bottom = range_boundaries(element.get("ref", ""))
+                    self.merged.append(Span(top or 1, bottom or _EXCEL_ROWS, (left or 1) - 1, (right or 1) - 1))
+
+    def _row(self, element: Element) -> tuple[int, list[Cell]]:
+        number, parsed = self._parser.parse_row(element)
+        self._parser.row_dimensions.clear()
+        cells: list[Cell] = [""] * min(max((cell["column"] for cell in parsed), default=0), MAX_COLUMNS + 1)
+        for cell, stored in zip(parsed, element, strict=True):
+            if cell["column"] <= len(cells):
+                is_void = len(stored) > 0 and stored[0].tag == _FORMULA_TAG and self._lacks_result(stored)
+                cells[cell["column"] - 1] = UNCALCULATED if is_void else self._cell(cell["value"], cell["style_id"])
+        return number, cells
+
+    def _lacks_result(self, formula: Element) -> bool:
+        result = formula.findtext(_VALUE_TAG)
+        if self._is_stale or result is None:
+            return self._is_stale or formula.get("t") != "inlineStr"
+        return (result == "" and formula.get("t") != "str") or (result == "0" and self._has_zeros)
+
+    def _cell(self, value: object, style: int) -> Cell:
+        if value is None:
+            return ""
+        if isinstance(value, date):
+            return value.date() if isinstance(value, datetime) else value
+        if isinstance(value, bool) or not isinstance(value, int | float) or abs(value) > sys.float_info.max:
+            return str(value).strip()
+        return as_shown(float(value), self._format(style))
 
 
 class _Archive(zipfile.ZipFile):
@@ -111,8 +158,9 @@ class _Archive(zipfile.ZipFile):
         super().__init__(file)
         self.path = path
         self.streams_strings = False
-        self.may_lack_results = False
-        """Whether some formula may have no stored result."""
+        self.calculation = b""
+        """The workbook's calcPr element, once it has been read."""
+        self._is_strict = False
         self._opened: Counter[str] = Counter()
         self._extras = self._cells = 0
         self._glance()
@@ -120,7 +168,10 @@ class _Archive(zipfile.ZipFile):
     def read(self, name: str | zipfile.ZipInfo, pwd: bytes | None = None) -> bytes:
         """For a part that openpyxl parses whole."""
         self._count(str(name), frozenset(), 0)
-        return self._content(self.getinfo(str(name)))
+        content = self._content(self.getinfo(str(name)))
+        if found := re.search(rb"<(?:\w+:)?calcPr\b[^<>]*", content):
+            self.calculation = found[0]
+        return content
 
     def open(self, name: str | zipfile.ZipInfo, *arguments: Any, **options: Any) -> IO[bytes]:
         """For a part that openpyxl streams: the shared strings once, and a sheet for its size and for its rows."""
@@ -131,11 +182,18 @@ class _Archive(zipfile.ZipFile):
             self._count(str(name), _IN_STRINGS, 2 * min(MAX_STRINGS, self._cells + SPARE_STRINGS))
         elif self._opened[str(name)] == 1:
             self._count(str(name), _IN_SHEET, _EXCEL_ROWS + 3 * self._cells)
-        return super().open(name)
+        return self._stream(str(name))
+
+    def _stream(self, name: str) -> IO[bytes]:
+        return io.BytesIO(self._content(self.getinfo(name))) if self._is_strict else super().open(name)
 
     def _content(self, part: zipfile.ZipInfo) -> bytes:
         with super().open(part) as file:
-            return file.read(part.file_size)  # Without a size, all would be unpacked, whatever the archive states.
+            content = file.read(part.file_size)  # Without a size, all would be unpacked, whatever the archive states.
+        if self._is_strict:
+            for strict, usual in _STRICT.items():
+                content = content.replace(strict, usual, MAX_PARTS)
+        return content
 
     def _glance(self) -> None:
         """The limits that show in the bytes, which is many times as fast as parsing them."""
@@ -147,6 +205,7 @@ class _Archive(zipfile.ZipFile):
             )
         if any(part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for part in parts):
             raise zipfile.BadZipFile("no workbook is packed in this way")
+        is_strict = False
         for part in parts:
             if "sheet" not in part.filename.lower():
                 continue
@@ -159,7 +218,8 @@ class _Archive(zipfile.ZipFile):
             widths = (sum(content.count(tag, *row) for tag in _CELL_TAGS) for row in long_rows)
             if self._cells > MAX_CELLS or any(width > _EXCEL_COLUMNS for width in widths):
                 raise too_large(self.path)
-            self.may_lack_results |= _NO_RESULT.search(content) is not None
+            is_strict = is_strict or any(name in content[: 1 << 12] for name in _STRICT)
+        self._is_strict = is_strict
 
     def _count(self, name: str, streamed: frozenset[tuple[str, ...]], most_streamed: int) -> None:
         """`streamed` has the (parent, child) pairs of the elements that openpyxl forgets after each row or string."""
@@ -183,17 +243,14 @@ class _Archive(zipfile.ZipFile):
         parser.StartElementHandler, parser.EndElementHandler = start, lambda _: parents.pop()
         parser.StartDoctypeDeclHandler = refuse_entities
         quiet_bytes = 0
-        with super().open(name) as file:
+        with self._stream(name) as file:
             while block := file.read(1 << 16):
                 before = seen, self._extras
                 parser.Parse(block)
                 quiet_bytes = quiet_bytes + len(block) if (seen, self._extras) == before else 0
                 too_long = quiet_bytes > _LONGEST_ELEMENT_BYTES or in_item > 4 * _EXCEL_COLUMNS
                 if self._extras > MAX_EXTRAS or seen > most_streamed or too_long:
-                    raise InputError(
-                        f"{self.path}: its styles, names, links or stored texts are past the limit for a workbook. "
-                        "Paste only the values into a new workbook, or save it as CSV."
-                    )
+                    raise too_rich(self.path)
 
 
 class _CellsOnly(ExcelReader):
@@ -209,13 +266,3 @@ class _CellsOnly(ExcelReader):
 
     def read_chartsheet(self, sheet: Any, rel: Any) -> None:
         """Nor does a chart."""
-
-
-def _worksheets(file: IO[bytes], archive: _Archive, *, formulas: bool) -> list[Any]:
-    """openpyxl's read-only sheets, with the formulas or else with their stored results."""
-    reader = _CellsOnly(file, read_only=True, data_only=not formulas, keep_links=False)
-    reader.archive = archive
-    reader.read()
-    for sheet in reader.wb.worksheets:
-        sheet.reset_dimensions()  # Some programs state a size that is too small.
-    return list(reader.wb.worksheets)

@@ -1,0 +1,92 @@
+"""Which of a sheet's columns a study means, and the unit that the sheet gives it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+from rtfed.errors import InputError
+from rtfed.readers.tables.headers import Sheet, header_key
+from rtfed.schema import units
+from rtfed.schema.columns import SHEET
+
+_BRACKETS = re.compile(r"(.*?)[(\[]([^()\[\]]+)[)\]]$")
+_LAST_WORD = re.compile(r"(.+?)(?:[\W_]+(?:in|en))?[\W_]+([^\W_]+|%)$", re.IGNORECASE)
+
+
+def split_unit(header: str) -> tuple[str, str | None]:
+    """The name and the unit of a header such as "Dose (cGy)"."""
+    found = _BRACKETS.match(header)
+    return (found[1].strip(), found[2]) if found and units.is_unit(found[2]) else (header, None)
+
+
+def find_column(part: Sheet, headers: Sequence[str], unit: str = "") -> int | None:
+    """The first of these headers that the table has. A unit after it, of the kind of `unit`, makes no difference."""
+    texts = part.header.texts
+    for header in headers:
+        key = header_key(header)
+        for names in _ways_of_naming(part, unit):
+            alike = [index for index, name in names.items() if name and header_key(name) == key]
+            found = [index for index in alike if texts[index] == header] or alike
+            if len(found) > 1:
+                listed = " and ".join(f'{index + 1} ("{texts[index]}")' for index in found[:5])
+                same = len({header_key(texts[index]) for index in found}) < len(found)
+                remedy = (
+                    "Rename all but one." if same else "Give the header that is meant under [columns] in cohort.toml."
+                )
+                raise InputError(f'{part.place}: columns {listed} could each be "{header}". {remedy}')
+            if found:
+                return found[0]
+    return None
+
+
+def _ways_of_naming(part: Sheet, unit: str) -> Iterator[dict[int, str]]:
+    """From the most exact to the least."""
+    texts, headings = dict(enumerate(part.header.texts)), part.header.headings
+    yield texts
+    yield {index: split_unit(text)[0] for index, text in texts.items()}
+    yield {index: f"{heading.above} {heading.below}" for index, heading in headings.items()}
+    yield {index: split_unit(heading.below)[0] for index, heading in headings.items()}
+    if part.header.rows == 2:
+        yield {index: heading.above for index, heading in headings.items()}
+        yield {index: split_unit(heading.above)[0] for index, heading in headings.items()}
+    ends = {index: found for index, text in texts.items() if (found := _LAST_WORD.match(text))}
+    yield {index: found[1] for index, found in ends.items() if _of_its_kind(found[2], unit)}
+
+
+def is_sheet(part: Sheet, headers: Sequence[str]) -> bool:
+    return part.name is not None and SHEET in map(header_key, headers)
+
+
+def did_you_mean(part: Sheet, name: str) -> str:
+    by_key = {header_key(text): text for text in part.header.texts}
+    close = get_close_matches(header_key(name), by_key, n=1, cutoff=0.65)
+    return f' Is it "{by_key[close[0]]}"?' if close else ""
+
+
+def stated_unit(part: Sheet, index: int, wanted: str) -> str | None:
+    """In the header, in a row of units or in a heading. In brackets or alone it is any unit; among words, only one of
+    the kind that is `wanted`, since "V20 Gy" is a volume.
+    """
+    text, below, heading = part.header.texts[index], part.units.get(index, ""), part.header.headings.get(index)
+    if unit := split_unit(text)[1] or (below if units.is_unit(below) else None):
+        return unit
+    doubt = f'Give its unit under [columns] in cohort.toml, as in unit = "{wanted}".'
+    own = (below, heading.below) if heading else (below, text)
+    for said in own:
+        named = _of_its_kind(said, wanted)
+        if any(not units.same(unit, named[0]) for unit in named):
+            raise InputError(f'{part.place}: "{said}" names the units {" and ".join(named)}. {doubt}')
+        if named:
+            return named[0]
+    if heading is None:
+        return None
+    bracketed = split_unit(heading.above)[1] or ""
+    named = [bracketed] if units.convertible(bracketed, wanted) else _of_its_kind(heading.above, wanted)
+    if any(not units.same(unit, named[0] if heading.is_certain else wanted) for unit in named):
+        raise InputError(f'{part.place}: "{text}" may be in the unit of the heading "{heading.above}". {doubt}')
+    return named[0] if named else None
+
+
+def _of_its_kind(text: str, wanted: str) -> list[str]:
+    """A concentration counts for any other, so that mmol/l is never taken for g/dl."""
+    return [unit for unit in units.named_in(text) if units.convertible(unit, wanted) or ("/" in unit and "/" in wanted)]

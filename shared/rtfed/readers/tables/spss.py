@@ -1,0 +1,98 @@
+"""The cases of an SPSS file, read by pyreadstat. Its variables' names are the header, in row 1."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyreadstat
+
+from rtfed.errors import InputError
+from rtfed.readers.tables.files import (
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_ROWS,
+    MAX_UNPACKED_BYTES,
+    Cell,
+    Labelled,
+    Line,
+    Quantity,
+    filled,
+    too_large,
+)
+from rtfed.readers.tables.formats import as_shown
+from rtfed.readers.tables.headers import HeaderSearch, Sheet, sheet_of
+
+MAX_DICTIONARY_BYTES = 2 << 20
+"""Of the variables and their labels."""
+_DICTIONARY_ENDS = (999).to_bytes(4, "little") + bytes(4), (999).to_bytes(4, "big") + bytes(4)
+_FIRST_DAY = date(1582, 10, 14)
+_DATE_FORMAT = re.compile(r"[AEJS]?DATE|YMDHMS")
+
+
+def read_spss(path: Path, search: HeaderSearch) -> Sheet:
+    """Values that the file declares as missing are empty cells."""
+    _glance(path)
+    try:
+        _, described = _read(path, metadataonly=True)
+        _check_size(path, described)
+        columns, described = _read(path)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
+        raise InputError(
+            f"{path}: not an SPSS file, or it is damaged or has a password ({error}). Open it and save it again."
+        ) from None
+    labels, formats = described.variable_value_labels, described.original_variable_types
+    cells = [map(_reader(labels.get(name, {}), formats[name] or ""), values) for name, values in columns.items()]
+    lines: list[Line] = [(1, list(columns))]
+    lines += [(number, row) for number, row in enumerate(zip(*cells, strict=True), 2) if filled(row)]
+    return sheet_of(path, None, lines, search)
+
+
+def _read(path: Path, **options: Any) -> tuple[dict[str, Any], Any]:
+    return pyreadstat.read_sav(path, output_format="dict", disable_datetime_conversion=True, **options)
+
+
+def _glance(path: Path) -> None:
+    content = path.read_bytes()
+    if content.startswith(b"$FL3"):  # Its blocks may unpack to any size.
+        raise InputError(f"{path}: rtfed does not read compressed .zsav files. Save it as an ordinary .sav file.")
+    if content.startswith(b"$FL2") and max(map(content.rfind, _DICTIONARY_ENDS)) > MAX_DICTIONARY_BYTES:
+        raise InputError(
+            f"{path}: its variables and labels are past the limit of {MAX_DICTIONARY_BYTES >> 20} MB. "
+            "Save only the variables that are needed."
+        )
+
+
+def _check_size(path: Path, described: Any) -> None:
+    count, row_bytes = described.number_columns, sum(described.variable_storage_width.values())
+    most_rows = min(MAX_ROWS, MAX_CELLS // max(count, 1), MAX_UNPACKED_BYTES // max(row_bytes, 1))
+    rows = described.number_rows
+    if not rows and 0 < count <= MAX_COLUMNS:  # The file need not state it.
+        first = described.column_names[0]
+        rows = len(_read(path, usecols=[first], row_limit=most_rows + 1)[0][first])
+    if count > MAX_COLUMNS or (rows or 0) > most_rows:
+        raise too_large(path)
+
+
+def _reader(labels: Mapping[Any, str], print_format: str) -> Callable[[Any], Cell]:
+    padded = re.fullmatch(r"N(\d+)(\.0)?", print_format)
+
+    @cache
+    def read(value: Any) -> Cell:
+        if value is None or (not isinstance(value, str) and math.isnan(value)):
+            return ""
+        code = value.strip() if isinstance(value, str) else float(value)
+        if label := labels.get(value, "").strip():
+            return Labelled(code, label, counts_from_zero=0 in labels or "0" in labels)
+        if isinstance(code, str):
+            return code
+        if _DATE_FORMAT.match(print_format):
+            return _FIRST_DAY + timedelta(seconds=code) if 0 <= code < 1e11 else "#VALUE!"
+        if print_format.startswith("PCT"):
+            return Quantity(code, "%")
+        return as_shown(code, "0" * int(padded[1])) if padded else code
+
+    return read
