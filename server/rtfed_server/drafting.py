@@ -2,24 +2,28 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.events import say
 from rtfed.files import file_sha256
+from rtfed.readers.tables.choosing import open_table
+from rtfed.readers.tables.clinical import read_clinical
 from rtfed.readers.tables.draft import draft_schema, draft_toml
-from rtfed.readers.tables.files import illegible
-from rtfed.readers.tables.headers import header_key
-from rtfed.readers.tables.layout import Table, read_table
-from rtfed.schema.columns import Column
-from rtfed.schema.documents import as_toml, validated
+from rtfed.readers.tables.files import MERGED, illegible
+from rtfed.readers.tables.layout import Table
+from rtfed.schema import units
+from rtfed.schema.cohort_settings import CohortSettings, read_settings
+from rtfed.schema.columns import TableSchema
+from rtfed.schema.documents import validated
+from rtfed.schema.patient import Value
 from rtfed.schema.study import Study
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import budget_of, load_study, load_task, settings_of
-
-_TIME_UNIT = re.compile(r"(?<![a-z])(day|week|month|year)s?(?![a-z])")
-_LIKE_AN_OUTCOME = re.compile(r"dead|death|died|event|toxic|recur|surviv|follow|(?<![a-z])(os|fu)(?![a-z])")
+from rtfed_server.draft_endpoint import Endpoint
+from rtfed_server.draft_leaks import leaks
 
 
 def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: Path | None, evaluate: bool) -> str:
@@ -45,17 +49,37 @@ def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: P
 def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str]) -> str:
     if not hasattr(settings_of(default), "table"):
         raise InputError(f'The task "{default.task}" reads no clinical table, so --from does not apply.')
-    table = read_table(path)
+    settings = CohortSettings(table=read_settings(path).table)
+    if not path.exists() or (table := open_table(path, settings, alone=True)) is None:
+        raise InputError(f"{path}: there is no table here.")
     _check_legible(table)
-    columns, text = draft_schema(table).columns, start + draft_toml(table)
-    if outcomes:
-        text = _marked(text, {(name := _named(given, columns)): columns[name] for given in outcomes}, "")
-    elif _fault(text) and (guessed := _guesses(default, columns)):
-        text = _marked(text, guessed, "  # a guess: confirm it")
-        say(f"Guessed as the outcome: {', '.join(guessed)}. If that is wrong, give --outcome COLUMN.")
+    drafted = draft_schema(table)
+    endpoint = Endpoint(dict(drafted.columns), _values(table, drafted, settings))
+    usual = {column.type: name for name, column in default.table.columns.items() if column.outcome}
+    is_timed = "number" in usual and units.convertible(default.table.columns[usual["number"]].unit, "days")
+    for given in outcomes:
+        endpoint.take(given, is_timed=is_timed)
+    predicts = not load_task(default.task).describes
+    if predicts and sum(x.outcome and x.type == "yes-no" for x in default.table.columns.values()) == 1:
+        if not endpoint.events:
+            endpoint.find_event(usual["yes-no"])
+        if is_timed and not endpoint.times:
+            endpoint.find_time(usual["number"])
+    left_out = leaks(endpoint) if predicts and endpoint.events else {}
+    for name, remark in endpoint.remarks.items():
+        say(f"Outcome: {name}. {remark}")
+    for name, reason in left_out.items():
+        say(f"Left out {name}: {reason}.")
+    text = start + draft_toml(drafted.model_copy(update={"columns": endpoint.columns}), endpoint.remarks, left_out)
     if fault := _fault(text):
         say(f"The draft needs an edit before it can run. {fault}")
     return text
+
+
+def _values(table: Table, drafted: TableSchema, settings: CohortSettings) -> dict[str, list[Value]]:
+    """By column, each patient's value as a site would read it."""
+    rows = read_clinical(table, drafted, replace(settings, at_site=True)).values()
+    return {name: [row.values.get(name) for row in rows] for name in drafted.columns}
 
 
 def _check_legible(table: Table) -> None:
@@ -64,7 +88,7 @@ def _check_legible(table: Table) -> None:
         raise InputError(f"{table.path}: there is a header, but no patient below it.")
     for part in table.parts:
         for row in part.rows:
-            if cause := next(filter(None, map(illegible, row.cells)), None):
+            if cause := next((illegible(x) for x in row.cells if x != MERGED and illegible(x)), None):
                 raise InputError(f"{part.place}, row {row.number}: a cell {cause}")
 
 
@@ -74,39 +98,3 @@ def _fault(text: str) -> str:
     except InputError as error:
         return str(error)
     return ""
-
-
-def _named(given: str, columns: Mapping[str, Column]) -> str:
-    for name, column in columns.items():
-        if header_key(given) in map(header_key, (name, *column.headers)):
-            return name
-    raise InputError(f'--outcome "{given}" is not among the drafted columns: {", ".join(columns)}.')
-
-
-def _time_unit(name: str, column: Column) -> str:
-    found = _TIME_UNIT.search(column.unit or name) if column.type == "number" else None
-    return f"{found[1]}s" if found else ""
-
-
-def _guesses(default: Study, columns: Mapping[str, Column]) -> dict[str, Column]:
-    """For each outcome of the default study, the column of that name, or else the likeliest of its sort."""
-    guessed = {}
-    for name, wanted in default.table.columns.items():
-        sort = wanted.type, bool(_time_unit(name, wanted))
-        alike = [
-            drafted for drafted, column in columns.items() if (column.type, bool(_time_unit(drafted, column))) == sort
-        ]
-        if wanted.outcome and alike:
-            likely = [drafted for drafted in alike if _LIKE_AN_OUTCOME.search(drafted)] or alike
-            chosen = name if name in alike else likely[-1]
-            guessed[chosen] = columns[chosen]
-    return guessed
-
-
-def _marked(text: str, outcomes: Mapping[str, Column], remark: str) -> str:
-    for name, column in outcomes.items():
-        heading = f"[table.columns.{name if name.isascii() else as_toml(name)}]\n"
-        unit = "" if column.unit else _time_unit(name, column)
-        unit_line = f'unit = "{unit}"\n' if unit else ""
-        text = text.replace(f"\n{heading}", f"\n{heading}outcome = true{remark}\n{unit_line}")
-    return text

@@ -201,26 +201,6 @@ def test_a_new_study_file_is_valid_as_it_is(task, rtfed, tmp_path):
     assert load_study(tmp_path / "study.toml") == load_study(task)
 
 
-@pytest.mark.parametrize(
-    ("task", "given", "outcomes"),
-    [
-        ("describe", (), set()),
-        ("outcome", (), {"died"}),
-        ("outcome", ("--outcome", "Smoker"), {"smoker"}),
-        ("survival", (), {"died", "months_followed"}),
-    ],
-)
-def test_a_study_drafted_from_a_table_is_valid_as_it_is(rtfed, tmp_path, task, given, outcomes):
-    rows = [f"P{n},{40 + n},{'yes' if n % 2 else 'no'},{3 * n + 2},{n % 3 // 2}\n" for n in range(12)]
-    (tmp_path / "table.csv").write_text("patient_id,Age,Smoker,Months followed,Died\n" + "".join(rows))
-    done = rtfed("study", "new", task, "--from", tmp_path / "table.csv", *given)
-    (tmp_path / "study.toml").write_text(done.out, encoding="utf-8")
-    columns = load_study(tmp_path / "study.toml").table.columns
-    assert list(columns) == ["age", "smoker", "months_followed", "died"]
-    assert {name for name, column in columns.items() if column.outcome} == outcomes
-    assert ("Guessed" in done.err) == bool(outcomes and not given)
-
-
 class TestStartingFromAModel:
     @pytest.fixture
     def model(self, rtfed, tmp_path, monkeypatch):

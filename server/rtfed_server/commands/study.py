@@ -25,7 +25,10 @@ _Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="Its first lette
 def new(
     task: str,
     table: Annotated[Path | None, typer.Option("--from", metavar="TABLE", help="Draft the columns from it.")] = None,
-    outcome: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="The event; again for its time.")] = None,
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The event, as dead or status=2; again for its time, as os or os=months."),
+    ] = None,
     model: ModelOption = None,
     evaluate_only: Annotated[bool, typer.Option("--evaluate-only", help="Validate the model; train nothing.")] = False,
 ) -> None:

@@ -280,7 +280,7 @@ def test_a_draft_has_round_bounds_leaves_out_names_and_reads_its_own_table(read,
     rows = "".join(f"{i},{40 + i},{'FM'[i % 2]},Name {i},2020-01-{i + 1:02},{i % 2},{i or ''}\n" for i in range(20))
     read("patient_id,Age (years),sex,name,start,dead,V20 %\n" + rows, columns=TableSchema())
     table = read_table(tmp_path / "clinical.csv")
-    draft = TableSchema(**tomllib.loads(draft_toml(table))["table"])
+    draft = TableSchema(**tomllib.loads(draft_toml(draft_schema(table), {}, {}))["table"])
     assert draft == draft_schema(table)
     assert {name: column.expected for name, column in draft.columns.items()} == {
         "age_years": "a number of years from 0 to 100",

@@ -156,18 +156,19 @@ class ColumnReader:
             return self._meanings[key]
         if not self.column.choices:
             return self._quantity(cell, self._settings.decimal)
-        if self._may_be_misspelt_by_its_encoding(key):
+        if self._may_be_misspelt_by_its_encoding(text_of(cell)):
             raise cells.Ambiguous(f"which may be one of its levels or codes in another encoding. {ENCODING_REMEDY}")
         if self.column.other is not None and not key.startswith("#"):  # #REF! and its kin are no level.
             return self.column.value_of(self.column.other)
         hint = "If it is the site's own code, add it to the codes under [columns] in cohort.toml."
         return self._unexpected(cell, hint, _UNKNOWN_CODE)
 
-    def _may_be_misspelt_by_its_encoding(self, key: str) -> bool:
+    def _may_be_misspelt_by_its_encoding(self, text: str) -> bool:
         """Polish or Russian text that is read as Western European differs from a known word in its accents alone."""
-        if key.isascii() or self.part.separator is None or not re.search(r"[\x80-\xff]", key):
+        is_western = text.encode("cp1252", "ignore").decode("cp1252") == text
+        if text.isascii() or self.part.separator is None or not is_western:
             return False
-        return _unaccented(key) in map(_unaccented, self._meanings.keys() - cells.MISSING)
+        return code_key(_unaccented(text)) in map(_unaccented, self._meanings.keys() - cells.MISSING)
 
     def _quantity(self, cell: Cell, decimal: str | None) -> Value | Invalid:
         column = self.column
@@ -195,8 +196,8 @@ class ColumnReader:
         return units.converted(number, unit or self.unit, self.column.unit)
 
 
-def _unaccented(key: str) -> str:
-    return re.sub(r"[^\0-\x7f]+", "?", key)
+def _unaccented(text: str) -> str:
+    return re.sub(r"[^\0-\x7f][^!-\x7f]*", "?", text)
 
 
 def _usual_words(column: Column) -> dict[str, Value]:

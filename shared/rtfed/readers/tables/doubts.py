@@ -170,7 +170,7 @@ def _apart(own: Sequence[float], others: Sequence[float], reader: ColumnReader) 
         return None
     small, large = sorted((own, others), key=median)
     ratio = OUTCOME_RATIO if reader.column.outcome else OTHER_RATIO
-    if median(large) < ratio * median(small) or quantiles(small, n=10)[-1] >= median(large) / 2:
+    if median(large) < ratio * median(small) or quantiles(small, n=10)[-1] >= median(large):
         return None
     unit = reader.column.unit
     return "another unit at one centre", (

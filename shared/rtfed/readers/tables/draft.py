@@ -4,13 +4,13 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rtfed.readers.tables import cells
-from rtfed.readers.tables.files import Cell, illegible, text_of
+from rtfed.readers.tables import cells, redcap
+from rtfed.readers.tables.files import Cell, Labelled, illegible, text_of
 from rtfed.readers.tables.finding import split_unit
-from rtfed.readers.tables.headers import ID_HEADERS, header_key
+from rtfed.readers.tables.headers import ID_HEADERS, Sheet, header_key
 from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
 from rtfed.schema.columns import MAX_COLUMNS, SHEET, TableSchema, code_key
@@ -26,6 +26,7 @@ _PREAMBLE = """\
 def draft_schema(table: Table) -> TableSchema:
     """Every column that holds numbers, dates, yes and no, or a few recurring levels. Free text is passed over."""
     gathered: dict[str, tuple[str, list[Cell]]] = {}
+    below: dict[str, str] = {}
     holders: Counter[str] = Counter()
     for part in table.parts:
         keys = list(map(header_key, part.header.texts))
@@ -34,31 +35,52 @@ def draft_schema(table: Table) -> TableSchema:
             if key and index != part.header.id_index and counts[key] == 1 and _is_label(part.header.texts[index]):
                 holders[key] += 1
                 values = gathered.setdefault(key, (part.header.texts[index], []))[1]
-                values += [row.cell(index) for row in part.rows if not row.fault]
+                values += _cells(part, index)
+                below.setdefault(key, part.units.get(index, ""))
     columns: dict[str, dict[str, Any]] = {}
     if len(table.parts) > 1 and SHEET not in gathered:
         columns[SHEET] = {"type": "category", "levels": [part.name for part in table.parts]}
     for key, (header, values) in gathered.items():
         name = _name(header)
-        if name not in columns and len(columns) < MAX_COLUMNS and (column := _column(header, values)):
+        if name not in columns and len(columns) < MAX_COLUMNS and (column := _column(header, below[key], values)):
             columns[name] = column | {"optional": holders[key] < len(table.parts)}
             if header_key(name) != key:
                 columns[name]["headers"] = [header]
-    id_names = {part.header.id_name for part in table.parts}
+    id_names = {part.header.id_name for part in table.parts} - {""}
     id_headers = sorted(header for header in id_names if header_key(header) not in map(header_key, ID_HEADERS))
     return validated(TableSchema, {"id_headers": id_headers, "columns": columns}, f"The draft from {table.path}")
 
 
-def draft_toml(table: Table) -> str:
-    """The `[table]` section of a study file."""
-    content = draft_schema(table).model_dump(exclude_defaults=True)
+def draft_toml(schema: TableSchema, remarks: Mapping[str, str], left_out: Mapping[str, str]) -> str:
+    """The `[table]` section of a study file. `remarks` are by column, and so are the reasons of those `left_out`."""
+    content = schema.model_dump(exclude_defaults=True)
     lines = [_PREAMBLE, "[table]"]
     if "id_headers" in content:
         lines.append(f"id_headers = {as_toml(content['id_headers'])}")
     for name, column in content.get("columns", {}).items():
-        lines += ["", f"[table.columns.{name if name.isascii() else as_toml(name)}]"]
-        lines += [f"{key} = {as_toml(value)}" for key, value in column.items()]
+        declared = [f"[table.columns.{name if name.isascii() else as_toml(name)}]"]
+        declared += [f"{key} = {as_toml(value)}" for key, value in column.items()]
+        if name in left_out:
+            lines += ["", f"# Left out: {left_out[name]}.", *(f"# {line}" for line in declared)]
+        else:
+            lines += ["", *([f"# {remarks[name]}"] if name in remarks else []), *declared]
     return "\n".join(lines) + "\n"
+
+
+def _cells(part: Sheet, index: int) -> list[Cell]:
+    """One for each patient. Of REDCap's own columns, and of those that vary within a record, none."""
+    if not (keys := redcap.row_keys(part.header)):
+        return [row.cell(index) for row in part.rows if not row.fault]
+    records: dict[str, set[Cell]] = {row.id: set() for row in part.rows}
+    for row in part.rows:
+        records[row.id] |= set() if row.fault else {row.cell(index)} - {""}
+    if (
+        index in keys
+        or part.header.texts[index].endswith("_complete")
+        or max(map(len, records.values()), default=0) > 1
+    ):
+        return []
+    return [next(iter(given), "") for given in records.values()]
 
 
 def _is_label(text: str) -> bool:
@@ -70,7 +92,8 @@ def _name(header: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", letters.replace("%", " pct").lower())) or "column"
 
 
-def _column(header: str, values: Sequence[Cell]) -> dict[str, Any] | None:
+def _column(header: str, below: str, values: Sequence[Cell]) -> dict[str, Any] | None:
+    """`below` is what a row of units says of it."""
     keys = {value: code_key(text_of(value)) for value in set(values)}
     present = [value for value in values if keys[value] not in cells.MISSING and not illegible(value)]
     column: dict[str, Any] = {"if_missing": "keep"} if len(present) < len(values) else {}
@@ -82,8 +105,10 @@ def _column(header: str, values: Sequence[Cell]) -> dict[str, Any] | None:
     dashes = {"if_missing": "keep"} if len(quantities) < len(present) else {}
     if _mostly(quantities, lambda value: cells.date_in(value, None)):
         return column | dashes | {"type": "date"}
-    if numbers := _mostly(quantities, _number):
-        return column | dashes | {"type": "number", "unit": _unit(header), "range": _round_range(numbers)}
+    if not all(isinstance(value, Labelled) for value in present) and (numbers := _mostly(quantities, _number)):
+        written = {unit for _, unit in numbers if unit}
+        unit = _unit(header) or _unit(f"({below.strip('()[]')})") or (written.pop() if len(written) == 1 else "")
+        return column | dashes | {"type": "number", "unit": unit, "range": _round_range([x for x, _ in numbers])}
     spellings: dict[str, str] = {}
     for text, _ in Counter(map(text_of, present)).most_common():
         spellings.setdefault(code_key(text), " ".join(text.split()))
@@ -92,11 +117,11 @@ def _column(header: str, values: Sequence[Cell]) -> dict[str, Any] | None:
     return column | {"type": "category", "levels": sorted(spellings.values(), key=str.casefold)}
 
 
-def _number(value: Cell) -> float:
+def _number(value: Cell) -> tuple[float, str | None]:
     number, unit = cells.number_in(value, None, lambda _: False)
     if (unit is not None and not units.is_unit(unit)) or not abs(number) < 1e15:
         raise ValueError
-    return number
+    return number, unit
 
 
 def _mostly(values: Sequence[Cell], read: Callable[[Cell], Any]) -> list[Any]:
@@ -106,7 +131,7 @@ def _mostly(values: Sequence[Cell], read: Callable[[Cell], Any]) -> list[Any]:
         try:
             readings.append(read(value))
         except cells.Ambiguous:
-            readings.append(0.0)
+            readings.append((0.0, None))
         except ValueError:
             continue
         readable += count

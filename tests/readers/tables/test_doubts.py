@@ -1,0 +1,112 @@
+"""What only a whole column shows stops a simulation, and is told at a site, where it changes no patient's values."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+from rtfed.errors import InputError
+from rtfed.readers.tables.clinical import read_clinical
+from rtfed.readers.tables.layout import read_table
+from rtfed.schema.cohort_settings import CohortSettings
+from rtfed.schema.columns import TableSchema
+
+DEAD = {"type": "yes-no"}
+TIME = {"type": "number", "unit": "days", "range": (0, 5000), "outcome": True}
+SHARE = {"type": "number", "unit": "%", "range": (0, 100)}
+DAYS = np.random.default_rng(0).exponential(600, 80).round() + 1
+STARTS = [date(2020, 1, 1) + timedelta(int(days)) for days in DAYS]
+AT_D = np.arange(80) % 4 == 3
+ONE_TWO = [1 + n // 4 % 2 for n in range(80)]
+
+
+def half_converted(day):
+    return day.strftime("%d/%m/%Y") if day.day > 12 else date(day.year, day.day, day.month)
+
+
+DOUBTED = {
+    "1 and 2": (DEAD, ONE_TWO, "coded 1 and 2", 80),
+    "1 and 2 at one centre": (DEAD, np.where(AT_D, ONE_TWO, DAYS % 2), "coded 1 and 2", 20),
+    "0 and 1 for 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, DAYS % 2, "coded 0 and 1", 80),
+    "months": (TIME, (DAYS / 30).round(1), "months typed as days", 80),
+    "months at one centre": (TIME, np.where(AT_D, DAYS / 30, DAYS), "another unit at one centre", 20),
+    "weeks at one centre": (TIME, np.where(AT_D, DAYS / 7, DAYS), "another unit at one centre", 20),
+    "days at one centre": (
+        TIME | {"unit": "months", "range": (0, 200)},
+        np.where(AT_D, DAYS, DAYS / 30),
+        "another unit at one centre",
+        20,
+    ),
+    "fractions": (SHARE, DAYS / 5000, "fraction typed as %", 80),
+    "dates": ({"type": "date"}, list(map(half_converted, STARTS)), "dates half converted", 80),
+}
+SOUND = {
+    "0 and 1 with a stray 2": (DEAD, [2, *DAYS[1:] % 2]),
+    "2 for unknown": (DEAD | {"missing": ("2",)}, ONE_TWO),
+    "the study's own 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, ONE_TWO),
+    "a centre whose patients live a third as long": (TIME, np.where(AT_D, DAYS / 3, DAYS)),
+    "a short time with a fitting range": (TIME | {"range": (0, 365)}, DAYS % 90),
+    "months that say so": (TIME, [f"{days / 30:.1f} months" for days in DAYS]),
+    "a few dates typed as text": ({"type": "date"}, ["25/03/2020", "14/05/2021", *STARTS[2:]]),
+}
+
+
+def saved(tables, values):
+    cells = [float(value) if isinstance(value, np.generic) else value for value in values]
+    return tables.xlsx([["id", "Hospital", "x"], *([f"P{n}", "ABCD"[n % 4], x] for n, x in enumerate(cells))])
+
+
+@pytest.mark.parametrize("kind", DOUBTED)
+def test_a_column_that_looks_misread_is_refused_and_at_a_site_told_with_its_cause(tables, capsys, kind):
+    column, values, cause, patients = DOUBTED[kind]
+    path = saved(tables, values)
+    with pytest.raises(InputError, match=r"cohort\.toml") as refusal:
+        tables.read(path, {"x": column})
+    assert ('"Hospital" is "D"' in str(refusal.value)) == (patients == 20)
+    rows = read_clinical(read_table(path), TableSchema(columns={"x": column}), CohortSettings(at_site=True))
+    doubts = [(flaw.cause, flaw.column) for row in rows.values() for flaw in row.flaws if flaw.effect == "doubted"]
+    assert doubts == [(cause, "x")] * patients
+    assert str(refusal.value) in capsys.readouterr().err
+    alone = tables.read(saved(tables, values[:1]), {"x": column}, at_site=True)
+    assert rows["P0"].values == alone["P0"]
+
+
+@pytest.mark.parametrize("kind", SOUND)
+def test_a_sound_column_is_not_doubted(tables, kind):
+    column, values = SOUND[kind]
+    assert len(tables.read(saved(tables, values), {"x": column})) == 80
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "first"),
+    [
+        ("1 and 2", 'codes = { 1 = "no", 2 = "yes" }', 0),
+        ("months", 'unit = "months"', pytest.approx(DAYS[0] * 30.4375 / 30, abs=2)),
+        ("months at one centre", 'unit = "days"', DAYS[0]),
+    ],
+)
+def test_the_sites_word_settles_a_doubt(tables, kind, setting, first):
+    column, values, *_ = DOUBTED[kind]
+    (tables.folder / "cohort.toml").write_text(f"columns.x = {{ {setting} }}")
+    assert tables.read(saved(tables, values), {"x": column})["P0"] == {"x": first}
+
+
+def test_codes_that_name_only_the_2_do_not_make_everyone_dead(tables):
+    (tables.folder / "cohort.toml").write_text('columns.x.codes = { 2 = "yes" }')
+    with pytest.raises(InputError, match="coded 1 and 2"):
+        tables.read(saved(tables, ONE_TWO), {"x": DEAD})
+
+
+def test_each_fault_of_a_row_has_its_cause_and_column(tables):
+    columns = {"dead": DEAD, "os": TIME, "v20": SHARE | {"if_invalid": "missing", "if_missing": "keep"}}
+    table = read_table(tables.csv("id,dead,os,v20\nA,maybe,,6o\nB,1,9999,1\nC,1\n"))
+    rows = read_clinical(table, TableSchema(columns=columns), CohortSettings())
+    assert {name: [(x.cause, x.column, x.effect) for x in row.flaws] for name, row in rows.items()} == {
+        "A": [
+            ("unknown code", "dead", "left out"),
+            ("missing", "os", "left out"),
+            ("unreadable", "v20", "passed over"),
+        ],
+        "B": [("out of range", "os", "left out")],
+        "C": [("unreadable row", "", "left out")],
+    }
