@@ -26,14 +26,14 @@ OTHERS = {
 
 @pytest.mark.parametrize(("name", "gy"), [(name, gy) for gy, names in PLAIN.items() for name in names.split("|")])
 def test_a_plain_name_gives_its_prescription_only_when_it_states_one(name, gy):
-    assert target_name(name) == ("PTV", Form.PLAIN, gy)
+    assert target_name(name)[:3] == ("PTV", Form.PLAIN, gy)
 
 
 @pytest.mark.parametrize(
     ("name", "said"), [(name, said) for said, names in OTHERS.items() for name in names.split("|")]
 )
 def test_no_helper_ring_or_unknown_word_passes_for_a_plain_target(name, said):
-    assert target_name(name) == ("PTV", *said)
+    assert target_name(name)[:3] == ("PTV", *said)
 
 
 def test_other_volumes_are_no_ptvs():

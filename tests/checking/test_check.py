@@ -1,8 +1,12 @@
+import base64
+import csv
+import html
 import json
 import os
 import re
 import shutil
 import sys
+import tomllib
 
 import numpy as np
 import pytest
@@ -19,9 +23,9 @@ def block(x):
     return VoxelRegion(np.arange(np.prod(GRID.shape)).reshape(GRID.shape)[2:6, 4:8, x : x + 3].ravel())
 
 
-def write(folder, patient_id, dose_gy, **places):
+def write(folder, patient_id, dose_gy, prescribed_gy=70.0, **places):
     structures = [Structure(name, None, block(x)) for name, x in places.items()]
-    structures.append(Structure("PTV70", None, block(10), 70.0))
+    structures.append(Structure("PTV70", None, block(10), prescribed_gy))
     dose = Volume(GRID, np.full(GRID.shape, dose_gy, np.float32))
     body = VoxelRegion(np.arange(dose.values.size))
     imaging = Imaging(GRID, tuple(structures), body, dose, 35)
@@ -158,6 +162,76 @@ def test_the_terminal_and_the_page_show_names_as_text(export, rtfed, tmp_path):
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
     assert "Perhaps Parotid_L" in page
+
+
+def read_table(tmp_path, name):
+    with (tmp_path / "rtfed-check" / "tables" / f"check-{name}.csv").open(newline="") as file:
+        return list(csv.reader(file))[1:]
+
+
+def pictures(tmp_path):
+    """The SVG text of each picture on the page, by its caption."""
+    page = (tmp_path / "rtfed-check" / "check.html").read_text()
+    found = re.findall(r'<img alt="([^"]*)" src="data:image/svg\+xml;base64,([^"]*)"', page)
+    return {html.unescape(caption): base64.b64decode(svg).decode() for caption, svg in found}
+
+
+def test_the_starter_proposes_a_dose_for_a_real_target_and_ignores_only_what_is_cold(tmp_path, checked, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dose_gy = np.where(np.arange(24) < 6, 2, 70) * np.ones(GRID.shape)
+    places = {"PTV_5600-03": 14, "PTV_low": 18, "Elective": 21, "Marker": 1}
+    write(export := tmp_path / "export", "a", dose_gy, **places)
+    assert '"PTV_5600-03" may be a target' in checked(export, "--study", "kbp")["a"]["reason"]
+    starter = (tmp_path / "rtfed-check" / "structures.toml").read_text()
+    used = re.sub(r'(?m)^# (?=(# )?")', "", starter)
+    assert tomllib.loads(used)["names"] == {"PTV_5600-03": 56, "Marker": "ignore"}
+    assert '"PTV_low" =   # 1 patient, 6.0 cc, mean dose 70.0 Gy' in starter
+    assert ["Elective", "1", "6.0", "70.0", "", "Not matched"] in read_table(tmp_path, "structure-names")
+    verdicts = [row[:2] for row in read_table(tmp_path, "targets")]
+    assert verdicts == [["PTV_5600-03", "In doubt in a"], ["PTV_low", "In doubt in a"], ["PTV70", "Used at 70 Gy"]]
+    assert ">PTV_5600-03<" in pictures(tmp_path)["a: PTV_5600-03, target in doubt."]
+
+
+def test_the_starter_has_the_one_line_that_settles_a_conflict_with_the_plan(tmp_path, checked, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(export := tmp_path / "export", "a", 66, prescribed_gy=66.0, Heart=3)
+    assert "its name gives it 70 Gy, but the plan 66 Gy" in checked(export)["a"]["remarks"][0]
+    starter = (tmp_path / "rtfed-check" / "structures.toml").read_text()
+    (export / "structures.toml").write_text(starter.replace('# "a"."PTV70"', '"a"."PTV70"'))
+    settled = checked(export)["a"]
+    assert (settled["remarks"], settled["targets"]) == ([], {"PTV70": 66})
+
+
+def test_an_outlying_dvh_is_named_and_gets_a_slice_through_that_organ(tmp_path, checked, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number, heart_gy in enumerate([*range(10, 20), 55]):
+        dose_gy = np.where(np.arange(24) < 8, heart_gy, 70) * np.ones(GRID.shape)
+        write(tmp_path / "export", f"p&{number}", dose_gy, Herz=2, **{f"Marker {number}": 13 + number % 8, "z": number})
+    found = checked(tmp_path / "export")
+    assert {name: one["remarks"] for name, one in found.items() if one["remarks"]} == {
+        "p&10": ["The DVH of Heart lies 40.0 Gy from the cohort's median one, on average."]
+    }
+    (dvhs_caption, dvhs), (slice_caption, drawn) = pictures(tmp_path).items()
+    assert (dvhs_caption, dvhs.count("<polyline")) == ("Outliers of Heart: p&10.", 22)
+    assert slice_caption.startswith("p&10: Heart")
+    assert ">Herz<" in drawn
+    assert ">p&amp;10<" in drawn
+
+
+def test_hundreds_of_remarks_are_summed_up_by_cause_and_column_and_listed_beside_the_page(tmp_path, rtfed, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{n},{200 + n if n < 300 else 60},{'' if n % 2 else 1}" for n in range(400)]
+    (table := tmp_path / "t.csv").write_text("\n".join(["patient_id,age,dead", *rows]))
+    columns = 'age = { type = "number", range = [0, 120], if_invalid = "missing", if_missing = "keep" }'
+    (study := tmp_path / "s.toml").write_text(
+        f'task = "describe"\nsettings.organs = []\n[table.columns]\n{columns}\ndead = {{ type = "yes-no" }}'
+    )
+    lines = [line for line in rtfed("check", table, "--study", study).out.splitlines() if line.startswith("  ")]
+    assert len(lines) == 2
+    assert lines[0].startswith("  200 patients (1, 3, 5 and 197 more): dead: missing.")
+    assert lines[1].startswith("  300 patients (0, 1, 2 and 297 more): age: out of range.")
+    assert (len(read_table(tmp_path, "left-out")), len(read_table(tmp_path, "worth-a-look"))) == (200, 300)
+    assert (tmp_path / "rtfed-check" / "check.html").read_text().count("<tr>") < 12
 
 
 def test_one_patient_under_two_ids_is_pointed_out(export, checked):

@@ -50,6 +50,8 @@ def targets(*structures, **more):
         drawn("PTV56_AJ", LOW),
         drawn("PTV56+3mm", LOW),
         drawn("PTV_low", LOW),
+        drawn("PTV 3mm", LOW),
+        drawn("PTV_low", RING, "CONTROL"),
         drawn("PTV_all", np.union1d(HIGH, NODE)),
         drawn("Larynx PTV 56", NODE),
         drawn("PTV56", LOW, "CONTROL"),
@@ -143,9 +145,11 @@ def test_a_dose_given_after_reading_settles_the_doubt_and_the_page_still_tells_o
     assert "the plan prescribes 66 Gy" in target_lines(Patient("a", given))[0]
 
 
-def test_a_name_may_round_the_plans_dose_and_a_point_dose_contradicts_nothing():
+def test_a_name_may_round_the_plans_dose_and_a_calculated_point_dose_contradicts_nothing():
     assert targets(drawn("PTV60", HIGH, planned_gy=59.4), levels=(59.4,)) == {"PTV60": 59.4}
-    assert targets(PTV70, levels=(73.1,), at_points=True) == {"PTV70": 70}
+    assert targets(PTV70, levels=(73.1387,), at_points=True) == {"PTV70": 70}
+    with pytest.raises(Unusable, match="the plan prescribes 66 Gy"):
+        targets(PTV70, levels=(66,), at_points=True)
 
 
 def test_a_prescription_without_a_target_stops_the_patient():

@@ -40,6 +40,9 @@ class TargetName(NamedTuple):
     dose_gy: float | None
     """The one dose that it states for that volume."""
 
+    margin_mm: float | None = None
+    """If it states one, with its unit."""
+
     @property
     def is_plain_ptv(self) -> bool:
         return self.volume == "PTV" and self.form is Form.PLAIN
@@ -81,9 +84,10 @@ def target_name(name: str) -> TargetName:
     own = re.split(r"[cgip]tv|(?<=\d)[\s_]*(?:c?gy)?[\s_]*[-+]", after)[0] if _is_worked_on(text) else after
     dose_gy, all_numbers_known = _dose(f"{before}{volume or ''}{own}")
     form = _form(text, before, after)
-    return TargetName(
-        volume and volume.upper(), Form.UNKNOWN if form is Form.PLAIN and not all_numbers_known else form, dose_gy
-    )
+    form = Form.UNKNOWN if form is Form.PLAIN and not all_numbers_known else form
+    margin = re.search(r"(\d+(?:\.\d+)?)\s*([cm])m", text.replace(",", "."))
+    margin_mm = float(margin[1]) * (10 if margin[2] == "c" else 1) if margin else None
+    return TargetName(volume and volume.upper(), form, dose_gy, margin_mm)
 
 
 def _is_worked_on(text: str) -> bool:

@@ -2,20 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from rtfed.anatomy import names
-from rtfed.arrays import BoolArray, FloatArray
-from rtfed.checking.survey import Survey, survey_all
+from rtfed.arrays import FloatArray
+from rtfed.checking import outliers
+from rtfed.checking.name_uses import NameUse, name_uses
+from rtfed.checking.remarks import Remark
+from rtfed.checking.sections import Section
+from rtfed.checking.survey import Survey, measured_as, sections_of, survey_all
 from rtfed.errors import InputError
 from rtfed.readers import cohort
 from rtfed.readers.tables.choosing import layout_of
 from rtfed.readers.tables.draft import draft_schema
 from rtfed.readers.tables.layout import Table
-from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, name_key
+from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Clinical
 from rtfed.schema.patient import Record, Value
@@ -23,39 +26,33 @@ from rtfed.schema.study import Study
 from rtfed.studies.extraction import extract
 from rtfed.studies.registry import load_task, settings_of
 
-OUTLIER_SPREADS = 5.0
-"""In robust standard deviations from the median."""
-FEWEST_FOR_OUTLIERS = 10
+MOST_SECTIONS = 60
+MOST_CHARTS = 48
+_VOLUME = " (cc)"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Its fields are those of `rtfed check --json`."""
-
     id: str
-    reason: str | None
+    reason: Remark | None
     """Why the patient is left out; None if they are usable."""
-    remarks: Sequence[str]
+    remarks: Sequence[Remark]
     lacks: str | None
     """In a cohort that has files and a table: "files" or "row", if they have only the other."""
     clinical: Mapping[str, Value]
-
-
-@dataclass
-class NameUse:
-    """One structure name, over the cohort."""
-
-    name: str
-    patients: set[str] = field(default_factory=set)
-    meanings: set[str] = field(default_factory=set)
-    doubted: list[str] = field(default_factory=list)
-    """The patients in whom it has a rival or, as a target, no prescription."""
-    settled: bool = False
-    """The mapping has a word on it, or the name says that it is a margin or a helper."""
+    course: str | None
+    targets_gy: Mapping[str, float]
 
     @property
-    def unmatched(self) -> bool:
-        return not self.meanings and not self.settled
+    def in_question(self) -> list[str]:
+        """The names of the structures that any remark is about."""
+        return [name for remark in self.remarks for name in remark.structures]
+
+    @property
+    def chief_doubt(self) -> str:
+        """In a few words, of a patient who is left out or has a structure in question."""
+        first = self.reason or next(remark for remark in self.remarks if remark.structures)
+        return f"{first.subject}, {first.cause}." if first.structures else f"left out: {first.text.split('. ')[0]}"
 
 
 @dataclass(frozen=True)
@@ -63,18 +60,38 @@ class Findings:
     path: Path
     study: Study | None
     verdicts: list[Verdict]
+    surveys: list[Survey]
+    """Of the patients who have files."""
     names: list[NameUse]
     columns: TableSchema
     """The study's or, without a study, a draft from the table."""
     measures: Mapping[str, Mapping[str, float]]
     """By label, then by patient."""
+    curves_gy: Mapping[str, Mapping[str, FloatArray]]
+    """The DVHs, by organ and then by patient."""
+    curve_outliers: Mapping[str, Sequence[str]]
+    sections: Mapping[str, Section]
+    not_drawn: Sequence[str]
+    """The doubtful patients beyond `MOST_SECTIONS`."""
+    doubts: Sequence[tuple[str, Remark]]
+    """About whole columns, with each patient whom they touch. They are among those patients' remarks too."""
     notes: list[str]
     reading: str
     """How the table is read; empty if there is none."""
 
     @property
-    def left_out(self) -> list[Verdict]:
-        return [verdict for verdict in self.verdicts if verdict.reason]
+    def left_out(self) -> list[tuple[str, Remark]]:
+        return [(verdict.id, verdict.reason) for verdict in self.verdicts if verdict.reason]
+
+    @property
+    def remarks(self) -> list[tuple[str, Remark]]:
+        return [(verdict.id, remark) for verdict in self.verdicts for remark in verdict.remarks]
+
+    @property
+    def lesser_remarks(self) -> list[tuple[str, Remark]]:
+        """Without the `doubts`, which are shown first."""
+        doubts = set(self.doubts)
+        return [pair for pair in self.remarks if pair not in doubts]
 
 
 def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findings:
@@ -99,27 +116,88 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
         if unused := [name for name in settings.columns if name.casefold() not in known]:
             notes.append(f"{SETTINGS_FILE} has columns that this study does not: {', '.join(unused)}.")
 
-    surveys = survey_all(files)
-    imaged = {record.id for record in files}
-    without_table = imaged if study and not columns.columns else ()  # Such a study does not open it for them.
+    files = sorted(files, key=lambda record: cohort.natural_order(record.id))
+    surveys = {survey.id: survey for survey in survey_all(files)}
+    without_table = surveys if study and not columns.columns else ()  # Such a study does not open it for them.
     reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults and id_ not in without_table}
-    reasons |= _unusable_for(study, joined.records, notes) if study else {s.id: s.fault for s in surveys if s.fault}
-    measures = _measures(surveys, rows, columns)
-    remarks: dict[str, list[str]] = defaultdict(list)
+    if study:
+        reasons |= _unusable_for(study, joined.records, notes)
+    else:
+        reasons |= {survey.id: survey.fault for survey in surveys.values() if survey.fault}
+    measures, curves_gy = _measures([*surveys.values()], rows, columns), _curves([*surveys.values()])
+    away_gy = {organ: outliers.far_curves(by_patient) for organ, by_patient in curves_gy.items()}
+    doubts = [(id_, remark) for id_, row in rows.items() for remark in _of_row(row, doubted=True)]
+    remarks: dict[str, list[Remark]] = defaultdict(list)
     for patient_id, remark in (
-        *((s.id, remark) for s in surveys for remark in s.remarks),
-        *((id_, remark) for id_, row in rows.items() for remark in row.remarks),
-        *_twins(surveys),
-        *_outliers(measures),
+        *doubts,
+        *((survey.id, remark) for survey in surveys.values() for remark in survey.remarks),
+        *((id_, remark) for id_, row in rows.items() for remark in _of_row(row, doubted=False)),
+        *_twins([*surveys.values()]),
+        *_outlying_numbers(measures, surveys),
+        *_outlying_curves(away_gy, surveys),
     ):
-        if remark != reasons.get(patient_id):
-            remarks[patient_id].append(remark)
+        remarks[patient_id].append(remark)
     verdicts = []
     for id_ in (record.id for record in joined.records):
-        lacks = "files" if files and id_ not in imaged else "row" if table and id_ not in rows else None
-        verdicts.append(Verdict(id_, reasons.get(id_), remarks[id_], lacks, rows[id_].values if id_ in rows else {}))
-    reading = layout_of(table, settings).in_words(settings.table) if table else ""
-    return Findings(path, study, verdicts, _name_uses(surveys, settings), columns, measures, notes, reading)
+        lacks = "files" if files and id_ not in surveys else "row" if table and id_ not in rows else None
+        verdicts.append(_verdict(id_, reasons.get(id_), remarks[id_], lacks, rows.get(id_), surveys.get(id_)))
+    sections, not_drawn = _sections(verdicts, surveys, files, rows)
+    return Findings(
+        path,
+        study,
+        verdicts,
+        [*surveys.values()],
+        name_uses([*surveys.values()], settings.structures),
+        columns,
+        measures,
+        curves_gy,
+        {organ: [*far] for organ, far in away_gy.items()},
+        sections,
+        not_drawn,
+        doubts,
+        notes,
+        layout_of(table, settings).in_words(settings.table) if table else "",
+    )
+
+
+def _of_row(row: Clinical, *, doubted: bool) -> list[Remark]:
+    flaws = [flaw for flaw in row.flaws if (flaw.effect == "doubted" if doubted else flaw.text in row.remarks)]
+    return [Remark(flaw.text, flaw.cause, flaw.column) for flaw in flaws]
+
+
+def _verdict(
+    id_: str, reason: str | None, remarks: list[Remark], lacks: str | None, row: Clinical | None, survey: Survey | None
+) -> Verdict:
+    """A reason takes the cause of the remark or the flaw that it starts with, which is then not said twice."""
+    why = None
+    if reason is not None:
+        known = (*remarks, *(Remark(flaw.text, flaw.cause, flaw.column) for flaw in (row.flaws if row else ())))
+        why = replace(next((remark for remark in known if reason.startswith(remark.text)), Remark("")), text=reason)
+        remarks = [remark for remark in remarks if not reason.startswith(remark.text)]
+    targets_gy = {one.name: one.prescription_gy for one in (survey.structures if survey else ()) if one.prescription_gy}
+    course = str(survey.course) if survey and survey.course else None
+    return Verdict(id_, why, remarks, lacks, row.values if row else {}, course, targets_gy)
+
+
+def _sections(
+    verdicts: Sequence[Verdict], surveys: Mapping[str, Survey], files: Sequence[Record], rows: Mapping[str, Clinical]
+) -> tuple[dict[str, Section], list[str]]:
+    """Slices through the doubtful patients, those first whom the survey itself doubted; and who gets none."""
+
+    def is_doubtful(verdict: Verdict) -> bool:
+        survey, row = surveys.get(verdict.id), rows.get(verdict.id)
+        if survey is None or survey.fault:
+            return bool(survey and survey.section and verdict.reason)
+        for_their_row = verdict.lacks == "row" or bool(row and row.faults)
+        return bool(verdict.in_question or (verdict.reason and not for_their_row))
+
+    doubtful = sorted(filter(is_doubtful, verdicts), key=lambda one: (not one.reason, not surveys[one.id].section))
+    records, chosen = {record.id: record for record in files}, doubtful[:MOST_SECTIONS]
+    again = [verdict for verdict in chosen if not surveys[verdict.id].section]
+    drawn = sections_of([(records[verdict.id], verdict.in_question) for verdict in again])
+    later = {verdict.id: section for verdict, section in zip(again, drawn, strict=True)}
+    sections = {one.id: section for one in chosen if (section := surveys[one.id].section or later[one.id])}
+    return sections, [verdict.id for verdict in doubtful[MOST_SECTIONS:]]
 
 
 def _drafted(
@@ -155,8 +233,12 @@ def _measures(
 ) -> dict[str, dict[str, float]]:
     measures: dict[str, dict[str, float]] = defaultdict(dict)
     for survey in surveys:
-        for label, value in survey.measures.items():
-            measures[label][survey.id] = value
+        for named in survey.structures:
+            if (subject := measured_as(named)) and named.volume_cc is not None:
+                volumes_cc = measures[subject + _VOLUME]
+                volumes_cc[survey.id] = volumes_cc.get(survey.id, 0) + named.volume_cc
+        if survey.highest_gy is not None:
+            measures["Maximum dose (Gy)"][survey.id] = survey.highest_gy
     for name, column in columns.columns.items():
         numbers = {id_: x for id_, row in rows.items() if isinstance(x := row.values.get(name), float)}
         if column.type == "number" and numbers:
@@ -164,45 +246,39 @@ def _measures(
     return dict(measures)
 
 
-def _outliers(measures: Mapping[str, Mapping[str, float]]) -> Iterator[tuple[str, str]]:
-    """Far from the rest both as they are and on a log scale, so that a long tail of volumes or times is not listed."""
+def _curves(surveys: Sequence[Survey]) -> dict[str, dict[str, FloatArray]]:
+    """Of the `MOST_CHARTS` organs and levels of target that most patients have, by name."""
+    curves_gy: dict[str, dict[str, FloatArray]] = defaultdict(dict)
+    for survey in surveys:
+        for organ, curve_gy in survey.curves_gy.items():
+            curves_gy[organ][survey.id] = curve_gy
+    commonest = sorted(curves_gy, key=lambda organ: -len(curves_gy[organ]))[:MOST_CHARTS]
+    return {organ: curves_gy[organ] for organ in sorted(commonest)}
+
+
+def _outlying_numbers(
+    measures: Mapping[str, Mapping[str, float]], surveys: Mapping[str, Survey]
+) -> Iterator[tuple[str, Remark]]:
     for label, by_patient in measures.items():
-        values = np.array(list(by_patient.values()))
-        if len(values) < FEWEST_FOR_OUTLIERS:
-            continue
-        median = float(np.median(values))
-        far = _far(np.arcsinh(values / (0.01 * abs(median) or 1)))  # Unlike a logarithm, it takes zero and below.
-        far &= _far(values) | ((values < median) & label.endswith("(cc)"))  # Only the log scale shows a tiny volume.
-        for (patient_id, value), is_far in zip(by_patient.items(), far, strict=True):
-            if is_far:
-                yield patient_id, f"{label} is {value:.5g}, where the cohort's median is {median:.5g}."
+        median = np.median([*by_patient.values()])
+        for id_ in outliers.far_numbers(by_patient, is_volume=label.endswith(_VOLUME)):
+            text = f"{label} is {by_patient[id_]:.5g}, where the cohort's median is {median:.5g}."
+            structures = surveys[id_].names_of(label.removesuffix(_VOLUME)) if id_ in surveys else ()
+            yield id_, Remark(text, "outlier", label, structures)
 
 
-def _far(values: FloatArray) -> BoolArray:
-    low, middle, high = np.percentile(values, [10, 50, 90])
-    spread = (high - low) / 2.56  # The standard deviation, if they are normal.
-    return np.asarray((spread > 0) & (np.abs(values - middle) > OUTLIER_SPREADS * spread))
+def _outlying_curves(
+    away_gy: Mapping[str, Mapping[str, float]], surveys: Mapping[str, Survey]
+) -> Iterator[tuple[str, Remark]]:
+    for organ, by_patient in away_gy.items():
+        for id_, gy in by_patient.items():
+            text = f"The DVH of {organ} lies {gy:.1f} Gy from the cohort's median one, on average."
+            yield id_, Remark(text, "outlying DVH", organ, surveys[id_].names_of(organ))
 
 
-def _twins(surveys: Sequence[Survey]) -> Iterator[tuple[str, str]]:
+def _twins(surveys: Sequence[Survey]) -> Iterator[tuple[str, Remark]]:
     owners: dict[str, str] = {}
     for survey in surveys:
         for other in sorted({owners.setdefault(mark, survey.id) for mark in survey.marks} - {survey.id}):
-            yield survey.id, f"has the same files, contours or dose as {other}. Is this one patient under two IDs?"
-
-
-def _name_uses(surveys: Sequence[Survey], settings: CohortSettings) -> list[NameUse]:
-    uses: dict[str, NameUse] = {}
-    for survey in surveys:
-        for structure in survey.structures:
-            use = uses.setdefault(name_key(structure.name), NameUse(structure.name))
-            use.patients.add(survey.id)
-            if structure.doubt and survey.id not in use.doubted[-1:]:
-                use.doubted.append(survey.id)
-            if structure.prescription_gy:
-                use.meanings.add(f"target, {structure.prescription_gy:g} Gy")
-            elif structure.standard_name:
-                use.meanings.add("target" if structure.standard_name == names.TARGET else structure.standard_name)
-            said = settings.structures.meaning(survey.id, structure.name)
-            use.settled |= said is not None or names.is_derived(structure.name)
-    return sorted(uses.values(), key=lambda use: (-len(use.patients), use.name.casefold()))
+            text = f"has the same files, contours or dose as {other}. Is this one patient under two IDs?"
+            yield survey.id, Remark(text, "one patient under two IDs")

@@ -1,14 +1,17 @@
 """Starter files for a cohort's settings. They are all comments, so they change nothing until a person edits them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from rtfed.anatomy import names
-from rtfed.checking.findings import NameUse
+from rtfed.checking.name_uses import NameUse
+from rtfed.checking.remarks import patients_in_words
 from rtfed.files import write_whole
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import MAX_DOCUMENT_BYTES, as_toml
+from rtfed.terminal import printable
 
 MOST_NAMES = 2000
 _SEAL = "# rtfed check renews this file until you edit it. "
@@ -20,7 +23,8 @@ _MAPPING = """\
 #   a target that the plan doses     "Tumor Bed" = "target"
 #   the patient's outline            "Skin" = "body"
 #   nothing that a study should use  "L parotid old" = "ignore"
-# An entry beats the built-in rules. One under [patients."ID"], at the end of the file, holds for that patient only.
+# An entry beats the built-in rules. One under [patients."ID"], at the end of the file, holds for that patient only,
+# and beats their plan too. A line that starts with "# #" has no proposal: write its meaning yourself.
 version = 1
 
 [names]"""
@@ -33,6 +37,8 @@ version = 1
 # For a patient with several plans: "approved" takes the only approved one, "sum" adds up the approved ones,
 # and a list adds up the plans with those labels.
 # use = "approved"
+# dose = "course"               # or "fraction": what a dose file holds, where the files do not settle it
+# dose_type = "physical"        # where a plan has a physical and an effective dose; by default the effective one
 
 [plans.patients]
 # "patient ID" = ["Phase 1", "Boost"]
@@ -44,7 +50,7 @@ version = 1
 # header_row = 3                # by default, the first row that names the ID column
 # units_row = true              # whether the row below the header holds units
 # separator = ";"               # of a CSV file; by default, the one that parts the header
-# encoding = "cp1252"           # of a CSV file that is not UTF-8
+# encoding = "cp1250"           # of a CSV file that is not UTF-8, UTF-16 or Windows-1252
 # date_order = "day-first"      # or "month-first": how to read 03/04/2020
 # decimal = ","                 # or ".": how to read 1,234 and 1.234
 # missing = ["999", "pending"]  # further ways of saying that a value is missing
@@ -61,21 +67,55 @@ _EXAMPLE_COLUMN = '# dose = { header = "Gesamtdosis", unit = "cGy" }'
 
 
 def mapping_text(uses: Sequence[NameUse]) -> str:
+    """It proposes "ignore" only for a structure whose dose shows that it is no target."""
     lines = [_MAPPING]
-    rivals = [use for use in uses if use.doubted and not any(m.startswith("target") for m in use.meanings)]
-    for heading, chosen in (
-        ("Rivals for one organ in the same patient. Use the line of the right one.", rivals),
-        ("Targets without a prescription.", [use for use in uses if use.doubted and use not in rivals]),
-        ("Not matched. Check each suggestion before you use it.", [use for use in uses if use.unmatched]),
+    for heading, section in (
+        ("Targets in doubt. Give each its dose in Gy, unless it is no target.", filter(None, map(_target_line, uses))),
+        (
+            "Rivals for one organ in the same patient. Use the line of the right one.",
+            (_line(use, len(use.rivalled), sorted(use.meanings)) for use in uses if use.rivalled),
+        ),
+        (
+            "Not matched. Check each suggestion before you use it.",
+            (_unmatched_line(use) for use in uses if use.unmatched),
+        ),
     ):
-        lines += ["", f"# {heading}"] if chosen else []
-        for use in chosen[:MOST_NAMES]:
-            proposed = sorted(use.meanings) if use in rivals else [] if use.doubted else names.suggestions(use.name)
-            others = ["its dose in Gy"] if use.doubted and not proposed else proposed[1:]
-            count = len(use.doubted or use.patients)
-            remark = "; or ".join(["1 patient" if count == 1 else f"{count} patients", *others])
-            lines.append(f"# {as_toml(use.name)} = {as_toml(proposed[0] if proposed else 'ignore')}  # {remark}")
+        if chosen := [*islice(section, MOST_NAMES)]:
+            lines += ["", f"# {heading}", *chosen]
+    if own := [*islice((line for use in uses for line in _patient_lines(use)), MOST_NAMES)]:
+        lines += ["", "[patients]", "# Targets that the patient's plan contradicts.", *own]
     return "\n".join(lines) + "\n"
+
+
+def _target_line(use: NameUse) -> str | None:
+    if not (patients := [patient_id for patient_id, verdict in use.doubts.items() if not verdict.against_plan]):
+        return None
+    proposals = {use.proposed_gy(patient_id) for patient_id in patients}
+    return _line(use, len(patients), [*filter(None, proposals)] if len(proposals) == 1 else [])
+
+
+def _unmatched_line(use: NameUse) -> str:
+    return _line(use, len(use.patients), names.suggestions(use.name) or (["ignore"] if use.is_cold else []))
+
+
+def _line(use: NameUse, patients: int, proposals: Sequence[str | float]) -> str:
+    facts = [patients_in_words(patients)]
+    facts += [] if use.volume_cc is None else [f"{use.volume_cc:.1f} cc"]
+    facts += [] if use.mean_gy is None else [f"mean dose {use.mean_gy:.1f} Gy"]
+    return _entry(as_toml(use.name), proposals, "; or ".join([", ".join(facts), *map(str, proposals[1:])]))
+
+
+def _patient_lines(use: NameUse) -> Iterator[str]:
+    for patient_id, verdict in use.doubts.items():
+        if verdict.against_plan:
+            gy = use.proposed_gy(patient_id)
+            yield _entry(f"{as_toml(patient_id)}.{as_toml(use.name)}", [gy] if gy else [], printable(verdict.why))
+
+
+def _entry(key: str, proposals: Sequence[str | float], remark: str) -> str:
+    if not proposals:
+        return f"# # {key} =   # {remark}"
+    return f"# {key} = {as_toml(first) if isinstance(first := proposals[0], str) else f'{first:g}'}  # {remark}"
 
 
 def settings_text(columns: TableSchema) -> str:

@@ -1,18 +1,30 @@
 """Reads every patient's contours and dose once, and keeps the little that a check needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import joblib
+import numpy as np
 
-from rtfed.anatomy.names import BODY_NAMES, TARGET, unsided
+from rtfed.anatomy.names import BODY_NAMES, TARGET, is_derived, unsided
+from rtfed.arrays import FloatArray
+from rtfed.checking.remarks import Remark
+from rtfed.checking.sections import Section, section_of
 from rtfed.events import progress
-from rtfed.schema.patient import Imaging, Record, Structure, Unusable
+from rtfed.schema.course import Course
+from rtfed.schema.patient import Imaging, Patient, Record, Structure, Unusable
+from rtfed.schema.target_verdict import TargetVerdict
 
 TARGET_MEAN_OVER_PRESCRIPTION = (0.9, 1.35)
 """The upper end allows for stereotactic plans, and for a boost inside the target."""
 OUTSIDE_PERCENT = 1.0
+ALL_TARGETS = "All targets"
+PERCENTS = np.linspace(1, 99, 25)
 _FEWEST_FOR_WORKERS = 12
+_SAMPLED_VOXELS = 4000
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -20,8 +32,10 @@ class Named:
     name: str
     standard_name: str | None
     prescription_gy: float | None
-    doubt: str | None
-    """Why a study that needs this structure would lose the patient."""
+    has_rival: bool = False
+    volume_cc: float | None = None
+    """Counted in voxels. None for the body, and for a helper that nobody need map."""
+    mean_gy: float | None = None
 
 
 @dataclass(frozen=True)
@@ -29,77 +43,157 @@ class Survey:
     id: str
     fault: str | None = None
     structures: tuple[Named, ...] = ()
-    measures: Mapping[str, float] = field(default_factory=dict)
-    """Volumes and doses, by a label with the unit."""
-    remarks: tuple[str, ...] = ()
+    verdicts: tuple[TargetVerdict, ...] = ()
+    course: Course | None = None
+    highest_gy: float | None = None
+    """The maximum of the dose."""
+    curves_gy: Mapping[str, FloatArray] = field(default_factory=dict)
+    """The DVH at `PERCENTS`, by organ and for the largest target of each prescription."""
+    remarks: tuple[Remark, ...] = ()
     marks: frozenset[str] = frozenset()
+    section: Section | None = None
+    """If anything about their contours or dose is in doubt."""
+
+    def names_of(self, subject: str) -> tuple[str, ...]:
+        """Of the structures that are this organ, this level of target, or `ALL_TARGETS`."""
+        return tuple(named.name for named in self.structures if subject in (_subject(named), measured_as(named)))
+
+
+def measured_as(named: Named) -> str | None:
+    """That under which its volume is compared with other patients'."""
+    if named.prescription_gy:
+        return ALL_TARGETS
+    return None if named.has_rival or named.standard_name in (TARGET, *BODY_NAMES) else named.standard_name
 
 
 def survey_all(records: Sequence[Record]) -> list[Survey]:
-    if not records:
+    return _for_each(survey, [(record,) for record in records], "Looking at contours and doses")
+
+
+def sections_of(wanted: Sequence[tuple[Record, Sequence[str]]]) -> list[Section | None]:
+    """Reads these patients again, each for a slice through the named structures."""
+    return _for_each(_section, wanted, "Drawing slices")
+
+
+def _for_each(work: Callable[..., Result], arguments: Sequence[tuple[object, ...]], label: str) -> list[Result]:
+    if not arguments:
         return []
-    workers = joblib.Parallel(n_jobs=-1 if len(records) >= _FEWEST_FOR_WORKERS else 1, return_as="generator")
-    return list(progress(workers(map(joblib.delayed(survey), records)), "Looking at contours and doses", len(records)))
+    workers = joblib.Parallel(n_jobs=-1 if len(arguments) >= _FEWEST_FOR_WORKERS else 1, return_as="generator")
+    return list(progress(workers(joblib.delayed(work)(*each) for each in arguments), label, len(arguments)))
+
+
+def _section(record: Record, names: Sequence[str]) -> Section | None:
+    try:
+        return section_of(record.load().require_imaging(), names)
+    except (Unusable, OSError):  # The files have changed since they were surveyed.
+        return None
 
 
 def survey(record: Record) -> Survey:
     try:
         patient = record.load()
         imaging = patient.require_imaging()
-        named = tuple(Named(s.name, s.standard_name, s.prescription_gy, _doubt(s, imaging)) for s in imaging.structures)
-        sound = [structure for structure, name in zip(imaging.structures, named, strict=True) if not name.doubt]
-        measures, remarks = _measured(imaging, sound)
     except Unusable as error:
+        doubtful = getattr(error, "patient", None)  # One whose dose is in doubt is still fit to show.
+        if isinstance(doubtful, Patient) and doubtful.imaging:
+            return Survey(record.id, str(error), course=doubtful.course, section=section_of(doubtful.imaging, ()))
         return Survey(record.id, str(error))
     except OSError as error:
         return Survey(record.id, f"{error.filename}: {error.strerror}.")
-    doubts = dict.fromkeys(structure.doubt for structure in named if structure.doubt)
-    return Survey(record.id, None, named, measures, (*patient.notes, *doubts, *remarks), patient.marks)
+    rivalries = _rivalries(imaging)
+    looked = _Look(imaging, {name for rivalry in rivalries for name in rivalry.structures})
+    remarks = (
+        *map(Remark, patient.notes),
+        *(Remark(v.doubt, "target in doubt", v.name, (v.name,)) for v in imaging.target_verdicts if v.is_doubtful),
+        *rivalries,
+        *looked.remarks,
+        *_swapped_sides(looked.leftward_mm, looked.named),
+        *([] if imaging.dose else [Remark("there is no dose.")]),
+    )
+    in_question = [name for remark in remarks for name in remark.structures]
+    return Survey(
+        record.id,
+        structures=tuple(looked.named),
+        verdicts=imaging.target_verdicts,
+        course=patient.course,
+        highest_gy=float(imaging.dose.values.max()) if imaging.dose else None,
+        curves_gy=looked.curves_gy,
+        remarks=remarks,
+        marks=patient.marks,
+        section=section_of(imaging, in_question) if in_question else None,
+    )
 
 
-def _doubt(structure: Structure, imaging: Imaging) -> str | None:
-    try:
-        if structure.standard_name == TARGET:
-            Imaging(imaging.grid, (structure,)).targets  # noqa: B018
-        elif structure.standard_name and structure.standard_name not in BODY_NAMES:
-            imaging.organ(structure.standard_name)
-    except Unusable as error:
-        return str(error)
-    return None
+def _subject(structure: Named | Structure) -> str | None:
+    return f"PTV {structure.prescription_gy:g} Gy" if structure.prescription_gy else structure.standard_name
 
 
-def _measured(imaging: Imaging, structures: Sequence[Structure]) -> tuple[dict[str, float], list[str]]:
-    measures: dict[str, float] = {}
-    leftward_mm: dict[str, float] = {}
+def _rivalries(imaging: Imaging) -> list[Remark]:
     remarks = []
-    dose = imaging.dose
-    highest_gy = max((s.prescription_gy or 0 for s in structures), default=0)
-    for structure in structures:
-        organ, prescription_gy = structure.standard_name, structure.prescription_gy
-        if not prescription_gy and (organ is None or organ in BODY_NAMES):
-            continue
-        voxels = structure.region.voxels(imaging.grid)
-        label = "All targets (cc)" if prescription_gy else f"{organ} (cc)"
-        measures[label] = measures.get(label, 0) + len(voxels) * imaging.grid.voxel_cc
-        if organ and organ != unsided(organ):
-            leftward_mm[organ] = float(imaging.grid.voxels_to_mm(voxels)[:, 2].mean())
-        if dose is None:
-            continue
-        dvh = structure.region.dvh(dose)
+    for organ in dict.fromkeys(structure.standard_name for structure in imaging.structures):
+        try:
+            if organ and organ not in (TARGET, *BODY_NAMES):
+                imaging.organ(organ)
+        except Unusable as error:
+            rivals = tuple(structure.name for structure in imaging.structures if structure.standard_name == organ)
+            remarks.append(Remark(str(error), "rival structures", organ or "", rivals))
+    return remarks
+
+
+class _Look:
+    """Measures each structure once."""
+
+    def __init__(self, imaging: Imaging, rivals: set[str]) -> None:
+        self._imaging, self._rivals = imaging, rivals
+        self._top_gy = max((structure.prescription_gy or 0 for structure in imaging.structures), default=0)
+        self._curve_cc: dict[str, float] = {}
+        self.curves_gy: dict[str, FloatArray] = {}
+        self.leftward_mm: dict[str, float] = {}
+        self.remarks: list[Remark] = []
+        self.named = [self._measured(structure) for structure in imaging.structures]
+
+    def _measured(self, structure: Structure) -> Named:
+        name, organ, grid, dose = structure.name, structure.standard_name, self._imaging.grid, self._imaging.dose
+        has_rival = name in self._rivals
+        is_asked_about = any(verdict.name == name for verdict in self._imaging.target_verdicts)
+        if organ in BODY_NAMES or (organ is None and is_derived(name) and not is_asked_about):
+            return Named(name, organ, None)
+        voxels = structure.region.voxels(grid)
+        sample_mm = grid.voxels_to_mm(voxels[:: len(voxels) // _SAMPLED_VOXELS + 1])
+        is_sound = bool(structure.prescription_gy or (organ and organ != TARGET and not has_rival))
+        if is_sound and organ and organ != unsided(organ):
+            self.leftward_mm[organ] = float(sample_mm[:, 2].mean())
+        mean_gy = np.nan
+        if dose is not None and is_sound:
+            mean_gy = self._dosed(structure)
+        elif dose is not None and np.isfinite(sample_gy := dose.at(sample_mm)).any():
+            mean_gy = float(np.nanmean(sample_gy))
+        volume_cc = len(voxels) * grid.voxel_cc
+        return Named(
+            name, organ, structure.prescription_gy, has_rival, volume_cc, None if np.isnan(mean_gy) else mean_gy
+        )
+
+    def _dosed(self, structure: Structure) -> float:
+        """Its mean dose, from a DVH that is kept and remarked on."""
+        assert self._imaging.dose is not None
+        dvh, name, subject = structure.region.dvh(self._imaging.dose), structure.name, _subject(structure) or ""
         if dvh.outside_percent > OUTSIDE_PERCENT:
-            remarks.append(f'{dvh.outside_percent:.0f}% of "{structure.name}" lies outside the dose grid.')
-        least, most = TARGET_MEAN_OVER_PRESCRIPTION
-        if prescription_gy and (dvh.mean_gy < least * prescription_gy or dvh.mean_gy > most * highest_gy):
-            remarks.append(
-                f'"{structure.name}" is prescribed {prescription_gy:g} Gy, but its mean dose is {dvh.mean_gy:.1f} Gy.'
-            )
-    if dose is None:
-        remarks.append("there is no dose.")
-    else:
-        measures["Maximum dose (Gy)"] = float(dose.values.max())
+            text = f'{dvh.outside_percent:.0f}% of "{name}" lies outside the dose grid.'
+            self.remarks.append(Remark(text, "partly outside the dose grid", subject, (name,)))
+        mean_gy, (least, most) = dvh.mean_gy, TARGET_MEAN_OVER_PRESCRIPTION
+        if (gy := structure.prescription_gy) and (mean_gy < least * gy or mean_gy > most * self._top_gy):
+            text = f'"{name}" is prescribed {gy:g} Gy, but its mean dose is {mean_gy:.1f} Gy.'
+            self.remarks.append(Remark(text, "mean dose far from the prescription", subject, (name,)))
+        if not np.isnan(mean_gy) and dvh.volume_cc > self._curve_cc.get(subject, 0):
+            self._curve_cc[subject], self.curves_gy[subject] = dvh.volume_cc, dvh.dose_at_percent_gy(PERCENTS)
+        return mean_gy
+
+
+def _swapped_sides(leftward_mm: Mapping[str, float], named: Sequence[Named]) -> Iterator[Remark]:
     for organ, left_mm in leftward_mm.items():
         right = f"{unsided(organ)}_R"
         # The heart's chambers lie one behind the other as much as side by side.
         if left_mm < leftward_mm.get(right, left_mm) and not organ.startswith(("Atrium", "Ventricle")):
-            remarks.append(f"{organ} lies to the patient's right of {right}. Are their names swapped?")
-    return measures, remarks
+            text = f"{organ} lies to the patient's right of {right}. Are their names swapped?"
+            pair = tuple(one.name for one in named if one.standard_name in (organ, right))
+            yield Remark(text, "sides swapped", unsided(organ), pair)

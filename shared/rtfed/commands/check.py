@@ -21,7 +21,7 @@ def check(
     json: Annotated[bool, typer.Option("--json", help="Print every patient as JSON.")] = False,
 ) -> None:
     """Show who is usable at a site, who is not and why. Nothing leaves this computer."""
-    from rtfed.checking import showing, starters
+    from rtfed.checking import page, showing, starters
     from rtfed.checking.findings import examine
     from rtfed.errors import InputError
     from rtfed.readers.cohort import may_hold_dicom, openkbp_folders
@@ -31,13 +31,13 @@ def check(
 
     chosen = load_study(study) if study else None
     columns = chosen.table if chosen else TableSchema()
-    showing.claim_page(out)
+    page.claim_page(out)
     if settings is not None and path.exists() and not settings.exists():
         settings.mkdir(parents=True)
     cohort_settings = read_settings(path, settings)
     folders = openkbp_folders(path)
-    fixed_names = bool(folders) and not may_hold_dicom(path, folders)  # There are no plans to choose or names to map.
-    wants_settings = bool(columns.columns) or not fixed_names
+    without_plans = bool(folders) and not may_hold_dicom(path, folders)  # There are no plans to choose.
+    wants_settings = bool(columns.columns) or not without_plans
 
     def offer(name: str, text: str) -> None:
         """The export is the user's: only a folder that they have named is written to."""
@@ -63,6 +63,6 @@ def check(
         say(note)
     if wants_settings:
         offer(SETTINGS_FILE, starters.settings_text(columns))
-    if findings.names and not fixed_names:
+    if any(use.needs_a_person or not without_plans for use in findings.names):
         offer(MAPPING_FILE, starters.mapping_text(findings.names))
-    say(f"The page: {showing.write_page(findings, out)}")
+    say(f"The page: {page.write_page(findings, out)}")

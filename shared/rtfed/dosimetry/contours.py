@@ -103,6 +103,18 @@ class ContourRegion:
         nearest = np.rint(grid.mm_to_index(self._rim_mm())).astype(np.int64)
         return np.unique(np.ravel_multi_index(tuple(nearest.T), grid.shape, mode="clip"))
 
+    def filled(self, grid: Grid) -> Volume:
+        """The share of each voxel's height that is inside, at its centre. The surface is that of the DVH."""
+        (zs, ys, xs), height_mm = grid.axes_mm, grid.spacing_mm[0]
+        shares = np.zeros(grid.shape, np.float32)
+        for stack in self.stacks:
+            sections = [Section(plane.z_mm, plane.edges, plane.boxes, plane.contains(ys, xs)) for plane in stack.planes]
+            for spans_mm in _spans_mm(stack, sections, ys, xs):
+                enters, leaves = (spans_mm - zs[0]) / height_mm + 0.5
+                for layer in range(max(int(enters.min()), 0), min(int(leaves.max()) + 1, len(zs))):
+                    shares[layer] += np.maximum(np.minimum(leaves, layer + 1) - np.maximum(enters, layer), 0)
+        return Volume(grid, shares)
+
     def dvh(self, dose: Volume) -> Dvh:
         near, floor_gy, bin_gy = _in_bins(dose, self.bounds_mm)
         lengths, outside, sampled, volume_cc = self._histogram(near)

@@ -100,14 +100,3 @@ def distance_mm(edges: FloatArray, boxes: FloatArray, y: float, x: float, limit_
                 share = min(max(share, 0.0), 1.0)
                 best = min(best, (to_y - share * along_y) ** 2 + (to_x - share * along_x) ** 2)
     return float(np.sqrt(best))
-
-
-@njit(cache=True)
-def depths_mm(edges: FloatArray, boxes: FloatArray, ys: FloatArray, xs: FloatArray, limit_mm: float) -> FloatArray:
-    """At [row, column], the distance to the nearest edge, up to `limit_mm`: positive inside and negative outside."""
-    is_inside, depths = inside(edges, boxes, ys, xs), np.empty((len(ys), len(xs)), np.float32)
-    for row in range(len(ys)):
-        for column in range(len(xs)):
-            distance = distance_mm(edges, boxes, ys[row], xs[column], limit_mm)
-            depths[row, column] = distance if is_inside[row, column] else -distance
-    return depths

@@ -64,7 +64,7 @@ def _mask_files(folder: Path, patient_id: str, mapping: StructureMapping) -> lis
     found = [(name, path) for name in (*ORGANS, *TARGETS) if (path := folder / f"{name}.csv").exists()]
     for path in sorted(folder.glob("[!.]*.[cC][sS][vV]")):
         name = _text_of(path.stem)
-        if path.name in FILES or any(path.samefile(other) for _, other in found):
+        if path.name in FILES or any(name.lower() == known.lower() and path.samefile(at) for known, at in found):
             continue
         if target_name(name).volume == "PTV" or mapping.meaning(patient_id, name) or _starts_like_a_mask(path):
             found.append((name, path))
@@ -133,7 +133,8 @@ def _read_rows(path: Path, columns: int) -> tuple[IntArray, FloatArray]:
 
 def _read_mask(path: Path) -> IntArray:
     """An empty organ counts as not contoured. Without a target or the body, every prediction would be wrong."""
-    voxels = np.unique(_read_rows(path, 1)[0])
+    voxels = np.sort(_read_rows(path, 1)[0])
+    voxels = voxels[np.diff(voxels, prepend=-1) > 0]  # Several times as fast as np.unique.
     if not len(voxels) and (path.name == BODY_FILE or target_name(path.stem).is_plain_ptv):
         raise Unusable(f"{path} lists no voxels. Restore the file from its source.")
     return voxels

@@ -17,6 +17,10 @@ class TargetVerdict:
     """The plan contradicts it, so that only the patient's own entry in the mapping can give it another dose."""
 
     @property
+    def is_doubtful(self) -> bool:
+        return self.status == "doubtful"
+
+    @property
     def doubt(self) -> str:
         """The cause and the remedy."""
         if self.against_plan:
@@ -36,7 +40,7 @@ def still_doubtful(
 ) -> list[TargetVerdict]:
     """`prescriptions_gy` has every structure's name and dose. One that was given after reading settles its doubt."""
     settled = {name for name, gy in prescriptions_gy if gy} - {name for name, gy in prescriptions_gy if not gy}
-    return [verdict for verdict in verdicts if verdict.status == "doubtful" and verdict.name not in settled]
+    return [verdict for verdict in verdicts if verdict.is_doubtful and verdict.name not in settled]
 
 
 def unsettled(verdicts: Sequence[TargetVerdict], prescriptions_gy: Sequence[tuple[str, float | None]]) -> str | None:

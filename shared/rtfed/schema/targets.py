@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from rtfed.anatomy.names import TARGET
 from rtfed.anatomy.target_names import Form, TargetName, target_name
@@ -24,8 +23,10 @@ from rtfed.schema.target_verdict import TargetVerdict
 
 SAME_DOSE = 0.02
 """A name rounds its dose: PTV60 may be prescribed 59.4 Gy."""
-MARGIN_MM = 3.0
-"""By which a copy for the optimiser may reach beyond its target."""
+MARGIN_MM = 4.5
+"""By which a copy for the optimiser may reach beyond its target: 3 mm, and the error of counting in voxels."""
+WIDEST_MARGIN_MM = 30.0
+"""Of an expansion whose name does not say."""
 MOST_UNCOVERED_CC, MOST_UNCOVERED_SHARE = 0.5, 0.05
 LEAST_LEVEL = 0.6
 """Of the plan's highest prescription. A lower one without a target is more likely a reference point's dose."""
@@ -54,7 +55,12 @@ class Planned:
     """By the position of the structure."""
     levels_gy: Sequence[float] = ()
     at_points: bool = False
-    """The levels are doses at points, which differ from a volume's and so contradict nothing."""
+    """The levels are doses at points."""
+
+    @property
+    def prescriptions_gy(self) -> set[float]:
+        """At a point, a dose with more than two decimals was calculated, and not prescribed."""
+        return {gy for gy in self.levels_gy if not self.at_points or abs(gy - round(gy, 2)) < 1e-4}
 
 
 @dataclass(eq=False)
@@ -113,7 +119,7 @@ def decide_targets(
         if case.gy:
             targets.append(case)
     _compare_shapes([case for case in targets if case.gy])
-    if not any(case.verdict and case.verdict.status == "doubtful" for case in cases):
+    if not any(case.verdict and case.verdict.is_doubtful for case in cases):
         _compare_levels(targets, planned)
     structures = tuple(
         Structure(case.drawn.name, _standard_name(case), case.drawn.region, case.gy)
@@ -163,7 +169,7 @@ def _is_claimed(case: _Case) -> bool:
 
 
 def _prescribe(case: _Case, planned: Planned, *, is_alone: bool) -> None:
-    tied_gy, named_gy, levels_gy = case.drawn.planned_gy, case.named.dose_gy, set(planned.levels_gy)
+    tied_gy, named_gy, levels_gy = case.drawn.planned_gy, case.named.dose_gy, planned.prescriptions_gy
     only_gy = max(levels_gy) if is_alone and len(levels_gy) == 1 else None
     if isinstance(case.said, float):
         if not tied_gy or _agree(case.said, tied_gy):
@@ -205,13 +211,14 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
         if uncovered > 0.5:
             case.doubt(f"it is a CTV of {gy:g} Gy, and {uncovered:.0%} of it lies outside the PTVs of that dose", gy)
         return None
-    if is_covered:
+    if is_covered and uncovered <= 0.5:
         if gy or is_helper or is_control:
             return case.ignore("it lies within the targets")
         return case.doubt("it lies within the targets, but nothing says whether it is a boost")
-    is_around = named.form is Form.AROUND or (is_control and named.form is not Form.MADE_FROM and uncovered > 0.5)
-    centre = next((target for target in targets if _has_target_of(gy, [target]) and _lies_around(case, target)), None)
-    if is_around and centre and not drawn.planned_gy:
+    is_around = named.form is Form.AROUND
+    if is_control and uncovered > 0.5:  # The type alone makes a ring of "PTV70_R", but not of "PTV_low".
+        is_around |= named.form is Form.UNKNOWN or (named.form is Form.PLAIN and gy is not None)
+    if is_around and not drawn.planned_gy and (centre := _centre(case, targets)):
         return case.ignore(f'it is a ring or a margin around "{centre.drawn.name}"')
     if drawn.planned_gy and not (is_around or is_control) and "PTV" in (named.volume, drawn.roi_type):
         return _prescribe(case, Planned(), is_alone=False)
@@ -222,7 +229,9 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
     else:
         claim = f"the plan prescribes {gy:g} Gy to it" if drawn.planned_gy else "its type is PTV"
     which = f"targets of {gy:g} Gy or more" if gy else "targets"
-    return case.doubt(f"{claim}, and {uncovered:.0%} of it lies outside the {which}", None if is_around else gy)
+    return case.doubt(
+        f"{claim}, and {uncovered:.0%} of it lies outside the {which}", None if named.form is Form.AROUND else gy
+    )
 
 
 def _has_target_of(gy: float | None, targets: Sequence[_Case]) -> bool:
@@ -233,12 +242,22 @@ def _uncovered(case: _Case, targets: Sequence[_Case], margin_mm: float) -> tuple
     """The share of it that lies outside these targets, and whether that is too little to matter."""
     voxels = outside = case.shape.voxels
     for target in targets:
-        outside = np.setdiff1d(outside, target.shape.voxels, assume_unique=True)
+        outside = outside[~target.shape.holds(outside)]
     share = len(outside) / len(voxels)
     for target in targets:
-        if margin_mm and share <= 0.5 and len(outside):
-            outside = outside[target.shape.distances_mm(outside)[0] > 1.5 * margin_mm]
+        if margin_mm and len(outside):
+            outside = outside[target.shape.distances_mm(outside)[0] > margin_mm]
     return share, len(outside) <= min(MOST_UNCOVERED_CC / case.grid.voxel_cc, MOST_UNCOVERED_SHARE * len(voxels))
+
+
+def _centre(case: _Case, targets: Sequence[_Case]) -> _Case | None:
+    """The target, of the dose in its name, around which it is a ring, or a margin no wider than its name says."""
+    for target in targets:
+        if _has_target_of(case.named.dose_gy, [target]) and _lies_around(case, target):
+            is_ring = _uncovered(target, [case], 0.0)[0] > 0.5
+            if is_ring or _uncovered(case, targets, (case.named.margin_mm or WIDEST_MARGIN_MM) * 3**0.5 + MARGIN_MM)[1]:
+                return target
+    return None
 
 
 def _lies_around(case: _Case, target: _Case) -> bool:
@@ -263,18 +282,23 @@ def _compare_shapes(targets: Sequence[_Case]) -> None:
 
 
 def _is_shell(case: _Case, core: _Case) -> bool:
-    if not _lies_around(case, core) or _uncovered(core, [case], 0.0)[0] < 0.9:
+    apart = (a.stop <= b.start or b.stop <= a.start for a, b in zip(case.shape.box, core.shape.box, strict=True))
+    if any(apart) or _uncovered(core, [case], 0.0)[0] < 0.9:
         return False
-    box, in_plane = case.shape.box, ndimage.generate_binary_structure(2, 1)[None]
-    filled = ndimage.binary_fill_holes(case.shape.mask[box], in_plane)
+    box = case.shape.box
+    mask = case.shape.mask[box]
+    filled = np.ones_like(mask)
+    for axis in (1, 2):  # In its slice, a voxel has the shell on all four sides.
+        before, after = (np.logical_or.accumulate(way, axis) for way in (mask, np.flip(mask, axis)))
+        filled = filled & before & np.flip(after, axis)
     return bool(np.count_nonzero(filled & core.shape.mask[box]) >= 0.5 * len(core.shape.voxels))
 
 
 def _compare_levels(targets: Sequence[_Case], planned: Planned) -> None:
     """The highest target has the plan's highest prescription, and no other prescription lacks its target."""
-    if not (targets and planned.levels_gy) or planned.at_points:
+    if not (targets and planned.prescriptions_gy):
         return
-    top_gy, highest = max(planned.levels_gy), max(targets, key=lambda case: case.gy or 0)
+    top_gy, highest = max(planned.prescriptions_gy), max(targets, key=lambda case: case.gy or 0)
     gy = highest.gy or 0.0
     if highest.said_for_patient and isinstance(highest.said, float):
         if not _agree(gy, top_gy):
@@ -284,8 +308,8 @@ def _compare_levels(targets: Sequence[_Case], planned: Planned) -> None:
             highest.use(top_gy, "it is the highest target, and your settings take its dose from the plan")
         else:
             highest.doubt(f"it is the highest, at {gy:g} Gy, but the plan prescribes {top_gy:g} Gy", against_plan=True)
-    elif highest.said != "target":
-        for level_gy in planned.levels_gy:
+    elif highest.said != "target" and not planned.at_points:
+        for level_gy in sorted(planned.prescriptions_gy):
             if level_gy >= LEAST_LEVEL * top_gy and not _has_target_of(level_gy, targets):
                 highest.doubt(f"the plan also prescribes {level_gy:g} Gy, which no target has", against_plan=True)
                 return
