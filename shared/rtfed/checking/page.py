@@ -89,7 +89,7 @@ def _blocks(findings: Findings) -> Iterator[Block]:
         ],
         "Those to be mapped come first. Volumes and doses are medians over the patients who have the name.",
     )
-    headers = "Modality", "Technique", "Phases", "Fractions", "Prescribed (Gy)", "Patients", "Who"
+    headers: Sequence[str] = "Modality", "Technique", "Phases", "Fractions", "Prescribed (Gy)", "Patients", "Who"
     yield from _section("Courses", "courses", headers, _course_rows(findings.surveys))
     yield from _pictures(findings)
     headers = "Column", "Expected", "With a value", "Levels"

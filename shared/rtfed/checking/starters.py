@@ -39,9 +39,13 @@ version = 1
 # use = "approved"
 # dose = "course"               # or "fraction": what a dose file holds, where the files do not settle it
 # dose_type = "physical"        # where a plan has a physical and an effective dose; by default the effective one
+# fractions = 30                # where no plan says
+# structure_set = "CT_1"        # its label, where the references do not settle it
+# without = ["old/*"]           # files that are not to be read
 
 [plans.patients]
 # "patient ID" = ["Phase 1", "Boost"]
+# "another ID" = { use = "sum", dose = "course" }
 
 [table]
 # file = "clinical.xlsx"        # if the folder holds several tables
