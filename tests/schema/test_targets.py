@@ -158,6 +158,13 @@ def test_a_prescription_without_a_target_stops_the_patient():
     assert targets(PTV70, drawn("Elective", LOW), levels=(70, 56), names={"Elective": 56})["Elective"] == 56
 
 
+def test_a_plan_may_name_the_organ_around_its_target_but_not_a_lesion_elsewhere():
+    site = drawn("Breast", LOW, "GTV", planned_gy=70)
+    assert (targets(site, levels=(70,)), targets(PTV70, site, levels=(70,))) == ({}, {"PTV70": 70})
+    with pytest.raises(Unusable, match='"Node" may be a target: the plan prescribes 70 Gy to it'):
+        targets(PTV70, drawn("Node", NODE, planned_gy=70), levels=(70,))
+
+
 def test_the_plans_own_word_makes_a_target_of_an_odd_name():
     assert targets(PTV70, drawn("PTV_5600-03", LOW, planned_gy=56)) == {"PTV70": 70, "PTV_5600-03": 56}
 

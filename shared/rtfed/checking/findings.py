@@ -52,7 +52,7 @@ class Verdict:
     def chief_doubt(self) -> str:
         """In a few words, of a patient who is left out or has a structure in question."""
         first = self.reason or next(remark for remark in self.remarks if remark.structures)
-        return f"{first.subject}, {first.cause}." if first.structures else f"left out: {first.text.split('. ')[0]}"
+        return f"{first.subject}, {first.cause}." if first.structures else "left out, as told above."
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.checking.outliers import FEWEST_PATIENTS
 from rtfed.checking.remarks import some_of
 from rtfed.checking.sections import Section
 from rtfed.report.dvh import COLOURS, Curve, dvh_grid
@@ -43,7 +44,10 @@ def dvh_rows(
                 curves.append(Curve(by_patient[id_], colours.get(id_, "#111"), id_ if id_ in colours else ""))
             panels.append((f"{organ} ({len(by_patient)})", curves))
         named = [f"{organ}: {some_of(outliers[organ])}." for organ in row if outliers[organ]]
-        yield dvh_grid(panels, highest_gy, f"Outliers of {' '.join(named)}" if named else "No outliers.")
+        caption = [f"Outliers of {' '.join(named)}"] if named else []
+        if few := [organ for organ in row if len(curves_gy[organ]) < FEWEST_PATIENTS]:
+            caption.append(f"Too few patients to tell outliers of {', '.join(few)}.")
+        yield dvh_grid(panels, highest_gy, " ".join(caption) or "No outliers.")
 
 
 def _legend(patient_ids: Sequence[str]) -> dict[str, str]:

@@ -163,9 +163,19 @@ def _may_be_target(case: _Case, *, any_targets: bool) -> bool:
     return _is_claimed(case) or (any_targets and named.volume == "CTV" and bool(named.dose_gy and drawn.region))
 
 
+def _is_ptv(case: _Case) -> bool:
+    return "PTV" in (case.named.volume, case.drawn.roi_type)
+
+
 def _is_claimed(case: _Case) -> bool:
-    """As a PTV, by its name or its type, or as a target by the plan."""
-    return "PTV" in (case.named.volume, case.drawn.roi_type) or case.drawn.planned_gy is not None
+    return _is_ptv(case) or case.drawn.planned_gy is not None
+
+
+def _is_site(case: _Case, targets: Sequence[_Case]) -> bool:
+    """A plan may be prescribed to "Breast", and mean the target in it. Without any target, none can be misread."""
+    if not targets or case.drawn.region is None:
+        return True
+    return any(_has_target_of(case.drawn.planned_gy, [target]) and _lies_around(case, target) for target in targets)
 
 
 def _prescribe(case: _Case, planned: Planned, *, is_alone: bool) -> None:
@@ -198,6 +208,8 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
     gy = drawn.planned_gy or named.dose_gy
     if case.said == "ignore":
         return case.ignore("your settings ignore it")
+    if drawn.planned_gy and not _is_ptv(case) and _is_site(case, targets):
+        return case.ignore(f"the plan names it for {gy:g} Gy, but it is no PTV")
     if drawn.region is None:
         if named.form is Form.AROUND or (named.form is Form.MADE_FROM and _has_target_of(gy, targets)):
             return case.ignore("it is a helper whose contours cannot be used")
@@ -220,7 +232,7 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
         is_around |= named.form is Form.UNKNOWN or (named.form is Form.PLAIN and gy is not None)
     if is_around and not drawn.planned_gy and (centre := _centre(case, targets)):
         return case.ignore(f'it is a ring or a margin around "{centre.drawn.name}"')
-    if drawn.planned_gy and not (is_around or is_control) and "PTV" in (named.volume, drawn.roi_type):
+    if drawn.planned_gy and not (is_around or is_control) and _is_ptv(case):
         return _prescribe(case, Planned(), is_alone=False)
     if is_control and named.volume == "PTV":
         claim = f"its name is a target's, but its type is {drawn.roi_type}"

@@ -7,6 +7,8 @@ import pydicom
 import pytest
 from scipy.spatial.transform import Rotation
 
+from rtfed.readers.cohort import find_patients
+from rtfed.schema.cohort_settings import CohortSettings, StructureMapping
 from rtfed.schema.patient import Unusable
 
 
@@ -211,3 +213,15 @@ def test_a_wall_of_type_control_is_no_target_and_the_plan_is_held_against_the_na
         export.plan(gy=66, roi=roi)
         with pytest.raises(Unusable, match=r'"PTV70" is a target in doubt.* 70 Gy, but the plan.* 66 Gy'):
             export.load().imaging.targets  # noqa: B018
+
+
+def test_a_plan_that_lists_each_beams_share_gives_a_lone_target_the_total(export):
+    shares = [export.item(DoseReferenceType="TARGET", TargetPrescriptionDose=gy) for gy in (30, 20, 10)]
+    export.structures([("PTV", export.box())]), export.plan(DoseReferenceSequence=shares)
+    assert [target.prescription_gy for target in export.load().imaging.targets] == [30]
+
+
+def test_the_eclipse_plan_gives_its_boost_to_the_mapped_tumour_bed_and_not_to_the_breast(dicom_data):
+    settings = CohortSettings(structures=StructureMapping(names={"Tumor Bed": "target"}))
+    (record,) = find_patients(dicom_data("eclipse-breast"), settings=settings)
+    assert [(one.name, one.prescription_gy) for one in record.load().imaging.targets] == [("Tumor Bed", 14)]
