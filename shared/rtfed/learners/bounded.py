@@ -58,11 +58,12 @@ def fit(
     *,
     information: float,
     variances: FloatArray,
+    sureness: float,
 ) -> Descent:
     """Descends from `start`, with a step for each call of the gradient, and averages the last four fifths.
 
     `sums` are those of `releases`. `information` is a guess at the summed curvature along one standardised input, and
-    so at the gradient's variance. `variances` are those of the penalised terms.
+    so at the gradient's variance. `variances` are those of the penalised terms, and `sureness` is as in `Scale`.
     """
     gradient, *for_intervals = sums
     points: list[FloatArray] = []
@@ -84,7 +85,7 @@ def fit(
     curvature = typical * information * float(variances.mean())
     footing = Footing(
         step=1 / (curvature + _ridge_factor(noise_variance, information) * float(penalty.ridge.max())),
-        worth=curvature**2 / (typical * curvature + noise_variance),
+        worth=sureness * curvature**2 / (typical * curvature + noise_variance),
     )
     if not for_intervals:
         return Descent(shrunk, Estimates(shrunk, np.full(len(shrunk), np.nan)), footing)

@@ -13,6 +13,8 @@ from rtfed.scores import ranks
 _KINDEST_EVENTS, _KINDEST_BEST = 0.5, 0.9
 _INDEPENDENT = 0.8
 """The share of the inputs that count as independent. Real ones are correlated, which helps."""
+_DESCENT_NOISE = 2.5
+"""The descent does as if its noise had this many times the variance, since its means and spreads are noisy too."""
 _TREES, _TREES_NOISE = 2.0, 4.0
 """Trees and kernels need this many times the patients of a linear model; and trees feel this many times its noise."""
 _LEAST_EIGENVALUE = 0.2
@@ -76,7 +78,9 @@ def learning_curve(
     noise_variance = 0.0
     if noise := design.noise.get(f"{fitted}: gradient"):
         # The mean of four fifths of the gradients, each of which a typical patient enters with this weight.
-        noise_variance = (noise * radius / bounded.weight(1 + inputs, radius)) ** 2 / (0.8 * learner.steps)
+        noise_variance = (
+            _DESCENT_NOISE * (noise * radius / bounded.weight(1 + inputs, radius)) ** 2 / (0.8 * learner.steps)
+        )
     elif noise := design.noise.get(f"{fitted}: splits 1"):
         noise_variance = _TREES_NOISE * noise**2 * inputs
     worth = information**2 / (information + noise_variance + 1e-9)

@@ -114,7 +114,16 @@ def fit(
     penalty = learner.penalty_on(coefficients.pack(level=0, tilt=0, log_ratios=1))
     information = scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6))
     start = np.zeros(coefficients.size)
-    found = bounded.fit(federation, sums, at, start, penalty, information=information, variances=scale.variances)
+    found = bounded.fit(
+        federation,
+        sums,
+        at,
+        start,
+        penalty,
+        information=information,
+        variances=scale.variances,
+        sureness=scale.sureness,
+    )
     shrunk = coefficients.unpack(found.shrunk)
     baseline = shape * np.exp(np.clip(shrunk.level + shrunk.tilt * trend, -LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
     weights = intervals.layout(len(scale.centre)).pack(

@@ -93,7 +93,14 @@ def fit_fully(
         variances = np.full(len(start) - 1, 1 / (len(start) - 1)) if _frequencies(learner) else scale.variances
         sums = _noisy_releases(learner, problem, ratios)
         coefficients, estimates, footing = bounded.fit(
-            federation, sums, weights_at, start, penalty, information=information, variances=variances
+            federation,
+            sums,
+            weights_at,
+            start,
+            penalty,
+            information=information,
+            variances=variances,
+            sureness=scale.sureness,
         )
     else:
         loss = _loss(learner, problem, federation, weights)

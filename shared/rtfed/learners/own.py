@@ -33,7 +33,7 @@ class Folds:
 
     def __init__(self, problem: Problem[F], local: LocalFederation[F], count: int) -> None:
         self._examples: Sequence[Example] = list(filter(None, map(problem.example, local.patients(problem.parts))))
-        self._problem: Problem[Any] = replace(problem, example=lambda example: example, parts=TRAINING)
+        self._problem: Problem[Any] = replace(problem, example=_itself, parts=TRAINING)
         self._labels = np.array([label for _, label in self._examples])
         self._folds = self._labels.argsort(kind="stable").argsort() % count
 
@@ -60,7 +60,7 @@ class Folds:
         found = []
         for fold in np.unique(self._folds):
             rest, own = (
-                [self._examples[row] for row in np.flatnonzero(rows)]
+                [self._examples[row] for row in np.flatnonzero(rows).tolist()]
                 for rows in (self._folds != fold, self._folds == fold)
             )
             x, labels = map(np.array, zip(*own, strict=True))
@@ -103,6 +103,10 @@ def adapted(
         if dealt.auc(learner, fit) <= dealt.auc(rival, partial(_fit, rival)):
             return own
     return candidates.pack(candidates.learners.index(learner), fit(problem, local))
+
+
+def _itself(example: Any) -> Any:
+    return example
 
 
 def _fit(learner: Learner, problem: Problem[F], local: Sites) -> FloatArray:

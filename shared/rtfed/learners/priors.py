@@ -43,8 +43,8 @@ NO_INTERCEPT = Normal(np.zeros(0), np.zeros(0))
 
 
 def usual_precision(summed_variance: float) -> float:
-    """That at which the log odds or log hazard has a variance of 2/3, as in a model with an AUC of about 0.72."""
-    return 1.5 * summed_variance
+    """That at which independent inputs give the log odds or log hazard a variance of 1/3. Real ones give it more."""
+    return 3 * summed_variance
 
 
 def restated(
@@ -71,7 +71,7 @@ def fit(
 
     point = newton.minimise_near(loss, *whole(np.zeros(terms), usual / 2))
     near = loss(point)
-    chances, means, precisions = map(np.array, zip(*_candidates(terms, usual, known, learner.penalty), strict=True))
+    chances, means, precisions = map(np.array, zip(*_candidates(terms, usual, known), strict=True))
     evidence = [_log_evidence(near, point, whole(*prior)) for prior in zip(means, precisions, strict=True)]
     weights = softmax(np.log(chances) + evidence)
     prior = whole(weights @ means, math.exp(weights @ np.log(precisions)))
@@ -82,16 +82,13 @@ def fit(
     return prior.mean + change
 
 
-def _candidates(
-    terms: int, usual: float, known: Known | None, shared_penalty: float
-) -> Iterator[tuple[float, FloatArray, float]]:
+def _candidates(terms: int, usual: float, known: Known | None) -> Iterator[tuple[float, FloatArray, float]]:
     """Each prior's chance beforehand, its mean and its precision."""
     for log_factor in _LOG_FACTORS:
         chance, precision = math.exp(-((log_factor / _LOG_SD) ** 2) / 2), usual * math.exp(log_factor)
         yield chance * _UNRELATED, np.zeros(terms), precision
         if known:
-            # The shared fit was shrunk by its own penalty. This is what it would have been under that precision.
-            mean = known.coefficients * min(1, (known.worth + shared_penalty) / (known.worth + precision))
+            mean = known.coefficients * known.worth / (known.worth + precision)
             for unlikeness, share in _UNLIKENESS.items():
                 yield chance * share, mean, 1 / (1 / (known.worth + precision) + unlikeness / precision)
 

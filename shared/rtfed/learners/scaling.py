@@ -23,6 +23,8 @@ class Scale:
     spread: FloatArray
     label_mean: float
     label_spread: float
+    sureness: float
+    """From 1, if `patients` is far above its noise, down to 0 if it may be nothing else."""
     variances: FloatArray
     """Of each z. With noise an indicator keeps the spread 0.5, so a rare one varies less than the other inputs."""
 
@@ -81,7 +83,8 @@ def measure(problem: Problem[F], federation: Sites) -> Scale:
         variance = federation.sum(spreads, centre).value / patients
         spread = np.where(variance > 1e-10, np.sqrt(np.abs(variance)), CONSTANT)
     variances = np.where(_scaled(problem), 1, np.maximum(4 * centre * (1 - centre), 0.2))
-    return Scale(patients, centre[:-1], spread[:-1], float(centre[-1]), float(min(spread[-1], 1.0)), variances[:-1])
+    sureness, label_spread = 1 - (2 * first.noise_sd / patients) ** 2, float(min(spread[-1], 1.0))
+    return Scale(patients, centre[:-1], spread[:-1], float(centre[-1]), label_spread, sureness, variances[:-1])
 
 
 def _sums(problem: Problem[F]) -> Layout:

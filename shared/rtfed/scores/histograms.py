@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
+from rtfed.report import cells
 from rtfed.schema.scores import Z95, Score
 
 
@@ -16,7 +17,11 @@ def bins_of(fractions: FloatArray, bins: int) -> IntArray:
 
 def is_clear(counts: FloatArray, noise_sd: float) -> bool:
     """Whether it holds any patients that the noise cannot explain."""
-    return bool(counts.sum() > max(3 * noise_sd * math.sqrt(len(counts)), 0.5))
+    return bool(counts.sum() > least_clear(len(counts), noise_sd))
+
+
+def least_clear(bins: int, noise_sd: float) -> float:
+    return max(3 * noise_sd * math.sqrt(bins), 0.5)
 
 
 def tied_share(counts: FloatArray) -> float:
@@ -46,6 +51,13 @@ def cumulative(counts: FloatArray) -> FloatArray:
     """The share below each edge, made to rise from 0 to 1."""
     shares = np.clip(np.append(0, counts.cumsum()) / counts.sum(), 0, 1)
     return np.asarray((np.maximum.accumulate(shares) + np.minimum.accumulate(shares[::-1])[::-1]) / 2)
+
+
+def reported_quantile(counts: FloatArray, share: float, noise_sd: float) -> tuple[float, float, float]:
+    """As `quantile`, but without noise it needs five patients on either side."""
+    if cells.too_few(counts.sum() * min(share, 1 - share), noise_sd):
+        return math.nan, math.nan, math.nan
+    return quantile(counts, share, noise_sd)
 
 
 def quantile(counts: FloatArray, share: float, noise_sd: float = 0.0) -> tuple[float, float, float]:

@@ -76,12 +76,17 @@ def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
         by_censored = greenwood[np.minimum(point, cell)]
         by_event = by_censored - (cell > 0) * (cell <= point) / survivors
         variance = variance + noise_sd**2 * (by_censored**2 + by_event**2).sum(axis=1)
-        low, high = (survival * (1 + side * Z95 * np.sqrt(variance)) for side in (-1, 1))
+        centre, half_width = np.clip(survival, 0, 1), Z95 * np.abs(survival) * np.sqrt(variance)
+        low, high = centre - half_width, centre + half_width
         survival = np.minimum.accumulate(survival)
     else:
         inside = np.clip(survival, 1e-12, 1 - 1e-12)
         half_width = np.minimum(Z95 * np.sqrt(variance) / -np.log(inside), 50)
         low, high = (np.where(survival > 1e-9, inside ** np.exp(side * half_width), 0) for side in (1, -1))
+        # Greenwood's has no width at 1 or 0. There it is the exact binomial interval of those last at risk.
+        bound = 0.025 ** (1 / np.maximum(risk, 1))
+        low[1:] = np.where(survival > 1 - 1e-6, bound, low)[1:]
+        high = np.where(survival < 1e-6, 1 - bound, np.where(survival > 1 - 1e-6, 1, high))
     survival, low, high = (np.where(known, np.clip(values, 0, 1), np.nan) for values in (survival, low, high))
     return Curve(survival, low, high, np.where(known, risk, np.nan))
 
@@ -101,6 +106,12 @@ def may_show(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0) -
     return np.asarray(shown & (at_risk(counts) > cells.FEWEST - 0.5))
 
 
+def reported(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0) -> Curve:
+    """The `curve`, and NaN except where it `may_show`."""
+    shown = may_show(counts, stated, noise_sd)
+    return Curve(**{name: np.where(shown, values, np.nan) for name, values in vars(curve(counts, noise_sd)).items()})
+
+
 def reaches_a_year(patients: float, noise_sd: float, years: Sequence[float], horizon_years: float) -> bool:
     """For a forecast: whether a curve should get to the first of the stated `years`, if a quarter have left by then."""
     cells_left = 2 * (len(grid_days(years, horizon_years, noisy=True)) - 2)
@@ -109,6 +120,7 @@ def reaches_a_year(patients: float, noise_sd: float, years: Sequence[float], hor
 
 def median_days(survival: FloatArray, grid_days: FloatArray) -> float:
     """Where the curve, drawn straight between its points, falls to a half; NaN if it never does."""
+    survival, grid_days = survival[np.isfinite(survival)], grid_days[np.isfinite(survival)]
     below = np.flatnonzero(survival <= 0.5)
     if not len(below) or not below[0]:
         return math.nan

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.protocol import Total
 from rtfed.federation.task import M, Results, S
 from rtfed.learners.encoding import round_step
 from rtfed.privacy.release import F
+from rtfed.report import cells
 from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
@@ -22,7 +22,17 @@ from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
 
 _MOST_DRAWN = 40
 _FEWEST_STEPS = 20
-_CURVES_CAPTION = "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise."
+_BOUNDS = {"observed_over_expected": (0, math.inf), "calibration_slope": (-math.inf, math.inf)}
+"""The other scores that have intervals lie within 0 to 1."""
+_ON_ALL = (
+    "A linear or hazard model that was not chosen from several is scored on all patients: the held-out ones as they"
+    " are, and each training patient as if left out of the fit, which corrects for optimism. Other models, and an"
+    " evaluation, have only the held-out patients."
+)
+_CURVES_CAPTION = (
+    "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise. Without noise,"
+    " a step is at least five events."
+)
 
 TimedCurves = Mapping[str, tuple[FloatArray, Curve]]
 """By label, each with its grid of days."""
@@ -35,10 +45,11 @@ def shown_arms(results: Results[S, F, M]) -> list[str]:
 
 def patient_blocks(declared: Columns, patients: summary.Summary) -> list[Block]:
     """A paper's first table, and the same by centre if the study has that."""
-    count, noise_sd = summary.patient_count(declared, patients.total), patients.total.noise_sd
-    low, high = map(round, around(count, noise_sd, 0)[1:]) if noise_sd else (None, None)
-    rows: list[list[Cell]] = [["Patients", round(max(count, 0)), low, high, None]]
-    for estimate in summary.estimates(declared, patients.total):
+    (count, estimates), *by_centre = summary.reported(declared, patients)
+    noise_sd = patients.total.noise_sd
+    low, high = map(round, around(max(count, 0), noise_sd, 0)[1:]) if noise_sd else (None, None)
+    rows: list[list[Cell]] = [["Patients", None if math.isnan(count) else round(max(count, 0)), low, high, None]]
+    for estimate in estimates:
         column, last = declared.columns[estimate.column], estimate.sd_or_count
         if estimate.level:
             label, bounds = f"{estimate.column}: {estimate.level} (%)", (0.0, 100.0)
@@ -46,17 +57,22 @@ def patient_blocks(declared: Columns, patients: summary.Summary) -> list[Block]:
         else:
             unit, bounds = f" ({column.unit})" if column.unit else "", column.range or (0, 1)
             label = f"{estimate.column}, mean{unit}"
-        rows.append([label, *around(estimate.value, estimate.error, *bounds), last])
+        rows.append([label, estimate.value, *around(estimate.value, estimate.error, *bounds)[1:], last])
     text = "All eligible patients, held out or not."
     if fills := {name: column.fill for name, column in declared.columns.items() if column.fill is not None}:
         filled = ", ".join(f"{name} = {fill}".removesuffix(".0") for name, fill in fills.items())
         text += f" The study fills in missing values before they are counted: {filled}."
     if patients.noisy:
         text += " Every figure carries noise, which the intervals include; a dash marks one that is lost in it."
+    else:
+        text += f" {cells.NOTE}"
     table = Table("patients", ["", "Value", "95% from", "to", "SD or count"], rows, decimals=1)
     blocks: list[Block] = [Heading("The patients"), Text(text), table]
     if len(patients.centre_names) > 1:
-        columns = [[row[0] for row in rows], *(_centre_cells(declared, total) for total in patients.by_centre)]
+        columns = [[row[0] for row in rows]]
+        columns += [
+            _centre_cells(*own, total.noise_sd) for own, total in zip(by_centre, patients.by_centre, strict=True)
+        ]
         blocks += [
             Heading("By centre"),
             Text("Means and percentages, with their 95% intervals." if patients.noisy else "Means and percentages."),
@@ -114,25 +130,29 @@ def ratio_blocks(kind: str, endpoint: Endpoint, model: Model, index: int, arm: s
     return [*blocks, _forest(drawn, kind, arm)] if 0 < len(drawn) <= _MOST_DRAWN else blocks
 
 
-def _score_text(score: Score | None, decimals: int, *, interval: bool = True) -> Cell:
+def _score_text(score: Score | None, decimals: int, *, interval: bool = True, name: str = "") -> Cell:
     if score is None:
         return None
     if score.error is None or not interval:
         return f"{score.value:.{decimals}f}"
-    return "{0:.{3}f} ({1:.{3}f} to {2:.{3}f})".format(*around(score.value, score.error, 0, 1), decimals)
+    estimate = around(score.value, score.error, *_BOUNDS.get(name, (0, 1)))
+    return "{0:.{3}f} ({1:.{3}f} to {2:.{3}f})".format(*estimate, decimals)
 
 
 def curve_plot(curves: TimedCurves, dashed: TimedCurves, remark: str = "") -> Plot:
     """Kaplan-Meier curves in their bands. A coarse one is known only at its points, so it is not drawn in steps."""
     with Chart(f"{_CURVES_CAPTION} {remark}".strip()) as chart:
         for number, (label, (grid, curve)) in enumerate(curves.items()):
-            years, colour = grid / YEAR_DAYS, ARM_COLOURS.get(label, f"C{number}")
+            shown, colour = np.isfinite(curve.survival), ARM_COLOURS.get(label, f"C{number}")
+            years, survival, low, high = (
+                part[shown] for part in (grid / YEAR_DAYS, curve.survival, curve.low, curve.high)
+            )
             if len(grid) > _FEWEST_STEPS:
-                chart.axes.step(years, curve.survival, where="post", color=colour, label=label)
-                chart.axes.fill_between(years, curve.low, curve.high, step="post", color=colour, alpha=0.18, lw=0)
+                chart.axes.step(years, survival, where="post", color=colour, label=label)
+                chart.axes.fill_between(years, low, high, step="post", color=colour, alpha=0.18, lw=0)
             else:
-                chart.axes.plot(years, curve.survival, ".-", color=colour, label=label)
-                chart.axes.fill_between(years, curve.low, curve.high, color=colour, alpha=0.18, lw=0)
+                chart.axes.plot(years, survival, ".-", color=colour, label=label)
+                chart.axes.fill_between(years, low, high, color=colour, alpha=0.18, lw=0)
             if label in dashed:
                 days, other = dashed[label]
                 chart.axes.step(days / YEAR_DAYS, other.survival, "--", where="post", color=colour)
@@ -162,17 +182,16 @@ def score_blocks(
     for index, endpoint in enumerate(settings.endpoints):
         by_arm = [scores_of(scores, settings, index) for scores in results.scores.values()]
         for name, (label, decimals) in figures.items():
-            cells = [_score_text(scores.get(name), decimals, interval=single) for scores in by_arm]
-            if any(cells):
-                rows.append([endpoint.name, endpoint.event, label, *cells])
-    blocks: list[Block] = [Heading("On held-out patients")]
+            texts = [_score_text(scores.get(name), decimals, interval=single, name=name) for scores in by_arm]
+            if any(texts):
+                rows.append([endpoint.name, endpoint.event, label, *texts])
+    blocks: list[Block] = [Heading("How well it predicts" if single else "On held-out patients")]
     if not rows:
-        return [*blocks, Text("Too few patients were held out for any score.")]
-    note = "In brackets are 95% intervals, for the chance in the held-out patients and in any noise." if single else ""
-    if any(score.noise_sd > 0 for scores in results.scores.values() for score in scores.values()):
-        note += " With noise the risks are summed in a few groups, and what that hides of the ranking is estimated."
-    if note:
-        blocks.append(Text(note))
+        return [*blocks, Text("The patients are too few for any score, or it is lost in the noise.")]
+    if single:
+        blocks.append(
+            Text(f"{_ON_ALL} In brackets are 95% intervals, for the chance in the patients and in any noise.")
+        )
     blocks.append(Table("models", ["Model", "Endpoint", "Score", *results.scores], rows))
     metric, (label, decimals) = next(iter(figures.items()))
     arm, model, _ = results.shown()
@@ -208,13 +227,12 @@ def fitted_on(settings: EndpointSettings) -> str:
     return "all patients" if settings.final_fit else "the training patients"
 
 
-def _centre_cells(declared: Columns, total: Total) -> list[Cell]:
+def _centre_cells(count: float, estimates: Sequence[summary.Statistic], noise_sd: float) -> list[Cell]:
     def text(value: float, error: float, decimals: int) -> Cell:
-        interval = f" ± {Z95 * error:.{decimals}f}" if total.noise_sd else ""
+        interval = f" ± {Z95 * error:.{decimals}f}" if noise_sd else ""
         return None if math.isnan(value) else f"{value:z.{decimals}f}{interval}"
 
-    patients = text(max(summary.patient_count(declared, total), 0), total.noise_sd, 0)
-    return [patients, *(text(found.value, found.error, 1) for found in summary.estimates(declared, total))]
+    return [text(max(count, 0), noise_sd, 0), *(text(found.value, found.error, 1) for found in estimates)]
 
 
 def _forest(estimates: Mapping[str, Estimate], kind: str, arm: str) -> Plot:

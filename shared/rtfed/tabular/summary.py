@@ -3,19 +3,23 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import EVERYONE, Release
+from rtfed.report import cells
 from rtfed.schema.columns import Column
 from rtfed.schema.layout import Layout, Parts
 from rtfed.scores.groups import pooled
 from rtfed.scores.ratios import share_variance
 from rtfed.tabular.rows import MISSING, Row
 from rtfed.tabular.settings import Columns
+
+SHARE_IS_CLEAR, MEAN_IS_CLEAR = 3.0, 4.0
+"""The patients must be this many times the noise for such a figure to be given."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ class Statistic:
     error: float = math.nan
     sd_or_count: float = math.nan
     """A number's standard deviation, or a level's count."""
+    patients: float = 0.0
+    """Those with the level, or with a number."""
 
 
 def release(declared: Columns, *, share: float, by_site: bool) -> Release[Row]:
@@ -120,16 +126,44 @@ def estimates(declared: Columns, total: Total) -> Iterator[Statistic]:
             yield _share(name, level, count + part * shortfall, patients, total.noise_sd, part)
 
 
+def reported(declared: Columns, patients: Summary) -> list[tuple[float, list[Statistic]]]:
+    """For all sites and then for each centre, the number of patients and the `estimates`, as a report may give them.
+
+    Without noise, what rests on fewer than five patients is NaN, and so is what would give it away.
+    """
+    totals = [patients.total, *patients.by_centre]
+    counts = np.array([patient_count(declared, total) for total in totals])
+    found = [list(estimates(declared, total)) for total in totals]
+    if patients.noisy:
+        return list(zip(counts.tolist(), found, strict=True))
+    small = np.append(cells.too_few(counts[0]), cells.hidden(counts[1:]))
+    for name in declared.columns:
+        places = [place for place, statistic in enumerate(found[0]) if statistic.column == name]
+        table = np.array([[row[place].patients for place in places] for row in found])
+        hidden = np.vstack([cells.hidden(table[0]), cells.hidden(table[1:])]) | small[:, None]
+        for row, sizes, marks in zip(found, table, hidden | hidden[0], strict=True):
+            for place in np.array(places)[marks]:
+                row[place] = _hidden(row[place], keeps_its_mean=row is found[0] and not cells.too_few(sizes[0]))
+    return list(zip(np.where(small, np.nan, counts).tolist(), found, strict=True))
+
+
+def _hidden(statistic: Statistic, *, keeps_its_mean: bool) -> Statistic:
+    """A mean of many does not tell how few lack the number, but its standard error would."""
+    if keeps_its_mean and statistic.level is None:
+        return replace(statistic, error=math.nan)
+    return Statistic(statistic.column, statistic.level)
+
+
 def _share(name: str, level: str, count: float, patients: float, noise_sd: float, part: float) -> Statistic:
-    if patients < max(3 * noise_sd, 0.5):
+    if patients < max(SHARE_IS_CLEAR * noise_sd, 0.5):
         return Statistic(name, level)
     share = min(max(count / patients, 0), 1)
     variance = share_variance(share, patients) + noise_sd**2 * (1 - part + (share - part) ** 2) / patients**2
-    return Statistic(name, level, 100 * share, 100 * math.sqrt(variance), share * patients)
+    return Statistic(name, level, 100 * share, 100 * math.sqrt(variance), share * patients, share * patients)
 
 
 def _mean(name: str, bounds: tuple[float, float], patients: float, sums: Parts, noise_sd: float) -> Statistic:
-    if patients < max(4 * noise_sd, 0.5):
+    if patients < max(MEAN_IS_CLEAR * noise_sd, 0.5):
         return Statistic(name, None)
     mean, noise = float(np.clip(sums.values / patients, -1, 1)), noise_sd / patients
     variance = float(sums.squares / patients + 0.5 - mean**2) * patients / max(patients - 1, 1)
@@ -137,7 +171,7 @@ def _mean(name: str, bounds: tuple[float, float], patients: float, sums: Parts, 
     half = (bounds[1] - bounds[0]) / 2
     # A variance is shown only when it is clear of its own noise.
     sd = half * math.sqrt(max(variance, 0)) if variance >= 4 * noise * math.hypot(1, 2 * mean) - 1e-7 else math.nan
-    return Statistic(name, None, bounds[0] + half * (1 + mean), half * error, sd)
+    return Statistic(name, None, bounds[0] + half * (1 + mean), half * error, sd, patients)
 
 
 def _column_layout(column: Column) -> Layout:

@@ -1,6 +1,7 @@
 """A description: the released sums themselves. Every figure is worked out from them when it is shown."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.layout import Layout, Parts
-from rtfed.schema.scores import Metric, Score, Scores
+from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score, Scores
 from rtfed.scores import histograms, kaplan_meier
 from rtfed.scores.kaplan_meier import grid_days
 from rtfed.tabular import summary
@@ -23,9 +24,11 @@ METRIC = Metric(
     unit="percentage points",
     higher_is_better=False,
     meaning="The gap is the mean difference between a description's percentages and the patients' true ones, over every"
-    " level of a category and every tenth of a number's range.",
+    " level of a category and every tenth of a number's range. A figure that is lost in the noise counts as a flat"
+    " share.",
 )
-COARSE_BINS = 10
+COARSE_BINS, DOSE_BINS = 10, 8
+"""With noise."""
 _FINE_BINS = 1000
 _FINE_DOSE_BINS = 200
 _NOISE = Layout(histograms=(), doses=(), curves=())
@@ -73,21 +76,44 @@ def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
     truth = held_out.sum(replace(summary.release(settings, share=1, by_site=False), parts=HELD_OUT))
     release = histogram_release("histograms", settings, settings.numbers, bins=COARSE_BINS)
     counts = held_out.sum(replace(release, parts=HELD_OUT)).value.reshape(-1, COARSE_BINS)
-    described = _percentages(settings, model.total.value, coarse(model.histograms))
-    gaps = np.abs(described - _percentages(settings, truth.value, counts))
-    gaps = gaps[np.isfinite(gaps)] if settings.columns else np.zeros(1)
-    return {METRIC.name: Score(float(gaps.mean()), summary.patient_count(settings, truth))} if len(gaps) else {}
+    true, flat = _percentages(settings, Total(truth.value), counts, 0), _flat(settings)
+    described = _percentages(settings, model.total, coarse(model.histograms), float(model.noise.histograms))
+    patients, known = summary.patient_count(settings, truth), np.isfinite(true)
+    if not settings.columns:
+        return {METRIC.name: Score(0.0, patients)}
+    if not known.any():
+        return {}
+    gap, untrained = (
+        float(np.abs(said - true)[known].mean()) for said in (np.where(np.isnan(described), flat, described), flat)
+    )
+    return {
+        METRIC.name: Score(gap, patients),
+        UNTRAINED: Score(untrained, patients),
+        GAIN: Score(untrained - gap, patients),
+    }
 
 
 def coarse(counts: FloatArray, bins: int = COARSE_BINS) -> FloatArray:
     return np.asarray(counts.reshape(*counts.shape[:-1], bins, counts.shape[-1] // bins).sum(axis=-1))
 
 
-def _percentages(settings: Settings, sums: FloatArray, counts: FloatArray) -> FloatArray:
-    levels = [estimate.value for estimate in summary.estimates(settings, Total(sums)) if estimate.level]
+def _percentages(settings: Settings, sums: Total, counts: FloatArray, noise_sd: float) -> FloatArray:
+    """Of each level, and below each tenth of each number's range. NaN where a report would give none."""
+    levels = [estimate.value for estimate in summary.estimates(settings, sums) if estimate.level]
     nothing = np.full(COARSE_BINS - 1, np.nan)
-    below = [100 * histograms.cumulative(column)[1:-1] if column.sum() > 0.5 else nothing for column in counts]
+    below = [
+        100 * histograms.cumulative(row)[1:-1] if histograms.is_clear(row, noise_sd) else nothing for row in counts
+    ]
     return np.concatenate([levels, *below])
+
+
+def _flat(settings: Settings) -> FloatArray:
+    """The `_percentages` of one who has seen no patient: every level alike, and every number even over its range."""
+    nobody = Total(np.zeros(summary.release(settings, share=1, by_site=False).size))
+    figures = list(summary.estimates(settings, nobody))
+    kinds = Counter(figure.column for figure in figures)
+    below = np.tile(100 * np.arange(1, COARSE_BINS) / COARSE_BINS, len(settings.numbers))
+    return np.append([100 / kinds[figure.column] for figure in figures if figure.level], below)
 
 
 def _releases(settings: Settings) -> list[Release[Row]]:
@@ -103,7 +129,7 @@ def _bins(settings: Settings) -> int:
 
 
 def _doses_shape(settings: Settings) -> tuple[int, int, int]:
-    volumes, bins = (len(PERCENTS[::2]), 8) if settings.noisy else (len(PERCENTS), _FINE_DOSE_BINS)
+    volumes, bins = (len(PERCENTS[::2]), DOSE_BINS) if settings.noisy else (len(PERCENTS), _FINE_DOSE_BINS)
     return len(settings.organs), volumes, bins
 
 

@@ -1,17 +1,19 @@
 """A description on a page, with a site's own lines over the consortium's."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
+from rtfed.report import cells
 from rtfed.report.charts import BLUE, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms, kaplan_meier
-from rtfed.scores.kaplan_meier import grid_days
+from rtfed.scores.kaplan_meier import grid_days, points_at
 from rtfed.tabular.pages import TimedCurves, curve_plot, curve_table, p_text, patient_blocks
 from rtfed.tabular.rows import Row
 from rtfed.tasks.describe.features import PERCENTS
@@ -20,6 +22,7 @@ from rtfed.tasks.describe.settings import Settings
 
 _QUANTILES = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9}
 _MOST_PANELS = 36
+_JOINED = "Histograms. Bins of fewer than five patients are joined with their neighbours, and show their mean."
 _DASHED = "Dashed lines are one site's own patients, exactly."
 
 
@@ -51,21 +54,23 @@ def _distributions(model: Model, settings: Settings, site: Model | None) -> list
     ranges = [settings.columns[name].range or (0, 1) for name in names]
     bins = COARSE_BINS if model.noisy else 2 * COARSE_BINS
     panels = min(len(names), _MOST_PANELS)
-    caption = "Histograms. Whiskers reach over 95% of the noise." if model.noisy else "Histograms."
+    caption = "Histograms. Whiskers reach over 95% of the noise." if model.noisy else _JOINED
     with _grid(caption, site, panels) as chart:
         for index, axes in enumerate(chart.panels(panels, 3)):
             low, high = ranges[index]
             edges, counts = np.linspace(low, high, bins + 1), coarse(model.histograms[index], bins)
             if histograms.is_clear(counts, noise_sd):
-                scale = 100 / counts.sum()
+                scale, evened = 100 / counts.sum(), np.zeros(bins)
+                for run in cells.runs(counts, noise_sd):
+                    evened[run] = counts[run].mean()
                 whisker = Z95 * noise_sd * scale if noise_sd else None
-                axes.bar(edges[:-1], scale * counts, np.diff(edges), align="edge", yerr=whisker, color=BLUE, alpha=0.4)
+                axes.bar(edges[:-1], scale * evened, np.diff(edges), align="edge", yerr=whisker, color=BLUE, alpha=0.4)
             if site and site.histograms[index].any():
                 counts = coarse(site.histograms[index], bins)
                 axes.stairs(100 * counts / counts.sum(), edges, color="black", linestyle="--")
             axes.set(title=names[index], xlabel=settings.columns[names[index]].unit, ylabel="%", ylim=(0, None))
     rows: list[list[Cell]] = [
-        [name, label, *(low + (high - low) * part for part in histograms.quantile(counts, share, noise_sd))]
+        [name, label, *(low + (high - low) * part for part in histograms.reported_quantile(counts, share, noise_sd))]
         for name, (low, high), counts in zip(names, ranges, model.histograms, strict=True)
         for label, share in _QUANTILES.items()
     ]
@@ -76,10 +81,12 @@ def _distributions(model: Model, settings: Settings, site: Model | None) -> list
     ]
 
 
-def _dose_quantiles(model: Model, settings: Settings, organ: int) -> tuple[FloatArray, FloatArray]:
+def _dose_quantiles(
+    model: Model, settings: Settings, organ: int, *, own: bool = False
+) -> tuple[FloatArray, FloatArray]:
     """The volumes, and (volume, the 10% point, the median and the 90% point, value and interval) in Gy."""
-    noise_sd = float(model.noise.doses)
-    parts = [[histograms.quantile(row, share, noise_sd) for share in (0.1, 0.5, 0.9)] for row in model.doses[organ]]
+    noise_sd, quantile = float(model.noise.doses), histograms.quantile if own else histograms.reported_quantile
+    parts = [[quantile(row, share, noise_sd) for share in (0.1, 0.5, 0.9)] for row in model.doses[organ]]
     return PERCENTS[:: 2 if model.noisy else 1].astype(float), settings.highest_dose_gy * np.array(parts)
 
 
@@ -87,7 +94,8 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     found = {organ: _dose_quantiles(model, settings, organ) for organ in range(len(settings.organs))}
     found = {organ: pair for organ, pair in found.items() if np.isfinite(pair[1]).any()}
     lacking = [name for organ, name in enumerate(settings.organs) if organ not in found]
-    blocks: list[Block] = [Text(f"Too few patients have a dose for: {', '.join(lacking)}.")] if lacking else []
+    why = "Too few patients have a dose to stand out of the noise" if model.noisy else "Too few patients have a dose"
+    blocks: list[Block] = [Text(f"{why}: {', '.join(lacking)}.")] if lacking else []
     if not found:
         return blocks
     with _grid("The median DVH, in the band that holds the middle 80% of patients.", site, len(found)) as chart:
@@ -95,7 +103,7 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
             axes.fill_betweenx(volumes, doses[:, 0, 0], doses[:, 2, 0], color=BLUE, alpha=0.2, linewidth=0)
             axes.plot(doses[:, 1, 0], volumes, color=BLUE)
             if site:
-                volumes, doses = _dose_quantiles(site, settings, organ)
+                volumes, doses = _dose_quantiles(site, settings, organ, own=True)
                 axes.plot(doses[:, 1, 0], volumes, "k--", linewidth=1.2)
             axes.set(title=settings.organs[organ], xlabel="Dose (Gy)", ylabel="Volume (%)")
             axes.set(xlim=(0, settings.highest_dose_gy), ylim=(0, 100))
@@ -108,31 +116,47 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     return [*blocks, chart.plot, Table("dvh-bands", ["Organ", "", "Quantile", "Gy", "95% from", "to"], rows, 1)]
 
 
-def curves_of(model: Model, settings: Settings, index: int) -> TimedCurves:
-    """Of all patients, and then of each group."""
+def curves_of(model: Model, settings: Settings, index: int, *, own: bool = False) -> TimedCurves:
+    """Of all patients, and then of each group. Only in a site's `own` may anything rest on fewer than five."""
     curves, noise_sd = settings.all_curves[index], float(model.noise.curves)
-    levels = settings.groups(curves)
+    levels, grid = settings.groups(curves), grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
     column = settings.columns[curves.by or curves.time]
     can_lack = not levels or column.optional or column.if_missing == "keep"
     everyone = model.curves[index, 0 if can_lack else 1 : 1 + len(levels)]
-    found = {"all": kaplan_meier.curve(everyone.sum(axis=0), noise_sd * math.sqrt(len(everyone)))}
-    for level, counts in zip(levels, model.curves[index, 1:], strict=False):
-        found[f"{curves.by}: {level}"] = kaplan_meier.curve(counts, noise_sd)
-    grid = grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
-    return {label: (grid, curve) for label, curve in found.items()}
+
+    def curve(counts: FloatArray, sd: float) -> kaplan_meier.Curve:
+        return (
+            kaplan_meier.curve(counts, sd)
+            if own
+            else kaplan_meier.reported(counts, points_at(grid, settings.years), sd)
+        )
+
+    whole = curve(everyone.sum(axis=0), noise_sd * math.sqrt(len(everyone)))
+    # Less the other groups' numbers at risk, that of all would give a small group's.
+    tells = [cells.hidden(at_risk, noise_sd).any() for at_risk in kaplan_meier.at_risk(everyone).T]
+    found = {"all": replace(whole, at_risk=np.where(tells, np.nan, whole.at_risk))}
+    for level, counts in zip(levels, model.curves[index, 1:] if own else _groups(model, settings, index), strict=False):
+        found[f"{curves.by}: {level}"] = curve(counts, noise_sd)
+    return {label: (grid, drawn) for label, drawn in found.items()}
+
+
+def _groups(model: Model, settings: Settings, index: int) -> FloatArray:
+    """Each level's counts. Those of a group that must be hidden are zero."""
+    counts = model.curves[index, : 1 + len(settings.groups(settings.all_curves[index]))]
+    hidden = cells.hidden(counts.sum(axis=(1, 2)), float(model.noise.curves))
+    return np.where(hidden[:, None, None], 0.0, counts)[1:]
 
 
 def _survival(model: Model, settings: Settings, site: Model | None, index: int) -> list[Block]:
     curves, found = settings.all_curves[index], curves_of(model, settings, index)
     drawn = {label: found[label] for label in list(found)[1:] or ["all"]}
-    dashed = curves_of(site, settings, index) if site and site.curves[index].any() else {}
+    dashed = curves_of(site, settings, index, own=True) if site and site.curves[index].any() else {}
     blocks: list[Block] = [
         Heading(f"Time to {curves.event}, by {curves.by}" if curves.by else f"Time to {curves.event}"),
         curve_plot(drawn, dashed, _DASHED if dashed else ""),
         curve_table(f"survival-{index + 1}", found, settings.years),
     ]
-    groups = model.curves[index, 1 : 1 + len(settings.groups(curves))]
-    if test := kaplan_meier.log_rank(groups, float(model.noise.curves)):
+    if test := kaplan_meier.log_rank(_groups(model, settings, index), float(model.noise.curves)):
         rows = [[test.statistic, test.freedom, p_text(test.p)]]
         header = "Log-rank statistic, allowing for the noise" if model.noisy else "Log-rank statistic"
         blocks.append(Table(f"log-rank-{index + 1}", [header, "Degrees of freedom", "p"], rows))

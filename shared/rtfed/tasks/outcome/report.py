@@ -14,7 +14,13 @@ from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.model import classifiers
 from rtfed.tasks.outcome.settings import Settings
 
-_FIGURES = {"auc": ("AUC", 3), "brier": ("Brier score", 3), "accuracy": ("Accuracy at a risk of 50%", 3)}
+_FIGURES = {
+    "auc": ("AUC", 3),
+    "observed_over_expected": ("Observed over expected events", 2),
+    "calibration_slope": ("Calibration slope", 2),
+    "brier": ("Brier score", 3),
+    "accuracy": ("Accuracy at a risk of 50%", 3),
+}
 
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:

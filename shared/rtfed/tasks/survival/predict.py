@@ -46,13 +46,13 @@ class ExplainedSurvival(Survival):
 
 
 class _Predictor:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, *, advises: bool = True) -> None:
         methods = time_models(settings)
         self._settings, self._explain = settings, Explainer(methods, model, settings)
         self.main, self._weights = with_weights(methods, model.weights)[0]
         self.days = grid_days(settings.years, settings.horizon_years, noisy=False)
         spans = zip(self.main.varied, model.spans[0], strict=False)
-        self.what_ifs = {name: WhatIf(settings, name, span) for name, span in spans if span[1] > span[0]}
+        self.what_ifs = {name: WhatIf(settings, name, span) for name, span in spans if advises and span[1] > span[0]}
 
     def __call__(self, row: Row) -> ExplainedSurvival:
         explanations, values, endpoint = self._explain(row), decoded(row, self._settings), self.main.endpoint
@@ -76,7 +76,8 @@ def prediction(model: Model, patient: Patient, row: Row, settings: Settings) -> 
 
 
 def predict(job: PredictionJob[Settings, Row, Model]) -> list[Block]:
-    predictor, others = _Predictor(job.model, job.settings), [endpoint.name for endpoint in job.settings.endpoints[1:]]
+    predictor = _Predictor(job.model, job.settings, advises=job.advises)
+    others = [endpoint.name for endpoint in job.settings.endpoints[1:]]
     years = job.settings.years if isinstance(predictor.main.regression, Hazard) else ()
     headers = [*(f"survival_{stated:g}y" for stated in years), *(f"prediction_{name}" for name in others)]
     label = f"mean survival in days, up to {years[-1]:g} years" if years else "survival in days"

@@ -13,7 +13,7 @@ from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.schema.scores import Scores, around
 from rtfed.scores import kaplan_meier
 from rtfed.scores.kaplan_meier import YEAR_DAYS
-from rtfed.tabular import pages
+from rtfed.tabular import pages, summary
 from rtfed.tabular.endpoints import Model, scores_of
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.methods.hazard import Hazard, curve_counts
@@ -57,7 +57,8 @@ def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) ->
     for arm, model in models.items():
         grid = kaplan_meier.grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
         if counts := curve_counts(model.curve[index], grid):
-            found[arm] = grid, kaplan_meier.curve(counts.value, counts.noise_sd)
+            stated = kaplan_meier.points_at(grid, settings.years)
+            found[arm] = grid, kaplan_meier.reported(counts.value, stated, counts.noise_sd)
     if not found:
         return []
     name = method.endpoint.name
@@ -75,10 +76,13 @@ def _baselines(method: TimeModel, hazard: Hazard, model: Model, index: int, arm:
     if model.noisy:
         return [Notice("With noise, all centres share one baseline hazard. These ratios are not stratified by centre.")]
     years = np.array(method.settings.years)
-    rows: list[list[Cell]] = [
-        [site, *map(float, 100 * hazard.intervals.survival(baseline, np.zeros(()), years * YEAR_DAYS))]
-        for site, baseline in zip(model.centre_names, model.baselines[index], strict=False)
-    ]
+    _, *by_centre = summary.reported(method.settings, model)
+    rows: list[list[Cell]] = []
+    for site, baseline, (_, figures) in zip(model.centre_names, model.baselines[index], by_centre, strict=False):
+        survival = hazard.intervals.survival(baseline, np.zeros(()), years * YEAR_DAYS)
+        # A baseline rests on its centre's events, so it is hidden where their number is.
+        is_hidden = any(math.isnan(found.value) for found in figures if found.column == method.endpoint.event)
+        rows.append([site, *(None if is_hidden else 100 * float(share) for share in survival)])
     return [
         Text(
             "These ratios are stratified by centre. Below is the percentage without the event that each centre's own"
@@ -105,7 +109,7 @@ def _proportional(method: TimeModel, p: FloatArray, scores: Scores, arm: str, *,
     if len(periods) < 2:
         return [Text(f"The {arm} model has too few events, or too much noise, for a check of proportional hazards.")]
     text = (
-        "Are the hazards proportional? Noise leaves only a rough check: among the held-out patients, the higher-risk"
+        "Are the hazards proportional? Noise leaves only a rough check: among the patients scored, the higher-risk"
         " group's hazard over the lower's should be about the same for the early half of the events as for the late."
     )
     return [Text(text), Table(name, ["Events", "Hazard ratio", "95% from", "to"], periods)]
@@ -147,15 +151,15 @@ def _calibration(method: TimeModel, scores: Scores, arm: str, *, single: bool) -
                 values[:] = 100 * np.array([point.x, point.y, point.low, point.high], float)
                 rows.append([group, f"{stated:g}", *values[: 4 if single else 2].tolist()])
     if not rows:
-        return [Text("Too few patients were held out to check the predicted survival.")]
+        return [Text("The patients are too few, or the noise too great, to check the predicted survival.")]
     predicted, observed, _, _ = percents.transpose(2, 0, 1)
-    with Chart(f"Predicted against actual survival of the held-out patients, in the {arm} model.") as chart:
+    with Chart(f"Predicted against actual survival of the patients scored, in the {arm} model.") as chart:
         left, right = chart.panels(2)
         left.plot([0, *years], [100, *observed[0]], "ko-", label="Kaplan-Meier", markersize=4)
         left.plot([0, *years], [100, *predicted[0]], "o--", label="predicted", markersize=4)
         right.plot(predicted[1:], observed[1:], "o-", markersize=4)
         right.plot([0, 100], [0, 100], "k:", linewidth=0.8)
-        left.set(title="All held-out patients", xlabel="Years", ylabel="Without the event (%)", ylim=(0, 102))
+        left.set(title="All patients scored", xlabel="Years", ylabel="Without the event (%)", ylim=(0, 102))
         right.set(title="In three groups of risk", xlabel="Predicted (%)", ylabel="Kaplan-Meier (%)")
         left.legend()
         right.legend([f"{stated:g} y" for stated in years])
