@@ -13,7 +13,7 @@ from rtfed.scores import ranks
 _KINDEST_EVENTS, _KINDEST_BEST = 0.5, 0.9
 _INDEPENDENT = 0.8
 """The share of the inputs that count as independent. Real ones are correlated, which helps."""
-_DESCENT_NOISE = 2.5
+_DESCENT_NOISE = 2.0
 """The descent does as if its noise had this many times the variance, since its means and spreads are noisy too."""
 _TREES, _TREES_NOISE = 2.0, 4.0
 """Trees and kernels need this many times the patients of a linear model; and trees feel this many times its noise."""

@@ -9,7 +9,7 @@ from rtfed.tabular.endpoints import fit_of_ratios
 from rtfed.tasks.outcome.model import Classifier
 from rtfed.tasks.outcome.settings import Settings
 
-_USUAL_EVENTS, _USUAL_BEST = 0.18, 0.74
+_USUAL_EVENTS, _USUAL_BEST = 0.17, 0.72
 
 
 def expect(design: Design, settings: Settings) -> Expected:

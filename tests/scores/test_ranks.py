@@ -1,0 +1,81 @@
+"""Scores from sums of ranks, against scikit-learn and lifelines on the rows."""
+
+import numpy as np
+import pytest
+from lifelines.utils import concordance_index
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from rtfed.federation.local import LocalFederation
+from rtfed.federation.protocol import Total
+from rtfed.schema.scores import around
+from rtfed.scores import binary, groups, kaplan_meier, ranks
+from rtfed.tasks.survival.methods.histogram import histogram_for
+
+RNG = np.random.default_rng(8)
+RISK = RNG.normal(size=1500)
+LABEL = (RNG.random(1500) < expit(RISK - 2)).astype(float)
+
+
+def sums_of(chances, labels, *, noisy=True):
+    scoring = binary.scoring("scores", lambda pair, _: pair, parameters=0, noisy=noisy)
+    patients = LocalFederation.of(held_out=list(zip(chances, labels, strict=True)))
+    return groups.summed(patients, [(scoring, np.zeros(0))], binary.guide)
+
+
+@pytest.mark.parametrize("slope", [0.1, 1, 2])
+def test_the_auc_from_ranks_is_scikit_learns_even_if_the_risks_crowd_into_one_bin(slope):
+    found = ranks.concordance(sums_of(expit(slope * RISK - 2), LABEL).ranks)
+    assert found.value == pytest.approx(roc_auc_score(LABEL, RISK), abs=0.015)
+
+
+def test_it_knows_its_noise_which_is_well_under_a_histograms():
+    sums, noise = sums_of(expit(RISK - 2), LABEL), np.random.default_rng(0).normal
+    sd = 5 * ranks.clip(expects=True)
+    found = [ranks.concordance(Total(noise(sums.ranks.value, sd), sd)) for _ in range(400)]
+    spread = np.std([score.value for score in found])
+    assert np.mean([score.noise_sd for score in found]) == pytest.approx(spread, rel=0.15)
+    assert spread < 0.75 * binary.auc(Total(sums.histogram.value, 5)).noise_sd
+
+
+def test_calibration_finds_risks_that_are_half_of_the_true_ones():
+    found = ranks.calibration(sums_of(expit(RISK - 2) / 2, LABEL).ranks)
+    assert found["observed_over_expected"].value == pytest.approx(2 * LABEL.sum() / expit(RISK - 2).sum())
+    assert found["calibration_slope"].value == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize("followed_days", [600, 3600])
+def test_the_c_index_from_ranks_is_that_of_lifelines(followed_days):
+    rng = np.random.default_rng(1)
+    dies, leaves = 900 * rng.exponential(size=1500) * np.exp(-RISK), rng.uniform(30, followed_days, 1500)
+    days, event, histogram = np.minimum(dies, leaves), dies < leaves, histogram_for((1, 2, 5), 10, noisy=True)
+    release = histogram.release("scores", lambda pair, _: pair, 0)
+    scoring = groups.Scoring(release, histogram.ranks_release(release, lambda pair, _: pair))
+    patients = LocalFederation.of(list(zip(RISK, np.where(event, days, -days), strict=True)))
+    sums = groups.summed(patients, [(scoring, np.zeros(0))], histogram.guide)
+    found = histogram.scores(sums, [1], np.ones((5, len(histogram.grid_days))), np.ones(5))["c_index"]
+    assert found.value == pytest.approx(concordance_index(days, -RISK, event), abs=0.012)
+
+
+def test_patients_in_perfect_order_still_leave_some_doubt():
+    auc = binary.scores_of(sums_of([0.1] * 6 + [0.9] * 6, [0] * 6 + [1] * 6, noisy=False))["auc"]
+    value, low, high = around(auc.value, auc.error, 0, 1)
+    assert (value, high) == (1, 1)
+    assert 0.6 < low < 0.9
+
+
+def test_a_curve_without_events_has_the_exact_binomial_interval():
+    assert kaplan_meier.curve(np.array([[0, 0, 30.0], [0, 0, 0]])).low[1] == pytest.approx(1 - 0.1157, abs=1e-4)
+
+
+def test_exact_scores_that_are_reported_rest_on_at_least_five_patients():
+    def reported(count):
+        return binary.reportable(binary.scores_of(sums_of(expit(RISK - 2)[:count], LABEL[:count], noisy=False)))
+
+    assert not reported(4)
+    assert set(reported(int(np.flatnonzero(LABEL)[4]))) == {"patients"}
+    points = list(filter(None, reported(200)["brier"].curve))
+    counts = np.array([(point.weight * point.y, point.weight * (1 - point.y)) for point in points]).round()
+    assert counts.sum() == 200
+    assert len(counts) > 1
+    assert counts[counts > 0].min() >= 5
