@@ -13,7 +13,7 @@ from rtfed.dosimetry.contours import ContourRegion
 from rtfed.errors import InputError
 from rtfed.events import progress, say
 from rtfed.readers.cohort import find_files, natural_order
-from rtfed.readers.dicom.choosing import SeveralPlans
+from rtfed.readers.dicom.linking import SeveralPlans
 from rtfed.readers.dicom.patients import DoubtfulDose, Export
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import claim_table

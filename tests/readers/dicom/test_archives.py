@@ -104,6 +104,14 @@ def test_a_zip_past_a_limit_is_refused(export, monkeypatch, limit):
     assert "past the limit" in export.notes[0]
 
 
+def test_the_limits_hold_for_a_zip_with_all_the_zips_in_it(export, monkeypatch):
+    inner = [zipped(export.folder / f"{name}.zip", export.whole(PatientID=name)) for name in ("p1", "p2")]
+    zipped(export.folder / "cohort.zip", inner)
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 6)
+    assert export.records() == {}
+    assert "cohort.zip unpacks past the limit of 6 files" in export.notes[0]
+
+
 def test_a_zip_without_dicom_is_named_and_a_workbook_is_not(export):
     for name in ("kbp.zip", "clinical.xlsx"):
         (export.folder / "dose.csv").write_text(",data\n")

@@ -5,7 +5,7 @@ import pydicom
 import pytest
 from pydicom.uid import RTIonPlanStorage
 
-from rtfed.readers.dicom.choosing import SeveralPlans
+from rtfed.readers.dicom.linking import SeveralPlans
 from rtfed.readers.dicom.patients import DoubtfulDose
 from rtfed.schema.patient import Unusable
 
@@ -197,6 +197,37 @@ def test_one_of_two_fraction_groups_is_not_taken_for_the_course(two_groups, labe
         two_groups.load()
 
 
+@pytest.mark.parametrize("listed_gy", [(42,), (33, 9)])
+@pytest.mark.parametrize("times", [(1, 0.4), (1 / 15, 1 / 15)])
+def test_the_plans_total_tells_what_its_groups_doses_are(two_groups, listed_gy, times):
+    groups = [group(two_groups, 1, 15), group(two_groups, 2, 6)]
+    two_groups.plan(FractionGroupSequence=groups, DoseReferenceSequence=targets(two_groups, *listed_gy))
+    for number in (1, 2):
+        two_groups.dose(f"g{number}", times[number - 1], DoseSummationType="FRACTION", **of_group(two_groups, number))
+    assert two_groups.dvh().mean_gy == gy(42)
+
+
+def test_a_group_of_set_up_fields_is_no_phase(export):
+    export.whole(), export.plan(FractionGroupSequence=[group(export, 1, 10), group(export, 2, 1, beams=())])
+    assert export.load().imaging.fractions == 10
+
+
+def test_a_fraction_dose_that_nobody_gets_each_day_is_the_whole_course(export):
+    export.structures(), export.plan(gy=None), export.dose(DoseSummationType="FRACTION")
+    assert export.dvh().mean_gy == gy(30)
+
+
+@pytest.mark.parametrize("fractions", [2, 3, 10])
+def test_the_beams_doses_show_one_fraction_where_there_is_no_prescription(export, fractions):
+    export.structures(), export.dose(times=1 / fractions)
+    export.plan(gy=None, FractionGroupSequence=[group(export, 1, fractions, beam_gy=15 / fractions)])
+    if fractions > 5:
+        assert export.dvh().mean_gy == gy(30)
+    else:
+        with pytest.raises(DoubtfulDose, match="one fraction"):
+            export.load()
+
+
 def test_the_plan_dose_comes_before_those_of_its_groups(two_groups):
     two_groups.dose(times=1.4), two_groups.dose("g1", DoseSummationType="FRACTION", **of_group(two_groups, 1))
     assert two_groups.dvh().mean_gy == gy(42)
@@ -303,6 +334,13 @@ def test_a_sum_that_does_not_name_both_plans_is_not_added_to_one_of_them(boosted
     assert boosted.dvh("sum").mean_gy == gy(45)
     with pytest.raises(Unusable, match="a sum and for a plan that is in it"):
         boosted.load(("sum", "boost"))
+
+
+def test_doses_that_are_all_called_sums_are_their_own_plans(boosted):
+    boosted.dose(DoseComment="Sum"), boosted.dose("rd2", 0.5, BOOST, DoseComment="Sum")
+    assert (boosted.dvh("sum").mean_gy, boosted.dvh(("boost",)).mean_gy) == (gy(45), gy(15))
+    (boosted.folder / "boost").unlink(), (boosted.folder / "rd2").unlink()
+    assert boosted.load().imaging.fractions == 10
 
 
 def test_a_sum_that_may_hold_any_of_three_plans_is_not_used(boosted):

@@ -25,8 +25,14 @@ MAX_HELD_BYTES = 256 << 20
 BROKEN = zipfile.BadZipFile, zlib.error
 _DOCUMENTS = (".xlsx", ".xlsm", ".xlsb", ".ods", ".docx", ".odt", ".pptx", ".npz", ".pt", ".whl", ".jar")
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst")
+_NO_FILE = re.compile(r"(^|/)(\._[^/]*)?$")
+"""A folder, or what macOS keeps beside a file."""
 _NO_EXPORTS = (".nii.gz", ".csv.gz")
 CHUNK_BYTES = 1 << 20
+
+
+class _PastLimit(Unusable):
+    """It stops the reading of every zip around it too."""
 
 
 class Member(str):
@@ -40,21 +46,45 @@ class Member(str):
     @classmethod
     def of(cls, archive: str, position: int, entry: zipfile.ZipInfo) -> Self:
         parts = [part for part in re.split(r"[/\\:]", entry.filename) if part not in ("", ".", "..")]
-        member = cls(Path(archive, *parts))
+        member = cls(os.sep.join([archive, *parts]))  # noqa: PTH118 - several times as fast as Path
         member.archive, member.position, member.size, member.checksum = archive, position, entry.file_size, entry.CRC
         return member
 
 
 def is_archive(path: str, start: bytes) -> bool:
-    """By its first bytes or its name. Documents that are zips inside hold no patient's images."""
+    """By its name or, on disk, by its first bytes. Documents that are zips inside hold no patient's images."""
     name = path.lower()
     if name.endswith(_DOCUMENTS + _NO_EXPORTS):
         return False
-    return start.startswith(b"PK\3\4") or name.endswith((".zip", *_OTHER_ARCHIVES))
+    return name.endswith((".zip", *_OTHER_ARCHIVES)) or (start.startswith(b"PK\3\4") and not isinstance(path, Member))
 
 
 def members(path: str) -> list[Member]:
-    """Raises `Unusable` for an archive that is past a limit, by its directory alone."""
+    """The files in a zip and in the zips that it holds. One of those that cannot be read is listed as a file.
+
+    Raises `Unusable` if all of them together are past a limit, which their directories tell.
+    """
+    packed = path.size if isinstance(path, Member) else Path(path).stat().st_size
+    found, outer = [], _listed(path)
+    count, size = len(outer), sum(member.size for member in outer)
+    _check_limits(path, count, size, packed)
+    for member in outer:
+        inner = [member]
+        if member.lower().endswith(".zip"):
+            try:
+                inner = _listed(member)
+            except _PastLimit:
+                raise
+            except (Unusable, *BROKEN):
+                pass
+            else:
+                count, size = count + len(inner), size + sum(one.size for one in inner)
+            _check_limits(path, count, size, packed)
+        found += inner
+    return found
+
+
+def _listed(path: str) -> list[Member]:
     if path.lower().endswith(_OTHER_ARCHIVES):
         raise Unusable(f"{path} is an archive, but not a zip. If it holds patients, unpack it.")
     if isinstance(path, Member) and (isinstance(path.archive, Member) or path.size > MAX_HELD_BYTES):
@@ -62,22 +92,27 @@ def members(path: str) -> list[Member]:
             f"{path} is past the limit for zips in zips: one deep, and {MAX_HELD_BYTES >> 20} MB. Unpack it."
         )
     entries = _opened(path, state(path)).infolist()
-    sizes = [entry.file_size for entry in entries]
-    packed = path.size if isinstance(path, Member) else Path(path).stat().st_size
-    limits = {
-        f"{MAX_MEMBERS:,} files": len(entries) > MAX_MEMBERS,
-        f"{MAX_MEMBER_BYTES >> 20} MB for one file": max(sizes, default=0) > MAX_MEMBER_BYTES,
-        f"{MAX_UNPACKED_BYTES >> 30} GB": sum(sizes) > MAX_UNPACKED_BYTES,
-        f"{MAX_RATIO} times its own size": sum(sizes) > max(MAX_RATIO * packed, MAX_HELD_BYTES),
-    }
-    if passed := [limit for limit, is_passed in limits.items() if is_passed]:
-        raise Unusable(f"{path} unpacks past the limit of {passed[0]}, so it is not read.")
+    _check_limits(path, len(entries), 0, 0)
+    if any(entry.file_size > MAX_MEMBER_BYTES for entry in entries):
+        raise _PastLimit(
+            f"{path} unpacks past the limit of {MAX_MEMBER_BYTES >> 20} MB for one file, so it is not read."
+        )
     if any(entry.flag_bits & 1 for entry in entries):
         raise Unusable(f"{path} has a password. Unpack it.")
     if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
         raise Unusable(f"{path} is packed by another method than deflate. Unpack it.")
-    found = (Member.of(path, position, entry) for position, entry in enumerate(entries) if not entry.is_dir())
-    return sorted(member for member in found if not Path(member).name.startswith("._"))
+    wanted = ((position, entry) for position, entry in enumerate(entries) if not _NO_FILE.search(entry.filename))
+    return sorted(Member.of(path, position, entry) for position, entry in wanted)
+
+
+def _check_limits(path: str, count: int, size: int, packed: int) -> None:
+    limits = {
+        f"{MAX_MEMBERS:,} files": count > MAX_MEMBERS,
+        f"{MAX_UNPACKED_BYTES >> 30} GB": size > MAX_UNPACKED_BYTES,
+        f"{MAX_RATIO} times its own size": size > max(MAX_RATIO * packed, MAX_HELD_BYTES),
+    }
+    if passed := [limit for limit, is_passed in limits.items() if is_passed]:
+        raise _PastLimit(f"{path} unpacks past the limit of {passed[0]}, so it is not read.")
 
 
 def state(path: str) -> str:
@@ -162,7 +197,7 @@ class _Packed(io.RawIOBase):
         left = max(self._size - self._place, 0)
         size = left if size < 0 else min(size, left)
         if size > MAX_DIRECTORY_BYTES:
-            raise Unusable(f"{self._path}: its list of files is past the limit of {MAX_DIRECTORY_BYTES >> 20} MB.")
+            raise _PastLimit(f"{self._path}: its list of files is past the limit of {MAX_DIRECTORY_BYTES >> 20} MB.")
         if self._held is None:
             with Path(self._path).open("rb", buffering=0) as file:
                 file.seek(self._place)

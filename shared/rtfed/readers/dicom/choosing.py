@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import combinations, permutations
 
-from rtfed.readers.dicom.linking import NOT_FOR_TREATMENT, Part, described
+from rtfed.readers.dicom.linking import NOT_FOR_TREATMENT, Part, SeveralPlans, described
 from rtfed.readers.dicom.naming import is_called, short_name
 from rtfed.readers.dicom.plans import MISSING, Plan
 from rtfed.readers.dicom.prescriptions import about, prescribed_by
@@ -19,10 +19,6 @@ _PHASE = re.compile(r"boost|bst|cone.?down|(?<![a-z])(?:ph(?:ase)?|serie[s]?|cd)
 
 Alike = Callable[[Part, Part], bool]
 """Whether two plans treat the same place, as far as their doses tell."""
-
-
-class SeveralPlans(Unusable):
-    """The settings must say which plans were given."""
 
 
 def choose_parts(
@@ -55,7 +51,8 @@ def choose_parts(
         notes.append(f"The dose is taken from {described(summed)}.")
         if any(part.assumed for part in summed):
             notes.append("That sum does not name all of its plans.")
-    if len(singles) > 1 and len(chosen) > len(summed):
+    is_named_alone = isinstance(use, tuple) and len(chosen) == 1
+    if len(singles) > 1 and len(chosen) > len(summed) and not is_named_alone:
         notes.append(f"Of {len(singles)} plans, {'the sum of ' if len(chosen) > 1 else ''}{described(chosen)} is used.")
     return chosen
 

@@ -59,7 +59,7 @@ def work_out(
             expected = _expected(part, piece, prescribed, named_gy)
             if len(parts) == len(pieces) == 1:
                 fractions = settings.fractions or expected.fractions
-                expected = replace(expected, named_gy=named_gy or None, fractions=fractions)
+                expected = replace(expected, hinted_gy=named_gy or None, fractions=fractions)
             totals.append(_over_all_fractions(part, piece, expected, settings, notes, doubts))
             effective |= piece.doses[0].dose_type == "EFFECTIVE"
         doses.append(summing.add(totals, notes, zero_beyond=settings.beyond_grid == "zero"))
@@ -102,6 +102,8 @@ def _expected(part: Part, piece: Piece, prescribed: Mapping[Plan, Prescribed], n
     own, group = prescribed[part.plan], piece.group
     of_sources = all(plan.is_brachytherapy for plan in part.plans) or piece.doses[0].summation.startswith("BRACHY")
     if len(part.plans) > 1:  # Whether its plans' prescriptions add up cannot be told, but it holds the highest.
+        if any(plan.is_brachytherapy for plan in part.plans):
+            return Expected()
         return Expected(prescribed_gy=max(prescribed[plan].highest_gy or 0 for plan in part.plans) or None)
     if group is None:
         beams_gy = total(own.beams_gy)
@@ -116,7 +118,13 @@ def _expected(part: Part, piece: Piece, prescribed: Mapping[Plan, Prescribed], n
         is_total = about(prescribed_gy, beams_gy, 0.15) or about(prescribed_gy, named_gy)
         if is_total or not could_be_given(prescribed_gy * (group.fractions or 1), group):
             points += [(one.point_mm, one.dose_gy) for one in own.references if one.point_mm]
-    return Expected(group.fractions, prescribed_gy, beams_gy, of_sources=of_sources, at_points_gy=tuple(points))
+    hinted_gy = None
+    if len(part.plan.groups) > 1 and group.fractions and part.plan.fractions:
+        total_gy = own.highest_gy or named_gy or sum({reference.dose_gy for reference in part.plan.references})
+        hinted_gy = total_gy * group.fractions / part.plan.fractions
+    return Expected(
+        group.fractions, prescribed_gy, beams_gy, hinted_gy, of_sources=of_sources, at_points_gy=tuple(points)
+    )
 
 
 def _stored(part: Part, piece: Piece, notes: list[str]) -> Volume:
@@ -159,7 +167,7 @@ def _lie_apart(doses: Sequence[Volume]) -> bool:
     if len(doses) < 2:
         return False
     main = max(doses, key=lambda dose: dose.values.max())
-    peaks_mm = np.concatenate([dose.grid.voxels_to_mm(dose.values.argmax(keepdims=True).ravel()) for dose in doses])
+    peaks_mm = np.concatenate([dose.grid.voxels_to_mm(np.array([dose.values.argmax()])) for dose in doses])
     return bool(np.nan_to_num(main.at(peaks_mm)).min() < LEAST_OVERLAP * main.values.max())
 
 

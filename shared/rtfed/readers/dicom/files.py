@@ -216,8 +216,8 @@ def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatAr
         if keyword in ("ContourData", "GridFrameOffsetVector") and (stored := unparsed(dataset, keyword)):
             found = np.fromstring(stored.rstrip(b" \0").replace(b",", b"."), sep="\\")
         else:
-            found = np.array(dataset[keyword].value, ndmin=1)
-            found = (np.char.replace(found, ",", ".") if found.dtype.kind == "U" else found).astype(float)
+            values = np.array(dataset[keyword].value, ndmin=1)
+            found = (np.char.replace(values, ",", ".") if values.dtype.kind == "U" else values).astype(float)
     except ValueError:
         found = np.array([np.nan])
     if not np.isfinite(found).all() or count not in (None, len(found)):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtfed.dosimetry.grid import Volume
+from rtfed.dosimetry.radiobiology import bed_gy
 from rtfed.readers.dicom.plans import Point
-from rtfed.readers.dicom.prescriptions import LEAST_FRACTION_GY, about
+from rtfed.readers.dicom.prescriptions import LEAST_FRACTION_GY, MOST_BED_GY, about
 from rtfed.schema.cohort_settings import settled_by
 
 PEAK_OVER_PRESCRIPTION = 0.8, 2.0
@@ -15,6 +16,7 @@ PEAK_OVER_PRESCRIPTION = 0.8, 2.0
 CLOSE_PEAK_OVER_PRESCRIPTION = 0.95, 1.6
 """The same, where other evidence speaks against the dose's label."""
 LEAST_COURSE_GY = 3.5
+FEW_FRACTIONS = 5
 _UNCLEAR = "FRACTION", ""
 """Systems put the whole course under this label, or one fraction."""
 REMEDY = "If you know which it is, " + settled_by('dose = "course"', '"fraction"')
@@ -32,8 +34,8 @@ class Expected:
     prescribed_gy: float | None = None
     beams_gy: float | None = None
     """What the beams' own doses add up to."""
-    named_gy: float | None = None
-    """What the highest target is named for, if this dose is the course's only one."""
+    hinted_gy: float | None = None
+    """What the highest target is named for or, of a phase, its share of the total if all fractions were alike."""
     in_phases: bool = False
     """The fractions are not all alike, so no one of them can be multiplied."""
     of_sources: bool = False
@@ -48,41 +50,93 @@ def times_to_give(dose: Volume, label: str, expected: Expected) -> int:
         raise Doubt("it is one fraction's by that label, and no plan says how many like it there are")
     if expected.of_sources:
         return _of_sources(dose, label, expected)
-    peak_gy = float(dose.values.max())
-    wanted_gy = expected.prescribed_gy or expected.beams_gy or expected.named_gy or 0
-    low, high = PEAK_OVER_PRESCRIPTION
-    beams_fall_short = bool(expected.beams_gy and expected.beams_gy < 0.9 * wanted_gy)
-    if expected.in_phases or beams_fall_short:
-        low = CLOSE_PEAK_OVER_PRESCRIPTION[0]
-    elif expected.beams_gy and not expected.prescribed_gy:
-        low = 0.4  # Each beam may state its dose at a point of its own.
-    whole = low * wanted_gy <= peak_gy <= high * wanted_gy
-    count = 1 if expected.in_phases else fractions or 1
-    single = count > 1 and max(low, PEAK_OVER_PRESCRIPTION[0]) * wanted_gy <= peak_gy * count <= high * wanted_gy
-    # A boost whose plan or targets state the total of the whole course looks like one fraction too.
-    no_boost = peak_gy / count < 1 or (bool(expected.beams_gy) and not beams_fall_short)
-
+    scale = _Scale(float(dose.values.max()), expected)
     if label.endswith("_SESSION"):
-        if wanted_gy and count > 1 and not single:
-            raise Doubt(f"its {peak_gy:.3g} Gy are not one of {count} fractions of {wanted_gy:.4g} Gy in all")
-        return count
-    if label in _UNCLEAR and fractions != 1:
-        if single and not whole and (no_boost or (expected.prescribed_gy and not beams_fall_short)):
-            return count
-        if whole and not single:
-            return 1
-        raise Doubt(f"no prescription tells whether its {peak_gy:.3g} Gy are one fraction's or the whole course's")
+        if scale.wanted_gy and scale.count > 1 and not scale.may_be_one_fraction:
+            raise Doubt(
+                f"its {scale.peak_gy:.3g} Gy are not one of {scale.count} fractions of {scale.wanted_gy:.4g} Gy"
+            )
+        return scale.count
+    return _of_unclear_label(scale) if label in _UNCLEAR and fractions != 1 else _labelled_whole(scale)
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """The highest dose, held against what is expected."""
+
+    peak_gy: float
+    expected: Expected
+
+    @property
+    def wanted_gy(self) -> float:
+        """By the best evidence; 0 if there is none."""
+        return self.expected.prescribed_gy or self.expected.beams_gy or self.expected.hinted_gy or 0
+
+    @property
+    def count(self) -> int:
+        """Of the fractions that are like each other."""
+        return 1 if self.expected.in_phases else self.expected.fractions or 1
+
+    @property
+    def beams_fall_short(self) -> bool:
+        """The plan states the total of a course of which it is a part."""
+        return bool(self.expected.beams_gy and self.expected.beams_gy < 0.9 * self.wanted_gy)
+
+    @property
+    def by_beams_alone(self) -> bool:
+        """Each beam may state its dose at a point of its own, so their sum may be a few times any real dose."""
+        return bool(self.expected.beams_gy and not self.expected.prescribed_gy)
+
+    @property
+    def least_gy(self) -> float:
+        """The lowest peak of the dose of all fractions."""
+        if self.expected.in_phases or self.beams_fall_short:
+            return CLOSE_PEAK_OVER_PRESCRIPTION[0] * self.wanted_gy
+        is_loose = self.by_beams_alone and self.count > FEW_FRACTIONS
+        return PEAK_OVER_PRESCRIPTION[0] * self.wanted_gy / (2 if is_loose else 1)
+
+    def is_one_fraction_within(self, bounds: tuple[float, float]) -> bool:
+        return self.count > 1 and bounds[0] * self.wanted_gy <= self.peak_gy * self.count <= bounds[1] * self.wanted_gy
+
+    @property
+    def may_be_one_fraction(self) -> bool:
+        return self.is_one_fraction_within(PEAK_OVER_PRESCRIPTION)
+
+    @property
+    def is_no_boost(self) -> bool:
+        """A boost whose plan or targets state the total of the whole course looks like one fraction too."""
+        return self.peak_gy / self.count < 1 or (bool(self.expected.beams_gy) and not self.beams_fall_short)
+
+
+def _of_unclear_label(scale: _Scale) -> int:
+    high = PEAK_OVER_PRESCRIPTION[1]
+    may_be_whole = scale.least_gy <= scale.peak_gy <= high * scale.wanted_gy
+    is_vouched_for = scale.is_no_boost or (scale.expected.prescribed_gy and not scale.beams_fall_short)
+    if scale.may_be_one_fraction and not may_be_whole and is_vouched_for:
+        return scale.count
+    if may_be_whole and not scale.may_be_one_fraction:
+        return 1
+    count = scale.expected.fractions
+    if count and not scale.wanted_gy and bed_gy(scale.peak_gy / high * count, count, alpha_beta_gy=10) > MOST_BED_GY:
+        return 1  # Nobody gets this in every fraction.
+    raise Doubt(f"no prescription tells whether its {scale.peak_gy:.3g} Gy are one fraction's or the whole course's")
+
+
+def _labelled_whole(scale: _Scale) -> int:
+    peak_gy, wanted_gy, fractions = scale.peak_gy, scale.wanted_gy, scale.expected.fractions
     if not wanted_gy:
         if peak_gy < (LEAST_FRACTION_GY * fractions if fractions else LEAST_COURSE_GY):
             raise Doubt(f"its {peak_gy:.3g} Gy look like one fraction's, and no prescription tells")
         return 1
     if peak_gy > 3 * wanted_gy * (fractions or 30):
         raise Doubt(f"its {peak_gy:.4g} Gy are far above the prescription of {wanted_gy:.4g} Gy, as a dose in cGy is")
-    if peak_gy >= low * wanted_gy:
+    if peak_gy >= scale.least_gy:
         return 1
-    least, most = CLOSE_PEAK_OVER_PRESCRIPTION
-    if count > 2 and no_boost and least * wanted_gy <= peak_gy * count <= most * wanted_gy:
-        return count
+    is_telling = scale.count > (
+        FEW_FRACTIONS if scale.by_beams_alone else 2
+    )  # Else it may be one beam's, or one site's.
+    if is_telling and scale.is_no_boost and scale.is_one_fraction_within(CLOSE_PEAK_OVER_PRESCRIPTION):
+        return scale.count
     raise Doubt(
         f"its {peak_gy:.3g} Gy fall short of the prescription of {wanted_gy:.4g} Gy, as one fraction or one phase would"
     )

@@ -17,6 +17,10 @@ NOT_FOR_TREATMENT = "REJECTED", "QA"
 NOT_EXPORTED = "not exported"
 
 
+class SeveralPlans(Unusable):
+    """The settings must say which plans were given."""
+
+
 @dataclass(eq=False)
 class Part:
     """A plan with its dose files, or a planning system's sum with the plans that it holds."""
@@ -78,7 +82,7 @@ def link_doses(plans: Sequence[Plan], doses: Sequence[DoseHeader], notes: list[s
     singles, orphans, summed = [Part((plan,)) for plan in plans], [], []
     by_reference = defaultdict(list)
     for dose in doses:
-        if _is_sum(dose):
+        if dose.summation == "MULTI_PLAN" or len(set(dose.plan_uids)) > 1 or _is_called_a_sum(dose, doses, plans):
             summed.append(dose)
         else:
             by_reference[dose.plan_uids[:1], "" if dose.plan_uids else dose.frame_uid].append(dose)
@@ -104,9 +108,11 @@ def link_doses(plans: Sequence[Plan], doses: Sequence[DoseHeader], notes: list[s
     return singles, [_sum(alike, singles) for alike in by_plans.values()]
 
 
-def _is_sum(dose: DoseHeader) -> bool:
-    called = dose.summation == "MULTI_PLAN" or (dose.called_a_sum and dose.summation == "PLAN")
-    return called or len(set(dose.plan_uids)) > 1
+def _is_called_a_sum(dose: DoseHeader, doses: Sequence[DoseHeader], plans: Sequence[Plan]) -> bool:
+    """Some systems call each plan's dose a sum, of its beams. So the word counts only where it sets a dose apart."""
+    if not (dose.called_a_sum and dose.summation == "PLAN" and len(plans) != 1):
+        return False
+    return len(doses) == 1 or not all(other.called_a_sum for other in doses if other.summation == "PLAN")
 
 
 def _owners(singles: Sequence[Part], uids: Sequence[str]) -> list[Part]:
@@ -154,9 +160,10 @@ def structure_sets_of(
     doses = [dose for part in parts for dose in part.doses]
     frames = {dose.frame_uid for dose in doses} - {""} or {plan.frame_uid for plan in plans} - {""}
     if len(frames) > 1:
-        raise Unusable(f"{described(parts)} lie on different scans, so their doses cannot be added.")
+        raise SeveralPlans(f"{described(parts)} lie on different scans, so their doses cannot be added.")
     frame = next(iter(frames), "")
-    wanted = [uid for source in (*plans, *doses) for uid in source.structure_set_uids]
+    wanted = [uid for plan in plans for uid in plan.structure_set_uids]
+    wanted += [uid for dose in doses for uid in dose.structure_set_uids]
     found = sorted((header for header in sets if header.uid in wanted), key=lambda header: wanted.index(header.uid))
     are_copies = 0 < len(found) == len({header.uid for header in found}) <= len(plans)
     if chosen is not None:

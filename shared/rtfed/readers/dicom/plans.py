@@ -89,6 +89,9 @@ def read_plan(path: str) -> Plan:
             raise files.Damaged("it is cut short")
         beams = deliveries(dataset)
         groups = tuple(_group(item, place, dataset, beams) for place, item in enumerate(stated or [Dataset()], 1))
+        groups = (
+            tuple(group for group in groups if group.beams) or groups
+        )  # Set-up fields may have a group of their own.
         relations = {
             files.text(other, "ReferencedSOPInstanceUID"): files.text(other, "RTPlanRelationship").upper()
             for other in files.items(dataset, "ReferencedRTPlanSequence")
