@@ -66,14 +66,14 @@ def _mask_files(folder: Path, patient_id: str, mapping: StructureMapping) -> lis
         name = _text_of(path.stem)
         if path.name in FILES or any(name.lower() == known.lower() and path.samefile(at) for known, at in found):
             continue
-        if target_name(name).volume == "PTV" or mapping.meaning(patient_id, name) or _starts_like_a_mask(path):
+        if target_name(name).volume == "PTV" or mapping.meaning(patient_id, name) or starts_like_a_mask(path):
             found.append((name, path))
         if len(found) > MAX_STRUCTURES:
             raise Unusable(f"{folder} has more than the limit of {MAX_STRUCTURES} structures.")
     return found
 
 
-def _starts_like_a_mask(path: Path) -> bool:
+def starts_like_a_mask(path: Path) -> bool:
     """Its first voxel has no value, unlike that of a second dose or an image."""
     with path.open("rb") as file:
         return bool(re.match(rb'(\xef\xbb\xbf)?"*,"?data"?\r?\n\d+,"*\r?\n', file.read(64)))
