@@ -3,12 +3,13 @@
 Usage: python simulations/benchmarks/dose_accuracy.py OPENKBP OUT [PART...]
 
 The parts, by default all: arms, skewed, sizes, unet[=ROUNDS], patch[=ROUNDS].
-`arms` writes a whole simulation to OUT. The other parts, but for `skewed`, use its models.
+`arms` writes a whole simulation to OUT. `unet` and `patch` start from its models.
 """
 
 import resource
 import sys
 import time
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
@@ -18,15 +19,16 @@ from rtfed.federation.local import LocalFederation
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed.tasks.dose.methods import voxel
-from rtfed.tasks.dose.methods.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
-from rtfed.voxel_dose.voxel_inputs import VoxelInputs
+from rtfed.tasks.dose.methods.scoring import DVH_SCORE, METRIC
+from rtfed.voxel_dose.voxel_inputs import PLAN, VoxelInputs
 from rtfed_sim.arms import Setup, fit_arms, fit_together
 from rtfed_sim.options import Options, Split
 from rtfed_sim.output import write_outcome
 from rtfed_sim.population import gather
 from rtfed_sim.simulation import run_simulation
+from rtfed_sim.splitting import dealt_sites
 
-SIZES = (6, 12, 24)
+SIZES, SEEDS = (4, 10, 49), range(5)
 SAMPLED_VOXELS = 10_000
 STUDY, TASK = load_study("dose"), load_task("dose")
 EXACT = changed(STUDY, privacy="none")
@@ -51,13 +53,13 @@ def samples():
     return found
 
 
-def sampled_score(models) -> str:
+def sampled_score(models) -> float:
     errors = [
         np.abs(np.maximum(voxel.dose_at(model.voxel_model, inputs), 0) - dose).mean()
         for model in models
         for inputs, dose in samples()
     ]
-    return f"dose score {SETTINGS.reference_gy * np.mean(errors):.3f} Gy on sampled voxels"
+    return SETTINGS.reference_gy * np.mean(errors)
 
 
 def both(scores) -> str:
@@ -69,7 +71,7 @@ def arms() -> None:
     write_outcome(outcome, OUT)
     for arm, scores in outcome.scores.items():
         print(f"{arm:<10} {both(scores)}")
-    print(f"untrained quick plan: dose score {scores[PLAN_DOSE_SCORE].value:.2f} Gy")
+    print(f"untrained quick plan: dose score {outcome.untrained:.2f} Gy")
     for arm in ("federated", "adapted"):
         gain = outcome.gain(arm, "alone")
         print(f"{arm} gains {gain.value:.3f} Gy over alone (95%: {gain.low:.3f} to {gain.high:.3f})")
@@ -77,15 +79,27 @@ def arms() -> None:
 
 def skewed() -> None:
     for arm, fitted in fit_arms(STUDY, sites(Split.SKEWED), ("alone", "federated"), 0, quiet=True):
-        print(f"skewed, {arm}: {sampled_score([of_site.model for of_site in fitted])}")
+        print(f"skewed, {arm}: {sampled_score([of_site.model for of_site in fitted]):.3f} Gy on sampled voxels")
 
 
 def sizes() -> None:
-    """Each site alone with its first few patients, against the private model of all."""
-    print(f"private: {sampled_score([load_model(OUT / 'models' / 'private.rtfed').model])}")
+    """Four sites of each size; `alone` and `adapted` are the first site's. On sampled voxels."""
+    everyone = [case for site in sites() for case in site.training]
+    quick_plan = np.mean([np.abs(inputs[:, PLAN] - dose).mean() for inputs, dose in samples()])
+    print(f"untrained: {SETTINGS.reference_gy * quick_plan:.3f} Gy")
     for size in SIZES:
-        few = [LocalFederation.of([case.features for case in site.training[:size]]) for site in sites()]
-        print(f"alone with {size} patients: {sampled_score([TASK.fit(local, SETTINGS) for local in few])}", flush=True)
+        found = defaultdict(list)
+        for seed in SEEDS:
+            rng = np.random.default_rng(seed)
+            some = [everyone[place] for place in rng.permutation(len(everyone))[: 4 * size]]
+            dealt = dealt_sites(some, [], 4, Split.EVEN, rng)
+            local = LocalFederation({"first": dealt[0].features}, seed)
+            private, alone = fit_together(STUDY, dealt, seed).model, TASK.alone(local, SETTINGS)
+            models = {"private": private, "alone": alone, "adapted": TASK.adapted(private, alone, local, SETTINGS)}
+            for arm, model in models.items():
+                found[arm].append(sampled_score([model]))
+        spreads = (f"{arm} {np.mean(gy):.3f} ({min(gy):.3f} to {max(gy):.3f})" for arm, gy in found.items())
+        print(f"4 sites of {size}: {', '.join(spreads)}", flush=True)
 
 
 def convolutional(model: str, rounds: str) -> None:

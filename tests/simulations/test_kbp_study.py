@@ -26,7 +26,7 @@ def test_joining_equals_pooling_and_beats_training_alone(run):
     metrics = json.loads((run / "metrics.json").read_text())
     arms = metrics["arms"]
     assert arms["federated"] == pytest.approx(arms["pooled"], abs=0.01)
-    assert arms["federated"] < arms["alone"] < metrics["scores"]["pooled"]["prior_error_gy"]
+    assert arms["federated"] < arms["alone"] < metrics["untrained"]
     assert arms["private"] > arms["federated"]
     assert 70 < metrics["scores"]["pooled"]["band_coverage_percent"] < 90
     assert all(low < arms[arm] < high for arm, (low, high) in metrics["intervals"].items())

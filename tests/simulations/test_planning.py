@@ -72,7 +72,7 @@ def same_prediction(folder, other):
 
 def test_a_model_from_dicom_predicts_a_new_patient_from_the_structures_alone(model, unplanned):
     scores = json.loads((model.parents[1] / "metrics.json").read_text())["scores"]["federated"]
-    assert scores["dvh_error_gy"] < scores["prior_error_gy"] / 2
+    assert scores["dvh_error_gy"] < scores["untrained"] / 2
     curves = dict(iter(pd.read_csv(unplanned / "dvh.csv").groupby("structure")))
     assert set(curves) == set(ORGANS)
     errors_gy = []

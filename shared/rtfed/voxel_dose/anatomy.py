@@ -16,6 +16,8 @@ from rtfed.schema.suitability import suitable_targets
 
 PERCENTS = np.arange(1, 100)
 """Of a structure's volume, at which a DVH is predicted."""
+HOTTEST_ORGAN = 1.1
+"""No organ is predicted to get more than this, over the patient's highest prescription."""
 
 
 class Anatomy(Document):

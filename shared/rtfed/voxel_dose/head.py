@@ -2,22 +2,25 @@
 
 dose = quick plan + features . head + net(inputs)
 
-The head is fitted by gradient descent in whitened coordinates: head = start + W c, where W = (M + ridge I)^(-1/2) for
-the features' second moments M. A patient gives W g for their gradient g, so noise harms every direction alike, and
-little. The net, a copy of the backbone with a readout, is then trained on what the head leaves.
+The head is fitted by gradient descent, with steps along (M + ridge)^-1 g for the features' second moments M and the
+gradient g. A patient gives their gradient whitened, so that noise harms every direction alike, and little. The net, a
+copy of the backbone with a readout, is then trained on what the head leaves. See docs/dose.md.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Generic, Literal
+from typing import TYPE_CHECKING, Generic, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, field_validator
 
-from rtfed.arrays import FloatArray
+from rtfed.arrays import BoolArray, FloatArray
 from rtfed.federation.descent import descend
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation
+from rtfed.federation.settling import settled
 from rtfed.learners.moments import whitener
 from rtfed.nets.deferred import Deferred
 from rtfed.privacy.release import F, Release
@@ -25,7 +28,9 @@ from rtfed.privacy.training import Schedule, Training
 from rtfed.schema.documents import Document
 from rtfed.schema.layout import Layout
 from rtfed.voxel_dose.backbone import BACKBONE, FIRST, NET, Backbone, blended_nets, first, shipped
+from rtfed.voxel_dose.choosing import chosen, shared_share
 from rtfed.voxel_dose.voxel_inputs import COUNT, PLAN
+from rtfed.voxel_dose.worth import Size, size_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,16 +40,29 @@ if TYPE_CHECKING:
 Sampler = Callable[[F, Backbone, np.random.Generator], tuple[FloatArray, FloatArray, FloatArray]]
 Points = Callable[["Tensor"], "Tensor"]
 
-_HUBER_DELTA = 0.01
-"""The absolute error is quadratic below this, so that its gradient is continuous."""
-_COHORT_RIDGE = 1e-3
-_SHARED_EFFECTIVE_PATIENTS = 25
+_NET_ROUNDING = 0.01
+"""The net's absolute error is quadratic below this, so that its gradient is continuous."""
+_CLIP = 0.47
+_CENTRING = 0.7
+"""The share of a patient's mean slope that is taken off all their slopes. An error that they have in common tells
+little about the head, and would take up the clip."""
+_WHITENING_RIDGE = 0.25
+"""Of the steps' ridge. With less ridge, the clip is spread over more directions."""
+_RIDGE_PATIENTS, _LEAST_RIDGE = 13.0, 0.02
+"""Without noise, n patients get `_RIDGE_PATIENTS` / n of the phantoms' ridge."""
+_OWN_RIDGES = (1.0, 0.15, 5.0)
+"""The factors on that, among which a site alone chooses."""
+_NET_PATIENTS = 6.0
+"""A net overfits, so it is drawn back towards its start: half way for this many patients, and less for more."""
+_NET_NOISE = 4.5e-5
+"""Under heavy noise, the most that a network's rate x sqrt(rounds) x noise may be."""
 
 
 class HeadSettings(Document):
     steps: int = Field(ge=1, le=2000, strict=True)
     """Of gradient descent on the head."""
     rate: float = Field(gt=0, le=10, strict=True)
+    """Without noise. Noise lowers it."""
     whitening: Literal["cohort", "phantoms"]
     """Whose geometry the head's features are whitened with. Phantoms cost no privacy."""
     body: str = "shipped"
@@ -85,6 +103,27 @@ class VoxelModel:
     def dose(self, features: FloatArray) -> FloatArray:
         return self.head_dose(features) + self.backbone.net_dose(self.net, features[..., :COUNT])
 
+    @property
+    def has_net(self) -> bool:
+        return bool(NET.unpack(self.net).readout.any())
+
+    def blended(self, shared: "VoxelModel", share: float) -> "VoxelModel":
+        """With `share` of a model that has no net, or from whose net this one's was trained."""
+        head = share * shared.head + (1 - share) * self.head
+        return VoxelModel(head, blended_nets(shared.net, self.net, share), shared.backbone)
+
+
+class Learnt(NamedTuple):
+    model: VoxelModel
+    noise: float
+    """Of the head's gradients, as in `worth.py`."""
+
+
+class Blend(NamedTuple):
+    own: VoxelModel
+    share: float
+    """Of the shared model."""
+
 
 @cache
 def weights_layout(head_size: int) -> Layout:
@@ -103,8 +142,10 @@ class VoxelLearner(Generic[F]):
     """Of the net's training, for the person who approves the study."""
     voxels: Callable[[F, Backbone], FloatArray]
     """(..., voxel, feature): those of one patient on which the head is fitted."""
-    slopes: Callable[[F, FloatArray], FloatArray]
-    """From the dose in those voxels to the `huber_slope` of the error at each one's point."""
+    errors: Callable[[F, FloatArray], tuple[FloatArray, BoolArray]]
+    """From the dose in those voxels to the signed error at each one's point, and whether that is known."""
+    rounding: float
+    """The head's absolute error is quadratic below this."""
     sample: Sampler[F]
     """For a step of the net: some voxels, the planned dose at their points, and the points' weights."""
     points: Points = lambda dose: dose
@@ -112,8 +153,10 @@ class VoxelLearner(Generic[F]):
     usual_share: float = 1.0
     """Of the `voxels`, that a patient has. The others are zero."""
     phantom_moments: Callable[[Backbone], FloatArray]
-    phantom_ridge: float
-    """Larger where the phantoms resemble real patients less."""
+    phantom_ridge: FloatArray
+    """For each feature. It is larger for one whose weight is expected to be small."""
+    bearable_noise: float
+    """Under heavy noise, the steps' rates add up to (this / noise) squared."""
     gpu_chunk: int
 
     def releases(self) -> list[Release[F]]:
@@ -124,46 +167,83 @@ class VoxelLearner(Generic[F]):
             releases.append(self._net_training(self.net_schedule))
         return releases
 
-    def fit(self, federation: Federation, start: VoxelModel | None, patients: float) -> VoxelModel:
-        """The head, then the net, on the backbone of any `start`. `patients` is their released number."""
-        if start is None:
-            backbone = self.settings.backbone
-            start = VoxelModel(np.zeros(self.head_size), backbone.weights.astype(np.float64), backbone)
-        model = replace(start, head=self._fit_head(federation, start, patients))
+    def fit(self, federation: Federation, start: VoxelModel | None, size: Size, ridge_factor: float = 1.0) -> Learnt:
+        """The head, then the net, on the backbone of any `start`."""
+        model, noise = self._fit_head(federation, start, size, ridge_factor)
         if self.net_schedule is None:
-            return model
+            return Learnt(model, noise)
         public = _net_public(self.head_size).pack(head=model.head, backbone=model.backbone.packed())
-        return replace(model, net=federation.train(self._net_training(self.net_schedule), model.net, patients, public))
+        training = calmed(self._net_training(self.net_schedule), noise)
+        trained = federation.train(training, model.net, size.patients, public)
+        undone = 1 / (1 + math.sqrt(size.patients / _NET_PATIENTS))
+        return Learnt(replace(model, net=blended_nets(model.net, trained, undone)), noise)
 
-    def adapt(self, shared: VoxelModel, local: Federation, patients: float) -> VoxelModel:
-        """Tuned at one site, and drawn back towards the shared model: their errors differ, so they partly cancel."""
-        tuned, share = self.fit(local, shared, patients), shrinkage(patients)
-        head = share * shared.head + (1 - share) * tuned.head
-        return VoxelModel(head, blended_nets(shared.net, tuned.net, share), shared.backbone)
+    def alone(self, local: LocalFederation[F], start: VoxelModel | None) -> VoxelModel:
+        """With the ridge that suits this site's patients best."""
 
-    def _fit_head(self, federation: Federation, start: VoxelModel, patients: float) -> FloatArray:
+        def heads(half: LocalFederation[F]) -> list[VoxelModel]:
+            return [self._fit_head(half, start, size_of(half), factor).model for factor in _OWN_RIDGES]
+
+        return self.fit(local, start, size_of(local), _OWN_RIDGES[chosen(local, heads, self._error)]).model
+
+    def blend(self, shared: VoxelModel, worth: float, alone: VoxelModel, local: LocalFederation[F]) -> Blend:
+        """The site's model to blend with the `shared` one, and by how much. Their errors differ, and partly cancel.
+
+        It is `alone` if it can be. Two nets can be blended only if one was trained from the other.
+        """
+        is_apart = shared.has_net or float(shared.backbone.identity) != float(alone.backbone.identity)
+        start = shared if is_apart else None
+        share = shared_share(
+            local,
+            worth,
+            own=lambda half: self._fit_head(half, start or self._untrained(shared.backbone), size_of(half), 1.0).model,
+            blended=lambda own, share: own.blended(shared, share),
+            error=self._error,
+        )
+        return Blend(self.alone(local, start) if is_apart else alone, share)
+
+    def _untrained(self, backbone: Backbone) -> VoxelModel:
+        return VoxelModel(np.zeros(self.head_size), backbone.weights.astype(np.float64), backbone)
+
+    def _error(self, model: VoxelModel, features: F) -> float:
+        errors, known = self._errors(model, features, self.voxels(features, model.backbone))
+        return float(np.mean(np.abs(errors) * known))
+
+    def _errors(self, model: VoxelModel, features: F, voxels: FloatArray) -> tuple[FloatArray, BoolArray]:
+        errors, known = self.errors(features, np.maximum(model.dose(voxels), 0))
+        return errors, np.broadcast_to(known, errors.shape)
+
+    def _fit_head(self, federation: Federation, start: VoxelModel | None, size: Size, ridge_factor: float) -> Learnt:
         """Directions in which the features hardly vary stay as they are at the start."""
-        if self.settings.whitening == "cohort":
-            moments, ridge = self._cohort_moments(federation, start.backbone, patients), _COHORT_RIDGE
-        else:
-            moments, ridge = self.phantom_moments(start.backbone), self.phantom_ridge
-        whitening = whitener(moments.astype(np.float64), ridge=ridge)
-        release, request, backbone = self._gradient_release(), self._gradient_request(), start.backbone.packed()
+        model = start or self._untrained(self.settings.backbone)
+        moments, ridge = self._moments_and_ridge(federation, model.backbone, size)
+        ridge = np.diag(ridge_factor * ridge)
+        whitening = whitener(moments + _WHITENING_RIDGE * ridge, ridge=0.0)
+        to_step = settled(np.linalg.inv(whitening @ (moments + ridge)))
+        release, request, backbone = self._gradient_release(), self._gradient_request(), model.backbone.packed()
+        steps, noise = self.settings.steps, 0.0
 
-        def gradient(change: FloatArray) -> FloatArray:
-            head = start.head + whitening @ change
-            parameters = request.pack(whitening=whitening, head=head, net=start.net, backbone=backbone)
-            return federation.sum(release, parameters).value / patients
+        def step(head: FloatArray) -> FloatArray:
+            nonlocal noise
+            parameters = request.pack(whitening=whitening, head=head, net=model.net, backbone=backbone)
+            total = federation.sum(release, parameters)
+            noise = total.noise_sd / _CLIP / math.sqrt(steps) / size.fewest
+            rate = 1 / (1 / self.settings.rate + steps * (noise / self.bearable_noise) ** 2)
+            return np.asarray(rate / size.fewest * (to_step @ total.value))
 
-        change = descend(gradient, np.zeros(self.head_size), steps=self.settings.steps, rate=self.settings.rate)
-        return start.head + whitening @ change
+        head = descend(step, model.head, steps=steps, rate=1.0)
+        return Learnt(replace(model, head=head), noise)
 
-    def _cohort_moments(self, federation: Federation, backbone: Backbone, patients: float) -> FloatArray:
-        total = federation.sum(self._moments_release(), backbone.packed())
-        moments = total.value.reshape(self.head_size, self.head_size)
+    def _moments_and_ridge(self, sites: Federation, backbone: Backbone, size: Size) -> tuple[FloatArray, FloatArray]:
+        if self.settings.whitening == "phantoms":
+            return self.phantom_moments(backbone).astype(np.float64), self.phantom_ridge
+        total = sites.sum(self._moments_release(), backbone.packed())
+        summed = total.value.reshape(self.head_size, self.head_size)
+        variances, directions = np.linalg.eigh((summed + summed.T) / 2)
         # Noise shifts the eigenvalues by up to this much, and a direction that only seems small must not be blown up.
-        shift = total.noise_sd * np.sqrt(2 * self.head_size)
-        return np.asarray(((moments + moments.T) / 2 + shift * np.eye(self.head_size)) / patients)
+        variances = np.maximum(variances + total.noise_sd * np.sqrt(2 * self.head_size), 0)
+        ridge = max(_RIDGE_PATIENTS / size.patients, _LEAST_RIDGE) * self.phantom_ridge
+        return (directions * variances) @ directions.T / size.patients, ridge
 
     def _gradient_request(self) -> Layout:
         return Layout(whitening=(self.head_size, self.head_size), head=self.head_size, net=NET, backbone=BACKBONE)
@@ -175,8 +255,11 @@ class VoxelLearner(Generic[F]):
             parts = request.unpack(parameters)
             model = VoxelModel(parts.head, parts.net, Backbone.unpacked(parts.backbone))
             voxels = self.voxels(features, model.backbone)
-            slopes = self.slopes(features, model.dose(voxels)).ravel()
-            return parts.whitening @ (slopes @ voxels.reshape(len(slopes), -1) / (self.usual_share * len(slopes)))
+            errors, known = self._errors(model, features, voxels)
+            slopes = np.clip(errors / self.rounding, -1, 1) * known
+            slopes = ((slopes - _CENTRING * slopes.sum() / max(int(known.sum()), 1)) * known).ravel()
+            gradient = slopes @ voxels.reshape(len(slopes), -1) / (self.usual_share * len(slopes))
+            return np.asarray(parts.whitening @ gradient)
 
         return Release(
             name="gradient",
@@ -184,7 +267,7 @@ class VoxelLearner(Generic[F]):
             function=whitened_gradient,
             size=self.head_size,
             parameters=request.size,
-            clip=0.7,
+            clip=_CLIP,
             calls=self.settings.steps,
             share=80,
         )
@@ -213,14 +296,12 @@ def second_moments(voxels: FloatArray, usual_share: float) -> FloatArray:
     return rows.T @ rows / (usual_share * len(rows))
 
 
-def shrinkage(patients: float) -> float:
-    """The weight of the shared model against that of a site with this many patients."""
-    return _SHARED_EFFECTIVE_PATIENTS / (_SHARED_EFFECTIVE_PATIENTS + patients)
-
-
-def huber_slope(error: FloatArray) -> FloatArray:
-    """The derivative of the absolute error, rounded off within `_HUBER_DELTA`."""
-    return np.asarray(np.clip(error / _HUBER_DELTA, -1, 1))
+def calmed(training: Training[F], noise: float) -> Training[F]:
+    """With its rates lowered for the head's `noise`. Adam takes full steps on noise alone, and would wander off."""
+    schedule = training.schedule
+    factor = 1 / (1 + schedule.adam_rate * math.sqrt(schedule.rounds) * noise / _NET_NOISE)
+    rates = {"adam_rate": factor * schedule.adam_rate, "local_rate": factor * schedule.local_rate}
+    return replace(training, schedule=schedule.model_copy(update=rates))
 
 
 def _net_public(head_size: int) -> Layout:
@@ -247,7 +328,7 @@ def _net_objective(head_size: int, sample: Sampler[F], points: Points, gpu_chunk
         def loss(net: VoxelNet, *arrays: "Tensor") -> "Tensor":
             inputs, standardiser, head_dose, planned, weights = arrays
             predicted = points(head_dose + net(inputs, standardiser))
-            return (smooth_l1_loss(predicted, planned, reduction="none", beta=_HUBER_DELTA) * weights).mean()
+            return (smooth_l1_loss(predicted, planned, reduction="none", beta=_NET_ROUNDING) * weights).mean()
 
         return Objective(network=VoxelNet, example=example, loss=loss, public=layout.size, gpu_chunk=gpu_chunk)
 

@@ -9,6 +9,7 @@ import pytest
 
 from rtfed.errors import InputError
 from rtfed.federation.local import LocalFederation
+from rtfed.federation.task import PredictionJob
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.planned import make_phantom
 from rtfed.readers.cohort import find_patients
@@ -18,8 +19,9 @@ from rtfed.schema.patient import Unusable
 from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.model_file import ModelFile
 from rtfed.studies.registry import changed, load_study, settings_of
-from rtfed.tasks.dose.methods.scoring import DVH_SCORE, METRIC, PLAN_DOSE_SCORE
+from rtfed.tasks.dose.methods.scoring import DVH_SCORE, METRIC
 from rtfed.tasks.dose.task import TASK
+from rtfed.voxel_dose.voxel_inputs import IN_BODY
 from rtfed_sim.arms import fit_together
 from rtfed_sim.splitting import Site
 
@@ -68,7 +70,7 @@ def model_file(tmp_path):
         settings=SETTINGS.model_dump(mode="json"),
         sites=("here",),
         privacy=Privacy(private=False, statement="Not private."),
-        scores={},
+        scores=scores(model(), features(3)),
         simulated=True,
     )
     ModelFile(card, model()).save(tmp_path / "model.rtfed")
@@ -77,7 +79,7 @@ def model_file(tmp_path):
 
 def test_a_model_predicts_a_new_patient_far_better_than_the_quick_plan():
     found = scores(model(), features(3))
-    assert found[METRIC.name] < 0.6 * found[PLAN_DOSE_SCORE]
+    assert found[METRIC.name] < 0.6 * found["untrained"]
 
 
 def test_the_federated_model_predicts_as_the_pooled_one():
@@ -107,7 +109,7 @@ def test_adapting_moves_towards_a_sites_own_style():
     def colder(patient):
         return replace(patient, dose=0.9 * patient.dose, sample_dose=0.9 * patient.sample_dose)
 
-    adapted = TASK.adapt(model(), LocalFederation.of([colder(features(number % 3)) for number in range(15)]), SETTINGS)
+    adapted = TASK.adapt(model(), LocalFederation.of([colder(features(number % 3)) for number in range(6)]), SETTINGS)
     assert scores(adapted, colder(features(3)))[METRIC.name] < 0.9 * scores(model(), colder(features(3)))[METRIC.name]
 
 
@@ -157,6 +159,20 @@ def test_a_predicted_rtdose_lines_up_with_its_structure_set(rtfed, model_file, t
         read_gy = structure.region.dvh(imaging.dose).dose_at_percent_gy(50)
         assert read_gy == pytest.approx(float(medians[structure.name]), abs=0.02)
         assert read_gy == pytest.approx(planned[structure.name].dose_at_percent_gy(50), abs=7)
+
+
+def test_without_evidence_no_dose_is_given_and_an_earlier_one_is_removed(tmp_path):
+    for advises in (True, False):
+        TASK.predict(PredictionJob(model(), SETTINGS, [(phantom(3), features(3))], tmp_path, advises=advises))
+        assert (tmp_path / phantom(3).id / "dose.csv").exists() == advises
+        assert (tmp_path / phantom(3).id / "dvh.csv").exists()
+
+
+def test_a_wild_model_gives_no_organ_more_than_the_prescription_allows():
+    weights = model().voxel.copy()
+    weights[IN_BODY] += 1
+    predicted = TASK.prediction(replace(model(), voxel=weights), phantom(3), features(3), SETTINGS)
+    assert max(predicted.structures[organ].dose_gy[0] for organ in SETTINGS.organs) == pytest.approx(77, abs=0.05)
 
 
 def test_a_prediction_has_a_dvh_for_each_structure_also_where_two_share_a_name():

@@ -6,21 +6,23 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.errors import InputError
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation, Sites
-from rtfed.learners.counting import count_release, patient_count
 from rtfed.privacy.release import HELD_OUT, Release
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Scores
-from rtfed.tasks.dose.features import Features
+from rtfed.tasks.dose.features import TARGET, Features
 from rtfed.tasks.dose.methods import scoring, voxel
 from rtfed.tasks.dose.methods.slabs import slabs_of
 from rtfed.tasks.dose.settings import Settings
+from rtfed.voxel_dose import paired
+from rtfed.voxel_dose.anatomy import HOTTEST_ORGAN
 from rtfed.voxel_dose.backbone import Backbone, first
-from rtfed.voxel_dose.head import VoxelModel, shrinkage
+from rtfed.voxel_dose.head import VoxelModel, calmed
+from rtfed.voxel_dose.worth import COUNT, UNKNOWN_WORTH, size_of
 
-_COUNT = count_release(share=1)
-_HIGHEST_DOSE = 1.6
-"""Over the patient's highest prescription."""
+_HOTTEST_TARGET = 1.6
+"""Over the patient's highest prescription, as in a stereotactic plan."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Model:
     """Empty for the model "voxel"."""
     backbone: Backbone = field(default_factory=first)
     """The default is for files of format 1, which do not hold theirs."""
+    worth: FloatArray = field(default_factory=lambda: np.array(UNKNOWN_WORTH))
+    """The number of patients who would give as good a model without noise."""
 
     @property
     def voxel_model(self) -> VoxelModel:
@@ -41,11 +45,12 @@ class Model:
         dose, plan, _ = voxel.doses(self.voxel_model, features, features.scene(settings), settings)
         if slabs := slabs_of(settings):
             dose += slabs.residual(self.voxel_model, self.convolutional, features)
-        return np.clip(dose, 0, _HIGHEST_DOSE * features.prescriptions_gy.max() / settings.reference_gy), plan
+        hottest = _hottest_gy(features) / settings.reference_gy
+        return np.clip(dose, 0, hottest), np.clip(plan, 0, hottest)
 
 
 def releases(settings: Settings) -> list[Release[Features]]:
-    planned = [_COUNT, *voxel.learner(settings).releases()]
+    planned = [COUNT, *voxel.learner(settings).releases()]
     if slabs := slabs_of(settings):
         planned.append(slabs.training)
     return [*planned, _scores_release(settings)]
@@ -53,40 +58,82 @@ def releases(settings: Settings) -> list[Release[Features]]:
 
 def fit(federation: Federation, settings: Settings) -> Model:
     """The voxel model, and then any convolutional network on what it leaves."""
-    start = federation.start
-    network = start.convolutional if start else np.empty(0)
-    if len(network) not in (0, _convolutional_size(settings)):
+    start, network = _start(federation, settings)
+    size = size_of(federation)
+    fitted, noise = voxel.learner(settings).fit(federation, start, size)
+    network = _fit_convolutional(federation, fitted, network, settings, size.patients, noise)
+    return Model(fitted.weights, network, fitted.backbone, np.array(voxel.worth(size.fewest, noise, settings)))
+
+
+def alone(local: LocalFederation[Features], settings: Settings) -> Model:
+    (start, network), patients = _start(local, settings), size_of(local).patients
+    fitted = voxel.learner(settings).alone(local, start)
+    network = _fit_convolutional(local, fitted, network, settings, patients)
+    return Model(fitted.weights, network, fitted.backbone, np.array(voxel.worth(patients, 0.0, settings)))
+
+
+def adapted(shared: Model, alone: Model, local: LocalFederation[Features], settings: Settings) -> Model:
+    """A weighted mean of the two voxel models. Any convolutional network then trains on, and is drawn back as far."""
+    patients = size_of(local).patients
+    own, share = voxel.learner(settings).blend(shared.voxel_model, float(shared.worth), alone.voxel_model, local)
+    blended = own.blended(shared.voxel_model, share)
+    tuned = _fit_convolutional(local, blended, shared.convolutional, settings, patients)
+    network = tuned + share * (shared.convolutional - tuned)
+    return Model(blended.weights, network, blended.backbone, alone.worth / (1 - share))
+
+
+def adapt(model: Model, local: LocalFederation[Features], settings: Settings) -> Model:
+    return adapted(model, alone(local, settings), local, settings)
+
+
+def score(model: Model, held_out: Sites, settings: Settings, *, hide_few: bool = False) -> Scores:
+    parameters = _scores_request(settings).pack(
+        voxel=voxel.packed(model.voxel_model), convolutional=model.convolutional
+    )
+    total = held_out.sum(_scores_release(settings), parameters)
+    return scoring.scores(total, settings.reference_gy, hide_few=hide_few)
+
+
+def validate(model: Model, sites: Sites, settings: Settings) -> Scores:
+    return score(model, sites, settings, hide_few=True)
+
+
+evaluate = validate
+
+
+def _hottest_gy(features: Features) -> FloatArray:
+    """The most that each of the body's voxels can plausibly get. Only a target, clear of any organ, may be hot."""
+    factors = np.full(features.grid.shape, HOTTEST_ORGAN, np.float32).ravel()
+    for place in np.argsort(features.rows):  # The targets come first.
+        factors[features.structures[place]] = _HOTTEST_TARGET if features.rows[place] == TARGET else HOTTEST_ORGAN
+    return factors[features.body] * float(features.prescriptions_gy.max())
+
+
+def _start(federation: Federation, settings: Settings) -> tuple[VoxelModel | None, FloatArray]:
+    """The voxel model and the convolutional network to start from."""
+    start: Model | None = federation.start
+    if start is None:
+        return None, np.empty(0)
+    if len(start.convolutional) not in (0, _convolutional_size(settings)):
         raise InputError(
             'The model to start from has another network than this study. Give the study its "model" and "width", or'
             ' start from a "voxel" model.'
         )
-    patients = patient_count(federation, _COUNT)
-    fitted = voxel.learner(settings).fit(federation, start and start.voxel_model, patients)
-    network = _fit_convolutional(federation, fitted, network, settings, patients)
-    return Model(fitted.weights, network, fitted.backbone)
-
-
-def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    patients = patient_count(local, _COUNT)
-    adapted = voxel.learner(settings).adapt(model.voxel_model, local, patients)
-    tuned = _fit_convolutional(local, adapted, model.convolutional, settings, patients)
-    return Model(adapted.weights, tuned + shrinkage(patients) * (model.convolutional - tuned), model.backbone)
-
-
-def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
-    parameters = _scores_request(settings).pack(
-        voxel=voxel.packed(model.voxel_model), convolutional=model.convolutional
-    )
-    return scoring.scores(held_out.sum(_scores_release(settings), parameters), settings.reference_gy)
+    return start.voxel_model, start.convolutional
 
 
 def _fit_convolutional(
-    federation: Federation, voxel_model: VoxelModel, start: FloatArray, settings: Settings, patients: float
+    federation: Federation,
+    voxel_model: VoxelModel,
+    start: FloatArray,
+    settings: Settings,
+    patients: float,
+    noise: float = 0.0,
 ) -> FloatArray:
     if (slabs := slabs_of(settings)) is None:
         return start
     weights = start if len(start) else slabs.objective.built.initial(federation.rng)
-    return federation.train(slabs.training, weights, patients, voxel.packed(voxel_model))
+    return federation.train(calmed(slabs.training, noise), weights, patients, voxel.packed(voxel_model))
 
 
 def _convolutional_size(settings: Settings) -> int:
@@ -112,7 +159,7 @@ def _scores_release(settings: Settings) -> Release[Features]:
         function=errors,
         size=scoring.ERRORS.size,
         parameters=request.size,
-        clip=2.0,
+        clip=paired.CLIP,
         share=1,
         parts=HELD_OUT,
     )

@@ -11,9 +11,10 @@ from rtfed.exporters.dose import write_dose
 from rtfed.exporters.dvh import write_dvhs
 from rtfed.federation.task import PredictionJob
 from rtfed.report.files import Cell
-from rtfed.report.folder import patient_folder
+from rtfed.report.folder import patient_folder, remove_output
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.report.sheets import Sheet, bind
+from rtfed.report.targets import target_blocks
 from rtfed.schema.patient import Imaging, Patient, Structure
 from rtfed.schema.prediction import Dose, DvhBand
 from rtfed.tasks.dose.features import Features
@@ -66,15 +67,19 @@ def _structures(imaging: Imaging, settings: Settings) -> dict[str, Structure]:
 def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
     imaging, settings, folder = patient.require_imaging(), job.settings, patient_folder(job.out, patient.id)
     predicted = prediction(job.model, patient, features, settings)
-    file = write_dose(predicted, patient, folder)
-    write_dvhs(predicted, folder)
-    blocks: list[Block] = [
-        Text(f"The dose is in {file.name}. It is a prediction from the contours: no beams have been found to give it.")
-    ]
+    dose = predicted.dose.values.ravel()[features.body] / settings.reference_gy
+    blocks = target_blocks(patient)
     if missing := [name for name in settings.organs if not imaging.organ(name)]:
         blocks.append(Notice(f"Not contoured, so the prediction does not spare them: {', '.join(missing)}."))
-    dose = predicted.dose.values.ravel()[features.body] / settings.reference_gy
-    blocks += [slices_plot(dose, features, settings), *_dvh_section(predicted, imaging, settings)]
+    if job.advises:
+        file = write_dose(predicted, patient, folder)
+        caveat = "It is a prediction from the contours: no beams have been found to give it."
+        blocks += [Text(f"The dose is in {file.name}. {caveat}"), slices_plot(dose, features, settings)]
+    else:
+        for name in ("dose.csv", "dose.dcm"):
+            remove_output(folder / name)
+    write_dvhs(predicted, folder)
+    blocks += _dvh_section(predicted, imaging, settings)
     error_gy = settings.reference_gy * dose_error(dose, features) if features.planned.any() else None
     return Sheet(patient.id, folder, blocks, [error_gy])
 

@@ -8,10 +8,11 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.dvh import Dvh
 from rtfed.federation.task import Results
+from rtfed.report.cells import NOTE
 from rtfed.report.charts import Chart
 from rtfed.report.dvh import COLOURS, Curve, dvh_chart
 from rtfed.report.page import Block, Heading, Plot, Table, Text
-from rtfed.schema.scores import value_of
+from rtfed.schema.scores import UNTRAINED, value_of
 from rtfed.tasks.dose.features import TARGET, Features
 from rtfed.tasks.dose.methods import scoring
 from rtfed.tasks.dose.model import Model
@@ -25,7 +26,7 @@ _VIEWS = (("Axial", "R", "L"), ("Coronal", "R", "L"), ("Sagittal", "A", "P"))
 
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
-    of_model, of_plan = (scoring.METRIC.name, scoring.DVH_SCORE), (scoring.PLAN_DOSE_SCORE, scoring.PLAN_DVH_SCORE)
+    of_model, of_plan = (scoring.METRIC.name, scoring.DVH_SCORE), (UNTRAINED, scoring.PLAN_DVH_SCORE)
     rows = [[arm, *(value_of(scores, name) for name in of_model)] for arm, scores in results.scores.items()]
     rows.append(["untrained quick plan", *(results.values(name)[0] for name in of_plan)])
     blocks: list[Block] = [
@@ -36,6 +37,8 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
         ),
         Table("dose-scores", ["Arm", "Dose score (Gy)", "DVH score (Gy)"], rows),
     ]
+    if "federated" in results.scores and not results.held_out:
+        blocks.append(Text(NOTE))
     if results.held_out:
         (arm, model, settings), features = results.shown(), results.held_out[0]
         dose, _ = model.doses(features, settings)

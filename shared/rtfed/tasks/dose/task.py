@@ -16,12 +16,13 @@ class Dose(StandardTask[Settings, Features, Model]):
     prediction_files = ()
     patient_files = ("dose.csv", "dose.dcm", "dvh.csv", "tables/predicted-dose.csv")
     starts_from_a_model = True
+    predicts_a_dose = True
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
             return Settings(
-                steps=50,
-                rate=0.012,
+                steps=40,
+                rate=0.045,
                 whitening="phantoms",
                 train_net=False,
                 patch=Convolutional(width=4, slices=2, rounds=30, adam_rate=0.0003, averaged=0.5),
@@ -29,7 +30,7 @@ class Dose(StandardTask[Settings, Features, Model]):
             )
         return Settings(
             steps=20,
-            rate=0.025,
+            rate=0.04,
             whitening="cohort",
             train_net=True,
             patch=Convolutional(width=4, slices=2, rounds=1000, sampling=0.1, adam_rate=0.001, decay=True),

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.schema.layout import Layout
 from rtfed.schema.patient import Patient, Unusable
-from rtfed.voxel_dose.anatomy import PERCENTS, Anatomy
+from rtfed.voxel_dose.anatomy import HOTTEST_ORGAN, PERCENTS, Anatomy
 from rtfed.voxel_dose.backbone import WIDE, Backbone, first, shipped
 from rtfed.voxel_dose.voxel_inputs import COUNT, FALL_OFF, IN_BODY, IN_FIELD, PLAN, PRIOR_MM, VoxelInputs
 
@@ -37,6 +38,8 @@ class Features:
     planned: BoolArray
     backbone_identity: FloatArray = field(default_factory=lambda: first().identity)
     """Of the backbone whose hidden units are in `voxels`."""
+    prescription: FloatArray = field(default_factory=lambda: np.array(1.0))
+    """The patient's own highest."""
 
     def voxels_on(self, backbone: Backbone) -> FloatArray:
         """`voxels` with this backbone's hidden units. Computing them anew takes several times as long as a gradient."""
@@ -48,8 +51,16 @@ class Features:
 
     @property
     def prior(self) -> FloatArray:
-        """(organ, sample): the untrained guess, the largest prescription x exp(-distance / 20 mm)."""
+        """(organ, sample): the largest prescription x exp(-distance / 20 mm)."""
         return self.voxels[:, :, FALL_OFF]
+
+    @property
+    def quick_plan(self) -> FloatArray:
+        """(organ, percent): the DVHs of the untrained model."""
+        return self.plausible(dvh_of_samples(self.voxels[:, :, PLAN]))
+
+    def plausible(self, dose: FloatArray) -> FloatArray:
+        return np.clip(dose, 0, HOTTEST_ORGAN * float(self.prescription))
 
 
 def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Features:
@@ -87,16 +98,18 @@ def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Fea
         raise Unusable("the dose grid covers none of the study's organs.")
 
     geometric = VoxelInputs(scene, anatomy.beams, anatomy.reference_gy).at(np.concatenate(samples))
-    backbone, sampled = shipped(), np.zeros((count, SAMPLES, feature_count(anatomy)), np.float32)
+    backbone, sampled = shipped(), np.zeros((count, SAMPLES, feature_parts(anatomy).size), np.float32)
     for row, inputs in zip(organs, np.split(geometric, len(organs)), strict=True):
         sampled[row] = np.hstack([backbone.wide(inputs), _interactions(inputs, scalars[row], anatomy, row)])
     present = np.isin(np.arange(count), list(organs))
-    return Features(present, sampled, histograms, scalars, dvh, planned, backbone.identity)
+    prescription = np.array(scene.highest_gy / anatomy.reference_gy)
+    return Features(present, sampled, histograms, scalars, dvh, planned, backbone.identity, prescription)
 
 
-def feature_count(anatomy: Anatomy) -> int:
-    """Of a voxel."""
-    return WIDE + 3 * len(set(anatomy.groups)) + 2 * (1 + len(SCALARS))
+def feature_parts(anatomy: Anatomy) -> Layout:
+    """Of a voxel. The last two are its `_interactions`."""
+    groups = len(set(anatomy.groups))
+    return Layout(inputs=COUNT, hidden=WIDE - COUNT, by_group=3 * groups, by_context=2 * (1 + len(SCALARS)))
 
 
 def dvh_of_samples(dose: FloatArray) -> FloatArray:

@@ -15,6 +15,7 @@ from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import patient_folder, remove_output
 from rtfed.report.page import Block, Heading, Notice, Plot, Stepper, Table, Text
 from rtfed.report.sheets import Sheet, bind
+from rtfed.report.targets import target_blocks
 from rtfed.schema.patient import Imaging, Patient
 from rtfed.schema.prediction import DvhBand, Dvhs
 from rtfed.tasks.kbp.features import OVERLAP, Features
@@ -32,6 +33,9 @@ _HOT = f"D{advice.NEAR_MAXIMUM}%"
 _LEAST_NAMED_SHARE = 0.3
 """Of a direction's largest change."""
 _CASES_NAMED = 5
+_ADVICE_FILES = ("plan-check.csv", "objectives.csv", "trade-offs.csv", "trade-off-objectives.csv")
+_ADVICE_TABLES = ("tables/organs.csv", "tables/objectives.csv")
+"""A lone patient's are also in the main folder."""
 _NO_DOSE = "There is no dose yet. Export it beside the structures to check the plan against these bands."
 
 
@@ -76,6 +80,8 @@ class _Case:
     folder: Path
 
     def objectives(self, dose_gy: FloatArray) -> list[list[Cell]]:
+        """None allows an organ more than the patient's highest prescription."""
+        dose_gy = np.minimum(dose_gy, self.settings.reference_gy * self.features.prescription)
         return [
             [name, "upper", point.limit, round(point.metric.amount), point.priority]
             for row, name in self.names.items()
@@ -94,16 +100,18 @@ def _sheet(job: Job, patient: Patient, features: Features) -> Sheet:
     predicted = prediction(job.model, patient, features, job.settings)
     case = _Case(job.settings, features, predicted.curves, predicted.names, patient_folder(job.out, patient.id))
     write_dvhs(predicted, case.folder)
-    flagged, check = _plan_check(case, patient.require_imaging())
     caption = "Predicted DVHs. Plans for such anatomy lie inside the band at about 80% of the points of a DVH."
-    blocks = [
-        *_warnings(predicted.warnings),
-        *check,
-        band_plot(case.curves, features, job.settings, case.names, caption),
-        *_objectives(case),
-        *_tradeoffs(case, job, patient.id),
-        *_as_read(case, patient),
-    ]
+    plot = band_plot(case.curves, features, job.settings, case.names, caption)
+    if job.advises:
+        flagged, check = _plan_check(case, patient.require_imaging())
+        body = [*check, plot, *_objectives(case), *_tradeoffs(case, job, patient.id)]
+    else:
+        flagged, body = "no plan check", [plot]
+        for name in (*_ADVICE_FILES, *_ADVICE_TABLES):
+            remove_output(case.folder / name)
+        for name in _ADVICE_TABLES:
+            remove_output(job.out / name)
+    blocks = [*target_blocks(patient), *_warnings(predicted.warnings), *body, *_as_read(case, patient)]
     return Sheet(patient.id, case.folder, blocks, [flagged, ", ".join(predicted.warnings) or "none"])
 
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rtfed.federation.task import Results
+from rtfed.report.cells import NOTE
 from rtfed.report.charts import BLUE
 from rtfed.report.dvh import Curve, dvh_grid
 from rtfed.report.page import Block, Heading, Plot, Table, Text
-from rtfed.schema.scores import value_of
+from rtfed.schema.scores import UNTRAINED, value_of
 from rtfed.tasks.kbp.features import Features
 from rtfed.tasks.kbp.methods.predictor import Curves
-from rtfed.tasks.kbp.methods.scoring import COVERAGE, METRIC, PRIOR, WIDTH
+from rtfed.tasks.kbp.methods.scoring import COVERAGE, METRIC, WIDTH
 from rtfed.tasks.kbp.model import Model
 from rtfed.tasks.kbp.settings import Settings
 
@@ -22,19 +23,23 @@ _EXAMPLES = {"A well predicted patient": 0.1, "A typical patient": 0.5, "A poorl
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
     (arm, model, settings), first = results.shown(), next(iter(results.scores.values()))
     endings = {organ: f"/{organ}" for organ in settings.organs} | {"All organs": ""}
-    organs = [[name, *results.values(METRIC.name + end), value_of(first, PRIOR + end)] for name, end in endings.items()]
+    organs = [
+        [name, *results.values(METRIC.name + end), value_of(first, UNTRAINED + end)] for name, end in endings.items()
+    ]
     bands = [["Points inside the band (%)", *results.values(COVERAGE)], ["Mean width (Gy)", *results.values(WIDTH)]]
     blocks: list[Block] = [
         Heading("Error by organ"),
         Text(
-            "DVH error in Gy. The untrained prior needs no patients: it gives each voxel the largest of the targets'"
-            " prescriptions, each falling off over 20 mm. A dash marks an organ with too few patients to score."
+            "DVH error in Gy. The untrained quick plan needs no patients: a simple optimiser makes it from the"
+            " contours. A dash marks an organ with too few patients to score."
         ),
-        Table("organs", ["Organ", *results.scores, "untrained prior"], organs),
+        Table("organs", ["Organ", *results.scores, "untrained quick plan"], organs),
         Heading("Can the band be trusted?"),
         Text("The band should hold 80% of the points of the planned DVHs. Of two that do, the narrower says more."),
         Table("bands", ["", *results.scores], bands, decimals=1),
     ]
+    if "federated" in results.scores and not results.held_out:
+        blocks.append(Text(NOTE))
     if results.held_out:
         blocks += [Heading("Predicted against clinical DVHs"), *_examples(model, settings, results.held_out, arm)]
     return blocks

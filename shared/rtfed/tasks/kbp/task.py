@@ -23,8 +23,8 @@ class Kbp(StandardTask[Settings, Features, Model]):
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
-            return Settings(steps=25, rate=0.04, whitening="phantoms", resolution=2)
-        return Settings(steps=40, rate=0.025, whitening="cohort", resolution=12)
+            return Settings(steps=40, rate=0.075, whitening="phantoms", resolution=2)
+        return Settings(steps=40, rate=0.05, whitening="cohort", resolution=12)
 
     def reads(self, settings: Settings) -> list[str]:
         return [

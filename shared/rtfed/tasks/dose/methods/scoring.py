@@ -1,13 +1,17 @@
 """The dose score and the DVH score of the OpenKBP challenge, on held-out patients."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total
+from rtfed.report.cells import too_few
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Metric, Scores
 from rtfed.scores.ratios import ratio
 from rtfed.tasks.dose.features import TARGET, Features
+from rtfed.voxel_dose import paired
 
 METRIC = Metric(
     name="dose_score_gy",
@@ -17,12 +21,14 @@ METRIC = Metric(
     meaning="The dose score is the mean absolute difference between predicted and planned dose in the body's voxels,"
     " averaged over the held-out patients.",
 )
-DVH_SCORE, PLAN_DOSE_SCORE, PLAN_DVH_SCORE = "dvh_score_gy", "quick_plan_dose_score_gy", "quick_plan_dvh_score_gy"
-_UNITS = np.array([0.1, 0.4])
-"""Of the model's errors and of the quick plan's: each brings its scores well below 1."""
-_USUAL_POINTS = 25
-ERRORS = Layout(patients=(), in_voxels=2, points=(), in_dvhs=2)
-"""Each count, and its summed errors: the model's and the quick plan's."""
+DVH_SCORE, PLAN_DVH_SCORE = "dvh_score_gy", "quick_plan_dvh_score_gy"
+PAIRED = paired.Paired(name=METRIC.name, usual=(0.05, 0.016), usual_sd=(0.015, 0.011))
+_WEIGHT = 0.8
+"""Of a patient. It leaves room in the clip for their errors."""
+_USUAL_POINTS, _DVH_WEIGHT = 25, 0.5
+_USUAL_IN_DVHS, _DVH_UNIT = np.array([0.035, 0.06]), 0.05
+ERRORS = Layout(in_voxels=paired.SUMS, points=(), in_dvhs=2)
+"""`points` counts the DVHs' points, and `in_dvhs` sums their centred errors: the model's and the quick plan's."""
 
 
 def dose_error(dose: FloatArray, features: Features) -> float:
@@ -51,22 +57,19 @@ def dvh_errors(dose: FloatArray, features: Features) -> FloatArray:
 
 def errors(dose: FloatArray, quick_plan: FloatArray, features: Features) -> FloatArray:
     """One patient's `ERRORS`, from two doses in the body's voxels."""
-    in_voxels = np.array([dose_error(dose, features), dose_error(quick_plan, features)]) / _UNITS
-    by_point = np.array([dvh_errors(dose, features), dvh_errors(quick_plan, features)]).T / _UNITS
-    points, in_dvhs = len(by_point) / _USUAL_POINTS, by_point.sum(axis=0) / _USUAL_POINTS
-    return ERRORS.pack(patients=1, in_voxels=in_voxels, points=points, in_dvhs=in_dvhs)
+    in_voxels = PAIRED.numbers(_WEIGHT, dose_error(dose, features), dose_error(quick_plan, features))
+    by_point = np.array([dvh_errors(dose, features), dvh_errors(quick_plan, features)]).T
+    weight, centred = _DVH_WEIGHT / _USUAL_POINTS, (by_point - _USUAL_IN_DVHS) / _DVH_UNIT
+    return ERRORS.pack(in_voxels=in_voxels, points=weight * len(by_point), in_dvhs=weight * centred.sum(axis=0))
 
 
-def scores(total: Total, reference_gy: float) -> Scores:
-    """From the sum of the patients' `errors`."""
+def scores(total: Total, reference_gy: float, *, hide_few: bool) -> Scores:
+    """From the sum of the patients' `errors`. With `hide_few`, no exact score rests on fewer than five patients."""
     sums = ERRORS.unpack(total.value)
-    ratios = [
-        ((METRIC.name, PLAN_DOSE_SCORE), sums.in_voxels, sums.patients),
-        ((DVH_SCORE, PLAN_DVH_SCORE), sums.in_dvhs, sums.points),
-    ]
-    return {
-        name: value
-        for names, summed, count in ratios
-        for name, error, unit in zip(names, summed, _UNITS * reference_gy, strict=True)
-        if (value := ratio(error, float(count), total.noise_sd, unit=float(unit)))
-    }
+    if hide_few and too_few(paired.patients_in(sums.in_voxels), total.noise_sd):
+        return {}
+    found = PAIRED.scores(sums.in_voxels, total.noise_sd, reference_gy)
+    for name, summed, usual in zip((DVH_SCORE, PLAN_DVH_SCORE), sums.in_dvhs, _USUAL_IN_DVHS, strict=True):
+        if mean := ratio(summed, float(sums.points), total.noise_sd, unit=reference_gy * _DVH_UNIT):
+            found[name] = replace(mean, value=max(float(reference_gy * usual + mean.value), 0.0))
+    return found

@@ -8,10 +8,14 @@ from rtfed.schema.layout import Layout
 from rtfed.tasks.dose.features import Features
 from rtfed.tasks.dose.settings import Inputs, Settings
 from rtfed.voxel_dose.backbone import BACKBONE, NET, WIDE, Backbone
-from rtfed.voxel_dose.head import VoxelLearner, VoxelModel, huber_slope
+from rtfed.voxel_dose.head import VoxelLearner, VoxelModel
 from rtfed.voxel_dose.voxel_inputs import HARD_PLAN, PLAN, VoxelInputs
+from rtfed.voxel_dose.worth import LearningCurve
 
 PACKED = Layout(head=WIDE, net=NET, backbone=BACKBONE)
+CURVE = LearningCurve(untrained=0.067, best=0.038, half_way=2.9, power=0.6, noise_of_one=0.058, noise_power=2.0)
+_WITHOUT_NET = 16.0
+"""The most that a head alone is worth, in patients who also train the net."""
 _HEAD_VOXELS, _NET_VOXELS = 1536, 384
 _CHUNK = 250_000
 
@@ -23,12 +27,19 @@ def learner(settings: Settings) -> VoxelLearner[Features]:
         net_schedule=settings.net if settings.train_net else None,
         summary="How the voxel net's weights should move to predict the planned dose better.",
         voxels=lambda features, backbone: backbone.wide(features.sample_inputs[:_HEAD_VOXELS]),
-        slopes=lambda features, dose: huber_slope(dose - features.sample_dose[:_HEAD_VOXELS]),
+        errors=lambda features, dose: (dose - features.sample_dose[:_HEAD_VOXELS], np.array(True)),
+        rounding=0.03,
         sample=_sample,
         phantom_moments=lambda backbone: backbone.moments,
-        phantom_ridge=3e-3,
+        phantom_ridge=np.full(WIDE, 3e-3),
+        bearable_noise=0.028,
         gpu_chunk=32,
     )
+
+
+def worth(patients: float, noise: float, settings: Settings) -> float:
+    with_net = CURVE.worth(patients, noise)
+    return with_net if settings.train_net and not noise else with_net / (1 + with_net / _WITHOUT_NET)
 
 
 def packed(model: VoxelModel) -> FloatArray:

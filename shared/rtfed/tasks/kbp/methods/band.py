@@ -39,7 +39,7 @@ def release(settings: Settings) -> Release[Features]:
         parameters=request(settings).size,
         clip=0.4,
         calls=_STEPS,
-        share=13,
+        share=10,
     )
 
 

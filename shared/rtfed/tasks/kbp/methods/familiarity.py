@@ -30,7 +30,7 @@ def release(settings: Settings) -> Release[Features]:
         function=_sums,
         size=len(settings.organs) * _SUMS.size,
         clip=0.6 * np.sqrt(len(settings.organs)),
-        share=4,
+        share=3,
     )
 
 
@@ -42,7 +42,8 @@ def fit(federation: Federation, settings: Settings) -> FloatArray:
     patients = np.maximum(counts, max(count_sd, 1))
     mean = sums.values / patients
     variance = np.maximum(sums.squares / patients - mean**2, _LEAST_SD**2) + (total.noise_sd / patients) ** 2
-    half_width = np.where(counts + 3 * count_sd > _FEWEST_PATIENTS - 0.5, _SDS * np.sqrt(variance), -1)
+    is_seen = counts + 3 * count_sd > _FEWEST_PATIENTS - 0.5
+    mean, half_width = np.where(is_seen, mean, 0), np.where(is_seen, _SDS * np.sqrt(variance), -1)
     return np.stack([mean - half_width, mean + half_width], axis=-1)
 
 

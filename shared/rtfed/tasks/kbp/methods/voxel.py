@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtfed.arrays import FloatArray
+from rtfed.arrays import BoolArray, FloatArray
 from rtfed.phantoms.planned import make_phantom
-from rtfed.tasks.kbp.features import USUAL_SHARE_CONTOURED, Features, dvh_of_samples, feature_count, features_of
+from rtfed.tasks.kbp.features import USUAL_SHARE_CONTOURED, Features, dvh_of_samples, feature_parts, features_of
 from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.anatomy import Anatomy
 from rtfed.voxel_dose.backbone import Backbone
-from rtfed.voxel_dose.head import VoxelLearner, huber_slope, second_moments
+from rtfed.voxel_dose.head import VoxelLearner, second_moments
+from rtfed.voxel_dose.worth import LearningCurve
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+CURVE = LearningCurve(untrained=0.0605, best=0.0307, half_way=2.9, power=0.72, noise_of_one=0.15, noise_power=1.4)
 _PHANTOMS, _PHANTOM_SEED = 24, 2**40
 _THINNING = 3
 """A step of the net sees one sample in this many, and so as few of the DVH's points."""
@@ -27,27 +29,33 @@ _THINNING = 3
 
 def learner(settings: Settings) -> VoxelLearner[Features]:
     return VoxelLearner(
-        head_size=feature_count(settings),
+        head_size=feature_parts(settings).size,
         settings=settings,
         net_schedule=settings.net if settings.model == "net" else None,
         summary="How the voxel net's weights should move to fit the planned DVHs better.",
         voxels=Features.voxels_on,
-        slopes=_slopes,
+        errors=_errors,
+        rounding=0.06,
         sample=_sample,
         points=_dvh,
         usual_share=USUAL_SHARE_CONTOURED,
         phantom_moments=lambda backbone: _phantom_moments(settings.narrowed(Anatomy), backbone.packed().tobytes()),
-        phantom_ridge=2e-2,
+        phantom_ridge=_ridge(settings),
+        bearable_noise=0.037,
         gpu_chunk=64,
     )
 
 
-def _slopes(features: Features, dose: FloatArray) -> FloatArray:
-    """Each point of a DVH is the mean of two voxels, which get its error's slope."""
-    by_point = huber_slope(dvh_of_samples(dose) - features.dvh) * features.planned[:, None]
-    by_voxel = np.empty_like(dose)
+def _errors(features: Features, dose: FloatArray) -> tuple[FloatArray, BoolArray]:
+    """Each point of a DVH is the mean of two voxels, which get its error."""
+    by_voxel, by_point = np.empty_like(dose), dvh_of_samples(dose) - features.dvh
     by_voxel[np.arange(len(dose))[:, None], np.argsort(-dose, axis=1)] = np.repeat(by_point, 2, axis=1)
-    return by_voxel
+    return by_voxel, features.planned[:, None]
+
+
+def _ridge(anatomy: Anatomy) -> FloatArray:
+    """The backbone's units say most of what its inputs do, and organs differ more than anything else does."""
+    return feature_parts(anatomy).pack(inputs=0.24, hidden=0.015, by_group=0.006, by_context=0.015)
 
 
 @cache
