@@ -38,6 +38,7 @@ PRELOADED = [
     "matplotlib.figure",
 ]
 STUDY = """task = "outcome"
+stop_if_hopeless = false
 [[settings.models]]
 learners = [{ kind = "logistic", steps = 12 }]
 [table.columns]

@@ -79,7 +79,7 @@ def drafted(name: str, file: Path) -> Study:
     for old, new in STUDIES[name].items():
         assert old in text, f"the default study has no {old}"
         text = text.replace(old, new, 1)
-    file.write_text(text, encoding="utf-8")
+    file.write_text(f"stop_if_hopeless = false\n{text}", encoding="utf-8")
     return load_study(file)
 
 

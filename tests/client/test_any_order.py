@@ -37,6 +37,7 @@ from rtfed_server.home import ControlAddress, ServerHome
 from rtfed_server.journal import each_journal
 
 STUDY = """task = "outcome"
+stop_if_hopeless = false
 epsilon = 1.0
 [[settings.models]]
 learners = [{ kind = "logistic", steps = 2 }]

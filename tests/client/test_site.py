@@ -1,6 +1,7 @@
 """A site's decisions and books, with no network: packets are handed to it directly."""
 
 import io
+import json
 import re
 import shutil
 
@@ -224,3 +225,19 @@ def test_a_simulations_own_site_takes_the_setting_that_needs_a_simulator(hospita
     terms = hospital.offer(changed(load_study("adaptation"), settings={"score_by": "truth"}))
     approve_as_dealt(hospital.home, terms, {})
     assert hospital.ask(terms, next(iter(Offered(hospital.home, terms.id).budget().allowances))).payload
+
+
+def test_a_prediction_gives_the_models_score_here_once_results_has_run(hospital, table, deliver, tmp_path):
+    hospital.command("add", "outcome", patients := table(f"P{n}" for n in range(200)))
+    deliver(hospital, terms := hospital.approved(load_study("outcome")))
+    model = Offered(hospital.home, terms.id).model_file
+
+    def page():
+        done = hospital.rtfed("predict", model, patients, "--out", tmp_path / "out", "--home", hospital.home.folder)
+        assert done.status == 0, done.err
+        return (tmp_path / "out" / "report.html").read_text()
+
+    assert "held-out patients: AUC" not in page()
+    hospital.command("results", terms.id, "--out", tmp_path / "own")
+    auc = json.loads((tmp_path / "own" / "metrics.json").read_text())["arms"]["private"]
+    assert f"held-out patients: AUC {auc:.3f}" in page()

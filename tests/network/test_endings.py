@@ -33,6 +33,7 @@ LONG_POLLS = 6
 """On a busy machine, `study run` takes longer than one to start."""
 STUDY = """
 task = "outcome"
+stop_if_hopeless = false
 sites = {sites}
 [table.columns]
 age = {{ type = "number", range = [18, 100] }}

@@ -31,8 +31,8 @@ from rtfed_server.journal import Journal, study_folder, study_ids
 from rtfed_server.link.superlink import SuperLink
 from rtfed_sim.consortium import run_consortium
 
-KBP = 'task = "kbp"\n[settings]\norgans = ["SpinalCord"]\nsteps = 4\n'
-OUTCOME = load_task("outcome").study_file.read_text()
+KBP = 'task = "kbp"\nstop_if_hopeless = false\n[settings]\norgans = ["SpinalCord"]\nsteps = 4\n'
+OUTCOME = "stop_if_hopeless = false\n" + load_task("outcome").study_file.read_text()
 LOGISTIC = 'privacy = "none"\n' + "\n".join(line for line in OUTCOME.splitlines() if not line.startswith("privacy"))
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 
