@@ -28,7 +28,7 @@ from rtfed.schema.scores import GAIN, UNTRAINED, Scores
 from rtfed.schema.study import Study
 from rtfed.studies.evidence import evidence_of
 from rtfed.studies.extraction import Case, extract
-from rtfed.studies.forecast import Forecaster, Trust, under
+from rtfed.studies.forecast import Assumed, Forecaster, Trust, under
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed_sim.arms import fit_arms, fit_together
 from rtfed_sim.splitting import Site
@@ -38,6 +38,8 @@ MOST_SCORED = 600
 RIVALS = {"private": UNTRAINED, "adapted": "alone"}
 GENERATED_SETTINGS = {"pneumonitis": {"dosiomics": False, "baselines": ["dvh"]}}
 """Baselines that take long, and that no arm's score comes from, are left out."""
+ASSUMED = {"pneumonitis": Assumed(best=0.9)}
+"""The phantoms are easier than the forecast takes real patients to be."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Trial:
                         shown += told.gain > 1.645 * told.gain_error
                         errors.append(told.gain_error)
                 answers = bool(np.mean(gains) >= whole_gain / 2 and shown >= SHOWN_IN)
-                forecaster = Forecaster(study, count)
+                forecaster = Forecaster(study, count, ASSUMED.get(study.task, Assumed()))
                 expected = forecaster.expect(count * size)
                 right.append(forecaster.answers(count * size) == answers)
                 print(

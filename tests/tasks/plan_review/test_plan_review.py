@@ -7,8 +7,11 @@ import pandas as pd
 import pytest
 
 from rtfed.federation.local import LocalFederation
+from rtfed.federation.task import PredictionJob
 from rtfed.learners import table
 from rtfed.phantoms.dicom import write_dicom
+from rtfed.report.page import Notice
+from rtfed.studies.forecast import Forecaster
 from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.model import candidates, explained
@@ -116,3 +119,52 @@ def test_the_brain_study_runs_from_dicom_and_a_column_of_verdicts_to_an_explaine
 
     (cohort / worst / "RD.dcm").unlink()
     assert "no dose to review" in rtfed(*prediction).err
+
+
+def test_a_site_builds_on_a_shared_model_that_tried_one_learner():
+    everyone, settings = plans(lambda rows: rows.sum(axis=1) > 0, 600), exact_settings(BRAIN)
+    shared = TASK.fit(LocalFederation.of(everyone[:300]), exact_settings(BRAIN, choose=False))
+    local = LocalFederation.of(everyone[:12], everyone[300:])
+    alone = TASK.alone(local, settings)
+    adapted = TASK.adapted(shared, alone, local, settings)
+    of_alone, of_adapted = (TASK.score_briefly(model, local, settings)["auc"].value for model in (alone, adapted))
+    assert of_adapted > max(of_alone + 0.1, 0.95)
+
+
+def test_one_learner_is_scored_on_all_plans_without_their_optimism():
+    settings = exact_settings(BRAIN, choose=False)
+    everyone = plans(lambda rows: np.random.default_rng(1).permutation(rows[:, 0] > 0), 50)
+    federation = LocalFederation.of(everyone[:40], everyone[40:])
+    model = TASK.fit(federation, settings)
+    scores = TASK.validate(model, federation, settings)
+    apparent = TASK.score(model, LocalFederation.of([], everyone), settings)["auc"].value
+    assert scores["patients"].value == 50
+    assert scores["auc"].value < apparent - 0.1
+
+
+def test_exact_sums_give_no_auc_of_four_trade_offs():
+    settings, everyone = exact_settings(BRAIN, choose=False), plans(lambda rows: np.arange(len(rows)) % 10 == 0, 40)
+    federation = LocalFederation.of(everyone, everyone[1:10])
+    model = TASK.fit(federation, settings)
+    assert TASK.validate(model, federation, settings).keys() == {"patients"}
+    assert TASK.evaluate(model, LocalFederation.of([], everyone), settings).keys() == {"patients"}
+
+
+def test_a_model_without_evidence_gives_its_probability_but_no_flag(tmp_path):
+    settings = exact_settings(BRAIN, mode="forecast", choose=False)
+    patient = TASK.demo(settings, 0)[0].load()
+    patient = replace(patient, imaging=replace(patient.imaging, dose=None))
+    plan = TASK.features(patient, settings, labelled=False)
+    mostly_trade_offs = [replace(plan, label=np.array([float(number > 0)])) for number in range(10)]
+    model = TASK.fit(LocalFederation.of(mostly_trade_offs), settings)
+    for advises in (True, False):
+        blocks = TASK.predict(PredictionJob(model, settings, [(patient, plan)], tmp_path, advises=advises))
+        (verdict,) = (block for block in blocks if "a trade-off is 90%" in getattr(block, "text", ""))
+        assert isinstance(verdict, Notice) == advises
+
+
+def test_a_review_needs_fewer_plans_than_a_forecast():
+    review = load_study("plan-review")
+    before_planning = changed(review, settings=review.settings | {"mode": "forecast"})
+    needed = [Forecaster(study, 4).patients_needed() for study in (review, before_planning)]
+    assert Forecaster(review, 4, hopeful=True).patients_needed() <= needed[0] < needed[1]

@@ -21,6 +21,7 @@ from rtfed.privacy.training import Training, noisy_round
 from rtfed.report.page import Page
 from rtfed.schema import tensors
 from rtfed.studies.extraction import Case, Traits
+from rtfed.studies.forecast import Forecaster
 from rtfed.studies.registry import budget_of, changed, load_study, settings_of
 from rtfed.tasks.pneumonitis import demo
 from rtfed.tasks.pneumonitis.methods.dosiomic import screened_components
@@ -137,6 +138,48 @@ def test_the_strongest_clinical_factor_is_the_one_that_decides_the_outcome():
     model = TASK.fit(LocalFederation.of(relabelled([one.clinical[smoker] for one in cohort()])), settings)
     (name, effect), *_ = TASK.prediction(model, make_thorax(1, 1), cohort()[0], settings).factors.items()
     assert (name, effect > 0) == ("smoker", make_thorax(1, 1).clinical["smoker"])
+
+
+def test_a_site_keeps_the_network_only_where_it_sees_what_the_regional_model_cannot():
+    settings = settings_of(study(baselines=[]))
+    blind = [replace(one, regional=0 * one.regional, clinical=0 * one.clinical) for one in by_dose_at_the_base()]
+    for patients, best in ((blind, "hybrid"), (by_dose_at_the_base(), "regional")):
+        model = TASK.alone(LocalFederation.of(patients[:60]), settings)
+        saved = tensors.from_bytes(TASK.model_type, tensors.to_bytes(model, ""))
+        found = aucs(Fitted(saved, settings), patients[60:])
+        assert next(iter(found)) == best
+        scored = TASK.score_briefly(saved, LocalFederation.of([], patients[60:]), settings)
+        assert scored["auc"].value == pytest.approx(found[best], abs=2e-3)
+
+
+def test_a_small_site_gains_from_a_good_shared_model():
+    settings, patients = settings_of(study(model="regional", baselines=["dvh"])), by_dose_at_the_base()
+    shared, local = TASK.fit(LocalFederation.of(patients[:100]), settings), LocalFederation.of(patients[:10])
+    alone = TASK.alone(local, settings)
+    adapted = TASK.adapted(shared, alone, local, settings)
+    of_alone, of_adapted = (aucs(Fitted(model, settings), patients[100:])["regional"] for model in (alone, adapted))
+    assert of_adapted > of_alone + 0.03
+
+
+@pytest.mark.parametrize(("form", "scored"), [("regional", 100), ("small", 40)])
+def test_a_private_study_reports_on_all_patients_unless_it_trains_a_network(form, scored):
+    small = {"schedule": {"rounds": 2}}
+    chosen, reported = changed(study("private", model=form, small=small), epsilon=200), {}
+    sites = sites_of(by_dose_at_the_base()[:100])
+    sites = [replace(site, training=site.training[:30], held_out=site.training[30:]) for site in sites]
+    fit_together(chosen, sites, seed=0, reported=reported)
+    scores = reported["private"].scores
+    assert [scores["patients"].value, scores["patients/dvh"].value] == pytest.approx([scored] * 2, abs=15)
+    assert scores["auc"].error == pytest.approx(
+        Forecaster(chosen, 2).expect(scored * 5 if form == "small" else scored).error, rel=0.6
+    )
+
+
+def test_exact_sums_give_no_auc_of_four_events():
+    fitted, patients = federated(), relabelled(np.arange(160) % 40 == 0)
+    for reported in (TASK.validate, TASK.evaluate):
+        scores = reported(fitted.model, LocalFederation.of([], patients), fitted.settings)
+        assert scores.keys() == {"patients", "patients/hybrid", "patients/dvh"}
 
 
 def test_screening_and_components_equal_scikit_learns():

@@ -1,22 +1,24 @@
 """Chooses a learner inside the training patients, fits it, and scores it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites
-from rtfed.learners import linear, selection, table
+from rtfed.learners import linear, own, selection, table
 from rtfed.learners.explain import Explanation, explain
-from rtfed.learners.problem import Problem
+from rtfed.learners.problem import Footing, Problem
+from rtfed.learners.validation import Validation
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Scores
-from rtfed.scores import binary
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.settings import Settings
 
+PROBLEM = "model"
 _FEWEST_IN_A_MEAN = 5
 
 
@@ -30,6 +32,8 @@ class Model:
     """(2, input): the released mean plan without a trade-off, and with one. Explanations start from them."""
     shares: FloatArray
     """Of those two kinds of plan."""
+    footing: FloatArray = field(default_factory=partial(np.zeros, 0))
+    """The `Footing` of a study's fit. Empty if it is not known."""
 
 
 def candidates(settings: Settings) -> selection.Candidates:
@@ -42,6 +46,10 @@ def explained(model: Model, settings: Settings, features: Features) -> Explanati
     return explain(probability, features.inputs, names(settings), model.typical, model.shares)
 
 
+def name_of_learner(number: int) -> str:
+    return f"learner {number + 1}"
+
+
 def releases(settings: Settings) -> list[Release[Features]]:
     planned = selection.releases(settings.candidates, _problem(settings, "choice"), settings.folds)
     # Only the chosen learner's releases are used, but the budget is fixed before anyone knows which that is.
@@ -49,20 +57,27 @@ def releases(settings: Settings) -> list[Release[Features]]:
         planned += table.releases(learner, _final(settings, number))
     if not _has_a_mean(settings):
         planned.append(_means(settings))
-    return [*planned, _scoring(settings)]
+    return [*planned, *_validation(settings).releases()]
 
 
 def fit(federation: Sites, settings: Settings) -> Model:
     """Cross-validation chooses a learner, which is fitted on all plans. Mean plans are the background for SHAP."""
     best, aucs = selection.choose(settings.candidates, _problem(settings, "choice"), settings.folds, federation)
-    aucs = aucs if len(aucs) else np.full(len(settings.learners), np.nan)
     learner, problem = settings.learners[best], _final(settings, best)
-    fitted = table.fit(learner, problem, federation)
-    weights = candidates(settings).pack(best, fitted)
+    fitted = table.fit_fully(learner, problem, federation)
     if _has_a_mean(settings):
-        _, mean_plan = linear.slopes(learner, fitted, problem.inputs)
-        return Model(weights, aucs, *_for_both_kinds(mean_plan))
-    return Model(weights, aucs, *_typical(federation, settings))
+        _, mean_plan = linear.slopes(learner, fitted.weights, problem.inputs)
+        typical, shares = _for_both_kinds(mean_plan)
+    else:
+        typical, shares = _typical(federation, settings)
+    weights = candidates(settings).pack(best, fitted.weights)
+    return Model(weights, _of_each_learner(aucs, settings), typical, shares, np.array(fitted.footing))
+
+
+def alone(local: LocalFederation[Features], settings: Settings) -> Model:
+    """The learner and its penalty are both chosen inside the site."""
+    weights, aucs = own.alone(_tried(settings), _problem(settings, PROBLEM), local, settings.folds)
+    return Model(_padded(weights, settings), _of_each_learner(aucs, settings), *_typical(local, settings))
 
 
 def adapt(model: Model, local: Sites, settings: Settings) -> Model:
@@ -70,13 +85,44 @@ def adapt(model: Model, local: Sites, settings: Settings) -> Model:
     return Model(weights, model.inner_aucs, *_typical(local, settings))
 
 
+def adapted(shared: Model, alone: Model, local: LocalFederation[Features], settings: Settings) -> Model:
+    problem, footing = _problem(settings, PROBLEM), Footing.of(shared.footing)
+    weights = own.adapted(candidates(settings), shared.weights, footing, alone.weights, problem, local, settings.folds)
+    return replace(alone, weights=weights)
+
+
 def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
-    return binary.scores(held_out.sum(_scoring(settings), model.weights))
+    return _validation(settings).score(_unpadded(model, settings), held_out)
 
 
 def score_briefly(model: Model, held_out: Sites, settings: Settings) -> Scores:
-    auc = binary.auc(held_out.sum(_scoring(settings), model.weights))
-    return {binary.AUC.name: auc} if auc else {}
+    return _validation(settings).score_briefly(_unpadded(model, settings), held_out)
+
+
+def validate(model: Model, federation: Sites, settings: Settings) -> Scores:
+    return _validation(settings).validate(_unpadded(model, settings), Footing.of(model.footing), federation)
+
+
+def evaluate(model: Model, federation: Sites, settings: Settings) -> Scores:
+    return _validation(settings).score(_unpadded(model, settings), federation, reported=True)
+
+
+def _tried(settings: Settings) -> selection.Candidates:
+    """A model's weights have room for every learner, even if only the first is tried."""
+    return selection.Candidates(settings.candidates, len(names(settings)))
+
+
+def _unpadded(model: Model, settings: Settings) -> FloatArray:
+    """Its weights as `_tried` packs them."""
+    return model.weights[: _tried(settings).layout.size]
+
+
+def _padded(weights: FloatArray, settings: Settings) -> FloatArray:
+    return np.pad(weights, (0, candidates(settings).layout.size - len(weights)))
+
+
+def _of_each_learner(aucs: FloatArray, settings: Settings) -> FloatArray:
+    return aucs if len(aucs) else np.full(len(settings.learners), np.nan)
 
 
 def _problem(settings: Settings, name: str) -> Problem[Features]:
@@ -88,12 +134,13 @@ def _problem(settings: Settings, name: str) -> Problem[Features]:
     )
 
 
+def _validation(settings: Settings) -> Validation[Features]:
+    return Validation(_tried(settings), _problem(settings, PROBLEM))
+
+
 def _final(settings: Settings, number: int) -> Problem[Features]:
-    return replace(_problem(settings, f"learner {number + 1}"), share=1 / len(settings.candidates))
-
-
-def _scoring(settings: Settings) -> Release[Features]:
-    return candidates(settings).scoring("scores", _problem(settings, "scores").example, noisy=settings.noisy)
+    fitting = _validation(settings).fitting
+    return replace(fitting, name=name_of_learner(number), share=fitting.share / len(settings.candidates))
 
 
 def _has_a_mean(settings: Settings) -> bool:

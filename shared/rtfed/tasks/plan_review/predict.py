@@ -13,6 +13,7 @@ from rtfed.report.files import Cell, write_csv
 from rtfed.report.folder import patient_folder
 from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.report.sheets import Sheet, bind
+from rtfed.report.targets import target_blocks
 from rtfed.schema.patient import Imaging, Patient
 from rtfed.schema.prediction import Risk
 from rtfed.tasks.plan_review.features import Features, names
@@ -59,7 +60,8 @@ def predict(job: Job) -> list[Block]:
             rows.append([patient.id, round(review.probability, 6), missed])
             plans.append(features)
             blocks = [
-                _verdict(review.probability, features, job.settings),
+                *target_blocks(patient),
+                _verdict(review.probability, features, job),
                 *_objectives(review, patient.require_imaging()),
                 *_reasons(review, patient, features),
                 Heading("The most similar past plans"),
@@ -76,14 +78,16 @@ def predict(job: Job) -> list[Block]:
     return blocks
 
 
-def _verdict(probability: float, features: Features, settings: Settings) -> Block:
+def _verdict(probability: float, features: Features, job: Job) -> Block:
+    """What the dose itself shows is always said. The model raises a flag only if it has evidence."""
+    settings = job.settings
     subject = "this plan makes" if settings.mode == "review" else "a plan for this anatomy will make"
     text = f"The model's probability that {subject} a trade-off is {probability:.0%}."
     if settings.label is None and not np.isnan(label := features.label[0]):
         if label:
             return Notice(f"{text} The plan misses a target objective, so it does make one.")
         return Text(f"{text} The plan meets its target objectives, so it makes none.")
-    return Notice(text) if probability >= 0.5 else Text(text)
+    return Notice(text) if job.advises and probability >= 0.5 else Text(text)
 
 
 def _missed(review: Review) -> str:
@@ -104,15 +108,14 @@ def _objectives(review: Review, imaging: Imaging) -> list[Block]:
 
 
 def _reasons(review: Review, patient: Patient, features: Features) -> list[Block]:
-    explanation, targets = review.explanation, patient.require_imaging().targets
+    explanation = review.explanation
     rows: list[Sequence[Cell]] = [["A typical plan", None, 100 * explanation.average]]
     rows += ([name, review.features[name], 100 * part] for name, part in explanation.parts.items())
-    prescribed = ", ".join(f"{target.name} at {target.prescription_gy:g} Gy" for target in targets)
     return [
         Heading("Why?"),
         one_plan(explanation, features, "SHAP values"),
         Table("reasons", ["Feature", "Value", "Adds to the probability (points)"], rows, 1),
-        Text("\n".join([f"The targets: {prescribed}.", *patient.notes])),
+        *([Text("\n".join(patient.notes))] if patient.notes else []),
     ]
 
 

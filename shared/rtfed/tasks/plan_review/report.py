@@ -7,7 +7,9 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
 from rtfed.learners.explain import Explanation
+from rtfed.report.cells import NOTE
 from rtfed.report.charts import Chart, reasons_plot, roc_and_calibration
+from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Plot, Table, Text
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.model import Model, candidates, explained
@@ -28,6 +30,7 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
         meaning(settings),
         *roc_and_calibration(results.scores, "each arm"),
         Table("classification", ["Arm", "AUC", "Accuracy at 50%", "Brier score"], list(rows), 3),
+        *([Text(NOTE)] if not settings.noisy and not results.held_out else []),
         *_choices(results),
         Heading(f"What drives the {arm} model"),
     ]
@@ -55,11 +58,12 @@ def meaning(settings: Settings) -> Block:
 
 def _choices(results: Results[Settings, Features, Model]) -> list[Block]:
     learners = min(results.models.values(), key=lambda fitted: fitted.settings.noisy).settings.learners
-    rows = [
-        [arm, candidates(fitted.settings).chosen(fitted.model.weights)[0].label, *fitted.model.inner_aucs.tolist()]
-        for arm, fitted in results.models.items()
-        if arm != "adapted"
-    ]
+    rows: list[list[Cell]] = []
+    for arm, fitted in results.models.items():
+        # Where too few plans hide the study's own AUC, they hide these too.
+        aucs = np.where("auc" in results.scores.get(arm, {}), fitted.model.inner_aucs, np.nan)
+        if arm != "adapted":
+            rows.append([arm, candidates(fitted.settings).chosen(fitted.model.weights)[0].label, *aucs.tolist()])
     return [
         Heading("Which learner?"),
         Text(

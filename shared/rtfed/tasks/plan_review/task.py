@@ -17,6 +17,7 @@ class PlanReview(StandardTask[Settings, Features, Model]):
     feature_fields = Protocol
     features_type = Features
     model_type = Model
+    validates_on_all = True
     patient_files = ("tables/objectives.csv", "tables/reasons.csv", "tables/similar.csv")
 
     def defaults(self, *, private: bool) -> Settings:

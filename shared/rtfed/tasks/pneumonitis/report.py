@@ -7,6 +7,7 @@ import numpy as np
 from rtfed.arrays import BoolArray
 from rtfed.dosimetry import radiomics
 from rtfed.federation.task import Results
+from rtfed.report.cells import NOTE
 from rtfed.report.charts import roc_and_calibration
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Table, Text
@@ -16,10 +17,12 @@ from rtfed.tasks.pneumonitis.features import Features
 from rtfed.tasks.pneumonitis.model import Model, Predictor, predictors
 from rtfed.tasks.pneumonitis.settings import Settings
 
+_CHOICE = "Each site chooses its own for alone and adapted; these are the first site's. Compare arms along a row."
+
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
     by_arm = {arm: predictors(fitted.model, fitted.settings) for arm, fitted in results.models.items()}
-    arm, _, _ = results.shown(exact=True)
+    arm, _, settings = results.shown(exact=True)
     by_model = {model: _scores_of(model, results.scores[arm]) for model in by_arm[arm]}
     dosiomic = {model.label: scores for model, scores in by_model.items() if model.name.startswith("dosiomic")}
     others = {model.label: scores for model, scores in by_model.items() if model.label not in dosiomic}
@@ -29,10 +32,11 @@ def report(results: Results[Settings, Features, Model]) -> list[Block]:
     aucs = [(label, *results.values(f"auc/{name}")) for name, label in labels.items()]
     return [
         Heading("Every model"),
-        Text(f"An arm's score is that of its own model: {main_models}."),
+        Text(f"An arm's score is that of its own model: {main_models}. {_CHOICE if 'alone' in by_arm else ''}".strip()),
         Table("models", ["AUC", *results.scores], aucs, decimals=3),
         *_best_possible(results.held_out),
         *_lacking(results, arm),
+        *([Text(NOTE)] if not settings.noisy and not results.held_out else []),
         Heading(f"The {arm} models in detail"),
         *_detail(by_model, results.held_out),
         *roc_and_calibration(others, f"the {arm} models"),

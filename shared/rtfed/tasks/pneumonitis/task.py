@@ -15,6 +15,7 @@ class Pneumonitis(StandardTask[Settings, Features, Model]):
     main_metric = binary.AUC
     features_type = Features
     model_type = Model
+    validates_on_all = True
     patient_files = ("tables/factors.csv",)
     feature_settings = staticmethod(recipe)
 

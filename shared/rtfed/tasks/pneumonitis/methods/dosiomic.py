@@ -15,7 +15,7 @@ from rtfed.dosimetry import radiomics
 from rtfed.federation.protocol import Sites, Total
 from rtfed.federation.settling import settled
 from rtfed.learners import neighbours, symmetric, table
-from rtfed.learners.problem import Example, Learner, Problem, unpacked_once
+from rtfed.learners.problem import Example, Fitted, Learner, Problem, unpacked_once
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.tasks.pneumonitis.features import Features
@@ -56,12 +56,12 @@ class Dosiomic(Member):
             planned += map(self.on_features, table.releases(learner, self._problem(kind, each)))
         return planned
 
-    def fit(self, federation: Sites) -> FloatArray:
+    def fit(self, federation: Sites) -> Fitted:
         """Empty if no patient has dosiomic features."""
         means, products = self._moment_releases(1.0)
         sums = self._sums.unpack(federation.sum(means).value)
         if (patients := float(sums.patients)) < 2:
-            return np.empty(0)
+            return Fitted(np.empty(0))
         centre = sums.columns / patients
         second = federation.sum(products, centre)
         covariance = (symmetric.unpack(second.value) + 3 * second.noise_sd * np.eye(len(centre))) / patients
@@ -71,7 +71,7 @@ class Dosiomic(Member):
         model.matrix[:], model.offset[:] = matrix, -self._columns.unpack(centre).inputs @ matrix
         for kind, learner in _CLASSIFIERS.items():
             getattr(model, kind)[:] = table.fit(learner, self._problem(kind), _Reduced(federation, self, model))
-        return weights
+        return Fitted(weights)
 
     def adapt(self, weights: FloatArray, local: Sites) -> FloatArray:
         adapted = weights.copy()

@@ -12,7 +12,7 @@ from rtfed.arrays import FloatArray
 from rtfed.dosimetry.boxes import OrganDose
 from rtfed.federation.protocol import Federation
 from rtfed.learners import scaling
-from rtfed.learners.problem import Problem
+from rtfed.learners.problem import Fitted, Problem
 from rtfed.nets.deferred import Deferred
 from rtfed.nets.sizes import hybrid_size
 from rtfed.privacy.release import Release
@@ -43,13 +43,13 @@ class Hybrid(Member):
     def releases(self, share: float) -> list[Release[Features]]:
         return [*scaling.releases(self._problem(share)), self._training(share)]
 
-    def fit(self, federation: Federation) -> FloatArray:
+    def fit(self, federation: Federation) -> Fitted:
         scale = scaling.measure(self._problem(), federation)
         log_odds = logit(np.clip(scale.label_mean, 0.02, 0.98))
         public = _public(self.clinical_inputs).pack(log_odds=log_odds, centre=scale.centre, spread=scale.spread)
         start = self._objective.built.initial(federation.rng)
         trained = federation.train(self._training(), start, scale.patients, public)
-        return self._layout.pack(public=public, network=trained)
+        return Fitted(self._layout.pack(public=public, network=trained))
 
     def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
         shared = self._layout.unpack(weights)

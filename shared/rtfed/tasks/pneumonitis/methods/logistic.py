@@ -6,17 +6,20 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.dosimetry.boxes import OrganDose
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, table
 from rtfed.learners.encoding import indicators
-from rtfed.learners.problem import Learner, Problem
+from rtfed.learners.problem import Fitted, Learner, Problem
+from rtfed.learners.selection import Candidates
+from rtfed.learners.validation import Validation
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.tasks.pneumonitis.features import REGIONAL, Features, box_of, regional_terms
 from rtfed.tasks.pneumonitis.methods.member import Member, RiskFunction
 from rtfed.tasks.pneumonitis.settings import Settings
 
-_LOGISTIC = Learner(kind="logistic", steps=18)
+LOGISTIC = Learner(kind="logistic", steps=18)
 _GRADIENT_CLIP = 1.5
 """No odds ratios are reported, so the bias of clipping is worth the lesser noise."""
 
@@ -28,7 +31,7 @@ class Logistic(Member):
 
     @property
     def size(self) -> int:
-        return table.weight_count(_LOGISTIC, self.problem().inputs)
+        return table.weight_count(LOGISTIC, self.problem().inputs)
 
     def problem(self, share: float = 1.0) -> Problem[Features]:
         inputs = self.settings.inputs if self.clinical else ()
@@ -42,17 +45,35 @@ class Logistic(Member):
             gradient_clip=_GRADIENT_CLIP,
         )
 
-    def releases(self, share: float) -> list[Release[Features]]:
-        return table.releases(_LOGISTIC, self.problem(share))
+    def validation(self, share: float = 1.0) -> Validation[Features] | None:
+        """Not beside a network, with which it is compared on the held-out patients."""
+        return Validation(self._candidates, self.problem(share)) if self.settings.model == "regional" else None
 
-    def fit(self, federation: Sites) -> FloatArray:
-        return table.fit(_LOGISTIC, self.problem(), federation)
+    def packed(self, weights: FloatArray) -> FloatArray:
+        return self._candidates.pack(0, weights)
+
+    def releases(self, share: float) -> list[Release[Features]]:
+        validation = self.validation(share)
+        return table.releases(LOGISTIC, validation.fitting if validation else self.problem(share))
+
+    def fit(self, federation: Sites) -> Fitted:
+        return table.fit_fully(LOGISTIC, self.problem(), federation)
+
+    def alone(self, local: LocalFederation[Features]) -> FloatArray:
+        return linear.fit_own(LOGISTIC, self.problem(), local)
+
+    def adapted(self, shared: Fitted, local: LocalFederation[Features]) -> FloatArray:
+        return linear.fit_own(LOGISTIC, self.problem(), local, shared)
 
     def adapt(self, weights: FloatArray, local: Sites) -> FloatArray:
-        return table.adapt(_LOGISTIC, weights, self.problem(), local)
+        return table.adapt(LOGISTIC, weights, self.problem(), local)
 
     def risk(self, variant: str) -> RiskFunction:
-        return lambda features, weights: float(table.predict(_LOGISTIC, weights, self._row(features)))
+        return lambda features, weights: float(table.predict(LOGISTIC, weights, self._row(features)))
+
+    @property
+    def _candidates(self) -> Candidates:
+        return Candidates([LOGISTIC], self.problem().inputs)
 
     def _row(self, features: Features) -> FloatArray:
         return np.concatenate([features.clinical if self.clinical else (), features.regional[: self.dose_terms]])
@@ -76,5 +97,5 @@ class Regional(Logistic):
 
     def _slopes_and_means(self, weights: FloatArray) -> tuple[Parts, Parts]:
         row = Layout(clinical=self.clinical_inputs, dose=REGIONAL)
-        slopes, means = linear.slopes(_LOGISTIC, weights, row.size)
+        slopes, means = linear.slopes(LOGISTIC, weights, row.size)
         return row.unpack(slopes), row.unpack(means)

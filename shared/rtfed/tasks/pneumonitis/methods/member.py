@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation
+from rtfed.learners.problem import Fitted
 from rtfed.privacy.release import Release
 from rtfed.tasks.pneumonitis.features import Features
 from rtfed.tasks.pneumonitis.settings import Settings
@@ -33,13 +35,19 @@ class Member(ABC):
     def clinical_inputs(self) -> int:
         return len(self.settings.inputs) if self.clinical else 0
 
+    def alone(self, local: LocalFederation[Features]) -> FloatArray:
+        return self.fit(local).weights
+
+    def adapted(self, shared: Fitted, local: LocalFederation[Features]) -> FloatArray:
+        return self.adapt(shared.weights, local)
+
     @property
     @abstractmethod
     def size(self) -> int: ...
     @abstractmethod
     def releases(self, share: float) -> list[Release[Features]]: ...
     @abstractmethod
-    def fit(self, federation: Federation) -> FloatArray: ...
+    def fit(self, federation: Federation) -> Fitted: ...
     @abstractmethod
     def adapt(self, weights: FloatArray, local: Federation) -> FloatArray: ...
     @abstractmethod
