@@ -232,7 +232,8 @@ class TestStartingFromAModel:
         monkeypatch.setattr(Kbp, "starts_from_a_model", False)
         assert "always trains afresh" in rtfed(*command).err
         monkeypatch.setattr(Kbp, "starts_from_a_model", True)
-        monkeypatch.setattr(Kbp, "fit", lambda self, federation, settings: federation.start)
+        for method in ("fit", "alone"):
+            monkeypatch.setattr(Kbp, method, lambda self, federation, settings: federation.start)
         assert rtfed(*command).status == 0
         for arm in ("alone-1", "private"):
             second = load_model(tmp_path / "out" / "models" / f"{arm}.rtfed")
