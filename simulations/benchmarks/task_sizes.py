@@ -5,7 +5,7 @@ python simulations/benchmarks/task_sizes.py arms|forecast STUDY GRID [OPENKBP_FO
 GRID is sites and their patients, held out or not, as in 4x10,4x50. Each seed deals them anew, and the patients who are
 left over score exactly. Without a folder the patients are generated.
 
-arms: the untrained model, private, alone and adapted, and the two paired differences with their standard errors.
+arms: the untrained model, alone, pooled, private and adapted, and two paired differences with standard errors.
 forecast: whether the forecast's verdict is right. A study answers if its exact score is on average half way from the
 untrained model's to that of all the training patients pooled, and if four of the five seeds report a gain of 1.645
 standard errors.
@@ -35,9 +35,10 @@ from rtfed_sim.splitting import Site
 
 SEEDS, SHOWN_IN = 5, 4
 MOST_SCORED = 600
+ARMS = "alone", "pooled", "private", "adapted"
 RIVALS = {"private": UNTRAINED, "adapted": "alone"}
-GENERATED_SETTINGS = {"pneumonitis": {"dosiomics": False, "baselines": ["dvh"]}}
-"""Baselines that take long, and that no arm's score comes from, are left out."""
+GENERATED_SETTINGS = {"pneumonitis": {"model": "regional", "dosiomics": False, "baselines": ["dvh"]}}
+"""Every arm then has the same kind of model."""
 ASSUMED = {"pneumonitis": Assumed(best=0.9)}
 """The phantoms are easier than the forecast takes real patients to be."""
 
@@ -68,7 +69,7 @@ class Trial:
         values = defaultdict(lambda: defaultdict(list))
         for seed in range(SEEDS):
             sites = self.sites(count, size, seed)
-            for arm, models in fit_arms(self.study, sites, ("alone", "private", "adapted"), seed, quiet=True):
+            for arm, models in fit_arms(self.study, sites, ARMS, seed, quiet=True):
                 distinct = {id(fitted.model): fitted for fitted in models}.values()
                 scored = [self.scores(fitted, sites[0].scored) for fitted in distinct]
                 for name, first in scored[0].items():
