@@ -142,7 +142,7 @@ def private_run(study, population, seed):
 
     def conduct(federation):
         model = task.fit(federation, settings)
-        return model, {} if study.task == "describe" else task.score(model, federation, settings)
+        return model, {} if study.task == "describe" else task.validate(model, federation, settings)
 
     return run_consortium(study, budget_of(study), sites, conduct, seed)
 

@@ -31,7 +31,7 @@ TABLES = {
     "glioma": ("survival", GLIOMA),
     "describe": ("describe", GLIOMA),
 }
-GRID = [(3, 12), (3, 40), (8, 25), (4, 100), (16, 25), (3, 250), (16, 50), (8, 156), (8, 280)]
+GRID = [(3, 12), (3, 40), (8, 25), (4, 100), (16, 25), (3, 250), (16, 50), (8, 156)]
 """Sites, and the patients of each."""
 SCORED = 1500
 """The most patients that a model is scored on."""
@@ -60,7 +60,7 @@ def table(data, name):
 
 def dealt(study, rows, sites, each, seed):
     """Each site's parts, and the patients to score on: the others, or for a description the same."""
-    rng = np.random.default_rng([seed, sites, each])
+    rng = np.random.default_rng([1, seed, sites, each])
     rows = [rows[place] for place in rng.permutation(len(rows))]
     parts = [{Part.TRAINING: [], Part.HELD_OUT: []} for _ in range(sites)]
     for place, row in enumerate(rows[: sites * each]):

@@ -52,6 +52,15 @@ def test_an_exact_description_hides_a_rare_level_and_all_that_would_give_it_away
     assert "fewer than five patients" in (runs.folder / "out" / "report.html").read_text()
 
 
+def test_an_exact_study_gives_no_ratio_for_a_level_of_three_patients(runs, patients):
+    patients["stage"] = np.where(patients.stage == "III", "II", patients.stage)
+    patients.loc[:2, "stage"] = "III"
+    runs.simulate(runs.study("outcome"), patients, "--arms", "pooled")
+    ratios = runs.result("model-ratios-pooled").set_index("Predictor")
+    assert ratios["Odds ratio"].isna().tolist() == [False, False, False, True, False]
+    assert ratios.Note["stage: III"] == "fewer than five patients"
+
+
 def test_a_description_that_is_lost_in_the_noise_is_no_worse_than_flat_shares(runs, patients):
     few = patients.groupby("centre").head(4)
     metrics = runs.simulate(runs.study("describe"), few, "--arms", "private", "--epsilon", "1")

@@ -32,7 +32,7 @@ FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 RISK_GROUPS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 """The edges between the groups of the calibration table. With noise there is one more bin at each `_NOISY_EDGES`."""
 _NOISY_EDGES = np.array([0.025, 0.15, 0.27, 0.9])
-_NOISIEST_CURVE = 0.05
+_NOISIEST_CURVE = 0.1
 _GUIDE_LOGITS = np.array([-6.5, *logit(np.union1d(RISK_GROUPS, _NOISY_EDGES)), 5])
 """The edges of the coarse bins as log odds, between which a rank is read off."""
 
@@ -96,10 +96,13 @@ def measured(federation: Sites, groups: Sequence[Group[F]]) -> dict[str, Score]:
 
 
 def scores_of(sums: Sums) -> dict[str, Score]:
-    """As `scores`. With noise the AUC and the counts come from the ranks, as do those of `ranks.calibration`."""
+    """As `scores`. With `ranks.calibration`. Under noise the AUC and the counts come from the ranks too."""
     found = scores(sums.histogram)
     if sums.ranks is None:
-        return found
+        counts = sums.histogram.value.reshape(2, -1)
+        return (
+            found if sums.histogram.noise_sd else found | ranks.calibration(ranks.of_counts(counts, _middles(counts)))
+        )
     coarse = found.pop(AUC.name, None)
     for name, count in zip(("patients", "events"), ranks.counts(sums.unweighted_ranks or sums.ranks), strict=True):
         found[name] = replace(count, value=max(count.value, 0))
@@ -136,8 +139,7 @@ def reportable(found: Mapping[str, Score]) -> dict[str, Score]:
 def scores(total: Total) -> dict[str, Score]:
     """`patients`, `events`, `accuracy`, `auc` with the ROC curve, and `brier` with the calibration curve."""
     counts = total.value.reshape(2, -1)
-    edges = _edges(counts.shape[1] == len(_edges(True)) + 1)
-    middles = (np.append(0, edges) + np.append(edges, 1)) / 2
+    middles = _middles(counts)
     patients, sd = float(counts.sum()), total.noise_sd * math.sqrt(counts.size)
 
     def mean(without: FloatArray, with_event: FloatArray) -> Score:
@@ -166,7 +168,7 @@ def _calibration(counts: FloatArray, risks: FloatArray, noise_sd: float) -> Poin
     if without + events <= 0.5 or not (observed := ratio(events, without + events, sd * math.sqrt(2))):
         return None
     predicted, patients = float(np.average(risks, weights=np.maximum(counts.sum(axis=0), 1e-9))), observed.weight
-    share, noise = min(max(observed.value, 0), 1), sd * math.hypot(observed.value, 1 - observed.value) / patients
+    share, noise = min(max(observed.value, 0.0), 1.0), sd * math.hypot(observed.value, 1 - observed.value) / patients
     _, low, high = around(share, math.sqrt(share_variance(share, patients) + noise**2), 0, 1)
     return Point(predicted, share, patients, low, high)
 
@@ -185,6 +187,11 @@ def auc(total: Total) -> Score | None:
     area = float(events @ case_placements / cases)
     slopes = np.concatenate([(other_placements - area) / others, (case_placements - area) / cases])
     return concordance(area, cases * others, total.value, slopes, total.noise_sd, [tied_share(without + events)])
+
+
+def _middles(counts: FloatArray) -> FloatArray:
+    edges = _edges(counts.shape[1] == len(_edges(True)) + 1)
+    return np.asarray((np.append(0, edges) + np.append(edges, 1)) / 2)
 
 
 @cache

@@ -12,7 +12,7 @@ from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import F, Part, Release
 from rtfed.scores import ranks
 
-TRAINING_SHARE = 0.2
+TRAINING_SHARE = 0.27
 """Of a model's budget, to score it on its training patients too."""
 _HISTOGRAM_SHARE = 0.17
 """Of a group's budget. The ranks have the rest."""

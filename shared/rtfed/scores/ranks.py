@@ -20,7 +20,7 @@ from rtfed.schema.scores import Score
 
 COUNT = 1 / 3
 """A patient is counted as this much, at which the noise in a mean rank is least."""
-_EXPECTED = 0.5
+_EXPECTED = 0.4
 _SUMS = Layout(first=3, second=3, expected=2)
 """For each role in `Ranked`: the count, the sum of u, and that of 2 (1/4 - u^2), which fits beside u in the clip."""
 _EVEN, _EVEN_SD = 1 / 12, 0.025
@@ -74,7 +74,7 @@ def release(
             split = last = parameters, parameters[: histogram.parameters], parameters[histogram.parameters :]
         if (found := ranked(features, split[1], split[2])) is None:
             return np.zeros(_SUMS.size)
-        terms = np.array([COUNT, found.rank, 2 * (0.25 - found.rank**2)])
+        terms = _terms(found.rank)
         expected = _EXPECTED * found.expected * terms[:2]
         return _SUMS.pack(first=found.first * terms, second=found.second * terms, expected=expected)
 
@@ -87,6 +87,14 @@ def release(
         parameters=histogram.parameters + guide_size,
         clip=clip(expects=expects),
     )
+
+
+def of_counts(histogram: FloatArray, risks: FloatArray) -> Total:
+    """The same sums from an exact histogram: (without the event and with it, bin), with each bin's predicted risk."""
+    patients = histogram.sum(axis=0)
+    terms = _terms((patients.cumsum() - patients / 2) / max(patients.sum(), 1) - 0.5)
+    expected = _EXPECTED * terms[:2] @ (patients * risks)
+    return Total(_SUMS.pack(first=terms @ histogram[1], second=terms @ histogram[0], expected=expected))
 
 
 def counts(total: Total) -> tuple[Score, Score]:
@@ -122,7 +130,7 @@ def calibration(total: Total) -> dict[str, Score]:
     """
     first, second, expected = _roles(total)
     patients, noise, found = first.patients + second.patients, total.noise_sd, {}
-    if min(expected.patients * _EXPECTED, patients / 2) <= max(2 * CLEAR * noise / COUNT, 0.5):
+    if min(expected.patients * _EXPECTED, patients / 2) <= max(1.5 * CLEAR * noise / COUNT, 0.5):
         return {}
     variance = max(expected.patients * (1 - expected.patients / patients), 1)
 
@@ -139,6 +147,10 @@ def calibration(total: Total) -> dict[str, Score]:
         if (slope.error or 0) < _WIDEST_SLOPE_ERROR:
             found["calibration_slope"] = slope
     return found
+
+
+def _terms(rank: FloatArray | float) -> FloatArray:
+    return np.array([COUNT + 0 * rank, rank, 2 * (0.25 - rank**2)])
 
 
 def _roles(total: Total) -> tuple[_Role, _Role, _Role]:

@@ -18,7 +18,7 @@ from rtfed.schema.scores import Z95, Estimate, Metric, Score, around
 from rtfed.scores.kaplan_meier import YEAR_DAYS, Curve, median_days, points_at
 from rtfed.tabular import summary
 from rtfed.tabular.endpoints import Model, scores_of
-from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
+from rtfed.tabular.settings import Columns, EndpointSettings
 
 _MOST_DRAWN = 40
 _FEWEST_STEPS = 20
@@ -31,7 +31,7 @@ _ON_ALL = (
 )
 _CURVES_CAPTION = (
     "Kaplan-Meier curves with 95% bands. Each ends where too few are left, or are lost in the noise. Without noise,"
-    " a step is at least five events."
+    " at least five events lie between two points that differ."
 )
 
 TimedCurves = Mapping[str, tuple[FloatArray, Curve]]
@@ -85,13 +85,21 @@ def p_text(p: float) -> Cell:
     return None if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def ratio_blocks(kind: str, endpoint: Endpoint, model: Model, index: int, arm: str) -> list[Block]:
+def ratio_blocks(kind: str, settings: EndpointSettings, model: Model, index: int, arm: str) -> list[Block]:
     """`kind` is "Odds" or "Hazard". `index` is the endpoint's among the models of this `arm`."""
     rows: list[list[Cell]] = []
-    drawn, remarks = {}, []
+    endpoint, drawn, remarks = settings.endpoints[index], {}, []
+    rare = {
+        (found.column, found.level)
+        for found in summary.estimates(settings, model.total)
+        if cells.hidden([found.patients], model.total.noise_sd).any()
+    }
     for item, (log_ratio, error) in zip(endpoint.inputs, model.ratios[index], strict=False):
         step = 1.0 if item.level else round_step(item.half_range)
         against = f"against {item.reference}" if item.level else f"per {step:g} {item.unit}".strip()
+        if rare & {(item.column, item.level), (item.column, item.reference), (item.column, None)}:
+            rows.append([item.label, against, None, None, None, None, "fewer than five patients"])
+            continue
         logs = np.array(around(log_ratio, error)) * step / item.half_range
         ratio, p = Estimate(*np.exp(np.minimum(logs, 700)).tolist()), float(2 * ndtr(-abs(log_ratio / error)))
         remarks.append("cannot be estimated" if math.isnan(log_ratio) else "shrunk" if math.isnan(p) else "")
@@ -140,14 +148,14 @@ def _score_text(score: Score | None, decimals: int, *, interval: bool = True, na
 
 
 def curve_plot(curves: TimedCurves, dashed: TimedCurves, remark: str = "") -> Plot:
-    """Kaplan-Meier curves in their bands. A coarse one is known only at its points, so it is not drawn in steps."""
+    """Kaplan-Meier curves in their bands. One that is known only at some points is not drawn in steps."""
     with Chart(f"{_CURVES_CAPTION} {remark}".strip()) as chart:
         for number, (label, (grid, curve)) in enumerate(curves.items()):
             shown, colour = np.isfinite(curve.survival), ARM_COLOURS.get(label, f"C{number}")
             years, survival, low, high = (
                 part[shown] for part in (grid / YEAR_DAYS, curve.survival, curve.low, curve.high)
             )
-            if len(grid) > _FEWEST_STEPS:
+            if len(grid) > _FEWEST_STEPS and shown[: shown.sum()].all():
                 chart.axes.step(years, survival, where="post", color=colour, label=label)
                 chart.axes.fill_between(years, low, high, step="post", color=colour, alpha=0.18, lw=0)
             else:

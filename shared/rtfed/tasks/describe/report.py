@@ -94,8 +94,8 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     found = {organ: _dose_quantiles(model, settings, organ) for organ in range(len(settings.organs))}
     found = {organ: pair for organ, pair in found.items() if np.isfinite(pair[1]).any()}
     lacking = [name for organ, name in enumerate(settings.organs) if organ not in found]
-    why = "Too few patients have a dose to stand out of the noise" if model.noisy else "Too few patients have a dose"
-    blocks: list[Block] = [Text(f"{why}: {', '.join(lacking)}.")] if lacking else []
+    why = "The doses are too few to stand out of the noise" if model.noisy else "Too few patients have a dose"
+    blocks: list[Block] = [Text(f"{why} for: {', '.join(lacking)}.")] if lacking else []
     if not found:
         return blocks
     with _grid("The median DVH, in the band that holds the middle 80% of patients.", site, len(found)) as chart:

@@ -37,9 +37,13 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
             blocks.append(Table(f"{endpoint.name}-learners", ["Learner", header], rows, decimals=3))
         by_arm = {arm: scores_of(scores, settings, index) for arm, scores in results.scores.items()}
         blocks += roc_and_calibration(by_arm, "each arm")
+        if any("auc" in scores and not scores["auc"].curve for scores in by_arm.values()):
+            blocks.append(
+                Text("The ROC curve is lost in the noise. The AUC comes from other sums, which bear it better.")
+            )
         blocks += [] if results.held_out else _calibration(by_arm, endpoint.name)
         for arm in pages.shown_arms(results) if classifier.gives_ratios is not None else ():
-            blocks += pages.ratio_blocks("Odds", endpoint, results.models[arm].model, index, arm)
+            blocks += pages.ratio_blocks("Odds", settings, results.models[arm].model, index, arm)
     return [*blocks, *pages.left_out_blocks(model, settings, binary.AUC)]
 
 

@@ -41,7 +41,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
         if isinstance(regression, Hazard):
             blocks += _kaplan_meier(method, shown, index)
             for arm, fitted in shown.items():
-                blocks += pages.ratio_blocks("Hazard", endpoint, fitted, index, arm)
+                blocks += pages.ratio_blocks("Hazard", settings, fitted, index, arm)
                 if regression.by_centre:
                     blocks += _baselines(method, regression, fitted, index, arm)
                 blocks += _proportional(method, fitted.proportional_p[index], scores[arm], arm, single=single)
