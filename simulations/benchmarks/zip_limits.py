@@ -32,10 +32,10 @@ def nested(target: IO[bytes], files: int, megabytes: int) -> None:
 KINDS = {
     "one file of 1,100 MB": (zeros, 1, 1100),
     "six files of 100 MB of zeros": (zeros, 6, 100),
-    "110,000 files": (zeros, 110_000, 0),
+    "70,000 files": (zeros, 70_000, 0),
     "300,000 files": (zeros, 300_000, 0),
     "20 zips of 200 MB of zeros": (nested, 1, 200),
-    "20 zips of 60,000 files": (nested, 60_000, 0),
+    "20 zips of 10,000 files": (nested, 10_000, 0),
 }
 
 

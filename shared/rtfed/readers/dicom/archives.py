@@ -14,7 +14,7 @@ from rtfed.schema.patient import Unusable
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-MAX_MEMBERS = 100_000
+MAX_MEMBERS = 60_000
 MAX_DIRECTORY_BYTES = 12 << 20
 MAX_MEMBER_BYTES = 1 << 30
 MAX_UNPACKED_BYTES = 64 << 30
@@ -27,6 +27,7 @@ _DOCUMENTS = (".xlsx", ".xlsm", ".xlsb", ".ods", ".docx", ".odt", ".pptx", ".npz
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst")
 _NO_FILE = re.compile(r"(^|/)(\._[^/]*)?$")
 """A folder, or what macOS keeps beside a file."""
+_ENTRY = b"PK\1\2"
 _NO_EXPORTS = (".nii.gz", ".csv.gz")
 CHUNK_BYTES = 1 << 20
 
@@ -65,26 +66,29 @@ def members(path: str) -> list[Member]:
     Raises `Unusable` if all of them together are past a limit, which their directories tell.
     """
     packed = path.size if isinstance(path, Member) else Path(path).stat().st_size
-    found, outer = [], _listed(path)
-    count, size = len(outer), sum(member.size for member in outer)
+    outer, inner = _entries(path), {}
+    count, size = len(outer), sum(entry.file_size for entry in outer)
     _check_limits(path, count, size, packed)
-    for member in outer:
-        inner = [member]
-        if member.lower().endswith(".zip"):
-            try:
-                inner = _listed(member)
-            except _PastLimit:
-                raise
-            except (Unusable, *BROKEN):
-                pass
-            else:
-                count, size = count + len(inner), size + sum(one.size for one in inner)
-            _check_limits(path, count, size, packed)
-        found += inner
-    return found
+    listed = _as_members(path, outer)
+    for member in (member for member in listed if member.lower().endswith(".zip")):
+        try:
+            inner[member.position] = entries = _entries(member)
+        except _PastLimit:
+            raise
+        except (Unusable, *BROKEN):
+            continue
+        count, size = count + len(entries), size + sum(entry.file_size for entry in entries)
+        _check_limits(path, count, size, packed)
+    parts = (_as_members(one, inner[one.position]) if one.position in inner else [one] for one in listed)
+    return [member for part in parts for member in part]
 
 
-def _listed(path: str) -> list[Member]:
+def _as_members(path: str, entries: list[zipfile.ZipInfo]) -> list[Member]:
+    wanted = ((position, entry) for position, entry in enumerate(entries) if not _NO_FILE.search(entry.filename))
+    return sorted(Member.of(path, position, entry) for position, entry in wanted)
+
+
+def _entries(path: str) -> list[zipfile.ZipInfo]:
     if path.lower().endswith(_OTHER_ARCHIVES):
         raise Unusable(f"{path} is an archive, but not a zip. If it holds patients, unpack it.")
     if isinstance(path, Member) and (isinstance(path.archive, Member) or path.size > MAX_HELD_BYTES):
@@ -92,7 +96,6 @@ def _listed(path: str) -> list[Member]:
             f"{path} is past the limit for zips in zips: one deep, and {MAX_HELD_BYTES >> 20} MB. Unpack it."
         )
     entries = _opened(path, state(path)).infolist()
-    _check_limits(path, len(entries), 0, 0)
     if any(entry.file_size > MAX_MEMBER_BYTES for entry in entries):
         raise _PastLimit(
             f"{path} unpacks past the limit of {MAX_MEMBER_BYTES >> 20} MB for one file, so it is not read."
@@ -101,8 +104,7 @@ def _listed(path: str) -> list[Member]:
         raise Unusable(f"{path} has a password. Unpack it.")
     if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
         raise Unusable(f"{path} is packed by another method than deflate. Unpack it.")
-    wanted = ((position, entry) for position, entry in enumerate(entries) if not _NO_FILE.search(entry.filename))
-    return sorted(Member.of(path, position, entry) for position, entry in wanted)
+    return entries
 
 
 def _check_limits(path: str, count: int, size: int, packed: int) -> None:
@@ -204,5 +206,7 @@ class _Packed(io.RawIOBase):
                 content = file.read(size)
         else:
             content = self._held[self._place : self._place + size]
+        if content.startswith(_ENTRY):  # Counting them takes far less time than parsing them.
+            _check_limits(self._path, content.count(_ENTRY), 0, 0)
         self._place += len(content)
         return content

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
+from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.filereader import read_partial, read_sequence_item
@@ -29,6 +30,8 @@ BEFORE_PIXELS = 0x7FDF_FFFF
 _UNDEFINED_LENGTH = 0xFFFF_FFFF
 _ITEM_TAG = b"\xfe\xff\x00\xe0"
 _ZEROED_BLOCK = bytes(512)
+_ESCAPE = b"\x1b"
+_standard_vr = cache(dictionary_VR)
 _tag = cache(Tag)  # Looking up a keyword costs more than reading a small contour.
 
 
@@ -158,7 +161,7 @@ def items(dataset: Dataset, keyword: str, *, opaque_parts: bool = False) -> list
         raise Damaged("a part of it is overwritten with zeros")
     if len(stored) > 8 * MAX_ITEMS:
         _check_items(stored.count(_ITEM_TAG))
-    found = list(dataset.get(keyword) or ())
+    found = list(dataset[_tag(keyword)].value or ()) if _tag(keyword) in dataset else []
     if any(_is_torn(part) for item in found for part in item.values()):
         raise Damaged(f"the lengths in its {keyword} do not add up")
     return found
@@ -183,24 +186,33 @@ def _is_torn(element: DataElement | RawDataElement) -> bool:
     """A wrong length makes an element swallow those after it, or makes an item look like an element."""
     if isinstance(element, RawDataElement) and element.length not in (_UNDEFINED_LENGTH, len(element.value or b"")):
         return True
-    return int(element.tag) >> 16 == 0xFFFE
+    return element.tag >> 16 == 0xFFFE
 
 
 def text(dataset: Dataset, keyword: str) -> str:
     """A text value, or "" if it is absent. A backslash in a name splits it for pydicom, and is put back."""
-    value = dataset.get(keyword)
-    parts = [] if value is None else value if dataset[keyword].VM > 1 else [value]
+    element = dataset.get_item(_tag(keyword))
+    if element is None:
+        return ""
+    if isinstance(element, RawDataElement) and (stored := element.value or b"").isascii() and _ESCAPE not in stored:
+        return stored.decode().strip(" \0")  # The same in every character set, and many times as fast.
+    parsed = dataset[_tag(keyword)]
+    parts = [] if parsed.value is None else parsed.value if parsed.VM > 1 else [parsed.value]
     return "\\".join(map(str, parts)).strip(" \0")
 
 
 def raw_text(dataset: Dataset, keyword: str) -> str:
-    """As `text`, for plain ASCII that a file holds thousands of times, without the cost of parsing it."""
+    """As `text`, for plain ASCII that a file holds thousands of times."""
     return unparsed(dataset, keyword).decode("ascii").strip(" \0") or text(dataset, keyword)
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:
-    value = dataset.get(keyword)
-    return None if value is None or value == "" else float(numbers(dataset, keyword, 1)[0])
+    element = dataset.get_item(_tag(keyword))
+    if element is None or element.value is None or element.value == "":
+        return None
+    if _is_decimal_text(element, keyword) and not element.value.strip(b" \0"):
+        return None
+    return float(numbers(dataset, keyword, 1)[0])
 
 
 def integer(dataset: Dataset, keyword: str) -> int | None:
@@ -209,12 +221,12 @@ def integer(dataset: Dataset, keyword: str) -> int | None:
 
 def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatArray:
     """Finite numbers that must be there. Some systems write them with their country's decimal comma."""
-    if _tag(keyword) not in dataset:
+    element = dataset.get_item(_tag(keyword))
+    if element is None:
         raise Damaged(f"it has no {keyword}")
     try:
-        # Long lists of decimal strings are read here, which is many times as fast as pydicom.
-        if keyword in ("ContourData", "GridFrameOffsetVector") and (stored := unparsed(dataset, keyword)):
-            found = np.fromstring(stored.rstrip(b" \0").replace(b",", b"."), sep="\\")
+        if _is_decimal_text(element, keyword):  # Read here, which is many times as fast as pydicom.
+            found = np.fromstring(element.value.rstrip(b" \0").replace(b",", b"."), sep="\\")
         else:
             values = np.array(dataset[keyword].value, ndmin=1)
             found = (np.char.replace(values, ",", ".") if values.dtype.kind == "U" else values).astype(float)
@@ -223,6 +235,11 @@ def numbers(dataset: Dataset, keyword: str, count: int | None = None) -> FloatAr
     if not np.isfinite(found).all() or count not in (None, len(found)):
         raise Damaged(f"its {keyword} is not {'a number' if count == 1 else 'the expected list of numbers'}")
     return found
+
+
+def _is_decimal_text(element: DataElement | RawDataElement, keyword: str) -> bool:
+    stated = element.VR if element.VR not in (None, "UN") else _standard_vr(keyword)
+    return isinstance(element, RawDataElement) and bool(element.value) and stated in ("DS", "IS")
 
 
 def referenced_uids(dataset: Dataset, keyword: str) -> tuple[str, ...]:
