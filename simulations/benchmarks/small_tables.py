@@ -82,7 +82,7 @@ def run(study, sites, seed):
 
 
 def reported(
-    data, draws, cells=((8, 156, "private"), (3, 416, "private"), (4, 75, "none")), names=("metastasis", "survival")
+    data, draws, cells=((8, 156, "private"), (4, 75, "none")), names=("metastasis", "survival")
 ):
     for name in names:
         study, rows = table(data, name)

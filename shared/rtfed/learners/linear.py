@@ -115,6 +115,7 @@ def fit_fully(
 def fit_own(learner: Learner, problem: Problem[F], local: Sites, shared: Fitted | None = None) -> FloatArray:
     """A classifier from one site's exact sums, under the prior that they bear out best. See `priors`.
 
+    That is always a ridge, since a lasso leaves a small site no coefficient at all.
     A `shared` model of the same learner, with the linear kernel, informs that prior.
     """
     scale = scaling.measure(problem, local)
@@ -129,7 +130,7 @@ def fit_own(learner: Learner, problem: Problem[F], local: Sites, shared: Fitted 
     variance = 1 if _frequencies(learner) else problem.inputs
     usual = priors.usual_precision(variance) * (_SVM_PRECISION if learner.kind == "svm" else 1)
     loss = _loss(learner, problem, local, weights)
-    coefficients = priors.fit(loss, learner, len(model.coefficients) - 1, usual, known, intercept)
+    coefficients = priors.fit(loss, len(model.coefficients) - 1, usual, known, intercept)
     return _with(learner, problem, weights, coefficients)
 
 

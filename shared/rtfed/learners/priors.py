@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from rtfed.arrays import FloatArray
 from rtfed.learners import newton, scaling
-from rtfed.learners.problem import Footing, Learner, Penalty
+from rtfed.learners.problem import Footing
 from rtfed.schema.layout import Parts
 
 VAGUE = 0.1
@@ -58,7 +58,6 @@ def restated(
 
 def fit(
     loss: newton.Loss,
-    learner: Learner,
     terms: int,
     usual: float,
     known: Known | None = None,
@@ -74,12 +73,7 @@ def fit(
     chances, means, precisions = map(np.array, zip(*_candidates(terms, usual, known), strict=True))
     evidence = [_log_evidence(near, point, whole(*prior)) for prior in zip(means, precisions, strict=True)]
     weights = softmax(np.log(chances) + evidence)
-    prior = whole(weights @ means, math.exp(weights @ np.log(precisions)))
-    # A lasso of sqrt(2 precision) is the Laplace prior of the same variance.
-    l1_ratio = np.append(np.zeros(len(intercept.mean)), np.full(terms, learner.l1_ratio))
-    penalty = Penalty((1 - l1_ratio) * prior.precision, l1_ratio * np.sqrt(2 * prior.precision))
-    change, _ = newton.minimise(lambda change: loss(prior.mean + change), point - prior.mean, penalty)
-    return prior.mean + change
+    return newton.minimise_near(loss, *whole(weights @ means, math.exp(weights @ np.log(precisions))))
 
 
 def _candidates(terms: int, usual: float, known: Known | None) -> Iterator[tuple[float, FloatArray, float]]:

@@ -50,9 +50,7 @@ class Hazard:
     def alone(self, problem: Problem[Row], local: Sites, findings: bool) -> Fit:
         """With the penalty that the site's patients bear out best."""
         scale, usual = scaling.measure(_events(problem), local), priors.usual_precision(problem.inputs)
-        return self._fit_exactly(
-            problem, local, scale, findings, lambda loss: priors.fit(loss, self._learner, problem.inputs, usual)
-        )
+        return self._fit_exactly(problem, local, scale, findings, lambda loss: priors.fit(loss, problem.inputs, usual))
 
     def adapted(
         self, shared: FloatArray, footing: Footing, alone: FloatArray, problem: Problem[Row], local: Sites, /
@@ -64,9 +62,7 @@ class Hazard:
         adapted = self.layout.pack(
             centre=scale.centre,
             spread=spread,
-            coefficients=priors.fit(
-                profile, self._learner, problem.inputs, priors.usual_precision(problem.inputs), known
-            ),
+            coefficients=priors.fit(profile, problem.inputs, priors.usual_precision(problem.inputs), known),
             baseline=theirs.baseline * math.exp(min(float(_log_ratio(theirs, scale.centre)), hazard.LARGEST_LOG_RATIO)),
         )
         model, events, exposure = self.layout.unpack(adapted), profile.events.sum(axis=0), profile.exposure.sum(axis=0)
