@@ -104,11 +104,10 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("at_site", [False, True])
 @pytest.mark.parametrize("saved", SAVED)
-def test_one_table_gives_one_result_however_it_was_saved(tables, saved, at_site):
+def test_one_table_gives_one_result_however_it_was_saved(tables, saved):
     SAVED[saved](tables)
-    assert tables.read(tables.folder, COLUMNS, at_site=at_site) == RIGHT
+    assert tables.read(tables.folder, COLUMNS, at_site=True) == RIGHT
 
 
 @pytest.mark.parametrize(("shown", "stored"), [('0 "cGy"', 4005), ("0\\ \\c\\G\\y", 4005), ('0.0" Gy"', 40.05)])

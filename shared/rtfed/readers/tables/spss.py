@@ -1,28 +1,18 @@
 """The cases of an SPSS file, read by pyreadstat. Its variables' names are the header, in row 1."""
 
+import json
 import math
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pyreadstat
-
 from rtfed.errors import InputError
-from rtfed.readers.tables.files import (
-    MAX_CELLS,
-    MAX_COLUMNS,
-    MAX_ROWS,
-    MAX_UNPACKED_BYTES,
-    Cell,
-    Labelled,
-    Line,
-    Quantity,
-    filled,
-    too_large,
-)
+from rtfed.readers.tables.files import Cell, Labelled, Line, Quantity, filled, too_large
 from rtfed.readers.tables.formats import as_shown
 from rtfed.readers.tables.headers import HeaderSearch, Sheet, sheet_of
 
@@ -36,23 +26,20 @@ _DATE_FORMAT = re.compile(r"[AEJS]?DATE|YMDHMS")
 def read_spss(path: Path, search: HeaderSearch) -> Sheet:
     """Values that the file declares as missing are empty cells."""
     _glance(path)
-    try:
-        _, described = _read(path, metadataonly=True)
-        _check_size(path, described)
-        columns, described = _read(path)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError) as error:
+    command = sys.executable, "-P", "-m", "rtfed.readers.tables.spss_process", path
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rpartition(": ")[2]
         raise InputError(
-            f"{path}: not an SPSS file, or it is damaged or has a password ({error}). Open it and save it again."
-        ) from None
-    labels, formats = described.variable_value_labels, described.original_variable_types
-    cells = [map(_reader(labels.get(name, {}), formats[name] or ""), values) for name, values in columns.items()]
-    lines: list[Line] = [(1, list(columns))]
-    lines += [(number, row) for number, row in enumerate(zip(*cells, strict=True), 2) if filled(row)]
+            f"{path}: not an SPSS file, or it is damaged or has a password ({cause[:200] or 'its reader crashed'}). "
+            "Open it and save it again."
+        )
+    if (variables := json.loads(done.stdout)) is None:
+        raise too_large(path)
+    cells = [map(_reader(dict(labels), print_format), values) for _, print_format, labels, values in variables]
+    lines: list[Line] = [(1, [name or "" for name, *_ in variables])]
+    lines += [(number, row) for number, row in enumerate(zip(*cells, strict=False), 2) if filled(row)]
     return sheet_of(path, None, lines, search)
-
-
-def _read(path: Path, **options: Any) -> tuple[dict[str, Any], Any]:
-    return pyreadstat.read_sav(path, output_format="dict", disable_datetime_conversion=True, **options)
 
 
 def _glance(path: Path) -> None:
@@ -66,17 +53,6 @@ def _glance(path: Path) -> None:
         )
 
 
-def _check_size(path: Path, described: Any) -> None:
-    count, row_bytes = described.number_columns, sum(described.variable_storage_width.values())
-    most_rows = min(MAX_ROWS, MAX_CELLS // max(count, 1), MAX_UNPACKED_BYTES // max(row_bytes, 1))
-    rows = described.number_rows
-    if not rows and 0 < count <= MAX_COLUMNS:  # The file need not state it.
-        first = described.column_names[0]
-        rows = len(_read(path, usecols=[first], row_limit=most_rows + 1)[0][first])
-    if count > MAX_COLUMNS or (rows or 0) > most_rows:
-        raise too_large(path)
-
-
 def _reader(labels: Mapping[Any, str], print_format: str) -> Callable[[Any], Cell]:
     padded = re.fullmatch(r"N(\d+)(\.0)?", print_format)
 
@@ -85,7 +61,7 @@ def _reader(labels: Mapping[Any, str], print_format: str) -> Callable[[Any], Cel
         if value is None or (not isinstance(value, str) and math.isnan(value)):
             return ""
         code = value.strip() if isinstance(value, str) else float(value)
-        if label := labels.get(value, "").strip():
+        if label := (labels.get(value) or "").strip():
             return Labelled(code, label, counts_from_zero=0 in labels or "0" in labels)
         if isinstance(code, str):
             return code

@@ -41,8 +41,20 @@ def read_xls(path: Path, search_in: Callable[[str], HeaderSearch]) -> list[Sheet
         ) from None
 
 
+class _Document(CompDoc):  # type: ignore[misc]
+    """The container of a workbook's records. xlrd would follow a damaged chain of its sectors for ever."""
+
+    def _get_stream(self, mem: bytes, base: int, sat: Any, step: int, first: int, *more: Any, **named: Any) -> Any:
+        sector = first
+        for _ in sat:
+            sector = sat[sector] if sector >= 0 else sector
+        if sector >= 0:
+            raise ValueError("a chain of sectors ends")
+        return super()._get_stream(mem, base, sat, step, first, *more, **named)
+
+
 def _stream(content: bytes) -> bytes:
-    document = CompDoc(content, logfile=io.StringIO())
+    document = _Document(content, logfile=io.StringIO())
     return bytes(document.get_named_stream("Workbook") or document.get_named_stream("Book"))
 
 
@@ -113,7 +125,7 @@ def _count(stream: bytes, path: Path) -> None:
         position += _RECORD.size + size
     if position + _RECORD.size <= len(stream):
         raise InputError(f"{path}: past the limit of {MAX_XLS_CELLS:,} cells for an .xls file. Save it as .xlsx.")
-    if len(beginnings.intersection(sheets)) < len(sheets):
+    if 0 not in beginnings or len(beginnings.intersection(sheets)) < len(sheets):
         raise ValueError("each sheet has a beginning of its own")
     if {_UNCALCED, _FORMULA} <= kinds:
         raise InputError(
