@@ -137,7 +137,7 @@ class SheetLayout(Document):
     columns: int
     """How many of them had a name."""
     header_rows: int = 1
-    """2 if the row below names the columns that a heading spans."""
+    """More than 1 if the rows below name the columns that a heading spans."""
     id: str
     """The header of the column of patient IDs."""
     units: dict[str, str] = Field(default_factory=dict)
@@ -147,7 +147,7 @@ class SheetLayout(Document):
         name = "" if self.name is None else f'sheet "{self.name}", '
         units = ", ".join(f"{header} in {unit}" for header, unit in self.units.items())
         first = self.header_row
-        rows = f"row {first}" if self.header_rows == 1 else f"rows {first} and {first + 1}"
+        rows = f"row {first}" if self.header_rows == 1 else f"{self.header_rows} rows from row {first}"
         return f"{name}header in {rows}" + (f", with a row of units: {units}" if units else "")
 
 

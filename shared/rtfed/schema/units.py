@@ -9,7 +9,7 @@ _KINDS: dict[str, dict[str, float]] = {
     "time": {
         "d day days tage tagen jours dagen giorni días dias": 1,
         "wk wks week weeks wochen semaines weken settimane semanas": 7,
-        "mo mos mth mths month months monate monaten mois maanden mesi meses": 365.25 / 12,
+        "mo mon mos mth mths month months monate monaten mois maanden mesi meses": 365.25 / 12,
         "y yr yrs year years jahre jahren ans années jaren anni años": 365.25,
     },
     "length": {"mm": 1, "cm": 10, "m": 1000, "in inch inches": 25.4},
@@ -24,6 +24,8 @@ _UNITS = {
 }
 _ALSO_WORDS = frozenset(("d", "y", "m", "l", "g", "in", "fraction"))
 """In a header these may as well be a side, a preposition or an ejection fraction."""
+_GLUED = re.compile(r"(?i)months|monaten?|weeks|wochen|years|jahren?\b|days|cgy")
+_CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"(?:m?mol|[uμ]mol|[mnuμ]?g)/[dm]?l\b|[^\W_]+|%")
 
 
@@ -38,13 +40,13 @@ def named_in(header: str) -> list[str]:
 
     "Weight at 3 months", "Day 1" and "Fractions per week" name none.
     """
-    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", header)
+    parted = _CAMEL_CASE.sub(" ", _GLUED.sub(lambda found: f" {found[0].lower()} ", header))
     words = ["", *_WORD.findall(_key(parted)), ""]
     return [
         word
         for before, word, after in zip(words, words[1:], words[2:], strict=False)
         if word in _UNITS and word not in _ALSO_WORDS and before not in ("per", "pro", "par")
-        if not (_UNITS[word][0] == "time" and (before.isdigit() or (after.isdigit() and not word.endswith("s"))))
+        if not (_UNITS[word][0] == "time" and (before[-1:].isdigit() or (after.isdigit() and not word.endswith("s"))))
     ]
 
 

@@ -61,9 +61,7 @@ def test_an_spss_file_that_crashes_its_reader_is_refused(tmp_path):
 
 
 def test_an_spss_file_past_the_limits_is_refused(tmp_path, monkeypatch):
-    content = sav(path := tmp_path / "a.sav")
-    struct.pack_into("<i", content, 80, 2_000_000_000)  # The number of cases.
-    path.write_bytes(content)
+    pyreadstat.write_sav(pd.DataFrame({"id": [1.0] * 200_001}), path := tmp_path / "a.sav", row_compress=True)
     with pytest.raises(InputError, match="limit of 200,000 rows"):
         read_table(path)
     monkeypatch.setattr(spss, "MAX_DICTIONARY_BYTES", 200)

@@ -16,6 +16,11 @@ TWO_ROWS = {
     "merged": lambda tables: tables.xlsx(BELOW, merged=("A1:A2", "B1:B2", "C1:D1")),
     "not merged": lambda tables: tables.xlsx(BELOW),
     "as text": lambda tables: tables.csv("id,dead,Dose,\n,,per fraction,total\nA,0,2,60\n"),
+    "an empty row between": lambda tables: tables.csv("id,dead,Dose,\n\n(code),0/1,per fraction,total\nA,0,2,60\n"),
+    "three rows": lambda tables: tables.xlsx(
+        [["id", "dead", "Dose"], [None, None, "per fraction", "total"], [None, None, "Gy"], ["A", 0, 2, 60]],
+        merged=("A1:A3", "C1:D1"),
+    ),
     "repeated": lambda tables: tables.csv("id,dead,Dose,Dose\nid,,per fraction,total\nA,0,2,60\n"),
     "with units": lambda tables: tables.csv("id,dead,Dose,\n,,per fraction,total\n,0/1,Gy,cGy\nA,0,2,6000\n"),
     "a unit above": lambda tables: tables.csv("id,dead,Dose in cGy,\n,,dose per fraction,dose total\nA,0,200,6000\n"),
@@ -52,10 +57,10 @@ def test_a_headings_unit_that_may_end_before_a_column_is_asked_for(tables):
 
 def test_a_site_settles_the_headers_rows_once(tables, tmp_path_factory):
     home, path = tmp_path_factory.mktemp("home"), TWO_ROWS["as text"](tables)
-    assert "header in rows 1 and 2" in add_cohort(home, "c", path, None, None).cohort.reading()
+    assert "header in 2 rows from row 1" in add_cohort(home, "c", path, None, None).cohort.reading()
     assert added_cohort(home, "c").records(TableSchema(columns=DOSES))[0].load().clinical == RIGHT["A"]
     tables.csv("id,dead,Dose,\nA,0,2,60\n")
-    with pytest.raises(InputError, match="second row of the header is gone"):
+    with pytest.raises(InputError, match="a row of the header is gone"):
         added_cohort(home, "c").records(TableSchema(columns=DOSES))
     add_cohort(home, "c", path, None, None)
     tables.csv("id,dead,Dose,\n,,dead,note\nA,0,2,60\n")
@@ -67,7 +72,8 @@ def test_a_site_settles_the_headers_rows_once(tables, tmp_path_factory):
     [
         *((header, 365.25) for header in ("OS_months", "OS in Monaten", "OS (mths)", "monthsToDeath", "OSMonths")),
         *((header, 365.25) for header in ("Survival/months", "OS [months from day 0]", "OS (in months)")),
-        *((header, 12) for header in ("OS", "OS at 5 years", "Week 1 delay", "Breaks per month", "Gap_L")),
+        *((header, 365.25) for header in ("osmonths", "Überlebensmonate", "OS (Mon.)")),
+        *((header, 12) for header in ("OS", "OS at 5 years", "Week 1 delay", "Breaks per month", "OS5years", "OS_d")),
     ],
 )
 def test_a_unit_in_a_mapped_header_is_converted(tables, header, days):
@@ -76,14 +82,20 @@ def test_a_unit_in_a_mapped_header_is_converted(tables, header, days):
     assert tables.read(tables.csv(text), {"os": TIME | {"headers": (header,)}}) == {"A": {"os": days}}
 
 
-@pytest.mark.parametrize("start", ["id,Dose in cGy\n", "id,dose_cgy\n", "id,dose\n,total dose in cGy\n"])
+@pytest.mark.parametrize(
+    "start", ["id,Dose in cGy\n", "id,dose_cgy\n", "id,Dose/cGy\n", "id,dose\n,total dose in cGy\n"]
+)
 def test_a_unit_after_or_below_a_columns_name_needs_no_setting(tables, start):
     assert tables.read(tables.csv(f"{start}A,6000\n"), {"dose": DOSE}) == {"A": {"dose": 60}}
 
 
 @pytest.mark.parametrize(
     ("header", "unit", "cause"),
-    [("OS in months or years", "days", "names the units"), ("Hb mmol/l", "g/dl", "cannot be converted")],
+    [
+        ("OS in months or years", "days", "names the units"),
+        ("OS_y", "days", "may end in a unit"),
+        ("Hb mmol/l", "g/dl", "cannot be converted"),
+    ],
 )
 def test_a_header_with_a_unit_that_cannot_be_used_is_refused(tables, header, unit, cause):
     with pytest.raises(InputError, match=cause):

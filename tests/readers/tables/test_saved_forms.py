@@ -191,6 +191,11 @@ def test_redcap_repeats_are_a_studys_rows_and_each_has_the_records_own_values(ta
     assert [tuple(row.values()) for row in found["A"]] == [(1, 1, 70), (2, 1, 68)]
 
 
+def test_outside_a_site_the_first_column_of_a_redcap_export_is_its_id_whatever_its_name(tables):
+    found = tables.read(tables.csv(VISITS.replace("record_id", "screening")), {"dead": COLUMNS["dead"]})
+    assert found == {"A": {"dead": 1}, "B": {"dead": 0}}
+
+
 def test_two_redcap_records_under_one_id_are_not_joined(tables):
     assert "is also in row 2" in tables.read(tables.csv(VISITS + "A,,,1,,\n"), {"dead": COLUMNS["dead"]})["A"]
 

@@ -55,7 +55,7 @@ def _own_table(folder: Path, read: Callable[[Path], Table], read_only_one: Calla
     texts = [file for file in beside if file.suffix.lower() == ".txt"]  # As likely notes as Excel's "Unicode Text".
     beside = [file for file in beside if file not in texts] or [x for x in texts if x.stem.lower() == "clinical"]
     if openkbp.is_patient(folder):
-        beside = [file for file in beside if file.name not in openkbp.FILES]
+        beside = [file for file in beside if file.name not in openkbp.FILES and not openkbp.starts_like_a_mask(file)]
     found = [file for file in beside if file.stem.lower() == "clinical"]
     if len(found) == 1:
         return read_only_one(found[0])

@@ -10,7 +10,8 @@ from rtfed.schema import units
 from rtfed.schema.columns import SHEET
 
 _BRACKETS = re.compile(r"(.*?)[(\[]([^()\[\]]+)[)\]]$")
-_LAST_WORD = re.compile(r"(.+?)(?:[\W_]+(?:in|en))?[\W_]+([^\W_]+|%)$", re.IGNORECASE)
+_INITIAL = re.compile(r"[\W_]([dwmyj])\W*$", re.IGNORECASE)
+_LAST_WORD = re.compile(r"(.+?)(?:[\W_]{1,3}(?:in|en))?[\W_]{1,3}([^\W_]+|%)$", re.IGNORECASE)
 
 
 def split_unit(header: str) -> tuple[str, str | None]:
@@ -46,7 +47,7 @@ def _ways_of_naming(part: Sheet, unit: str) -> Iterator[dict[int, str]]:
     yield {index: split_unit(text)[0] for index, text in texts.items()}
     yield {index: f"{heading.above} {heading.below}" for index, heading in headings.items()}
     yield {index: split_unit(heading.below)[0] for index, heading in headings.items()}
-    if part.header.rows == 2:
+    if part.header.rows > 1:
         yield {index: heading.above for index, heading in headings.items()}
         yield {index: split_unit(heading.above)[0] for index, heading in headings.items()}
     ends = {index: found for index, text in texts.items() if (found := _LAST_WORD.match(text))}
@@ -78,6 +79,9 @@ def stated_unit(part: Sheet, index: int, wanted: str) -> str | None:
             raise InputError(f'{part.place}: "{said}" names the units {" and ".join(named)}. {doubt}')
         if named:
             return named[0]
+        initial = _INITIAL.search(said)
+        if initial and units.convertible(wanted, "days") and not units.same(initial[1], wanted):
+            raise InputError(f'{part.place}: "{said}" may end in a unit of time. {doubt}')
     if heading is None:
         return None
     bracketed = split_unit(heading.above)[1] or ""

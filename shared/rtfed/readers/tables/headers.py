@@ -33,7 +33,7 @@ def header_text(cell: Cell) -> str:
 
 @dataclass(frozen=True)
 class Heading:
-    """The two names of a column under a header of two rows."""
+    """The two names of a column under a header of several rows: the last, and all above it."""
 
     above: str
     below: str
@@ -52,7 +52,7 @@ class Header:
     above: Sequence[Cell] = ()
     """The row directly above it."""
     rows: int = 1
-    """2 if the row below it belongs to the header."""
+    """That one and those below it that belong to the header."""
     headings: Mapping[int, Heading] = field(default_factory=dict)
     shared: Mapping[int, range] = field(default_factory=dict)
     """By column, the further ones that its name is merged across."""

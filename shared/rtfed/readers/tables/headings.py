@@ -1,35 +1,26 @@
-"""Headers of two rows, in which a heading such as "Dose" spans columns such as "per fraction" and "total"."""
+"""Headers of several rows, in which a heading such as "Dose" spans columns such as "per fraction" and "total"."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from rtfed.readers.tables.files import Cell, Row, Span, filled
 from rtfed.readers.tables.headers import Header, Heading, Sheet, has_number, header_key, header_text
+from rtfed.readers.tables.rows import has_no_id
 from rtfed.schema import units
 
-
-def has_second_row(sheet: Sheet) -> bool:
-    """Whether the row below the ID's name belongs to the header. A row with a patient's ID never does."""
-    header = sheet.header
-    if not sheet.rows or (row := sheet.rows[0]).number != header.row + 1 or row.fault:
-        return False
-    above, below = _texts(header.texts), _texts(row.cells)
-    if _texts([row.id]) != [""]:  # It may repeat the ID's name, but not the whole header.
-        others = set(map(header_key, below)) - {"", header_key(row.id)}
-        if header_key(row.id) != header_key(header.id_name) or others & set(map(header_key, above)):
-            return False
-    if any(span.top == header.row < span.bottom and span.left == header.id_index for span in sheet.merged):
-        return True
-    starts = _starts(above, len(below), ())
-    spanning = {start for index, start in enumerate(starts) if start not in (None, index) and below[index]}
-    return bool(spanning) and not has_number([x for x, at in zip(below, starts, strict=True) if at not in spanning])
+MOST_HEADER_ROWS = 4
+_UNNAMED = "Unnamed: "
+"""What pandas writes for an empty name."""
 
 
-def with_headings(sheet: Sheet, *, second_row: bool) -> Sheet:
-    """The sheet with each column named in full, by the row below its header or else by the row above."""
-    if second_row:
-        return replace(sheet, header=_over(sheet.header, sheet.rows[0]), rows=sheet.rows[1:])
+def with_headings(sheet: Sheet, most_rows: int = MOST_HEADER_ROWS) -> Sheet:
+    """The sheet with each column named in full, by the rows below the ID's name or else by the row above."""
+    while sheet.header.rows < most_rows and sheet.rows and _goes_on(sheet, sheet.rows[0]):
+        sheet = replace(sheet, header=_over(sheet.header, sheet.rows[0]), rows=sheet.rows[1:])
+    if sheet.header.rows > 1:
+        return sheet
     header = sheet.header
     merged = [span for span in sheet.merged if span.top == header.row - 1]
     is_title = filled(header.above) == 1 and header.above[0] != ""
@@ -40,16 +31,35 @@ def with_headings(sheet: Sheet, *, second_row: bool) -> Sheet:
     return replace(sheet, header=replace(header, shared=shared))
 
 
+def _goes_on(sheet: Sheet, row: Row) -> bool:
+    """Whether the header goes on in the row below it. It never does in one with a patient's ID."""
+    header = sheet.header
+    above, below = _texts(header.texts), _texts(row.cells)
+    if header_key(row.id) == header_key(header.id_name) != "":  # It may repeat the ID's name, but not the others.
+        if (set(map(header_key, below)) - {"", header_key(row.id)}) & set(map(header_key, above)):
+            return False
+    elif row.fault or not (has_no_id(row) or row.id.startswith(_UNNAMED)):
+        return False
+    if any(
+        span.top == header.row and span.bottom >= row.number and span.left == header.id_index for span in sheet.merged
+    ):
+        return True
+    starts = _starts(above, len(below), ())
+    spanning = {start for index, start in enumerate(starts) if start not in (None, index) and below[index]}
+    others = [text for text, start in zip(below, starts, strict=True) if start not in spanning]
+    return bool(spanning) and not has_number([text for text in others if not re.fullmatch(r"\d/\d", text)])
+
+
 def _over(header: Header, row: Row) -> Header:
     width = max(len(header.texts), len(row.cells))
     above, below = (_texts([*cells, *[""] * (width - len(cells))]) for cells in (header.texts, row.cells))
-    texts, headings = list(above), {}
+    texts, headings = list(above), dict(header.headings)
     for index, start in enumerate(_starts(above, width, ())):
         if below[index] and index != header.id_index:
             heading = "" if start in (None, header.id_index) else above[start or 0]
             name = f"({below[index].strip('()[]')})" if heading and units.is_unit(below[index]) else below[index]
             texts[index], headings[index] = f"{heading} {name}".strip(), Heading(heading, below[index])
-    return replace(header, texts=texts, headings=headings, rows=2)
+    return replace(header, texts=texts, headings=headings, rows=header.rows + 1)
 
 
 def _under(header: Header, merged: Sequence[Span]) -> Header:
@@ -70,8 +80,7 @@ def _under(header: Header, merged: Sequence[Span]) -> Header:
 
 
 def _texts(cells: Sequence[Cell]) -> list[str]:
-    """pandas writes "Unnamed: 3" for an empty name."""
-    return ["" if text.startswith("Unnamed: ") else text for text in map(header_text, cells)]
+    return ["" if text.startswith(_UNNAMED) else text for text in map(header_text, cells)]
 
 
 def _starts(headings: Sequence[str], width: int, merged: Sequence[Span]) -> list[int | None]:

@@ -6,10 +6,10 @@ from itertools import count, product
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.readers.tables import files
+from rtfed.readers.tables import files, redcap
 from rtfed.readers.tables.files import Row, filled, quoted, text_of
 from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, NO_HEADER, HeaderSearch, Sheet, header_key
-from rtfed.readers.tables.headings import has_second_row, with_headings
+from rtfed.readers.tables.headings import with_headings
 from rtfed.readers.tables.merges import unmerged
 from rtfed.readers.tables.rows import as_if_with_ids, is_units_row, looks_like_units, with_patients_only
 from rtfed.readers.tables.text import SEPARATORS, read_text
@@ -66,7 +66,7 @@ def read_table(
         elif sheet.header is NO_HEADER:
             others.append(sheet)
         else:
-            sheet = unmerged(with_headings(sheet, second_row=has_second_row(sheet)))
+            sheet = unmerged(with_headings(sheet))
             parts.append(with_patients_only(sheet, _units_row(sheet, settings, at_site=at_site), notes))
     if not parts:
         raise NoIdColumn(_no_id_column(str(path), sheets, settings))
@@ -88,7 +88,8 @@ def read_lone_table(path: Path, settings: TableSettings, id_headers: Sequence[st
         sheets = [x for x in sheets if x.header is not NO_HEADER and (settings.sheets is not None or not x.hidden)]
         if settings.id or not sheets or not (first := max(sheets, key=lambda x: len(x.rows) * x.header.named)).rows:
             raise
-    if like_ids := [text for text in first.header.texts if header_key(text) in _LIKE_IDS]:
+    texts = first.header.texts
+    if like_ids := texts[:1] if redcap.row_keys(first.header) else [x for x in texts if header_key(x) in _LIKE_IDS]:
         table = read_table(path, settings, like_ids)
         table.notes.append(f"{path.name}: the column {quoted(like_ids[0])} is taken for the patients' IDs.")
         return table
@@ -96,7 +97,7 @@ def read_lone_table(path: Path, settings: TableSettings, id_headers: Sequence[st
     parts, numbers = [], count(1)
     for sheet in sheets:
         if sheet is first or _alike(sheet, first):
-            sheet = as_if_with_ids(unmerged(with_headings(sheet, second_row=has_second_row(sheet))))
+            sheet = as_if_with_ids(unmerged(with_headings(sheet)))
             part = with_patients_only(sheet, _units_row(sheet, settings, at_site=False), notes)
             parts.append(replace(part, rows=[replace(row, id=f"{name}-{next(numbers)}") for row in part.rows]))
         else:
@@ -117,9 +118,9 @@ def read_settled(path: Path, settings: TableSettings, layout: TableLayout) -> Ta
             raise InputError(f"{path}: the sheet {quoted(known.name or '')} is gone. {ADD_AGAIN}")
         if sheet.header is NO_HEADER:
             raise InputError(f"{sheet.place}: the ID column {quoted(known.id)} is gone. {ADD_AGAIN}")
-        if known.header_rows == 2 and not has_second_row(sheet):
-            raise InputError(f"{sheet.place}: the second row of the header is gone. {ADD_AGAIN}")
-        sheet = unmerged(with_headings(sheet, second_row=known.header_rows == 2))
+        sheet = unmerged(with_headings(sheet, known.header_rows))
+        if sheet.header.rows < known.header_rows:
+            raise InputError(f"{sheet.place}: a row of the header is gone. {ADD_AGAIN}")
         parts.append(with_patients_only(sheet, _settled_units_row(sheet, known), notes))
     for sheet in sheets.values():
         if sheet.header is not NO_HEADER and not sheet.hidden and settings.sheets is None and _alike(sheet, parts[0]):

@@ -18,7 +18,7 @@ def unmerged(sheet: Sheet) -> Sheet:
     covered = [
         (span, range(bisect_left(numbers, span.top), bisect_right(numbers, span.bottom)))
         for span in sheet.merged
-        if span.top >= header.row + header.rows and span.left < width
+        if span.top > header.row and span.left < width
     ]
     if sum(len(places) * (min(span.right, width) - span.left + 1) for span, places in covered) > MAX_CELLS:
         raise too_large(sheet.place)

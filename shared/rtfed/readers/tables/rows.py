@@ -58,12 +58,15 @@ def as_if_with_ids(sheet: Sheet) -> Sheet:
     return replace(sheet, rows=rows)
 
 
+def has_no_id(row: Row) -> bool:
+    return header_key(row.id) in _UNDER_THE_ID_HEADER or re.fullmatch(r"[(\[]\D*", row.id) is not None
+
+
 def is_units_row(row: Row, header: Header) -> bool:
     """Never a row with a patient's ID, whatever else it holds."""
-    no_id = header_key(row.id) in _UNDER_THE_ID_HEADER or re.fullmatch(r"[(\[]\D*", row.id) is not None
     is_about_ids = _ABOUT_IDS.match(row.id) or header_key(row.id) == header_key(header.id_name)
     legends = not row.id and any(len(unit) > 1 for unit in _units_in(row).values()) and not _has_values(row)
-    return (no_id and _has_no_numbers(row)) or legends or (bool(is_about_ids) and looks_like_units(row))
+    return (has_no_id(row) and _has_no_numbers(row)) or legends or (bool(is_about_ids) and looks_like_units(row))
 
 
 def looks_like_units(row: Row) -> bool:
