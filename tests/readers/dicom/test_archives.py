@@ -12,6 +12,7 @@ from rtfed.readers.cohort import find_files
 from rtfed.readers.dicom import archives
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Unusable
+from rtfed_client.cohorts import add_cohort
 
 
 def zipped(target, paths, method=zipfile.ZIP_DEFLATED, folder=""):
@@ -42,6 +43,12 @@ def test_a_zip_may_be_the_cohort_and_hold_a_zip_for_each_patient(export):
     zipped(export.folder / "outer.zip", [cohort])
     assert export.records() == {}
     assert "p1.zip is past the limit for zips in zips" in export.notes[0]
+
+
+def test_a_site_counts_and_lists_zipped_patients(export, tmp_path_factory):
+    export.whole("a/"), zipped(export.folder / "B.zip", export.whole(PatientID="p2"))
+    added = add_cohort(tmp_path_factory.mktemp("home"), "c", export.folder, None, None)
+    assert (added.patients, sorted(added.cohort.patient_ids())) == (2, ["p1", "p2"])
 
 
 def test_a_zip_beside_its_unpacked_files_counts_once(export):

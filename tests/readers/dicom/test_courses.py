@@ -302,6 +302,22 @@ def test_one_numbered_insertion_is_doubtful_and_all_of_them_add_up(export):
     assert (export.dvh("sum").mean_gy, export.load("sum").course.prescribed_gy) == (gy(12), 12)
 
 
+def test_an_insertion_whose_plan_states_the_total_of_all_is_doubtful(export):
+    brachytherapy(export, 1), export.dose(times=0.2)
+    plan = pydicom.dcmread(export.folder / "rp")
+    plan.DoseReferenceSequence[0].TargetPrescriptionDose = 24
+    plan.save_as(export.folder / "rp")
+    with pytest.raises(DoubtfulDose, match="one fraction of several"):
+        export.load()
+
+
+def test_a_plan_that_names_a_prior_one_is_not_the_course_by_itself(export):
+    export.structures(), export.plan("second", BOOST, **related(export, "PRIOR")), export.dose(plan=BOOST)
+    with pytest.raises(DoubtfulDose, match="prior or concurrent"):
+        export.load()
+    assert export.dvh(dose="course").mean_gy == gy(30)
+
+
 def test_a_voxel_on_the_source_costs_nothing_and_a_dose_in_cgy_is_still_refused(export):
     brachytherapy(export, 1)
     stored = np.full((11, 11, 11), 6e2)

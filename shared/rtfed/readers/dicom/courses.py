@@ -115,7 +115,7 @@ def _expected(part: Part, piece: Piece, prescribed: Mapping[Plan, Prescribed], n
     points: list[tuple[Point, float]] = [(group.point_mm, beams_gy)] if group.point_mm and beams_gy else []
     if len(part.plan.groups) == 1 and prescribed_gy:
         # Without more evidence, a point's dose that could be given in every fraction may be one fraction's.
-        is_total = about(prescribed_gy, beams_gy, 0.15) or about(prescribed_gy, named_gy)
+        is_total = group.fractions == 1 or about(prescribed_gy, beams_gy, 0.15) or about(prescribed_gy, named_gy)
         if is_total or not could_be_given(prescribed_gy * (group.fractions or 1), group):
             points += [(one.point_mm, one.dose_gy) for one in own.references if one.point_mm]
     hinted_gy = None
@@ -212,6 +212,10 @@ def _signs_of_more(parts: Sequence[Part], course: Course, dose: Volume, named_gy
     """That the course had plans which the export lacks."""
     plan, peak_gy, prescribed_gy = parts[0].plan, float(dose.values.max()), course.prescribed_gy or np.inf
     remedy = "Export all of its plans. If it is the whole course, " + settled_by('dose = "course"')
+    plans = [plan for part in parts for plan in part.plans]
+    named = {uid for one in plans for uid, relation in one.relations.items() if relation in ("PRIOR", "CONCURRENT")}
+    if named - {one.uid for one in plans}:
+        return [f"{described(parts)} names a prior or concurrent plan that is not in the course. {remedy}"]
     if course.modalities == {"brachytherapy"}:
         if course.fractions == 1 and plan.status != MISSING and _ONE_INSERTION.search(plan.label):
             return [f"{described(parts)} is labelled as one fraction of a brachytherapy course. {remedy}"]

@@ -145,12 +145,17 @@ def _labelled_whole(scale: _Scale) -> int:
 def _of_sources(dose: Volume, label: str, expected: Expected) -> int:
     """By the dose at the points for which the plan states one."""
     fractions = expected.fractions
-    if label.endswith("_SESSION") or fractions == 1:
-        return fractions or 1
-    if fractions:
-        found = [(float(dose.at(np.array([point]))[0]), wanted_gy) for point, wanted_gy in expected.at_points_gy]
-        found = [(gy, wanted_gy) for gy, wanted_gy in found if not math.isnan(gy)]
+    at_points = ((float(dose.at(np.array([point]))[0]), wanted_gy) for point, wanted_gy in expected.at_points_gy)
+    found = [(gy, wanted_gy) for gy, wanted_gy in at_points if not math.isnan(gy)]
+    if fractions == 1:
+        stated = [(expected.beams_gy, expected.prescribed_gy)] if expected.beams_gy and expected.prescribed_gy else []
+        if any(gy < 0.6 * wanted_gy for gy, wanted_gy in stated + found):
+            raise Doubt("it falls short of the prescription, as one fraction of several would")
+        return 1
+    if fractions and label.endswith("_SESSION"):
+        return fractions
+    if fractions and found:
         for times in (1,) if expected.in_phases else (1, fractions):
-            if found and all(about(gy * times, wanted_gy, 0.25) for gy, wanted_gy in found):
+            if all(about(gy * times, wanted_gy, 0.25) for gy, wanted_gy in found):
                 return times
     raise Doubt("no dose at a point tells whether this brachytherapy dose is one fraction's or the whole course's")
