@@ -77,10 +77,11 @@ def test_a_site_builds_on_a_good_shared_model_and_keeps_its_own_beside_a_worthle
         assert TASK.adapted(replace(lungs.model, worth=worth), alone, local, settings) is alone
 
 
-def test_exact_sums_report_nothing_of_fewer_than_five_patients(lungs):
+@pytest.mark.parametrize("report", [TASK.validate, TASK.evaluate], ids=["study", "evaluation"])
+def test_exact_sums_report_nothing_of_fewer_than_five_patients(lungs, report):
     def both(count):
         held_out = LocalFederation.of([], lungs.known[:count])
-        return TASK.score(lungs.model, held_out, lungs.settings), TASK.validate(lungs.model, held_out, lungs.settings)
+        return TASK.score(lungs.model, held_out, lungs.settings), report(lungs.model, held_out, lungs.settings)
 
     assert both(4)[1] == {}
     scored, reported = both(12)

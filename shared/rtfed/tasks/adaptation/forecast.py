@@ -24,6 +24,7 @@ def expect(design: Design, settings: Settings) -> Expected:
         best, half_way = untrained + _HOPEFUL_GAIN * (best - untrained), _HOPEFUL_HALF_WAY * half_way
     worth = fitting.worth(settings, design.training, settings.clip * design.noise.get(fitting.GRADIENTS, 0.0))
     errors = paired.expected_errors(design.held_out, noise_sd)
-    error, gain_error = (math.inf, math.inf) if too_few(design.held_out, noise_sd) else errors
+    fewest = design.held_out - math.sqrt(design.held_out)  # Chance decides how many are held out.
+    error, gain_error = (math.inf, math.inf) if too_few(fewest, noise_sd) else errors
     score = untrained + (best - untrained) * worth / (worth + half_way)
     return Expected(score=score, untrained=untrained, best=best, error=error, gain_error=gain_error)

@@ -23,7 +23,7 @@ _COUNT = count_release(share=2)
 _GENERATED = 2000
 _PRIOR_WORTH = 60.0
 """So many patients halve the variance of the prior."""
-_LEAST_WORTH, _WORTH_A_PATIENT = 15.0, 0.6
+_LEAST_WORTH, _WORTH_A_PATIENT = 10.0, 0.5
 """A site builds on a shared model that is worth so many patients, and so many more for each of its own."""
 
 
@@ -107,6 +107,9 @@ def validate(model: Model, federation: Sites, settings: Settings) -> Scores:
     hidden = scoring.too_small(agreement)
     scores = _scores(totals, settings).items()
     return {name: score for name, score in scores if name not in hidden and not too_few(score.weight, main.noise_sd)}
+
+
+evaluate = validate
 
 
 def score_briefly(model: Model, held_out: Sites, settings: Settings) -> Scores:
