@@ -3,7 +3,8 @@
 Usage: python simulations/benchmarks/kbp_accuracy.py OPENKBP [MODEL] [--cells 3x10,4x49] [--plot PLOT.svg]
 
 A cell is sites x training patients. Each site also holds a quarter as many validation patients, from whom the study
-reports its own scores. `alone` and `adapted` are the mean of a seed's first two sites. The plot is of four sites.
+reports its own scores. `alone` and `adapted` are the mean of a seed's first sites, as many as have 30 patients
+between them, or else the first. Exact sums are taken in one place, which gives the same. The plot is of four sites.
 """
 
 import argparse
@@ -24,14 +25,24 @@ from rtfed_sim.population import gather
 from rtfed_sim.splitting import dealt_sites
 
 SEEDS = range(5)
-CELLS = "3x10,16x12,4x49,4x4,4x10,4x22"
-OWN_SITES, PLOTTED_SITES = 2, 4
+CELLS = "16x12,4x49,3x10,4x4,4x10,4x22"
+OWN_PATIENTS, PLOTTED_SITES = 30, 4
 TASK = load_task("kbp")
 LINES = {
     Trust.EXACT: ("Exact sums", "#009e73"),
     Trust.SHARED_NOISE: ("Shared noise (an honest majority)", ORANGE),
     Trust.OWN_NOISE: ("Own noise (the default)", BLUE),
 }
+
+
+def together(study, sites, seed: int):
+    """The study's model, and the scores that it reports."""
+    if not study.private:
+        pooled = LocalFederation({site.name: site.features for site in sites}, seed)
+        model = TASK.fit(pooled, settings_of(study))
+        return model, TASK.validate(model, pooled, settings_of(study))
+    reported = {}
+    return fit_together(study, sites, seed, Setup(), reported).model, reported[study.arm].scores
 
 
 def measure(study, training, validation, count: int, size: int):
@@ -45,12 +56,10 @@ def measure(study, training, validation, count: int, size: int):
         held = [validation[place] for place in rng.permutation(len(validation))[: round(count * size / 4)]]
         sites, models = dealt_sites(some, held, count, Split.EVEN, rng), {}
         for trust in Trust:
-            reported = {}
-            models[trust] = fit_together(under(study, trust), sites, seed, Setup(), reported).model
-            (told,) = reported.values()
-            shown[trust].append(GAIN in told.scores and told.scores[GAIN].value > 1.645 * told.scores[GAIN].error)
+            models[trust], told = together(under(study, trust), sites, seed)
+            shown[trust].append(GAIN in told and told[GAIN].value > 1.645 * told[GAIN].error)
             scores[trust].append(TASK.score_briefly(models[trust], held_out, exact))
-        for site in sites[:OWN_SITES]:
+        for site in sites[: max(OWN_PATIENTS // size, 1)]:
             local = LocalFederation({site.name: site.features}, seed)
             alone = TASK.alone(local, exact)
             for arm, model in (

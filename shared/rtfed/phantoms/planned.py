@@ -1,6 +1,5 @@
 """Generated patients with targets, organs and a plausible dose. The dose is drawn, not calculated from beams."""
 
-import zlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -10,7 +9,7 @@ from scipy import ndimage
 from rtfed.arrays import BoolArray, FloatArray
 from rtfed.dosimetry.grid import Volume
 from rtfed.phantoms.regions import region_for
-from rtfed.phantoms.shapes import Solid, centred_grid, union
+from rtfed.phantoms.shapes import centred_grid, union
 from rtfed.schema.patient import Imaging, Patient, Record, Structure, VoxelRegion
 
 SPACING_MM = (3.0, 4.0, 4.0)
@@ -27,8 +26,7 @@ def make_phantom(organs: Sequence[str], prescriptions_gy: Sequence[float], seed:
     region = region_for(organs)
     grid = centred_grid(region.extent_mm, SPACING_MM)
     organ_masks = {}
-    for name in organs:
-        usual = region.organs.get(name) or [_stand_in(name)]
+    for name, usual in region.organs.items():
         organ_masks[name] = union((solid.varied(rng, shift_mm=2.5, stretch=0.1) for solid in usual), grid)
     body = union((solid.varied(rng, shift_mm=1, stretch=0.03) for solid in region.body), grid)
     levels = sorted(set(prescriptions_gy), reverse=True)
@@ -50,11 +48,6 @@ def make_phantom(organs: Sequence[str], prescriptions_gy: Sequence[float], seed:
 
 def phantom_id(number: int) -> str:
     return f"simulated_{number:04d}"
-
-
-def _stand_in(name: str) -> Solid:
-    """For an organ that the region lacks: a ball near the middle, whose place follows from the name."""
-    return Solid(np.random.default_rng(zlib.crc32(name.encode())).uniform(-45, 45, 3), (16, 16, 16))
 
 
 def _drawn_dose_gy(prescribed_gy: FloatArray, organs: Iterable[BoolArray], rng: np.random.Generator) -> FloatArray:

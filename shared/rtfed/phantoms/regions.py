@@ -1,7 +1,8 @@
 """Schematic anatomy of the body regions that phantoms are made for, in millimetres from the region's middle."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -97,5 +98,11 @@ BRAIN = BodyRegion(
 
 
 def region_for(organs: Sequence[str]) -> BodyRegion:
-    """The region that has most of these organs."""
-    return max((HEAD_AND_NECK, PELVIS, BRAIN), key=lambda region: sum(organ in region.organs for organ in organs))
+    """The region that has most of these organs, with just these."""
+    region = max((HEAD_AND_NECK, PELVIS, BRAIN), key=lambda region: sum(organ in region.organs for organ in organs))
+    return replace(region, organs={name: region.organs.get(name) or [_stand_in(name)] for name in organs})
+
+
+def _stand_in(name: str) -> Solid:
+    """For an organ that the region lacks: a ball near the middle, whose place follows from the name."""
+    return Solid(np.random.default_rng(zlib.crc32(name.encode())).uniform(-45, 45, 3), (16, 16, 16))

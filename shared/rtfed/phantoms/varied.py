@@ -56,9 +56,9 @@ def random_style(rng: np.random.Generator) -> Style:
     )
 
 
-def varied_scene(rng: np.random.Generator) -> Scene:
-    """Some organs are not contoured, and the body may end near the targets."""
-    region = HEAD_AND_NECK if rng.random() < 0.8 else PELVIS
+def varied_scene(rng: np.random.Generator, chosen: BodyRegion | None = None) -> Scene:
+    """By default of the neck or the pelvis. Some organs are not contoured, and the body may end near the targets."""
+    region = chosen or (HEAD_AND_NECK if rng.random() < 0.8 else PELVIS)
     drawing = _Drawing(region, rng)
     body = drawing.mask(solid.varied(rng, shift_mm=4, stretch=0.08) for solid in region.body)
     organs = {}
@@ -77,7 +77,7 @@ def varied_scene(rng: np.random.Generator) -> Scene:
             free &= ~mask
         level_gy *= rng.uniform(0.84, 0.95)
     if not targets:
-        return varied_scene(rng)
+        return varied_scene(rng, chosen)
     grid, whole = drawing.grid, Targets(drawing.grid, targets)
     body[whole.union.head_foot_distance_mm(np.arange(0, body.size, body[0].size)) > rng.uniform(0, 90)] = False
     return Scene(whole, Shape(grid, np.flatnonzero(body)), organs)

@@ -49,7 +49,7 @@ little about the head, and would take up the clip."""
 _WHITENING_RIDGE = 0.25
 """Of the steps' ridge. With less ridge, the clip is spread over more directions."""
 _RIDGE_PATIENTS, _LEAST_RIDGE = 13.0, 0.02
-"""Without noise, n patients get `_RIDGE_PATIENTS` / n of the phantoms' ridge."""
+"""With their own moments, n patients get `_RIDGE_PATIENTS` / n of the phantoms' ridge, and more evenly so."""
 _OWN_RIDGES = (1.0, 0.15, 5.0)
 """The factors on that, among which a site alone chooses."""
 _NET_PATIENTS = 6.0
@@ -242,7 +242,8 @@ class VoxelLearner(Generic[F]):
         variances, directions = np.linalg.eigh((summed + summed.T) / 2)
         # Noise shifts the eigenvalues by up to this much, and a direction that only seems small must not be blown up.
         variances = np.maximum(variances + total.noise_sd * np.sqrt(2 * self.head_size), 0)
-        ridge = max(_RIDGE_PATIENTS / size.patients, _LEAST_RIDGE) * self.phantom_ridge
+        factor, usual = max(_RIDGE_PATIENTS / size.patients, _LEAST_RIDGE), np.median(self.phantom_ridge)
+        ridge = factor * usual * (self.phantom_ridge / usual) ** min(factor, 1.0)
         return (directions * variances) @ directions.T / size.patients, ridge
 
     def _gradient_request(self) -> Layout:

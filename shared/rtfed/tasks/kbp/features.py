@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.planning.quick_plans import Scene
 from rtfed.schema.layout import Layout
 from rtfed.schema.patient import Patient, Unusable
 from rtfed.voxel_dose.anatomy import HOTTEST_ORGAN, PERCENTS, Anatomy
@@ -66,44 +67,53 @@ class Features:
 def features_of(patient: Patient, anatomy: Anatomy, /, *, labelled: bool) -> Features:
     imaging = patient.require_imaging()
     scene = anatomy.scene_of(imaging)
-    targets, body = scene.targets, scene.body
-    organs = {row: organ for row, name in enumerate(anatomy.organs) if (organ := imaging.organ(name))}
-    if not organs:
+    if not scene.named_organs:
         raise Unusable(f"none of the study's organs is contoured ({', '.join(anatomy.organs)}).")
     if labelled and imaging.dose is None:
         raise Unusable("there is no dose.")
+    features = of_contours(scene, anatomy)
+    for row, name in enumerate(anatomy.organs):
+        if (organ := imaging.organ(name)) and (curve := imaging.planned_dvh(organ)):
+            features.dvh[row], features.planned[row] = curve.dose_at_percent_gy(PERCENTS) / anatomy.reference_gy, True
+    if labelled and not features.planned.any():
+        raise Unusable("the dose grid covers none of the study's organs.")
+    return features
 
-    count = len(anatomy.organs)
+
+def of_contours(scene: Scene, anatomy: Anatomy) -> Features:
+    """With nothing planned. The scene has at least one of the study's organs."""
+    targets, body, count = scene.targets, scene.body, len(anatomy.organs)
+    organs = {anatomy.organs.index(name): voxels for name, voxels in scene.named_organs.items()}
     histograms = np.zeros((count, HISTOGRAMS, HISTOGRAM_POINTS), np.float32)
     scalars = np.zeros((count, len(SCALARS)), np.float32)
-    dvh = np.zeros((count, len(PERCENTS)), np.float32)
-    planned = np.zeros(count, bool)
     samples = []
-    for row, organ in organs.items():
-        whole = scene.named_organs[anatomy.organs[row]]
+    for row, whole in organs.items():
         voxels = whole if len(whole) <= _MOST_VOXELS else np.random.default_rng(0).choice(whole, _MOST_VOXELS, False)
         expected = targets.expected_dose_gy(voxels, (PRIOR_MM, 8.0, 50.0)) * body.holds(voxels) / anatomy.reference_gy
         distance_dm = targets.union.signed_distance_mm(voxels) / 100
         histograms[row] = np.quantile([distance_dm, *expected], _midpoints(HISTOGRAM_POINTS), axis=1).T
         scalars[row] = (
-            np.log10(len(whole) * imaging.grid.voxel_cc / 30),
-            np.log10(len(targets.union.voxels) * imaging.grid.voxel_cc / 600),
+            np.log10(len(whole) * scene.grid.voxel_cc / 30),
+            np.log10(len(targets.union.voxels) * scene.grid.voxel_cc / 600),
             targets.union.holds(whole).mean(),
             (targets.union.head_foot_distance_mm(whole) > 0).mean(),
         )
         samples.append(voxels[np.argsort(expected[0], kind="stable")[(_midpoints(SAMPLES) * len(voxels)).astype(int)]])
-        if curve := imaging.planned_dvh(organ):
-            dvh[row], planned[row] = curve.dose_at_percent_gy(PERCENTS) / anatomy.reference_gy, True
-    if labelled and not planned.any():
-        raise Unusable("the dose grid covers none of the study's organs.")
 
     geometric = VoxelInputs(scene, anatomy.beams, anatomy.reference_gy).at(np.concatenate(samples))
     backbone, sampled = shipped(), np.zeros((count, SAMPLES, feature_parts(anatomy).size), np.float32)
     for row, inputs in zip(organs, np.split(geometric, len(organs)), strict=True):
         sampled[row] = np.hstack([backbone.wide(inputs), _interactions(inputs, scalars[row], anatomy, row)])
-    present = np.isin(np.arange(count), list(organs))
-    prescription = np.array(scene.highest_gy / anatomy.reference_gy)
-    return Features(present, sampled, histograms, scalars, dvh, planned, backbone.identity, prescription)
+    return Features(
+        present=np.isin(np.arange(count), list(organs)),
+        voxels=sampled,
+        histograms=histograms,
+        scalars=scalars,
+        dvh=np.zeros((count, len(PERCENTS)), np.float32),
+        planned=np.zeros(count, bool),
+        backbone_identity=backbone.identity,
+        prescription=np.array(scene.highest_gy / anatomy.reference_gy),
+    )
 
 
 def feature_parts(anatomy: Anatomy) -> Layout:

@@ -18,7 +18,7 @@ from rtfed.voxel_dose.choosing import shared_share
 from rtfed.voxel_dose.head import VoxelModel, weights_layout
 from rtfed.voxel_dose.worth import COUNT, UNKNOWN_WORTH, size_of
 
-_OPTIMISM_PATIENTS = {"voxel": 8.0, "net": 12.0, "paper": 9.0}
+_OPTIMISM_PATIENTS = {"voxel": 12.0, "net": 15.0, "paper": 9.0}
 """A model of n patients fits them better than new ones, by a factor of about 1 + this / n. The band allows for it."""
 
 

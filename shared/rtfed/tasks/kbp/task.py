@@ -23,7 +23,7 @@ class Kbp(StandardTask[Settings, Features, Model]):
 
     def defaults(self, *, private: bool) -> Settings:
         if private:
-            return Settings(steps=40, rate=0.075, whitening="phantoms", resolution=2)
+            return Settings(steps=40, rate=0.1, whitening="phantoms", resolution=2)
         return Settings(steps=40, rate=0.05, whitening="cohort", resolution=12)
 
     def reads(self, settings: Settings) -> list[str]:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
-from rtfed.phantoms.planned import make_phantom
-from rtfed.tasks.kbp.features import USUAL_SHARE_CONTOURED, Features, dvh_of_samples, feature_parts, features_of
+from rtfed.phantoms.regions import region_for
+from rtfed.phantoms.varied import REFERENCE_GY, varied_scene
+from rtfed.tasks.kbp.features import USUAL_SHARE_CONTOURED, Features, dvh_of_samples, feature_parts, of_contours
 from rtfed.tasks.kbp.settings import Settings
 from rtfed.voxel_dose.anatomy import Anatomy
 from rtfed.voxel_dose.backbone import Backbone
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CURVE = LearningCurve(untrained=0.0605, best=0.0307, half_way=2.9, power=0.72, noise_of_one=0.15, noise_power=1.4)
-_PHANTOMS, _PHANTOM_SEED = 24, 2**40
+_PHANTOM_SEED = 2**40
+_PHANTOMS, _PHANTOMS_AN_ORGAN, _MOST_PHANTOMS = 16, 7, 64
+"""More organs have more features, whose moments need more phantoms."""
 _THINNING = 3
 """A step of the net sees one sample in this many, and so as few of the DVH's points."""
 
@@ -41,7 +44,7 @@ def learner(settings: Settings) -> VoxelLearner[Features]:
         usual_share=USUAL_SHARE_CONTOURED,
         phantom_moments=lambda backbone: _phantom_moments(settings.narrowed(Anatomy), backbone.packed().tobytes()),
         phantom_ridge=_ridge(settings),
-        bearable_noise=0.037,
+        bearable_noise=0.035,
         gpu_chunk=64,
     )
 
@@ -61,10 +64,12 @@ def _ridge(anatomy: Anatomy) -> FloatArray:
 @cache
 def _phantom_moments(anatomy: Anatomy, packed_backbone: bytes) -> FloatArray:
     backbone = Backbone.unpacked(np.frombuffer(packed_backbone))
-    phantoms = (make_phantom(anatomy.organs, anatomy.prescriptions_gy, _PHANTOM_SEED, n) for n in range(_PHANTOMS))
-    voxels = (features_of(phantom, anatomy, labelled=False).voxels_on(backbone) for phantom in phantoms)
-    moments = [second_moments(of_phantom, USUAL_SHARE_CONTOURED) for of_phantom in voxels]
-    return np.asarray(np.mean(moments, axis=0) * USUAL_SHARE_CONTOURED)
+    region, of_phantoms = region_for(anatomy.organs), anatomy.model_copy(update={"prescriptions_gy": (REFERENCE_GY,)})
+    count = min(_PHANTOMS + _PHANTOMS_AN_ORGAN * len(anatomy.organs), _MOST_PHANTOMS)
+    scenes = (varied_scene(np.random.default_rng([_PHANTOM_SEED, n]), region) for n in range(count))
+    phantoms = (of_contours(scene, of_phantoms) for scene in scenes if scene.named_organs)
+    organs = [organ for phantom in phantoms for organ in phantom.voxels_on(backbone)[phantom.present]]
+    return second_moments(np.array(organs or [np.zeros((1, feature_parts(anatomy).size))]), 1.0)
 
 
 def _sample(
