@@ -11,7 +11,7 @@ from rtfed.privacy.release import TRAINING, F
 M = TypeVar("M")
 Own = TypeVar("Own")
 
-_FEWEST_PATIENTS = 4
+_FEWEST_PATIENTS = 2
 _TRUSTS = (1.0, 0.5, 0.0)
 """Of the share that a shared model's worth would give it."""
 

@@ -28,8 +28,11 @@ def expected(design: Design, curve: LearningCurve, worth: float, paired: Paired,
     sds = scale * error_sd, scale * gain_sd * (_LEAST_GAIN_SD + (1 - _LEAST_GAIN_SD) * learnt)
     weight, noise_sd = _USUAL_WEIGHT * design.held_out, CLIP * design.noise.get("scores", 0.0)
     error_gy = gain_error_gy = math.inf
+    everyone = max(design.training + design.held_out, 1.0)
     least_weight = (_HOPEFUL_COUNT if design.hopeful else _CLEAR_COUNT) * noise_sd
-    if weight > least_weight and not too_few(design.held_out, noise_sd):
+    # Sites hold patients out at random. Four studies in five have at least this many.
+    held_out = design.held_out - 0.85 * math.sqrt(design.held_out * design.training / everyone)
+    if weight > least_weight and not too_few(held_out, noise_sd):
         error_gy, gain_error_gy = (
             reference_gy
             * math.hypot(sd / math.sqrt(design.held_out), noise_sd * math.hypot(UNIT, mean - usual) / weight)
