@@ -17,7 +17,7 @@ from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest, Name
 from rtfed.wire.invitation import Coordinator, Invitation
 from rtfed.wire.keys import Keys
-from rtfed.wire.messages import Member, Terms
+from rtfed.wire.messages import Member
 from rtfed_client.ledger import Ledger
 from rtfed_client.patients import Pseudonyms
 from rtfed_client.policy import Policy
@@ -129,12 +129,6 @@ class SiteHome:
 
     def save_trusted(self, rosters: frozenset[str]) -> None:
         write_stored(self._trusted_file, _Trusted(rosters=tuple(sorted(rosters))))
-
-    def unpinned(self, terms: Terms) -> list[Member]:
-        """The other sites of a study whose keys could be anybody's."""
-        trusted, own = self.trusted, self.membership.member
-        peers = () if terms.roster_fingerprint in trusted else terms.roster
-        return [member for member in peers if member != own and member.digest not in trusted]
 
     def as_only_client(self) -> AbstractContextManager[None]:
         running = f"`rtfed client` is running on {self.folder} already. Stop it first."

@@ -17,7 +17,7 @@ from rtfed.schema.documents import Document
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.studies.registry import budget_of, task_names
 from rtfed.wire.keys import is_sound_exchange_key
-from rtfed.wire.messages import MOST_LACKING, Terms
+from rtfed.wire.messages import MOST_LACKING, Member, Terms
 from rtfed_client.home import SiteHome
 
 Ending = Literal["rejected", "stopped", "finished"]
@@ -89,7 +89,7 @@ class Offered:
             return f'The task "{study.task}" is not installed at this site.'
         if reason := self._home.policy.objection(study) or terms.too_few_sites:
             return reason
-        if (not study.private or study.honest_sites > 1) and (unpinned := self._home.unpinned(terms)):
+        if (not study.private or study.honest_sites > 1) and (unpinned := unpinned_peers(self._home, terms)):
             names = ", ".join(member.name for member in unpinned[:_MOST_NAMED])
             return f"The study relies on the other sites' keys, and some are not pinned (rtfed client trust): {names}."
         return ""
@@ -111,6 +111,23 @@ class Offered:
                 self._home.ledger.settle(self.terms.id, budget)
             if ending != "finished":
                 self.features_file.unlink(missing_ok=True)
+
+
+def pinned_digests(home: SiteHome) -> frozenset[str]:
+    """Those that the admin has given, and the other sites of each pinned roster that an offer has shown."""
+    trusted, own = home.trusted, home.membership.member
+    rosters = (offered.terms.roster for offered in all_offered(home) if offered.terms.roster_fingerprint in trusted)
+    return trusted | {member.digest for roster in rosters for member in roster if member != own}
+
+
+def unpinned_peers(home: SiteHome, terms: Terms) -> list[Member]:
+    """The other sites of a study whose keys could be anybody's. The offers are read only if they must be."""
+    trusted, own = home.trusted, home.membership.member
+    peers = () if terms.roster_fingerprint in trusted else terms.roster
+    if not (doubted := [member for member in peers if member != own and member.digest not in trusted]):
+        return []
+    pinned = pinned_digests(home)
+    return [member for member in doubted if member.digest not in pinned]
 
 
 def roster_fault(home: SiteHome, terms: Terms) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rtfed.errors import InputError
 from rtfed.locks import in_turn
 from rtfed_client.home import SiteHome
-from rtfed_client.offers import all_offered
+from rtfed_client.offers import all_offered, pinned_digests
 
 
 def set_pinned(home: SiteHome, fingerprints: Sequence[str], *, pinned: bool) -> list[str]:
@@ -14,8 +14,11 @@ def set_pinned(home: SiteHome, fingerprints: Sequence[str], *, pinned: bool) -> 
     given = {re.sub(r"[\s:-]", "", text.lower()) for text in fingerprints}
     if not all(re.fullmatch("[0-9a-f]{40}", digits) for digits in given):
         raise InputError("A fingerprint has 40 hexadecimal digits. Each site sees its own with: rtfed client doctor")
+    if home.membership.member.digest in given:
+        raise InputError("That is this site's own fingerprint. Tell it to the other admins, and pin theirs.")
     with in_turn(home.folder / "decisions.lock", "another `rtfed client trust`"):
-        if not pinned and not given <= home.trusted:
+        before = pinned_digests(home)
+        if not pinned and not given <= before:
             raise InputError("That fingerprint is not pinned.")
         rosters = {offered.terms.roster_fingerprint: offered.terms.roster for offered in all_offered(home)}
         peers = {
@@ -28,5 +31,5 @@ def set_pinned(home: SiteHome, fingerprints: Sequence[str], *, pinned: bool) -> 
         if not pinned:  # Else a pinned roster would still vouch for the site.
             changed |= {digits for digits, roster in rosters.items() if peers.intersection(roster)}
         home.ledger.note("", "pinned" if pinned else "unpinned", ", ".join(sorted(given)))
-        home.save_trusted(home.trusted | changed if pinned else home.trusted - changed)
+        home.save_trusted(before | changed if pinned else before - changed)
     return sorted({member.name for member in peers})

@@ -20,7 +20,7 @@ from rtfed.wire.keys import fingerprint
 from rtfed_client.cohorts import added_cohorts
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger import RENYI_ORDER
-from rtfed_client.offers import Offered, find_offered
+from rtfed_client.offers import Offered, find_offered, unpinned_peers
 from rtfed_client.policy import Policy
 from rtfed_client.timetable import Timetable, check_needs, duration, least_needs, size
 
@@ -67,7 +67,7 @@ def review_of_offer(home: SiteHome, offered: Offered) -> Page:
 
 def _roster(home: SiteHome, offered: Offered) -> Iterator[Block]:
     terms = offered.terms
-    unpinned, own = home.unpinned(terms), home.membership.member
+    unpinned, own = unpinned_peers(home, terms), home.membership.member
     rows = [
         [site.name, site.fingerprint, "this site" if site == own else "not pinned" if site in unpinned else "pinned"]
         for site in terms.roster

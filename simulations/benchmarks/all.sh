@@ -42,6 +42,7 @@ done
 run dvh-accuracy python $scripts/dvh_accuracy.py $out/nelms $out/eclipse-breast
 run dvh-speed python $scripts/dvh_speed.py $out/eclipse-breast
 run dvh-scaling python $scripts/dvh_scaling.py
+run zip-limits python $scripts/zip_limits.py
 run names pytest -qs tests/anatomy/test_names.py
 run tables python $scripts/tables.py "$data"/outcomes/{radcure/*.xlsx,head-neck-4-centres/*.xlsx,tcga-glioma/cohort.csv}
 run training-speed python $scripts/training_speed.py

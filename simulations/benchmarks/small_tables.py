@@ -81,9 +81,7 @@ def run(study, sites, seed):
     return model, {} if task.describes else task.validate(model, consortium, settings)
 
 
-def reported(
-    data, draws, cells=((8, 156, "private"), (4, 75, "none")), names=("metastasis", "survival")
-):
+def reported(data, draws, cells=((8, 156, "private"), (4, 75, "none")), names=("metastasis", "survival")):
     for name in names:
         study, rows = table(data, name)
         metric = load_task(study.task).metric(settings_of(study)).name

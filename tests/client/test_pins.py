@@ -4,7 +4,7 @@ import pytest
 
 from rtfed.studies.registry import changed, load_study
 from rtfed.wire.keys import Keys
-from rtfed.wire.messages import Member
+from rtfed.wire.messages import Member, Terms
 
 SHARED = changed(load_study("outcome"), honest_sites=2)
 
@@ -46,6 +46,15 @@ def test_a_roster_pins_its_sites_and_no_longer_vouches_for_one_that_is_unpinned(
     assert lacking(hospital, cork) == []
     assert hospital.command("trust", cork.fingerprint, "--remove").status == 0
     assert lacking(hospital, bern, cork) == ["cork"]
+
+
+def test_a_roster_that_was_pinned_before_its_offer_pins_its_sites_too(hospital):
+    bern, cork = member("bern"), member("cork")
+    roster = Terms(study=SHARED, roster=(hospital.home.membership.member, bern, cork), nonce="0" * 64)
+    hospital.command("trust", roster.roster_fingerprint)
+    assert lacking(hospital, bern, cork) == lacking(hospital, bern) == []
+    assert hospital.command("trust", bern.fingerprint, "--remove").status == 0
+    assert lacking(hospital, bern, cork) == ["bern"]
 
 
 def test_a_mistyped_fingerprint_pins_none_of_those_beside_it(hospital):

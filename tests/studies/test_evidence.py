@@ -18,6 +18,7 @@ GOOD, POOR = Evidence(score=2, gain=2, gain_error=0.3), Evidence(score=6, gain=-
     [
         (AUC, {"auc": Score(0.6)}, True),
         (AUC, {"auc": Score(0.6, noise_sd=0.1)}, False),
+        (AUC, {"auc": Score(0.55, error=0.1)}, False),
         (AUC, {"auc": Score(0.4)}, False),
         (AUC, {}, False),
         (ERROR, {"error_gy": Score(3), UNTRAINED: Score(4)}, True),
@@ -25,7 +26,7 @@ GOOD, POOR = Evidence(score=2, gain=2, gain_error=0.3), Evidence(score=6, gain=-
         (ERROR, {"error_gy": Score(3, noise_sd=2), UNTRAINED: Score(4), GAIN: Score(1, noise_sd=0.2)}, True),
     ],
 )
-def test_a_model_advises_only_if_its_gain_is_clear_of_the_noise(metric, scores, advises):
+def test_a_model_advises_only_if_its_gain_is_clear_of_chance_and_noise(metric, scores, advises):
     assert allows_advice(evidence_of(metric, scores), None) == advises
 
 

@@ -44,15 +44,18 @@ def on_card(card: Card, metric: Metric) -> Evidence | None:
 
 
 def beats_untrained(evidence: Evidence) -> bool:
-    """By more than the noise could have added."""
-    return evidence.gain is not None and evidence.gain > _CLEAR * evidence.gain_noise_sd
+    """By more than chance and the noise could have added."""
+    return evidence.gain is not None and evidence.gain > _CLEAR * (evidence.gain_error or evidence.gain_noise_sd)
+
+
+def loses_to_untrained(evidence: Evidence | None) -> bool:
+    """Clearly."""
+    return bool(evidence and evidence.gain and evidence.gain_error and evidence.gain < -_CLEAR * evidence.gain_error)
 
 
 def allows_advice(elsewhere: Evidence | None, here: Evidence | None) -> bool:
-    """The model has beaten the untrained one somewhere, and is not clearly worse than it on this site's patients."""
-    if here and here.gain is not None and here.gain_error and here.gain < -_CLEAR * here.gain_error:
-        return False
-    return any(beats_untrained(evidence) for evidence in (elsewhere, here) if evidence)
+    """The model has beaten the untrained one somewhere, and has not lost to it on this site's patients."""
+    return not loses_to_untrained(here) and any(beats_untrained(evidence) for evidence in (elsewhere, here) if evidence)
 
 
 def in_words(metric: Metric, evidence: Evidence) -> str:

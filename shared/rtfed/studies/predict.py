@@ -18,7 +18,7 @@ from rtfed.schema.card import Card, Evidence
 from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.prediction import Prediction
-from rtfed.studies.evidence import allows_advice, in_words, on_card
+from rtfed.studies.evidence import allows_advice, in_words, loses_to_untrained, on_card
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.model_file import ModelFile
 
@@ -178,8 +178,8 @@ def left_out_blocks(
 
 
 def _advises(file: ModelFile, here: Evidence | None) -> bool:
-    """A file of format 1 always gives its prediction, also where that is a dose."""
-    is_kept = file.card.format == 1 and file.task.predicts_a_dose
+    """A file of format 1 still gives its prediction where that is a dose, unless this site has found it wanting."""
+    is_kept = file.card.format == 1 and file.task.predicts_a_dose and not loses_to_untrained(here)
     return is_kept or allows_advice(on_card(file.card, file.metric), here)
 
 
@@ -214,6 +214,5 @@ def _about(file: ModelFile, here: Evidence | None) -> Iterator[Block]:
 def _patients(card: Card) -> str:
     if card.patients is None:
         return "an unrecorded number of patients"
-    return (
-        f"about {card.patients:,} patients (a noisy count)" if card.privacy.epsilon else f"{card.patients:,} patients"
-    )
+    is_noisy = card.study.private and card.arm in ("private", "adapted", "checkpoint") and not card.simulated
+    return f"about {card.patients:,} patients" if is_noisy else f"{card.patients:,} patients"
