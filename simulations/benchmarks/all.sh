@@ -45,6 +45,7 @@ run dvh-scaling python $scripts/dvh_scaling.py
 run zip-limits python $scripts/zip_limits.py
 run names pytest -qs tests/anatomy/test_names.py
 run tables python $scripts/tables.py "$data"/outcomes/{radcure/*.xlsx,head-neck-4-centres/*.xlsx,tcga-glioma/cohort.csv}
+run table-limits python $scripts/table_limits.py
 run training-speed python $scripts/training_speed.py
 run network-round python $scripts/network_round.py
 for case in kills outage sites; do run network-$case python $scripts/network_faults.py $kbp/train-pats $case; done
