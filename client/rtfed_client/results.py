@@ -130,6 +130,7 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
             scores=values_of(scores.get(arm, {})),
             evidence=evidence_of(metric, scores.get(arm, {})),
             patients=own if arm == "alone" else shared.card.patients,
+            patients_noise_sd=0.0 if arm == "alone" else shared.card.patients_noise_sd,
         ).save(out / "models" / f"{arm}.rtfed")
     estimates = {} if task.describes else _estimates(scored, metric.name)
     here = None if task.describes else evidence_of(metric, scores.get(study.arm, {}))

@@ -76,7 +76,7 @@ def make(
 
 def trained_model(folder: StudyFolder) -> Made:
     file = load_model(folder.trained / MODEL_FILE)
-    return Made(file.model, {}, patients=file.card.patients)
+    return Made(file.model, {}, patients=file.card.patients, patients_noise_sd=file.card.patients_noise_sd)
 
 
 def keep_made(folder: StudyFolder, made: Made, start: Start | None) -> None:
@@ -87,7 +87,7 @@ def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
     """Writes the results of a study that is made. Returns them, and the report's path."""
     study, start, notes = folder.terms.study, start_of(folder), read_stored(_Scored, folder.made / _NOTES)
     file = start.file if start and study.evaluate_only else load_model(folder.made / MODEL_FILE)
-    made = Made(file.model, notes.scores, notes.cut_short, file.card.patients)
+    made = Made(file.model, notes.scores, notes.cut_short, file.card.patients, file.card.patients_noise_sd)
     return made, write_results(study, folder.sites, made, start, out)
 
 

@@ -32,6 +32,7 @@ class Made:
     """Whether the study was stopped after its training, and so has no scores."""
     patients: int | None = None
     """That it was trained on, by the study's first count."""
+    patients_noise_sd: float = 0.0
 
 
 def fit_only(study: Study, federation: Federation, on_count: Callable[[Count], None] | None = None) -> Made:
@@ -41,7 +42,9 @@ def fit_only(study: Study, federation: Federation, on_count: Callable[[Count], N
     with threadpool_limits(1):
         model = federation.start if study.evaluate_only else task.fit(counting, settings)
     share = 1 if task.trains_on_all(settings) else 1 - study.held_out_share
-    return Made(model, {}, patients=max(round(share * counting.count.patients), 0) if counting.count else None)
+    if (count := counting.count) is None:
+        return Made(model, {})
+    return Made(model, {}, patients=max(round(share * count.patients), 0), patients_noise_sd=share * count.noise_sd)
 
 
 def _is_scored(study: Study) -> bool:
@@ -88,6 +91,7 @@ def model_file(study: Study, sites: Sequence[str], made: Made, start: Start | No
         scores=values_of(made.scores),
         evidence=evidence_of(load_task(study.task).metric(settings_of(study)), made.scores),
         patients=made.patients,
+        patients_noise_sd=made.patients_noise_sd,
         simulated=False,
         started_from=start.origin if start else None,
     )

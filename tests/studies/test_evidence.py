@@ -46,12 +46,12 @@ def test_a_kbp_card_of_the_first_release_is_held_to_the_quick_plan(error_gy, adv
 @pytest.mark.parametrize(("auc", "doubted"), [(0.8, False), (0.45, True)])
 def test_a_page_says_which_model_made_it_from_how_many_and_how_it_scored(auc, doubted, rtfed, tmp_path):
     evidence = evidence_of(AUC, {"auc": Score(auc, error=0.05)})
-    file = load_model(FORMAT_1 / "model.rtfed").with_card(evidence=evidence, patients=1259)
+    file = load_model(FORMAT_1 / "model.rtfed").with_card(evidence=evidence, patients=1259, patients_noise_sd=10.0)
     file.save(tmp_path / "model.rtfed")
     (tmp_path / "new.csv").write_text("patient_id,age,smoker\nnew,80,yes\n")
     assert rtfed("predict", tmp_path / "model.rtfed", tmp_path / "new.csv", "--out", tmp_path / "out").status == 0
     page = (tmp_path / "out" / "report.html").read_text()
     assert f"Model {file.weights_sha256[:12]}" in page
-    assert "about 1,259 patients" in page
+    assert "about 1,259 patients (a noisy count; 95%: 1,239 to 1,279)" in page
     assert f"AUC {auc:.3f} (95%: {auc - 0.098:.3f} to {auc + 0.098:.3f}), where the untrained model has 0.500" in page
     assert ("not been shown to beat" in page) == doubted

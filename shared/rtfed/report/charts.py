@@ -99,7 +99,7 @@ def roc_and_calibration(by_label: Mapping[str, Scores], whose: str) -> list[Plot
     """From the curves of each arm's or model's `auc` and `brier`. Nothing if none has an AUC."""
     if not (scored := {label: scores for label, scores in by_label.items() if "auc" in scores}):
         return []
-    caption = f"ROC and calibration of {whose} on held-out patients. A well calibrated model follows the dotted line."
+    caption = f"ROC and calibration of {whose}. A well calibrated model follows the dotted line."
     with Chart(caption, inches=(7.5, 3.4 + 0.1 * len(scored))) as chart:
         roc, calibration = chart.panels(2)
         for number, (label, scores) in enumerate(scored.items()):

@@ -53,6 +53,7 @@ class Card(Document):
     evidence: Evidence | None = None
     patients: int | None = None
     """That it was trained on. In a private study that is known only from a noisy count."""
+    patients_noise_sd: float = 0.0
     simulated: bool
     """Whether the patients were generated, or their doses or outcomes altered."""
     generated: bool = False

@@ -109,13 +109,22 @@ def under(study: Study, trust: Trust) -> Study:
     return changed(study, privacy=privacy, honest_sites=honest_sites, honest_majority=False)
 
 
+def _check_best(study: Study, best: float) -> None:
+    usual, metric = Forecaster(study, study.honest_sites), load_task(study.task).metric(settings_of(study))
+    if expected := usual.expect(1):
+        bound = 1.0 if metric.higher_is_better else 0.0
+        if not (usual.gain(best, expected.untrained) > 0 and usual.gain(bound, best) > 0):
+            raise InputError(
+                f"--best is {best:g}; expected a {metric.label} between {expected.untrained:.3g} and {bound:g}."
+            )
+
+
 def forecast(study: Study, sizes: Sequence[int], assumed: Assumed = USUAL) -> list[Forecast]:
     """`sizes` are each site's usable patients. Empty for an evaluation, and for a task that makes no forecast."""
     if study.evaluate_only:
         return []
-    metric = load_task(study.task).metric(settings_of(study))
-    if assumed.best is not None and not (metric.untrained or 0) < assumed.best < (math.inf if metric.unit else 1):
-        raise InputError(f"--best is {assumed.best:g}, which no useful model has as its {metric.label}.")
+    if assumed.best is not None:
+        _check_best(study, assumed.best)
     by_itself = Forecaster(under(study, Trust.EXACT), 1, assumed)
     if not (alone := [expected for size in sizes if (expected := by_itself.expect(size))]):
         return []

@@ -39,6 +39,8 @@ def forecast_lines(study: Study, forecasts: Sequence[Forecast], sizes: Sequence[
     )
     if impossible := [_NAMES[forecast.id] for forecast in forecasts if not forecast.possible]:
         yield f"The sites are too few for {' or '.join(impossible)}."
+    if first.error and (exact_error := forecasts[-1].error) and exact_error > (forecasts[1].error or first.error):
+        yield "Without noise this task fits another kind of model, which only the held-out patients can score."
     if study.start_from:
         yield "This is for training afresh. A good model to start from does better."
     yield from _advice(study, forecasts)
@@ -80,8 +82,10 @@ def _advice(study: Study, forecasts: Sequence[Forecast]) -> Iterator[str]:
     least = next((forecast for forecast in forecasts if forecast.answers), None)
     if least is None:
         needs = [f"{rounded_up(n):,} with {_NAMES[way.id]}" for way in forecasts if (n := way.patients_needed)]
-        remedy = f"These sites would need about {', or '.join(needs)}." if needs else "Hold patients out to score it."
-        yield f"No kind of trust answers with so few patients. {remedy}"
+        if needs:
+            yield f"No kind of trust answers with so few patients. These sites would need about {', or '.join(needs)}."
+        else:
+            yield "No number of patients would show that. A study that holds nobody out may have no scores."
         return
     how = "" if least is asked else f" ({_SETTINGS[least.id]})"
     yield f"Recommended: {_NAMES[least.id]}{how}, the least trust that answers. {_ASKS[least.id]}"

@@ -18,6 +18,7 @@ from rtfed.schema.card import Card, Evidence
 from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.prediction import Prediction
+from rtfed.schema.scores import around
 from rtfed.studies.evidence import allows_advice, in_words, loses_to_untrained, on_card
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.model_file import ModelFile
@@ -214,5 +215,7 @@ def _about(file: ModelFile, here: Evidence | None) -> Iterator[Block]:
 def _patients(card: Card) -> str:
     if card.patients is None:
         return "an unrecorded number of patients"
-    is_noisy = card.study.private and card.arm in ("private", "adapted", "checkpoint") and not card.simulated
-    return f"about {card.patients:,} patients" if is_noisy else f"{card.patients:,} patients"
+    if not card.patients_noise_sd:
+        return f"{card.patients:,} patients"
+    _, low, high = around(card.patients, card.patients_noise_sd, 0)
+    return f"about {card.patients:,} patients (a noisy count; 95%: {low:,.0f} to {high:,.0f})"
