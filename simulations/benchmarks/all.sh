@@ -19,21 +19,28 @@ run() {
 test -d $kbp || python "$data/openkbp/unpack.py" $kbp
 for set in nelms eclipse-breast; do tar -xf "$data/dicom/$set.tar.xz" -C $out; done
 
-run kbp-accuracy python $scripts/kbp_accuracy.py $kbp docs/arms.svg
+run kbp-accuracy python $scripts/kbp_accuracy.py $kbp --plot docs/gain.svg
+run kbp-paper python $scripts/kbp_accuracy.py $kbp paper --cells 3x10,4x49
 run kbp-cost python $scripts/kbp_cost.py $kbp
 run kbp-models rtfed simulate kbp --data $kbp/train-pats --test-data $kbp/validation-pats --out $out/kbp
 run planning python $scripts/planning_advice.py $kbp/validation-pats $kbp/train-pats $out/kbp/models/{pooled,private}.rtfed
 run predict-cost python $scripts/predict_cost.py $out/kbp/model.rtfed $kbp/train-pats/pt_50
 run dose python $scripts/dose_accuracy.py $kbp $out/dose arms skewed sizes unet=700
 for study in plan-review simulations/studies/plan-review-forecast.toml; do
-    run "$(basename $study .toml)" rtfed simulate $study --data $kbp/train-pats --folds 5 --repeats 3 --out $out/review
+    run "$(basename $study .toml)" python $scripts/task_sizes.py arms $study 3x10,3x50 $kbp
 done
-for part in "glioma 10" "head-neck 6" "radcure 1" "gbm 1" "learners 1" "coverage 200"; do
+run plan-review-verdicts python $scripts/task_sizes.py forecast plan-review 3x12,4x20,4x40,6x15 $kbp
+run plan-forecast-verdicts python $scripts/task_sizes.py forecast simulations/studies/plan-review-forecast.toml 3x12,4x40,6x28 $kbp
+for task in pneumonitis adaptation; do
+    run $task-sizes python $scripts/task_sizes.py arms $task 4x10,4x50,4x200
+done
+run pneumonitis-verdicts python $scripts/task_sizes.py forecast pneumonitis 4x20,4x100
+for part in reported sizes forecast; do run tables-$part python $scripts/small_tables.py "$data" $part; done
+for part in "glioma 2" "gbm 1" "learners 1" "coverage 200"; do
     run "outcomes-${part% *}" python $scripts/outcomes.py "$data" $part
 done
-run pneumonitis rtfed simulate pneumonitis --sweep 4 --out $out/pneumonitis
+run pneumonitis rtfed simulate pneumonitis --arms pooled --out $out/pneumonitis
 run pneumonitis-shuffled python $scripts/pneumonitis_accuracy.py
-run pneumonitis-openkbp python $scripts/pneumonitis_accuracy.py $kbp
 run pneumonitis-full-size python $scripts/pneumonitis_full_size.py
 run adaptation rtfed simulate adaptation --out $out/adaptation
 for part in "policies 5" "selection 10" "gan 3"; do
