@@ -162,10 +162,14 @@ def test_a_predicted_rtdose_lines_up_with_its_structure_set(rtfed, model_file, t
 
 
 def test_without_evidence_no_dose_is_given_and_an_earlier_one_is_removed(tmp_path):
+    write_dicom(phantom(3), tmp_path / "in")
+    patient, out = find_patients(tmp_path / "in")[0].load(), tmp_path / "out"
+    patients = [(patient, TASK.features(patient, SETTINGS, labelled=False))]
+    out.mkdir()
     for advises in (True, False):
-        TASK.predict(PredictionJob(model(), SETTINGS, [(phantom(3), features(3))], tmp_path, advises=advises))
-        assert (tmp_path / phantom(3).id / "dose.csv").exists() == advises
-        assert (tmp_path / phantom(3).id / "dvh.csv").exists()
+        TASK.predict(PredictionJob(model(), SETTINGS, patients, out, advises=advises))
+        assert (out / patient.id / "dose.dcm").exists() == advises
+        assert (out / patient.id / "dvh.csv").exists()
 
 
 def test_a_wild_model_gives_no_organ_more_than_the_prescription_allows():
