@@ -543,3 +543,14 @@ def test_a_name_that_one_tool_rewrote_is_no_second_person(export):
     dataset.PatientName = "Case^12"
     dataset.save_as(path)
     assert export.dvh().mean_gy == gy(30)
+
+
+def test_a_numbered_phase_or_insertion_is_not_dropped_as_a_revision(export):
+    export.structures(), export.dose(), export.dose("rd2", 1, BOOST)
+    export.plan(RTPlanLabel="Phase:1"), export.plan("b", BOOST, RTPlanLabel="Phase:2")
+    assert export.dvh("sum").mean_gy == gy(60)
+    (export.folder / "rp").unlink(), (export.folder / "b").unlink()
+    brachytherapy(export, 1, name="Cervix_v1"), brachytherapy(export, 1, name="Cervix_v2", uid=BOOST)
+    export.dose(times=0.2), export.dose("rd2", 0.2, BOOST)
+    with pytest.raises(SeveralPlans, match="labelled as a revision"):
+        export.load("sum")

@@ -15,7 +15,8 @@ from rtfed.schema.patient import Unusable
 _REVISION = re.compile(
     r"(?::|[\s_.-]v)(\d+)$|[\s_.-]*\(?(?:rev(?:ision|ised)?|re-?plan)[\s_.]*(\d*)\)?$", re.IGNORECASE
 )
-_PHASE = re.compile(r"boost|bst|cone.?down|(?<![a-z])(?:ph(?:ase)?|serie[s]?|cd)[\s_.]*(?:\d|i+\b)", re.IGNORECASE)
+_PHASE = re.compile(r"boost|bst|cone.?down|(?<![a-z])(?:ph(?:ase)?|serie[s]?|cd)[\s_.:]*(?:\d|i+\b)", re.IGNORECASE)
+_NUMBERED_PART = re.compile(r"(?<![a-z])(ph(ase)?|series?|fx|fr(ac(tion)?)?|day|ins(ertion)?):\d+$", re.IGNORECASE)
 
 Alike = Callable[[Part, Part], bool]
 """Whether two plans treat the same place, as far as their doses tell."""
@@ -139,7 +140,7 @@ def _called(parts: Sequence[Part], name: str) -> Part:
 def _revision(plan: Plan) -> tuple[str, int]:
     """The label without its mark of revision, such as ":1" or "_v2", and that revision's number."""
     mark = _REVISION.search(plan.label)
-    if mark is None:
+    if mark is None or _NUMBERED_PART.search(plan.label):
         return plan.label.casefold(), 0
     return plan.label[: mark.start()].casefold(), int(mark[1] or mark[2] or 1)
 
@@ -166,7 +167,8 @@ def _without_revised(parts: list[Part], alike: Alike, notes: list[str]) -> list[
     kept = list(parts)
     for new, old in permutations(parts, 2):
         derived = new.plan.relations.get(old.plan.uid) == "PREDECESSOR" and (new.plan.fractions or 1) > 1
-        if not (derived or _labelled_later(new.plan, old.plan)) or _said_to_add_up(new.plan, old.plan):
+        is_insertion = new.plan.is_brachytherapy and new.plan.fractions == 1
+        if is_insertion or not (derived or _labelled_later(new.plan, old.plan)) or _said_to_add_up(new.plan, old.plan):
             continue
         schemes = {(part.frame_uid, part.plan.fractions, prescribed_by(part.plan, 0).levels_gy) for part in (new, old)}
         if len(schemes) == 1 and old in kept and len(kept) > 1 and alike(new, old):

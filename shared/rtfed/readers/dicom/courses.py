@@ -24,7 +24,7 @@ ALIKE = 0.9
 """The `summing.likeness` from which two doses treat the same place."""
 LEAST_OVERLAP = 0.3
 """Of the main dose's peak, where a lesser dose has its own. With less, they treat different places."""
-_ONE_INSERTION = re.compile(r"(?<![a-z])(fx|fr(ac(tion)?)?|ins(ertion)?|implant|application)[\s_.#]*\d", re.IGNORECASE)
+_ONE_INSERTION = re.compile(r"(?<![a-z])(fx|fr(ac(tion)?)?|ins(ertion)?|implant|application)[\s_.#:]*\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
