@@ -554,3 +554,11 @@ def test_a_numbered_phase_or_insertion_is_not_dropped_as_a_revision(export):
     export.dose(times=0.2), export.dose("rd2", 0.2, BOOST)
     with pytest.raises(SeveralPlans, match="labelled as a revision"):
         export.load("sum")
+
+
+def test_a_boost_adds_to_its_own_place_beside_a_plan_for_another(export):
+    export.structures(), export.plan("breast", gy=50, fractions=25), export.plan("nodes", "1.3.4", gy=45, fractions=25)
+    export.plan("boost", BOOST, gy=10, fractions=5)
+    spot(export, "rd", export.PLAN, 53, -10), spot(export, "rd2", BOOST, 11, -10), spot(export, "rd3", "1.3.4", 48, 10)
+    course = export.load("sum").course
+    assert (course.levels_gy, course.fractions) == ((60, 45), 30)

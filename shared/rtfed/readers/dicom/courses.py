@@ -65,11 +65,11 @@ def work_out(
         doses.append(summing.add(totals, notes, zero_beyond=settings.beyond_grid == "zero"))
     dose = summing.add(doses, notes, zero_beyond=settings.beyond_grid == "zero") if doses else None
 
-    apart = not any(plan.is_brachytherapy for plan in plans) and _lie_apart(doses)
-    course = _course(plans, prescribed, roi_names, apart=apart)
+    places = _by_place(parts, doses)
+    course = _course(plans, places, prescribed, roi_names)
     course = replace(course, fractions=settings.fractions or course.fractions, effective=effective)
-    if apart:
-        notes.append("The plans treat different places, so their prescriptions and fractions are not added.")
+    if len(places) > 1:
+        notes.append("The plans treat different places, and prescriptions and fractions are added only within each.")
     elif dose and len(plans) > len(doses) and dose.values.max() < 0.9 * (course.prescribed_gy or 0):
         side_by_side = len({plan.fractions for plan in plans}) == 1
         fractions = settings.fractions if side_by_side else course.fractions
@@ -162,34 +162,55 @@ def _over_all_fractions(
     return dose
 
 
-def _lie_apart(doses: Sequence[Volume]) -> bool:
-    """As a breast and its nodes do, or two metastases."""
-    if len(doses) < 2:
-        return False
-    main = max(doses, key=lambda dose: dose.values.max())
-    peaks_mm = np.concatenate([dose.grid.voxels_to_mm(np.array([dose.values.argmax()])) for dose in doses])
-    return bool(np.nan_to_num(main.at(peaks_mm)).min() < LEAST_OVERLAP * main.values.max())
+def _by_place(parts: Sequence[Part], doses: Sequence[Volume]) -> list[list[Plan]]:
+    """The plans that add up, for each place: a breast with its boost, and its nodes."""
+    plans = [plan for part in parts for plan in part.plans]
+    if len(doses) < 2 or any(plan.is_brachytherapy for plan in plans):
+        return [plans]
+    places: list[tuple[Volume, list[Plan]]] = []
+    for part, dose in sorted(zip(parts, doses, strict=True), key=lambda pair: -pair[1].values.max()):
+        peak_mm = dose.grid.voxels_to_mm(np.array([dose.values.argmax()]))
+        for main, own in places:
+            if main.at(peak_mm)[0] >= LEAST_OVERLAP * main.values.max():
+                own += part.plans
+                break
+        else:
+            places.append((dose, [*part.plans]))
+    return [own for _, own in places]
 
 
-def _course(plans: Sequence[Plan], prescribed: Mapping[Plan, Prescribed], names: RoiNames, *, apart: bool) -> Course:
+def _course(
+    plans: Sequence[Plan], places: Sequence[Sequence[Plan]], prescribed: Mapping[Plan, Prescribed], names: RoiNames
+) -> Course:
     phases = tuple(
         Phase(plan.label, group.fractions, group_gy, group.modalities, group.techniques)
         for plan in plans
         for group, group_gy in zip(plan.groups, prescribed[plan].groups_gy, strict=True)
     )
+    each = [_at_one_place(own, prescribed, names) for own in places]
+    side_by_side = len({max((plan.fractions or 0 for plan in own), default=0) for own in places}) == 1
+    counts = [one.fractions or 0 for one in each]
+    tied = [pair for one in each for pair in one.targets_gy.items()]
+    return Course(
+        phases,
+        max(counts) if side_by_side and all(counts) else None,
+        tuple(sorted({gy for one in each for gy in one.levels_gy}, reverse=True)),
+        {name: gy for name, gy in tied if sum(name in one.targets_gy for one in each) == 1},
+        any(prescribed[plan].at_points for plan in plans),
+    )
+
+
+def _at_one_place(plans: Sequence[Plan], prescribed: Mapping[Plan, Prescribed], names: RoiNames) -> Course:
     tied = [_tied_gy(plan, prescribed[plan], names) for plan in plans]
     counts = [plan.fractions for plan in plans]
+    if len(plans) == 1:
+        return Course((), counts[0], prescribed[plans[0]].levels_gy, tied[0])
     together = any(plan.relations.get(other.uid) == "CONCURRENT" for plan in plans for other in plans)
-    fractions = (counts[0] if len(set(counts)) == 1 else None) if apart or together else total(counts)
-    if len(plans) < 2 or apart:
-        levels_gy = tuple(sorted({gy for plan in plans for gy in prescribed[plan].levels_gy}, reverse=True))
-        targets_gy = {name: gy for own in tied for name, gy in own.items() if sum(name in one for one in tied) == 1}
-    else:
-        highest_gy = total([prescribed[plan].highest_gy for plan in plans])
-        levels_gy = (round(highest_gy, 4),) if highest_gy else ()
-        targets_gy = {name: round(gy, 4) for name in tied[0] if (gy := total([own.get(name) for own in tied]))}
-    at_points = any(prescribed[plan].at_points for plan in plans)
-    return Course(phases, fractions, levels_gy, targets_gy, at_points)
+    fractions = (counts[0] if len(set(counts)) == 1 else None) if together else total(counts)
+    highest_gy = total([prescribed[plan].highest_gy for plan in plans])
+    sums_gy = {name: total([own.get(name) for own in tied]) for first in tied[:1] for name in first}
+    targets_gy = {name: round(gy, 4) for name, gy in sums_gy.items() if gy}
+    return Course((), fractions, (round(highest_gy, 4),) if highest_gy else (), targets_gy)
 
 
 def _tied_gy(plan: Plan, prescribed: Prescribed, roi_names: RoiNames) -> dict[str, float]:
