@@ -562,3 +562,12 @@ def test_a_boost_adds_to_its_own_place_beside_a_plan_for_another(export):
     spot(export, "rd", export.PLAN, 53, -10), spot(export, "rd2", BOOST, 11, -10), spot(export, "rd3", "1.3.4", 48, 10)
     course = export.load("sum").course
     assert (course.levels_gy, course.fractions) == ((60, 45), 30)
+
+
+@pytest.mark.parametrize(("target", "stated_gy"), [("Box", 70), ("PTV70", None)])
+def test_a_first_phase_of_60_gy_is_not_taken_for_a_course_of_70(export, target, stated_gy):
+    export.structures([(target, export.box())]), export.plan(gy=stated_gy, fractions=30), export.dose(times=64 / 42)
+    with pytest.raises(DoubtfulDose, match="one phase"):
+        export.load()
+    export.dose(times=66.5 / 42)  # The physical dose of protons, with a hot spot of 4.5%.
+    assert export.load().imaging.fractions == 30

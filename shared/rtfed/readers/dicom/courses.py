@@ -11,7 +11,14 @@ from rtfed.dosimetry.grid import Volume
 from rtfed.readers.dicom import summing
 from rtfed.readers.dicom.copies import RoiNames
 from rtfed.readers.dicom.doses import dose_of
-from rtfed.readers.dicom.fractionation import PEAK_OVER_PRESCRIPTION, REMEDY, Doubt, Expected, times_to_give
+from rtfed.readers.dicom.fractionation import (
+    LEAST_PEAK_OVER_STATED,
+    PEAK_OVER_PRESCRIPTION,
+    REMEDY,
+    Doubt,
+    Expected,
+    times_to_give,
+)
 from rtfed.readers.dicom.linking import Part, described
 from rtfed.readers.dicom.pieces import Piece, pieces_of
 from rtfed.readers.dicom.plans import MISSING, Plan, Point
@@ -242,7 +249,7 @@ def _signs_of_more(parts: Sequence[Part], course: Course, dose: Volume, named_gy
             return [f"{described(parts)} is labelled as one fraction of a brachytherapy course. {remedy}"]
         falls_short = prescribed_gy < PEAK_OVER_PRESCRIPTION[0] * named_gy
     else:
-        falls_short = peak_gy < (0.95 if prescribed_gy < 0.9 * named_gy else PEAK_OVER_PRESCRIPTION[0]) * named_gy
+        falls_short = peak_gy < (0.95 if prescribed_gy < 0.9 * named_gy else LEAST_PEAK_OVER_STATED) * named_gy
     if not falls_short:
         return []
     return [

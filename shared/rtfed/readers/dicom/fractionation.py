@@ -15,6 +15,8 @@ PEAK_OVER_PRESCRIPTION = 0.8, 2.0
 """Where the highest dose of a whole course lies, up to that of radiosurgery."""
 CLOSE_PEAK_OVER_PRESCRIPTION = 0.95, 1.6
 """The same, where other evidence speaks against the dose's label."""
+LEAST_PEAK_OVER_STATED = 0.93
+"""Of a stated prescription: above a first phase of 60 Gy in 70, and below the physical dose of protons."""
 LEAST_COURSE_GY = 3.5
 FEW_FRACTIONS = 5
 _UNCLEAR = "FRACTION", ""
@@ -92,6 +94,8 @@ class _Scale:
         """The lowest peak of the dose of all fractions."""
         if self.expected.in_phases or self.beams_fall_short:
             return CLOSE_PEAK_OVER_PRESCRIPTION[0] * self.wanted_gy
+        if self.expected.prescribed_gy:
+            return LEAST_PEAK_OVER_STATED * self.wanted_gy
         is_loose = self.by_beams_alone and self.count > FEW_FRACTIONS
         return PEAK_OVER_PRESCRIPTION[0] * self.wanted_gy / (2 if is_loose else 1)
 
