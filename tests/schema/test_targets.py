@@ -173,3 +173,16 @@ def test_the_plans_one_prescription_goes_only_to_a_lone_target():
     assert targets(drawn("Tumor Bed", HIGH), levels=(14,), names={"Tumor Bed": "target"}) == {"Tumor Bed": 14}
     with pytest.raises(Unusable, match='"PTV_low" may be a target'):
         targets(PTV70, drawn("PTV_low", LOW), levels=(70,))
+
+
+def test_an_organ_less_a_target_that_is_not_there_may_be_that_target():
+    assert targets(PTV70, drawn("Rectum-PTV70", NODE)) == {"PTV70": 70}
+    with pytest.raises(Unusable, match='"Prostate-PTV56" may be a target'):
+        targets(PTV70, drawn("Prostate-PTV56", NODE, "PTV"))
+
+
+def test_a_copy_of_a_boost_is_ignored_only_beside_a_boost():
+    copy = drawn("PTV_boost_eval", HIGH)
+    assert targets(PTV70, PTV56, copy) == {"PTV70": 70, "PTV56": 56}
+    with pytest.raises(Unusable, match="whether it is a boost"):
+        targets(PTV56, copy)

@@ -90,6 +90,10 @@ def target_name(name: str) -> TargetName:
     return TargetName(volume and volume.upper(), form, dose_gy, margin_mm)
 
 
+def names_a_boost(name: str) -> bool:
+    return not {"boost", "sib", "high"}.isdisjoint(words_of(name, at_capitals=True))
+
+
 def _is_worked_on(text: str) -> bool:
     return bool(_MADE_FROM.search(text) or _AROUND.search(text.replace("chestwall", "")))
 

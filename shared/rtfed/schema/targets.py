@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from rtfed.anatomy.names import TARGET
-from rtfed.anatomy.target_names import Form, TargetName, target_name
+from rtfed.anatomy.target_names import Form, TargetName, names_a_boost, target_name
 from rtfed.dosimetry.geometry import Shape
 from rtfed.dosimetry.grid import Grid
 from rtfed.schema.cohort_settings import StructureMapping, name_key
@@ -158,7 +158,7 @@ def _may_be_target(case: _Case, *, any_targets: bool) -> bool:
     named, drawn = case.named, case.drawn
     if case.is_mapped_target:
         return True
-    if case.said not in (None, "ignore") or (named.form is Form.WITHOUT and not drawn.planned_gy):
+    if case.said not in (None, "ignore") or (named.form is Form.WITHOUT and not (drawn.planned_gy or named.dose_gy)):
         return False
     return _is_claimed(case) or (any_targets and named.volume == "CTV" and bool(named.dose_gy and drawn.region))
 
@@ -208,6 +208,8 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
     gy = drawn.planned_gy or named.dose_gy
     if case.said == "ignore":
         return case.ignore("your settings ignore it")
+    if named.form is Form.WITHOUT and not drawn.planned_gy and _has_target_of(gy, targets):
+        return None  # Without a target of its dose, "Prostate-PTV78" may be that target.
     if drawn.planned_gy and not _is_ptv(case) and _is_site(case, targets):
         return case.ignore(f"the plan names it for {gy:g} Gy, but it is no PTV")
     if drawn.region is None:
@@ -224,7 +226,7 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
             case.doubt(f"it is a CTV of {gy:g} Gy, and {uncovered:.0%} of it lies outside the PTVs of that dose", gy)
         return None
     if is_covered and uncovered <= 0.5:
-        if gy or is_helper or is_control:
+        if gy or is_control or (is_helper and not _is_lone_boost(case, targets)):
             return case.ignore("it lies within the targets")
         return case.doubt("it lies within the targets, but nothing says whether it is a boost")
     is_around = named.form is Form.AROUND
@@ -244,6 +246,12 @@ def _account_for(case: _Case, targets: Sequence[_Case]) -> None:
     return case.doubt(
         f"{claim}, and {uncovered:.0%} of it lies outside the {which}", None if named.form is Form.AROUND else gy
     )
+
+
+def _is_lone_boost(case: _Case, targets: Sequence[_Case]) -> bool:
+    """It is made from a boost, and the targets have none."""
+    has_boost = len({target.gy for target in targets}) > 1 or any(names_a_boost(one.drawn.name) for one in targets)
+    return case.named.form is Form.MADE_FROM and names_a_boost(case.drawn.name) and not has_boost
 
 
 def _has_target_of(gy: float | None, targets: Sequence[_Case]) -> bool:
