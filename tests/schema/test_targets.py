@@ -186,3 +186,21 @@ def test_a_copy_of_a_boost_is_ignored_only_beside_a_boost():
     assert targets(PTV70, PTV56, copy) == {"PTV70": 70, "PTV56": 56}
     with pytest.raises(Unusable, match="whether it is a boost"):
         targets(PTV56, copy)
+
+
+def test_the_only_ptv_may_have_an_unknown_word_if_its_type_and_the_plan_vouch_for_it():
+    odd = drawn("PTV_Mediastinal_mass", HIGH, "PTV")
+    assert targets(odd, drawn("Ring", RING, "PTV"), levels=(20,)) == {odd.name: 20}
+    for structures in (
+        [replace(odd, roi_type="")],
+        [odd, drawn("PTV_xyz", NODE, "PTV")],
+        [odd, drawn("PTV_eval", LOW)],
+    ):
+        with pytest.raises(Unusable, match="may be a target"):
+            targets(*structures, levels=(20,))
+
+
+def test_a_plan_with_an_integrated_boost_may_be_prescribed_to_its_lower_target():
+    assert targets(PTV70, PTV56, levels=(56,)) == {"PTV70": 70, "PTV56": 56}
+    with pytest.raises(Unusable, match="the plan prescribes 66 Gy"):
+        targets(PTV70, PTV56, levels=(66, 56))

@@ -65,17 +65,23 @@ _REST_OF_BODY = word_set("e nt normal tissue healthy oar oars patient lung kidne
 _SITES = word_set(
     "boost sib high mid med int intermediate low dose risk hr ir lr hd ld primary primaer prim tumour tumor tu bed "
     "nodal node nodes ln lk lag elective elect neck pelvis pelvic prostate prostata sv breast mamma sein chestwall "
-    "cw scf sclav axilla imn lung brain met"
+    "cw scf sclav axilla ax imn imc paln inguinal lung rul rml rll lul lll brain met wb wbrt tb cavity lumpectomy "
+    "fossa spine rib bone cervix hn oropharynx nasopharynx hypopharynx tonsil sbrt sabr srs standard initial"
 )
 _QUALIFIERS = word_set("n p t sb par v vas gy cgy fx fr f final")
 """TG-263's kinds of target, and the units of a dose."""
 _NUMBER = r"(?<![\d.])(\d+(?:\.\d+)?)"
+_LEVEL = r"(?:1[0-2]|[1-9])"
+_VERTEBRAE = re.compile(
+    rf"(?<![a-z])(?:th|[ctls]){_LEVEL}(?:-(?:th|[ctls])?{_LEVEL})?(?!\d|[.,]\d|\s*(?:c?gy|[cm]m|x))"
+)
 _INDEX = re.compile(r"(tv[a-z]{0,3}|ln|met|boost)[ _]?[1-9](?![\d.]|\s*(?:x|c?gy))|(mid)0\d(?!\d)")
 
 
 @lru_cache(maxsize=1 << 14)
 def target_name(name: str) -> TargetName:
     text = re.sub(r"(chest|thorax|brust)[\s_-]*(wall|wand)", "chestwall", plain_text(name).lower())
+    text = _VERTEBRAE.sub(" spine ", text)
     volume = next((kind for kind in ("ptv", "ctv", "itv", "gtv") if kind in text), None)
     if len(text) > MAX_NAME_LENGTH:
         return TargetName(volume and volume.upper(), Form.UNKNOWN, None)

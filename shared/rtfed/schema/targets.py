@@ -111,6 +111,7 @@ def decide_targets(
         drawn = [replace(one, roi_type="") if one.roi_type == "ORGAN" else one for one in drawn]
     cases = [_Case(one, grid, mapping.meaning(patient_id, one.name), name_key(one.name) in own) for one in drawn]
     targets = [case for case in cases if case.drawn.region and (case.is_mapped_target or _is_plain(case))]
+    targets = targets or _the_only_ptv(cases, planned)
     for case in targets:
         _prescribe(case, planned, is_alone=len(targets) == 1)
     others = [case for case in cases if case not in targets and _may_be_target(case, any_targets=bool(targets))]
@@ -152,6 +153,13 @@ def _agree(gy: float, other_gy: float) -> bool:
 
 def _is_plain(case: _Case) -> bool:
     return case.said is None and case.named.is_plain_ptv and case.drawn.roi_type in _TARGET_TYPES
+
+
+def _the_only_ptv(cases: Sequence[_Case], planned: Planned) -> list[_Case]:
+    """An unknown word does no harm in the only PTV, if its type and the plan's one prescription vouch for it."""
+    unknown = [case for case in cases if case.said is None and case.named[:2] == ("PTV", Form.UNKNOWN)]
+    is_vouched_for = len(unknown) == len(planned.prescriptions_gy) == 1 and unknown[0].drawn.roi_type == "PTV"
+    return unknown if is_vouched_for and unknown[0].drawn.region else []
 
 
 def _may_be_target(case: _Case, *, any_targets: bool) -> bool:
@@ -326,7 +334,7 @@ def _compare_levels(targets: Sequence[_Case], planned: Planned) -> None:
     elif not _agree(gy, top_gy):
         if highest.said == "target" and not highest.drawn.planned_gy:
             highest.use(top_gy, "it is the highest target, and your settings take its dose from the plan")
-        else:
+        elif gy < top_gy or not _has_target_of(top_gy, targets):  # An integrated boost may be left out of the plan.
             highest.doubt(f"it is the highest, at {gy:g} Gy, but the plan prescribes {top_gy:g} Gy", against_plan=True)
     elif highest.said != "target" and not planned.at_points:
         for level_gy in sorted(planned.prescriptions_gy):
