@@ -38,8 +38,8 @@ version = 1
 # and a list adds up the plans with those labels.
 # use = "approved"
 # dose = "course"               # or "fraction": what a dose file holds, where the files do not settle it
-# dose_type = "physical"        # where a plan has a physical and an effective dose; by default the effective one
-# fractions = 30                # where no plan says
+# dose_type = "physical"        # or "effective", which is the default for protons and ions alone
+# fractions = 30                # of the whole course, in place of what any plan says
 # structure_set = "CT_1"        # its label, where the references do not settle it
 # without = ["old/*"]           # files that are not to be read
 
