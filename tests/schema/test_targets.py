@@ -202,5 +202,6 @@ def test_the_only_ptv_may_have_an_unknown_word_if_its_type_and_the_plan_vouch_fo
 
 def test_a_plan_with_an_integrated_boost_may_be_prescribed_to_its_lower_target():
     assert targets(PTV70, PTV56, levels=(56,)) == {"PTV70": 70, "PTV56": 56}
-    with pytest.raises(Unusable, match="the plan prescribes 66 Gy"):
-        targets(PTV70, PTV56, levels=(66, 56))
+    for lower in (PTV56, drawn("PTV66", LOW)):
+        with pytest.raises(Unusable, match="the plan prescribes 66 Gy"):
+            targets(PTV70, lower, levels=(66,))

@@ -30,6 +30,9 @@ WIDEST_MARGIN_MM = 30.0
 MOST_UNCOVERED_CC, MOST_UNCOVERED_SHARE = 0.5, 0.05
 LEAST_LEVEL = 0.6
 """Of the plan's highest prescription. A lower one without a target is more likely a reference point's dose."""
+MOST_BELOW_BOOST = 0.85
+"""A plan may be prescribed to the target below its integrated boost. Any closer, and the dose of a first phase, with
+its hot spot, would pass for that of the boost."""
 _TARGET_TYPES = frozenset({"", "NONE", "UNDEFINED", "PTV", "CTV", "ITV", "GTV", "TREATED_VOLUME", "IRRAD_VOLUME"})
 
 
@@ -334,7 +337,7 @@ def _compare_levels(targets: Sequence[_Case], planned: Planned) -> None:
     elif not _agree(gy, top_gy):
         if highest.said == "target" and not highest.drawn.planned_gy:
             highest.use(top_gy, "it is the highest target, and your settings take its dose from the plan")
-        elif gy < top_gy or not _has_target_of(top_gy, targets):  # An integrated boost may be left out of the plan.
+        elif top_gy > MOST_BELOW_BOOST * gy or not _has_target_of(top_gy, targets):
             highest.doubt(f"it is the highest, at {gy:g} Gy, but the plan prescribes {top_gy:g} Gy", against_plan=True)
     elif highest.said != "target" and not planned.at_points:
         for level_gy in sorted(planned.prescriptions_gy):
