@@ -127,6 +127,14 @@ def one_fraction(folder):
     export(folder, dose_gy=NEW.imaging.dose.values / NEW.imaging.fractions)
 
 
+def boost_alone(folder):
+    export(folder, dose_gy=0.25 * NEW.imaging.dose.values)
+
+
+def first_phase(folder):
+    export(folder, dose_gy=0.8 * NEW.imaging.dose.values)
+
+
 def two_plans(folder):
     plan = pydicom.dcmread(export(folder) / "RP.dcm")
     plan.SOPInstanceUID, plan.RTPlanLabel = "2.25.1", "Second try"
@@ -139,7 +147,14 @@ def cut_short(folder):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "why"), [(one_fraction, "one fraction"), (two_plans, "2 plans"), (cut_short, "RD.dcm")]
+    ("spoil", "why"),
+    [
+        (one_fraction, "one fraction"),
+        (boost_alone, "one phase"),
+        (first_phase, "one phase"),
+        (two_plans, "2 plans"),
+        (cut_short, "RD.dcm"),
+    ],
 )
 def test_a_dose_in_doubt_costs_the_plan_check_and_nothing_else(predict, unplanned, tmp_path, spoil, why):
     spoil(tmp_path / "in")
@@ -156,8 +171,7 @@ def test_a_dose_in_doubt_costs_the_plan_check_and_nothing_else(predict, unplanne
 @pytest.mark.parametrize(
     ("share", "options", "why"),
     [
-        (0.25, [], "a boost"),
-        (0.8, [], "one phase"),
+        (1.5, [], "another prescription"),
         (1, ["--target", "PTV78=120"], "120 Gy, far from"),
         (1, ["--target", "PTV 87=78"], '"PTV 87", which is not contoured. There are: PTV78'),
         (1, ["--target", "PTV78=7800"], "1 to 150 Gy"),
