@@ -112,6 +112,7 @@ def with_body(export, contours):
         pytest.param((0, 4, 10, 16, 20, 24, 30), 35, id="5 mm snapped to 2, halves to even"),
         pytest.param((0, 4, 6, 10, 12, 16, 18), 21, id="3 mm snapped to 2"),
         pytest.param((0, 2, 4, 8, 10, 12, 14, 18, 20, 22, 24, 28, 30), 32.5, id="2.5 mm snapped to 2"),
+        pytest.param((0, 2, 6, 8, 10, 14, 16), 7 * 16 / 6, id="seven slices snapped at 4 to 3"),
         pytest.param((0, 4, 14, 20, 28, 30), 32, id="key slices"),
         pytest.param((*range(0, 20, 2), 22, 26, 30), 32, id="interpolated in one half only"),
         pytest.param((0, 4, 8, 50, 54, 58), 24, id="two pieces"),

@@ -110,7 +110,9 @@ def _drawn_through(planes: Sequence[Plane], skips: BoolArray, slice_mm: float) -
     if near.sum() < 2:
         return np.zeros_like(skips)
     near &= steps_mm <= 2 * np.median(steps_mm[near]) + SAME_POSITION_MM
-    throughout = near.mean() >= HABIT_SHARE or (near.sum() >= 3 and _is_coarser_series(z_mm, slice_mm))
+    # 4 mm slices on a CT of 3 mm skip in every third step. Two skips in a row are the gaps beside a lone plane.
+    is_recurring = near.sum() >= 3 or (near.mean() > 0.25 and not (near[1:] & near[:-1]).any())
+    throughout = near.mean() >= HABIT_SHARE or (is_recurring and _is_coarser_series(z_mm, slice_mm))
     runs = [len(list(run)) for _, run in groupby(near)]
     habit = near if throughout else near & (np.repeat(runs, runs) >= 3)
     return np.array([bool(habit[k]) and _follows_on(planes[k], planes[k + 1]) for k in range(len(habit))])
