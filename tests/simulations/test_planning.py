@@ -123,8 +123,9 @@ def test_an_organ_with_too_much_dose_is_flagged_until_the_dose_is_gone(predict, 
     assert not check.exists()
 
 
-def one_fraction(folder):
-    export(folder, dose_gy=NEW.imaging.dose.values / NEW.imaging.fractions)
+def test_one_fraction_of_a_known_course_gets_its_plan_check(predict, tmp_path):
+    assert predict(export(tmp_path / "in", dose_gy=NEW.imaging.dose.values / NEW.imaging.fractions)).status == 0
+    assert (tmp_path / "out" / NEW.id / "plan-check.csv").exists()
 
 
 def boost_alone(folder):
@@ -149,7 +150,6 @@ def cut_short(folder):
 @pytest.mark.parametrize(
     ("spoil", "why"),
     [
-        (one_fraction, "one fraction"),
         (boost_alone, "one phase"),
         (first_phase, "one phase"),
         (two_plans, "2 plans"),
@@ -171,7 +171,7 @@ def test_a_dose_in_doubt_costs_the_plan_check_and_nothing_else(predict, unplanne
 @pytest.mark.parametrize(
     ("share", "options", "why"),
     [
-        (1.5, [], "another prescription"),
+        (2.5, [], "another prescription"),
         (1, ["--target", "PTV78=120"], "120 Gy, far from"),
         (1, ["--target", "PTV 87=78"], '"PTV 87", which is not contoured. There are: PTV78'),
         (1, ["--target", "PTV78=7800"], "1 to 150 Gy"),
