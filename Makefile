@@ -15,7 +15,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/rtfed simulate kbp --out out/demo
+	$(BIN)/rtfed simulate kbp --sites 16 --honest-sites majority --out out/demo
 
 backbone body: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m rtfed.voxel_dose.pretraining
