@@ -22,6 +22,9 @@ _OPPOSITE = re.compile(r"((is|was|still)_)?(censored|alive|survived)(_at_.*)?")
 """Names under which yes certainly means that there was no event."""
 _EITHER_WAY = re.compile(r"cens|cnsr|surviv(al)?$|^vital")
 """In some fields `cens` is 1 for an event, and in others for its absence."""
+_CONTROL = re.compile(r"control|(?<![a-z])(lc|lrc|ned)(?![a-z])")
+"""Yes is the absence of a failure, or in a survival table may mark the failure itself."""
+_UNOBSERVED = re.compile(r"lost|withdr|unknown|ltfu|emigr|drop")
 _GUESSED = " Guessed from its name: if that is wrong, give --outcome COLUMN."
 
 
@@ -96,12 +99,12 @@ class Endpoint:
         if self.columns[name].type == "yes-no":
             if _OPPOSITE.fullmatch(name) and (is_timed or "censored" in name):
                 return ["no"]
-            if not (_EITHER_WAY.search(name) or (is_timed and NO_EVENT.search(name))):
+            if not (_EITHER_WAY.search(name) or (is_timed and (NO_EVENT.search(name) or _CONTROL.search(name)))):
                 return ["yes"]
         else:
             events = [level for level in levels if re.search(_DEAD, level.lower()) and not NO_EVENT.search(level)]
             events = events or [level for level in levels if not NO_EVENT.search(level)]
-            if len(events) == 1:
+            if len(events) == 1 and not _UNOBSERVED.search(events[0].lower()):
                 return events
         raise self._which_value(name, levels)
 
@@ -109,7 +112,7 @@ class Endpoint:
         shown = ("0", "1") if self.columns[name].type == "yes-no" else levels
         return InputError(
             f"{name} holds {', '.join(shown[:-1])} and {shown[-1]}, and the table does not say which means the event. "
-            f'Say so, as in --outcome "{name}={shown[-1]}".'
+            f'Say so with --outcome "{name}=VALUE".'
         )
 
     def _take_event(self, name: str, said: Sequence[str]) -> None:

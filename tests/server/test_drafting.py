@@ -61,7 +61,9 @@ def test_a_drafts_event_is_the_true_one_and_its_meaning_is_said(
 @pytest.mark.parametrize(
     ("columns", "given", "asked"),
     [
-        ({"os_days": DAYS, "status": EVENT + 1}, (), 'status holds 1 and 2, .* --outcome "status=2"'),
+        ({"os_days": DAYS, "status": EVENT + 1}, (), 'status holds 1 and 2, .* --outcome "status=VALUE"'),
+        ({"os_days": DAYS, "local_control": EVENT + 0}, (), "local_control holds 0 and 1"),
+        ({"os_days": DAYS, "status": np.where(EVENT, "lost", "alive")}, (), "does not say which means the event"),
         ({"os_days": DAYS, "status": EVENT + 1}, ("status",), "status holds 1 and 2"),
         ({"os_days": DAYS, "status": EVENT + 1}, ("status=3",), "expected some of 1, 2"),
         ({"os_days": DAYS, "status": DAYS % 3}, ("status",), "status holds 0, 1 and 2"),
