@@ -27,7 +27,7 @@ def write(folder, patient_id, dose_gy, prescribed_gy=70.0, **places):
     structures = [Structure(name, None, block(x)) for name, x in places.items()]
     structures.append(Structure("PTV70", None, block(10), prescribed_gy))
     dose = Volume(GRID, np.full(GRID.shape, dose_gy, np.float32))
-    dose.values[0, 0, 0] = max(dose_gy, 70)  # A dose that is low everywhere would be taken for one phase.
+    dose.values[0, 0, 0] = max(np.max(dose_gy), 70)  # A dose that is low everywhere would be taken for one phase.
     body = VoxelRegion(np.arange(dose.values.size))
     imaging = Imaging(GRID, tuple(structures), body, dose, 35)
     write_dicom(Patient(patient_id, imaging), folder / patient_id)

@@ -16,6 +16,7 @@ import pytest
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.readers.dicom import files
 from rtfed.schema import tensors
+from rtfed.schema.card import Evidence
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed_client.offers import Offered
@@ -83,7 +84,8 @@ def test_exclude_finds_the_cache_that_an_approval_used(hospital, planned, cache,
 
 
 def test_an_excluded_patient_is_no_longer_shown_as_a_similar_case(hospital, planned, rtfed, tmp_path):
-    model, folder = Path(__file__).parents[1] / "formats/1/models/kbp/voxel-exact.rtfed", planned[2]
+    stored, folder = load_model(Path(__file__).parents[1] / "formats/1/models/kbp/voxel-exact.rtfed"), planned[2]
+    stored.with_card(evidence=Evidence(score=2, untrained=4, gain=2)).save(model := tmp_path / "model.rtfed")
     hospital.command("exclude", "simulated_0002")
     lent = "--cohort", "describe", "--home", hospital.home.folder
     assert rtfed("predict", model, folder / "simulated_0001", "--out", tmp_path / "out", *lent).status == 0

@@ -90,8 +90,8 @@ def adapted(
 ) -> FloatArray:
     """From the `shared` model with its `footing`, and the site's `own` from `alone`. All three are packed.
 
-    A linear model is fitted again, with the shared one in its prior. If that is not the site's own kind of model, it
-    must beat the own in cross-validation, as must any other shared model after `table.adapt`.
+    A linear model is fitted again, with the shared one in its prior. An own model of another kind stays if it is
+    clearly better in cross-validation. Any other shared model, after `table.adapt`, must beat the own there.
     """
     (learner, weights), (rival, _) = candidates.chosen(shared), candidates.chosen(own)
     combines = learner.is_linear and learner.kernel == "linear"
@@ -100,7 +100,7 @@ def adapted(
         fit = partial(linear.fit_own, learner, shared=Fitted(weights, footing))
     if not (combines and learner == rival):
         dealt = Folds(problem, local, folds)
-        if dealt.auc(learner, fit) <= dealt.auc(rival, partial(_fit, rival)):
+        if dealt.auc(learner, fit) + (dealt.margin if combines else 0) <= dealt.auc(rival, partial(_fit, rival)):
             return own
     return candidates.pack(candidates.learners.index(learner), fit(problem, local))
 
