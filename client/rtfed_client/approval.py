@@ -115,7 +115,7 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
         unusable=extraction.left_out,
         cohort=frozenset(keys.values()) - barred,
         notices=list(task.notices(features, settings)) if features else [],
-        forecast=list(forecast_lines(study, forecast(study, sizes), sizes)),
+        forecast=list(forecast_lines(study, forecast(study, sizes), len(sizes))),
     )
 
 

@@ -49,7 +49,7 @@ def check(
         print_listing(forecasts, as_json=True, empty="")
         return
     print(*plan, f"\nForecast for {sum(sizes):,} patients at {len(sizes)} sites", sep="\n")
-    for line in forecast_lines(loaded, forecasts, sizes):
+    for line in forecast_lines(loaded, forecasts, len(sizes)):
         print(textwrap.fill(line, 110))
 
 

@@ -24,14 +24,14 @@ _ASKS = {
 }
 
 
-def forecast_lines(study: Study, forecasts: Sequence[Forecast], sizes: Sequence[int]) -> Iterator[str]:
+def forecast_lines(study: Study, forecasts: Sequence[Forecast], sites: int) -> Iterator[str]:
     """A table with a column for each kind of trust, and then paragraphs, each as one line."""
     if not forecasts:
         subject = "An evaluation has" if study.evaluate_only else f'The task "{study.task}" makes'
         yield f"{subject} no forecast."
         return
     metric, first = load_task(study.task).metric(settings_of(study)), forecasts[0]
-    yield from _table([forecast for forecast in forecasts if forecast.possible], metric, len(sizes))
+    yield from _table([forecast for forecast in forecasts if forecast.possible], metric, sites)
     yield ""
     yield (
         f"{'Higher' if metric.higher_is_better else 'Lower'} is better. The untrained model scores"

@@ -48,7 +48,7 @@ def predict_all(
     patients = _usable(file, records, targets_gy, left_out, without_dose)
     first = next(patients)  # If there is none, no folder is made.
     _claim(file.task, records, out)
-    frame, reference = partial(_page, file, here), _Lent(file, cohort) if cohort else ()
+    frame, reference = partial(_page, file.card, [*_about(file, here)]), _Lent(file, cohort) if cohort else ()
     job = PredictionJob(
         file.model, file.settings, chain([first], patients), out, reference, frame, _advises(file, here)
     )
@@ -184,13 +184,12 @@ def _advises(file: ModelFile, here: Evidence | None) -> bool:
     return is_kept or allows_advice(on_card(file.card, file.metric), here)
 
 
-def _page(file: ModelFile, here: Evidence | None, subject: str, blocks: Sequence[Block]) -> Page:
-    card = file.card
+def _page(card: Card, about: Sequence[Block], subject: str, blocks: Sequence[Block]) -> Page:
     title, notice = card.study.title or card.task, "This page describes single patients and is not private."
     if card.simulated:
         title += " (simulated data)"
         notice = f"This model was trained on simulated data, so it says nothing about real patients. {notice}"
-    return Page(f"{subject}: {title}", [Notice(notice), *_about(file, here), *blocks])
+    return Page(f"{subject}: {title}", [Notice(notice), *about, *blocks])
 
 
 def _about(file: ModelFile, here: Evidence | None) -> Iterator[Block]:
