@@ -28,7 +28,7 @@ from rtfed.scores.kaplan_meier import YEAR_DAYS, grid_days, points_at
 from rtfed.studies.extraction import Case, Traits, extract
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.tabular import demo, summary
-from rtfed.tabular.endpoints import suffix
+from rtfed.tabular.models import suffix
 from rtfed.tasks.describe.report import curves_of
 from rtfed_sim.consortium import run_consortium
 from rtfed_sim.options import Options

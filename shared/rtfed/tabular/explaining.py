@@ -11,7 +11,7 @@ from rtfed.report.charts import reasons_plot
 from rtfed.report.files import Cell, write_csv
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.tabular import summary
-from rtfed.tabular.endpoints import Method, Model, with_weights
+from rtfed.tabular.models import Method, Model, with_weights
 from rtfed.tabular.rows import Row, texts_of
 from rtfed.tabular.settings import Columns
 

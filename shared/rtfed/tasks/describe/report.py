@@ -14,7 +14,9 @@ from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms, kaplan_meier
 from rtfed.scores.kaplan_meier import grid_days, points_at
-from rtfed.tabular.pages import TimedCurves, curve_plot, curve_table, p_text, patient_blocks
+from rtfed.tabular.curve_pages import TimedCurves, curve_plot, curve_table
+from rtfed.tabular.pages import p_text
+from rtfed.tabular.patient_pages import patient_blocks
 from rtfed.tabular.rows import Row
 from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.model import COARSE_BINS, Model, coarse

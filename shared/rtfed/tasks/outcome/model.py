@@ -11,7 +11,7 @@ from rtfed.learners import linear, own, selection, table
 from rtfed.learners.problem import Fitted, Footing, Problem
 from rtfed.learners.validation import Validation
 from rtfed.privacy.release import Release
-from rtfed.tabular.endpoints import Fit
+from rtfed.tabular.models import Fit
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.features import examples
 from rtfed.tasks.outcome.settings import Settings

@@ -11,8 +11,8 @@ from rtfed.learners.explain import Explanation
 from rtfed.report.page import Block
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Risk
-from rtfed.tabular.endpoints import Model
 from rtfed.tabular.explaining import Explainer, PredictionPage
+from rtfed.tabular.models import Model
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.model import classifiers
 from rtfed.tasks.outcome.settings import Settings

@@ -8,8 +8,8 @@ from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Scores, points_of
 from rtfed.scores import binary
-from rtfed.tabular import pages
-from rtfed.tabular.endpoints import Model, scores_of, with_weights
+from rtfed.tabular import pages, patient_pages, ratio_pages, score_pages
+from rtfed.tabular.models import Model, scores_of, with_weights
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.model import classifiers
 from rtfed.tasks.outcome.settings import Settings
@@ -25,7 +25,7 @@ _FIGURES = {
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     _, model, settings = results.shown()
-    blocks = [*pages.patient_blocks(settings, model), *pages.score_blocks(results, settings, _FIGURES)]
+    blocks = [*patient_pages.patient_blocks(settings, model), *score_pages.score_blocks(results, settings, _FIGURES)]
     for index, (classifier, weights) in enumerate(with_weights(classifiers(settings), model.weights)):
         endpoint, (chosen, _) = classifier.endpoint, classifier.candidates.chosen(weights)
         title = f"{endpoint.event}: {endpoint.name}" if len(settings.models) > 1 else f"The risk of {endpoint.event}"
@@ -43,8 +43,8 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
             )
         blocks += [] if results.held_out else _calibration(by_arm, endpoint.name)
         for arm in pages.shown_arms(results) if classifier.gives_ratios is not None else ():
-            blocks += pages.ratio_blocks("Odds", settings, results.models[arm].model, index, arm)
-    return [*blocks, *pages.left_out_blocks(model, settings, binary.AUC)]
+            blocks += ratio_pages.ratio_blocks("Odds", settings, results.models[arm].model, index, arm)
+    return [*blocks, *score_pages.left_out_blocks(model, settings, binary.AUC)]
 
 
 def _calibration(by_arm: Mapping[str, Scores], name: str) -> list[Block]:

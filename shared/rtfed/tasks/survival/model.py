@@ -10,7 +10,7 @@ from rtfed.federation.protocol import Sites
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
 from rtfed.scores import histograms
-from rtfed.tabular.endpoints import Fit
+from rtfed.tabular.models import Fit
 from rtfed.tabular.rows import Row, histogram_release
 from rtfed.tasks.survival.features import examples
 from rtfed.tasks.survival.methods.hazard import Hazard

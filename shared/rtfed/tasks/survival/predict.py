@@ -14,8 +14,8 @@ from rtfed.report.page import Block, Notice, Plot
 from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Survival
 from rtfed.scores.kaplan_meier import grid_days, points_at
-from rtfed.tabular.endpoints import Model, with_weights
 from rtfed.tabular.explaining import Explainer, PredictionPage
+from rtfed.tabular.models import Model, with_weights
 from rtfed.tabular.rows import Row, decoded
 from rtfed.tasks.survival.features import WhatIf
 from rtfed.tasks.survival.methods.hazard import Hazard

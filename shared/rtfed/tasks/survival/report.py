@@ -13,8 +13,8 @@ from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.schema.scores import Scores, around
 from rtfed.scores import kaplan_meier
 from rtfed.scores.kaplan_meier import YEAR_DAYS
-from rtfed.tabular import pages, summary
-from rtfed.tabular.endpoints import Model, scores_of
+from rtfed.tabular import curve_pages, pages, patient_pages, ratio_pages, score_pages, summary
+from rtfed.tabular.models import Model, scores_of
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.methods.hazard import Hazard, curve_counts
 from rtfed.tasks.survival.methods.histogram import METRIC, RISK_GROUPS
@@ -32,7 +32,7 @@ _FIGURES = {
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     main_arm, model, settings = results.shown()
     shown, single = {arm: results.models[arm].model for arm in pages.shown_arms(results)}, not results.held_out
-    blocks = [*pages.patient_blocks(settings, model), *pages.score_blocks(results, settings, _FIGURES)]
+    blocks = [*patient_pages.patient_blocks(settings, model), *score_pages.score_blocks(results, settings, _FIGURES)]
     for index, method in enumerate(time_models(settings)):
         endpoint, regression = method.endpoint, method.regression
         scores = {arm: scores_of(results.scores[arm], settings, index) for arm in shown}
@@ -41,7 +41,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
         if isinstance(regression, Hazard):
             blocks += _kaplan_meier(method, shown, index)
             for arm, fitted in shown.items():
-                blocks += pages.ratio_blocks("Hazard", settings, fitted, index, arm)
+                blocks += ratio_pages.ratio_blocks("Hazard", settings, fitted, index, arm)
                 if regression.by_centre:
                     blocks += _baselines(method, regression, fitted, index, arm)
                 blocks += _proportional(method, fitted.proportional_p[index], scores[arm], arm, single=single)
@@ -49,7 +49,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
             choices = {arm: fitted.model.choice[index] for arm, fitted in results.models.items()}
             blocks += _search(method, regression, choices)
         blocks += _calibration(method, scores[main_arm], main_arm, single=single)
-    return [*blocks, *pages.left_out_blocks(model, settings, METRIC)]
+    return [*blocks, *score_pages.left_out_blocks(model, settings, METRIC)]
 
 
 def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) -> list[Block]:
@@ -67,8 +67,8 @@ def _kaplan_meier(method: TimeModel, models: Mapping[str, Model], index: int) ->
             f"A proportional-hazards model of {method.endpoint.time}, with a baseline that is constant over each of"
             f" {settings.intervals} intervals, fitted on {pages.fitted_on(settings)}."
         ),
-        pages.curve_plot(found, {}),
-        *(pages.curve_table(f"{name}-survival-{arm}", {arm: found[arm]}, settings.years) for arm in found),
+        curve_pages.curve_plot(found, {}),
+        *(curve_pages.curve_table(f"{name}-survival-{arm}", {arm: found[arm]}, settings.years) for arm in found),
     ]
 
 

@@ -13,7 +13,7 @@ from rtfed.learners.problem import Footing, Problem
 from rtfed.privacy.release import Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.scores.kaplan_meier import YEAR_DAYS, grid_days, place
-from rtfed.tabular.endpoints import Fit
+from rtfed.tabular.models import Fit
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.settings import Settings, SurvivalAnalysis
 
