@@ -139,10 +139,11 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
         metric, scores, estimates, patients=sizes, evidence=evidence, simulation=False, private=False
     )
     write_output(out / METRICS_FILE, metrics)
+    sites = [site.name for site in offered.terms.roster]
     counts = f"{sizes[Part.TRAINING]} training and {sizes[Part.HELD_OUT]} held-out patients"
     blocks: list[Block] = [
         Notice(NOT_PRIVATE),
-        Text(f"{name} took part with {counts}. Sites: {', '.join(site.name for site in offered.terms.roster)}."),
+        Text(f"{name} took part with {counts}. Sites: {', '.join(sites)}."),
     ]
     if not task.describes:
         blocks.append(Heading("On this site's held-out patients"))
@@ -151,7 +152,7 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
         too_few = Text(f"They are too few, or too alike, to give the {metric.label}.")
         blocks += comparison(metric, estimates) if estimates else [too_few]
     if estimates or (task.describes and scored):
-        blocks += task.report(Results(scores, models, list(scored_on.values())))
+        blocks += task.report(Results(scores, models, list(scored_on.values()), study=study, sites=sites, at_site=name))
     Page(f"{study.title or study.task}, at {name}", blocks).write(out)
 
 

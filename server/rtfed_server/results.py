@@ -99,7 +99,14 @@ def model_file(study: Study, sites: Sequence[str], made: Made, start: Start | No
 
 
 def write_results(
-    study: Study, sites: Sequence[str], made: Made, start: Start | None, out: Path, *, simulation: str = ""
+    study: Study,
+    sites: Sequence[str],
+    made: Made,
+    start: Start | None,
+    out: Path,
+    *,
+    simulation: str = "",
+    simulated_data: bool = False,
 ) -> Path:
     """Returns the report's path. A simulation says what it is."""
     if not study.evaluate_only:
@@ -126,7 +133,15 @@ def write_results(
             Table("scores", ["Score", "Value", "Standard deviation of its noise", "Standard error"], rows, decimals=3),
             Text("Each site can see exact scores on its own patients with: rtfed client results ID"),
         ]
-    blocks += task.report(Results({study.arm: made.scores}, {study.arm: Fitted(made.model, settings)}))
+    results: Results[Any, Any, Any] = Results(
+        {study.arm: made.scores},
+        {study.arm: Fitted(made.model, settings)},
+        study=study,
+        sites=sites,
+        simulation=bool(simulation),
+        simulated_data=simulated_data,
+    )
+    blocks += task.report(results)
     blocks += [Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]
     title = ("Evaluation: " if study.evaluate_only else "") + (study.title or study.task)
     return Page(title, blocks).write(out)

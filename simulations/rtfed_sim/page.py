@@ -23,6 +23,10 @@ def simulation_page(outcome: Outcome) -> Page:
         outcome.scores,
         {arm: models[0] for arm, models in outcome.models.items()},
         [case.features for site in scorers for case in site.scored],
+        study=outcome.study,
+        sites=[site.name for site in sites],
+        simulation=True,
+        simulated_data=outcome.options.simulated_data,
     )
     blocks = [
         Notice(_what_this_is(outcome)),

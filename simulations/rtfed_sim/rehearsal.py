@@ -77,5 +77,5 @@ def simulate_evaluation(study: Study, options: Options, start: Start, out: Path)
     study = study.among(len(sites))
     made = _run(study, sites, Setup(start.file.model, options.runtime))
     label = f"{NOT_PRIVATE} The patients are simulated." if options.simulated_data else NOT_PRIVATE
-    page = write_results(study, list(sites), made, start, out, simulation=label)
+    page = write_results(study, list(sites), made, start, out, simulation=label, simulated_data=options.simulated_data)
     return f"{main_score(study, made.scores)}{' (simulated data)' if options.simulated_data else ''}\nReport: {page}"

@@ -23,6 +23,7 @@ from rtfed.schema.patient import Patient, Record
 from rtfed.schema.prediction import Prediction
 from rtfed.schema.scores import Metric as Metric
 from rtfed.schema.scores import Scores, value_of
+from rtfed.schema.study import Study
 
 S = TypeVar("S", bound=Document)
 """Settings."""
@@ -44,6 +45,20 @@ class Results(Generic[S, F, M]):
     """By arm; for the arms that have one model a site, the first site's."""
     held_out: Sequence[F] = ()
     """Patients that those models can be shown on. The coordinator of a real study has none."""
+    study: Study | None = None
+    sites: Sequence[str] = ()
+    """Their names."""
+    simulation: bool = False
+    """Whether the study ran on one machine, so that nothing in it is private."""
+    simulated_data: bool = False
+    """Whether the patients were generated, or their doses altered."""
+    at_site: str = ""
+    """In a site's own report, its name. The scores are then exact, and of its held-out patients."""
+
+    @property
+    def evaluation(self) -> bool:
+        """Whether the model was trained elsewhere, and this study only scored it."""
+        return self.study is not None and self.study.evaluate_only
 
     def shown(self, *, exact: bool = False) -> tuple[str, M, S]:
         """The arm that a page shows in detail, with its model and settings: the study's own, or one without noise."""
