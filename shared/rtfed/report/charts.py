@@ -30,12 +30,15 @@ _MOST_BARS = 10
 
 
 class Chart:
-    """Draw on it inside a `with`. Afterwards `plot` is its block for a page."""
+    """Draw on it inside a `with`. Afterwards `plot` is its block for a page.
+
+    With a `name`, the page also writes it as `figures/NAME.svg`.
+    """
 
     plot: Plot
 
-    def __init__(self, caption: str, *, inches: tuple[float, float] = (7.5, 3.4)) -> None:
-        self._caption, self._inches = caption, inches
+    def __init__(self, caption: str, *, inches: tuple[float, float] = (7.5, 3.4), name: str = "") -> None:
+        self._caption, self._inches, self._name = caption, inches, name
 
     def __enter__(self) -> Self:
         import matplotlib.figure
@@ -49,7 +52,7 @@ class Chart:
         with self._style:
             if error is None:
                 self.figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-                self.plot = Plot(svg.getvalue(), self._caption)
+                self.plot = Plot(svg.getvalue(), self._caption, self._name)
 
     @cached_property
     def axes(self) -> "Axes":
@@ -95,18 +98,20 @@ def reasons_plot(parts: Mapping[str, float], axis: str, caption: str, *, start: 
     return chart.plot
 
 
-def roc_and_calibration(by_label: Mapping[str, Scores], whose: str) -> list[Plot]:
+def roc_and_calibration(by_label: Mapping[str, Scores], whose: str, *, name: str = "") -> list[Plot]:
     """From the curves of each arm's or model's `auc` and `brier`. Nothing if none has an AUC."""
     if not (scored := {label: scores for label, scores in by_label.items() if "auc" in scores}):
         return []
     caption = f"ROC and calibration of {whose}. A well calibrated model follows the dotted line."
-    with Chart(caption, inches=(7.5, 3.4 + 0.1 * len(scored))) as chart:
+    with Chart(caption, inches=(7.5, 3.4 + 0.1 * len(scored)), name=name) as chart:
         roc, calibration = chart.panels(2)
         for number, (label, scores) in enumerate(scored.items()):
             style: dict[str, Any] = {"color": ARM_COLOURS.get(label, f"C{number}"), "linewidth": 1.2, "markersize": 4}
             rates, groups = points_of(scores, "auc"), points_of(scores, "brier")
             roc.plot([0, *(point.x for point in rates)], [0, *(point.y for point in rates)], label=label, **style)
             calibration.plot([group.x for group in groups], [group.y for group in groups], "o-", **style)
+            if len(scored) == 1 and (bars := [(g.x, g.low, g.high) for g in groups if g.low is not None]):
+                calibration.vlines(*np.transpose(bars), color=style["color"], linewidth=0.8)
         for axes in (roc, calibration):
             axes.plot([0, 1], [0, 1], "k:", linewidth=0.8)
         roc.set(title="ROC", xlabel="1 - specificity", ylabel="Sensitivity")

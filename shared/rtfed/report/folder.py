@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.files import safe_name
+from rtfed.report.written import PAGE_FILE as PAGE_FILE
 from rtfed.report.written import RECORD_FILE, Written, replace_files, require_plain_folder
 
 METRICS_FILE = "metrics.json"
 MODEL_FILE = "model.rtfed"
-PAGE_FILE = "report.html"
-_PARTS = ("models", "tables")
+_PARTS = ("figures", "models", "tables")
 """Folders that belong to the one around them, and share its record."""
 _OWN_NAMES = (METRICS_FILE, MODEL_FILE, PAGE_FILE, "predictions.csv", *_PARTS)
 
@@ -33,13 +33,14 @@ def claim(out: Path, *, replace_simulation: bool = False, files: Iterable[str] =
 
 
 def require_free(folder: Path, files: Iterable[str]) -> None:
-    """Refuses if a user's file has one of these names, or if the user has edited one of the folder's tables.
+    """Refuses if a user's file has one of these names, or if the user has edited one of the page's tables or figures.
 
     A page's tables are known only after the work, but a second run mostly has those of the first.
     """
     written = Written(folder)
     require_plain_folder(folder / "tables")
-    for name in (*files, *(name for name in written.digests if name.startswith("tables/"))):
+    tables = [name for name in written.digests if name.startswith("tables/")]
+    for name in (*files, *tables, *written.of_the_page):
         written.require_free(name)
 
 

@@ -1,6 +1,7 @@
-"""A report: one HTML file that loads nothing, with each of its tables beside it as CSV."""
+"""A report: one HTML file that loads nothing, with its tables beside it as CSV and its figures as SVG."""
 
 import base64
+import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import jinja2
 from rtfed.files import safe_name
 from rtfed.report.files import Cell, as_csv
 from rtfed.report.folder import PAGE_FILE
-from rtfed.report.written import replace_files
+from rtfed.report.written import METHODS_FILE, replace_files
+from rtfed.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,15 @@ class Table:
 class Plot:
     svg: bytes
     caption: str
+    name: str = ""
+    """If it has one, it is also written as `figures/NAME.svg`."""
+
+
+@dataclass(frozen=True)
+class Methods:
+    """Paragraphs for a paper, which are also written as `methods.txt`."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ class Stepper:
     first: str
 
 
-Block = Heading | Text | Notice | Table | Plot | Stepper
+Block = Heading | Text | Notice | Table | Plot | Methods | Stepper
 
 
 @dataclass(frozen=True)
@@ -72,14 +83,26 @@ class Page:
         return pages.get_template("page.html.jinja").render(page=self)
 
     def files(self, name: str = PAGE_FILE) -> dict[str, bytes]:
-        """The tables and then the page, by their paths in its folder."""
-        tables = [block for block in self.blocks if isinstance(block, Table)]
-        files = {f"tables/{safe_name(table.name)}.csv": as_csv(table.headers, table.rows) for table in tables}
+        """The tables, figures and methods, and then the page, by their paths in its folder."""
+        files = {}
+        for block in self.blocks:
+            if isinstance(block, Table):
+                files[f"tables/{safe_name(block.name)}.csv"] = as_csv(block.headers, block.rows)
+            elif isinstance(block, Plot) and block.name:
+                files[f"figures/{safe_name(block.name)}.svg"] = _described(block.svg, f"{self.title}: {block.caption}")
+            elif isinstance(block, Methods):
+                files[METHODS_FILE] = f"{block.text}\n".encode(errors="backslashreplace")
         return files | {name: self.html().encode(errors="backslashreplace")}
 
     def write(self, folder: Path, name: str = PAGE_FILE) -> Path:
         replace_files(folder, self.files(name))
         return folder / name
+
+
+def _described(svg: bytes, description: str) -> bytes:
+    """A figure that leaves its page still says what it shows, and whether the data were simulated."""
+    element = f"<desc>{html.escape(printable(description))}</desc>\n</svg>"
+    return svg.replace(b"</svg>", element.encode(errors="backslashreplace"))
 
 
 def _shown(cell: Cell, decimals: int) -> str:

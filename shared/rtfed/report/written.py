@@ -21,6 +21,8 @@ from rtfed.schema.stored import read_stored
 from rtfed.schema.study import Digest
 
 RECORD_FILE = ".rtfed-written.json"
+PAGE_FILE = "report.html"
+METHODS_FILE = "methods.txt"
 _LOCK_FILE = ".rtfed-written.lock"
 _REMEDY = "Move it away, or write somewhere else."
 
@@ -44,6 +46,11 @@ class Written:
         else:
             files = {name: (file_sha256(folder / name),) for name in unrecorded.files_in(folder)}
         self.digests = {name: known for name, known in files.items() if os.path.lexists(folder / name)}
+
+    @property
+    def of_the_page(self) -> list[str]:
+        """The files that go when the page is replaced."""
+        return [name for name in self.digests if name.startswith("figures/") or name == METHODS_FILE]
 
     def is_ours(self, name: str, *also: str) -> bool:
         """Whether the file is as rtfed wrote it, or has one of the digests `also`."""
@@ -78,8 +85,8 @@ def replace_files(
 ) -> None:
     """Writes the files in their order, or none if any would replace a user's.
 
-    Those of the `stale` files that are rtfed's own are deleted. A file that already has its new content, or one of the
-    `expendable` contents, is no loss whoever wrote it.
+    Those of the `stale` files that are rtfed's own are deleted, as are the figures and methods of a page that is
+    replaced. A file that already has its new content, or one of the `expendable` contents, is no loss whoever wrote it.
     """
     new = {name: _digest(content) for name, content in contents.items()}
     no_loss = [*map(_digest, expendable)]
@@ -88,6 +95,8 @@ def replace_files(
         written = Written(folder)
         for name, digest in new.items():
             written.require_free(name, digest, *no_loss)
+        if PAGE_FILE in contents:
+            stale = {*stale, *written.of_the_page}
         gone = [name for name in stale if name not in new and written.is_ours(name)]
         during = written.digests | {name: (*written.digests.get(name, ()), digest) for name, digest in new.items()}
         _write_record(folder, during)
