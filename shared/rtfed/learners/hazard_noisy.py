@@ -35,6 +35,21 @@ def weight(z: FloatArray) -> float:
     return bounded.weight(1.5 + float(z @ z), bounded.radius(len(z) + 1))
 
 
+def counted(z: FloatArray, expected: float, event: bool, radius: float = math.nan) -> tuple[float, bool, float]:
+    """A patient's `expected` events and `event` as a fit with this `Footing.radius` counted them, and their weight."""
+    most, weighting = _limits(z, max(bounded.radius(len(z) + 1), radius))
+    return min(expected, most), event and expected < most, weighting
+
+
+def _limits(z: FloatArray, radius: float) -> tuple[float, float]:
+    """The expected events at which a patient's follow-up stops, and their weight. Together they fill the `radius`.
+
+    Beside their standardised inputs `z`, the level's term is 1, and the trend's about 0.7.
+    """
+    room = radius / math.sqrt(1.5 + float(z @ z))
+    return max(room, 1), min(room, 1)
+
+
 def releases(
     intervals: Intervals, learner: Learner, problem: Problem[F], *, share: float, ratios: bool
 ) -> list[Release[F]]:

@@ -134,11 +134,13 @@ def fit_own(learner: Learner, problem: Problem[F], local: Sites, shared: Fitted 
     return _with(learner, problem, weights, coefficients)
 
 
-def pull(learner: Learner, problem: Problem[F], model: Parts, x: FloatArray, y: float) -> Pull:
-    """Of one training patient on the fit. `model` is the unpacked weights."""
+def pull(
+    learner: Learner, problem: Problem[F], model: Parts, x: FloatArray, y: float, radius: float = math.nan
+) -> Pull:
+    """Of one training patient on the fit. `model` is the unpacked weights, and `radius` the `Footing`'s."""
     terms, _, slope, curvature = _patient_loss(learner, x, y, model)
     if problem.noisy:
-        radius, length = _radius(learner, problem), math.sqrt(terms @ terms)
+        radius, length = max(_radius(learner, problem), radius), math.sqrt(terms @ terms)
         weight = _gradient_factor(learner) * bounded.weight(length**2, radius)
         weight *= min(1, min(radius, problem.gradient_clip) / max(abs(weight * slope) * length, 1e-12))
         slope, curvature = weight * slope, weight * curvature

@@ -42,6 +42,8 @@ class Footing(NamedTuple):
     """How far a coefficient moved for a unit of one patient's gradient, in a fit with noise."""
     worth: float = math.nan
     """The precision that the patients give a coefficient, after any noise."""
+    radius: float = math.nan
+    """That of the patients' weights in a fit with noise: see `bounded`."""
 
     @classmethod
     def of(cls, stored: FloatArray) -> "Footing":
