@@ -143,6 +143,7 @@ def write_results(
     )
     blocks += task.report(results)
     blocks += [Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]
+    blocks += task.paper(results, blocks)
     title = ("Evaluation: " if study.evaluate_only else "") + (study.title or study.task)
     return Page(title, blocks).write(out)
 

@@ -27,6 +27,7 @@ def simulation_page(outcome: Outcome) -> Page:
         sites=[site.name for site in sites],
         simulation=True,
         simulated_data=outcome.options.simulated_data,
+        comparison=_dealing(outcome),
     )
     blocks = [
         Notice(_what_this_is(outcome)),
@@ -44,6 +45,7 @@ def simulation_page(outcome: Outcome) -> Page:
         *_by_site(outcome),
         *_method(outcome),
     ]
+    blocks += outcome.task.paper(results, blocks)
     data = "a simulation on real centres" if outcome.options.real_centres else "simulated sites"
     data = "simulated data" if outcome.options.simulated_data else data
     return Page(f"{outcome.study.title or outcome.study.task} ({data})", blocks)
@@ -142,7 +144,7 @@ def _by_site(outcome: Outcome) -> list[Block]:
     ]
 
 
-def _method(outcome: Outcome) -> list[Block]:
+def _dealing(outcome: Outcome) -> str:
     options, sites = outcome.options, outcome.population.folds[0]
     trained, held_out = sum(len(site.training) for site in sites), sum(len(site.held_out) for site in sites)
     split = f'from "{options.sites}"' if options.real_centres else f"{options.split} split"
@@ -155,11 +157,15 @@ def _method(outcome: Outcome) -> list[Block]:
         text += f" Scores are means over {runs}; counts, examples and model files are the first's."
     if options.styles:
         text += f" A style changes the dose to each organ, outside the targets, by up to {GREATEST_CHANGE:.0%}."
+    return text
+
+
+def _method(outcome: Outcome) -> list[Block]:
     return [
         Heading("How this was run"),
         Text(
-            f"{text} Intervals come from resampling the held-out patients; they leave out the chance in the training"
-            " patients and in the noise. In the private arm, only these sums leave a site:"
+            f"{_dealing(outcome)} Intervals come from resampling the held-out patients; they leave out the chance in"
+            " the training patients and in the noise. In the private arm, only these sums leave a site:"
         ),
         budget_table(budget_of(changed(outcome.study, privacy="private"))),
         *left_out_blocks(outcome.population.left_out),

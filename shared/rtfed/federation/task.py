@@ -52,6 +52,8 @@ class Results(Generic[S, F, M]):
     """Whether the study ran on one machine, so that nothing in it is private."""
     simulated_data: bool = False
     """Whether the patients were generated, or their doses altered."""
+    comparison: str = ""
+    """In a simulation of the arms, how the patients were dealt and scored."""
     at_site: str = ""
     """In a site's own report, its name. The scores are then exact, and of its held-out patients."""
 
@@ -198,6 +200,10 @@ class Task(ABC, Generic[S, F, M]):
         """What the task adds to the comparison of the arms."""
         return ()
 
+    def paper(self, results: Results[S, F, M], page: Sequence[Block], /) -> Sequence[Block]:
+        """What ends a study's page: its methods, and a checklist of what the `page` so far holds."""
+        return ()
+
     def demo_sites(self, settings: S, seed: int) -> DemoSites | None:
         """For a task whose generated sites differ, or that is scored on generated patients of its own."""
         return None
@@ -244,6 +250,7 @@ class StandardTask(Task[S, F, M]):
     prediction = _in("predict", "prediction", Task.prediction)
     predict = _in("predict", "predict")
     report = _in("report", "report", Task.report)
+    paper = _in("paper", "paper", Task.paper)
     demo = _in("demo", "demo")
     demo_sites = _in("demo", "sites", Task.demo_sites)
 
