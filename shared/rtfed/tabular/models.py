@@ -27,6 +27,12 @@ class Fit:
     weights: FloatArray
     ratios: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
     """(input, 2): the log ratio for a unit of the input, and its standard error. Without an error it is shrunk."""
+    intercept: FloatArray = field(default_factory=partial(np.zeros, 0))
+    """The log odds at inputs of 0, without a penalty."""
+    covariance: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
+    """Of that intercept and the log ratios. A hazard has no intercept, so its first row and column are NaN."""
+    competing_ratios: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
+    """As `ratios`, for the hazard of a competing event."""
     choice: FloatArray = field(default_factory=partial(np.zeros, 0))
     """Each learner's AUC in cross-validation, or what the search over an SVR found."""
     curve: FloatArray = field(default_factory=partial(np.zeros, 0))
@@ -48,6 +54,10 @@ class Model(summary.Summary, Fit):
     """Those of the training patients alone. They differ from `weights` after a final fit."""
     left_out_scores: FloatArray
     """(model, centre, 2): the score of a fit at the other sites, and its standard error."""
+    preparation: FloatArray = field(default_factory=partial(np.zeros, 0))
+    """The means, imputations and knots by which rows are prepared. See `preparing`."""
+    ranges: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
+    """(number, 2): where nearly all training patients lay, if the sums had no noise."""
 
     def footing_of(self, index: int) -> Footing:
         """A model of the first release has none."""
@@ -93,8 +103,10 @@ def scores_of(scores: Scores, settings: EndpointSettings, index: int) -> Scores:
 
 
 def with_weights(methods: Sequence[M], stacked: FloatArray) -> list[tuple[M, FloatArray]]:
-    """Each method with its row of a `Model`'s weights, less the padding."""
-    return [(method, row[: method.weight_count]) for method, row in zip(methods, stacked, strict=True)]
+    """Each method with its row of a `Model`'s weights, less the padding. Those that an older file lacks are 0."""
+    longest = max(method.weight_count for method in methods)
+    padded = np.pad(np.where(np.isnan(stacked), 0, stacked), ((0, 0), (0, longest)))
+    return [(method, row[: method.weight_count]) for method, row in zip(methods, padded, strict=True)]
 
 
 def problem_of(method: Method, purpose: str = "", *, noisy: bool) -> Problem[Row]:

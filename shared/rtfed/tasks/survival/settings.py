@@ -1,6 +1,7 @@
 """The `[settings]` of a survival study."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +14,8 @@ from rtfed.tabular.settings import Analysis, Endpoint, EndpointSettings, Follow
 
 
 class SurvivalAnalysis(Analysis):
+    unpenalised: ClassVar[Mapping[str, object]] = {"penalty": 0}
+
     time: Label | None = None
     method: Literal["hazard", "svr"] = "hazard"
     """`svr` is an RBF support-vector regression of the time, on the patients who had the event."""
