@@ -13,9 +13,10 @@ from rtfed.files import private_folder
 from rtfed.locks import in_turn
 from rtfed.readers.cohort import find_files, join, openkbp_folders, table_for
 from rtfed.readers.tables.choosing import is_table, layout_of, open_table
+from rtfed.readers.tables.doubts import open_questions, signs_of
 from rtfed.readers.tables.headers import header_key, id_text
 from rtfed.readers.tables.layout import Table
-from rtfed.schema.cohort_settings import CohortSettings, TableLayout, read_settings
+from rtfed.schema.cohort_settings import CohortSettings, ColumnSigns, TableLayout, read_settings
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document, validated
 from rtfed.schema.patient import Record
@@ -40,6 +41,8 @@ class AddedCohort(Document):
     """None until the cohort holds something. It sets the default cap; patients of either layout are always read."""
     table: TableLayout | None = None
     """None until there is a table that can be read."""
+    signs: dict[str, ColumnSigns] | None = None
+    """Of that table's columns, when it was settled."""
 
     @property
     def cap(self) -> int:
@@ -47,17 +50,20 @@ class AddedCohort(Document):
         return self.most_patients or (CAP_OF_A_TABLE if self._is_table_alone else CAP_WITH_FILES)
 
     def settings(self) -> CohortSettings:
-        return replace(read_settings(self.path, self.settings_folder), at_site=True, table_layout=self.table)
+        said = read_settings(self.path, self.settings_folder)
+        return replace(said, at_site=True, table_layout=self.table, column_signs=self.signs or {})
 
     def records(self, columns: TableSchema) -> list[Record]:
-        """One for each canonical ID, usable or not. No patient's row or files decide whether this succeeds.
+        """One for each canonical ID, usable or not.
 
-        A table beside the files is not opened for a study that has no columns.
+        It fails for a column whose settled signs cast doubt on the study's reading, but no one patient's row or files,
+        added, removed or changed since then, decide that. A table beside the files is not opened for a study that has
+        no columns.
         """
         settings, alone = self.settings(), self._is_table_alone
         files = find_files(self.path, settings)
         table = table_for(self.path, settings, columns, alone=alone) if columns.columns or alone else None
-        return join(self.path, files, table, columns, settings).records
+        return join(self.path, files, table, columns, settings).for_use()
 
     def patient_ids(self) -> list[str]:
         """Everyone with files or a row, in each spelling, whatever any study reads."""
@@ -86,15 +92,22 @@ class AddedCohort(Document):
             return printable(f"The clinical table cannot be read yet. {error}")
         return "There is no clinical table. The patients' files give their IDs."
 
+    def questions(self) -> list[str]:
+        """The columns that may hold up a study until the site's settings say how they are kept."""
+        return list(map(printable, open_questions(self.settings())))
+
     def settled(self) -> "AddedCohort":
         """With what can be settled by now. What is settled stays, until the site's own settings say otherwise."""
-        settings, table = self.settings(), self.table
+        settings, table, signs = self.settings(), self.table, self.signs
         if not self.path.exists():
             return self
-        if table is None or table.settings != settings.table.on_layout:
+        if table is None or signs is None or table.settings != settings.table.on_layout:
             with contextlib.suppress(InputError, OSError):  # A study that needs the table meets the same error.
-                table = layout_of(found, settings) if (found := open_table(self.path, settings)) else None
-        return self.model_copy(update={"layout": self.layout or self._layout(settings), "table": table})
+                found = open_table(self.path, settings)
+                table = layout_of(found, settings) if found else None
+                signs = signs_of(found, settings, canonical_id) if found else None
+        layout = self.layout or self._layout(settings)
+        return self.model_copy(update={"layout": layout, "table": table, "signs": signs})
 
     @property
     def _is_table_alone(self) -> bool:

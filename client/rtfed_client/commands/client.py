@@ -85,7 +85,7 @@ def add(
     before = f", in place of {earlier.path}" if earlier and earlier.path != added.path else ""
     print(printable(f'The cohort "{cohort}" is {added.path}{before}.'))
     print(f"Layout: {added.layout or 'settled at its first use'}. Patients: {count:,} now, and at most {added.cap:,}.")
-    print(added.reading())
+    print(added.reading(), *(f"! {question}" for question in added.questions()), sep="\n")
     if earlier and earlier.table and added.table and earlier.table.id_columns != added.table.id_columns:
         column = earlier.table.id_columns[0]
         print(printable(f'The ID column was "{column}". Budgets and exclusions hold only for IDs that stay the same.'))

@@ -122,6 +122,7 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
     reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults and id_ not in without_table}
     if study:
         reasons |= _unusable_for(study, joined.records, notes)
+        reasons |= {id_: found[0].text for id_, row in rows.items() if (found := _of_row(row, doubted=True))}
     else:
         reasons |= {survey.id: survey.fault for survey in surveys.values() if survey.fault}
     measures, curves_gy = _measures([*surveys.values()], rows, columns), _curves([*surveys.values()])

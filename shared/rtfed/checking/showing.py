@@ -62,7 +62,8 @@ def headline(findings: Findings) -> str:
 
 
 def column_doubts(findings: Findings) -> list[str]:
-    return [f"{summary.what} ({patients_in_words(len(summary.patients))})" for summary in summed_up(findings.doubts)]
+    told = [f"{summary.what} ({patients_in_words(len(summary.patients))})" for summary in summed_up(findings.doubts)]
+    return [*told, "Until that is settled, the study cannot be approved."] if told and findings.study else told
 
 
 def unpaired(findings: Findings) -> list[tuple[str, list[str]]]:

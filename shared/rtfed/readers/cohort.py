@@ -14,7 +14,7 @@ from rtfed.errors import InputError
 from rtfed.events import say
 from rtfed.readers import openkbp
 from rtfed.readers.tables.choosing import is_table, open_table
-from rtfed.readers.tables.clinical import column_texts, read_clinical
+from rtfed.readers.tables.clinical import column_texts, read_clinical, refuse_doubted
 from rtfed.readers.tables.headers import header_key
 from rtfed.readers.tables.layout import NoIdColumn, NoTable, Table
 from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_settings
@@ -32,6 +32,11 @@ class Cohort:
     clinical: Mapping[str, Clinical]
     """By the records' IDs, for those with a row."""
 
+    def for_use(self) -> list[Record]:
+        """The records, unless a column that the study reads looks wrong as a whole."""
+        refuse_doubted(self.clinical.values())
+        return self.records
+
 
 def find_patients(
     path: Path, *, columns: TableSchema | None = None, settings: CohortSettings | None = None
@@ -45,7 +50,7 @@ def find_patients(
     files = find_files(path, settings)
     table = table_for(path, settings, columns, alone=not files) if columns.columns or not files else None
     require_patients(path, files, table)
-    return join(path, files, table, columns, settings).records
+    return join(path, files, table, columns, settings).for_use()
 
 
 def find_centres(

@@ -118,6 +118,8 @@ class TableSettings(Document):
     """Of a CSV or TSV file that is not in UTF-8, UTF-16 or Windows-1252."""
     date_order: Literal["day-first", "month-first"] | None = None
     """How to read 03/04/2020."""
+    swapped_dates: Literal[False] | None = None
+    """False is the site's word that no spreadsheet has swapped days and months, however it looks."""
     decimal: Literal[".", ","] | None = None
     """How to read 1,234 and 1.234."""
     missing: tuple[Label, ...] = ()
@@ -187,6 +189,23 @@ class TableLayout(Document):
                 f"{' and '.join(keys)}."
             )
         return " ".join(sentences)
+
+
+class Sign(Document):
+    """Something that a whole column shows of how it is kept."""
+
+    name: str
+    centre: str = ""
+    """In words, if it shows at one centre only."""
+    found: str
+    """As the end of a sentence about the column."""
+
+
+class ColumnSigns(Document):
+    header: str
+    counts: dict[str, int]
+    """Of the patients who have each kind of cell, such as a 0 or a number from 12 to 50."""
+    signs: tuple[Sign, ...]
 
 
 class ColumnSettings(Document):
@@ -262,6 +281,8 @@ class CohortSettings:
     patient's files bear on another's."""
     table_layout: TableLayout | None = None
     """What `rtfed client add` has settled."""
+    column_signs: Mapping[str, ColumnSigns] = field(default_factory=dict, repr=False)
+    """What it has found in the table's columns. They can stop a study, and never change a value."""
 
     def column(self, name: str) -> ColumnSettings:
         alike = (said for key, said in self.columns.items() if key.casefold() == name.casefold())

@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
+from difflib import SequenceMatcher
 from functools import lru_cache
 
 _KINDS: dict[str, dict[str, float]] = {
-    "dose": {"gy gray": 1, "cgy": 0.01},
+    "dose": {"gy gray grays gye cge": 1, "cgy centigray cgye": 0.01, "mgy": 0.001},
     "time": {
+        "hrs hour hours stunden heures": 1 / 24,
+        "minutes minuten": 1 / 1440,
         "d day days tage tagen jours dagen giorni días dias": 1,
         "wk wks week weeks wochen semaines weken settimane semanas": 7,
-        "mo mon mos mth mths month months monate monaten mois maanden mesi meses": 365.25 / 12,
-        "y yr yrs year years jahre jahren ans années jaren anni años": 365.25,
+        "mo mon mos mth mths mnth mnths month months monat monate monaten mois maanden mesi meses": 365.25 / 12,
+        "y yr yrs year years jahr jahre jahren ans années jaren anni años": 365.25,
     },
     "length": {"mm": 1, "cm": 10, "m": 1000, "in inch inches": 25.4},
     "volume": {"mm3": 0.001, "cc cm3 ccm ml": 1, "l": 1000},
@@ -24,6 +27,8 @@ _UNITS = {
 }
 _ALSO_WORDS = frozenset(("d", "y", "m", "l", "g", "in", "fraction"))
 """In a header these may as well be a side, a preposition or an ejection fraction."""
+_SPELT_OUT = ("days", "weeks", "months", "years", "wochen", "monate", "jahre", "semaines", "centigray", "percent")
+_NEARLY_UNITS = frozenset(("yes", "mouth", "cent", "per", "pre", "pet", "sans", "mean", "mate"))
 _GLUED = re.compile(r"(?i)months|monaten?|weeks|wochen|years|jahren?\b|days|cgy")
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"(?:m?mol|[uμ]mol|[mnuμ]?g)/[dm]?l\b|[^\W_]+|%")
@@ -31,7 +36,7 @@ _WORD = re.compile(r"(?:m?mol|[uμ]mol|[mnuμ]?g)/[dm]?l\b|[^\W_]+|%")
 
 @lru_cache(maxsize=1 << 12)
 def _key(unit: str) -> str:
-    text = unicodedata.normalize("NFKC", unit).casefold().replace("^", "").strip(" ()[]")
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("^", "").replace("(s)", "s").strip(" ()[].")
     return re.sub(r"^(in|en) (?=\S)", "", text)
 
 
@@ -48,6 +53,20 @@ def named_in(header: str) -> list[str]:
         if word in _UNITS and word not in _ALSO_WORDS and before not in ("per", "pro", "par")
         if not (_UNITS[word][0] == "time" and (before[-1:].isdigit() or (after.isdigit() and not word.endswith("s"))))
     ]
+
+
+def misspelt_in(header: str, wanted: str | None = None) -> str | None:
+    """A word that is no unit but nearly one of the kind that is `wanted`, and of another size: "mont", "yaers"."""
+    for word in _WORD.findall(_key(_CAMEL_CASE.sub(" ", header))):
+        if len(word) < 3 or not word.isalpha() or word in _UNITS or word in _NEARLY_UNITS:
+            continue
+        for unit in _SPELT_OUT:
+            if word[0] != unit[0] or (wanted and (same(unit, wanted) or not convertible(unit, wanted))):
+                continue
+            is_cut = re.search(".*".join(map(re.escape, word)), unit)
+            if is_cut or sorted(word) == sorted(unit) or SequenceMatcher(None, word, unit).ratio() >= 0.8:
+                return str(word)
+    return None
 
 
 def is_unit(text: str) -> bool:

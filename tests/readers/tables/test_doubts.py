@@ -1,4 +1,4 @@
-"""What only a whole column shows stops a simulation, and is told at a site, where it changes no patient's values."""
+"""What only a whole column shows stops a study, and changes no patient's values."""
 
 from datetime import date, timedelta
 
@@ -37,6 +37,10 @@ DOUBTED = {
         "another unit at one centre",
         20,
     ),
+    "months with a code for unknown": (TIME, [999, 999, *(DAYS[2:] / 30).round()], "months typed as days", 80),
+    "months of a long follow-up": (TIME, (DAYS / DAYS.max() * 390).round(1), "months typed as days", 80),
+    "days for months": (TIME | {"unit": "months", "range": (0, 200)}, [90, *DAYS[1:]], "days typed as months", 80),
+    "Gy for cGy": ({"type": "number", "unit": "cGy", "range": (0, 9000)}, DAYS % 70, "Gy typed as cGy", 80),
     "fractions": (SHARE, DAYS / 5000, "fraction typed as %", 80),
     "dates": ({"type": "date"}, list(map(half_converted, STARTS)), "dates half converted", 80),
 }
@@ -57,7 +61,7 @@ def saved(tables, values):
 
 
 @pytest.mark.parametrize("kind", DOUBTED)
-def test_a_column_that_looks_misread_is_refused_and_at_a_site_told_with_its_cause(tables, capsys, kind):
+def test_a_column_that_looks_misread_is_refused_with_its_cause(tables, kind):
     column, values, cause, patients = DOUBTED[kind]
     path = saved(tables, values)
     with pytest.raises(InputError, match=r"cohort\.toml") as refusal:
@@ -66,7 +70,6 @@ def test_a_column_that_looks_misread_is_refused_and_at_a_site_told_with_its_caus
     rows = read_clinical(read_table(path), TableSchema(columns={"x": column}), CohortSettings(at_site=True))
     doubts = [(flaw.cause, flaw.column) for row in rows.values() for flaw in row.flaws if flaw.effect == "doubted"]
     assert doubts == [(cause, "x")] * patients
-    assert str(refusal.value) in capsys.readouterr().err
     alone = tables.read(saved(tables, values[:1]), {"x": column}, at_site=True)
     assert rows["P0"].values == alone["P0"]
 
@@ -89,6 +92,18 @@ def test_the_sites_word_settles_a_doubt(tables, kind, setting, first):
     column, values, *_ = DOUBTED[kind]
     (tables.folder / "cohort.toml").write_text(f"columns.x = {{ {setting} }}")
     assert tables.read(saved(tables, values), {"x": column})["P0"] == {"x": first}
+
+
+def test_dates_that_only_look_swapped_are_the_sites_to_vouch_for(tables):
+    (tables.folder / "cohort.toml").write_text("table.swapped_dates = false")
+    days = ["25/03/2020", *(date(2020, month, 1) for month in range(2, 12))]
+    assert tables.read(saved(tables, days), {"x": {"type": "date"}})["P1"] == {"x": date(2020, 2, 1)}
+
+
+def test_the_sites_codes_for_1_and_2_do_not_read_a_table_of_0_and_1(tables):
+    (tables.folder / "cohort.toml").write_text('columns.x.codes = { 1 = "no", 2 = "yes" }')
+    with pytest.raises(InputError, match="coded 0 and 1"):
+        tables.read(saved(tables, DAYS % 2), {"x": DEAD})
 
 
 def test_codes_that_name_only_the_2_do_not_make_everyone_dead(tables):

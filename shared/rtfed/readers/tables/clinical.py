@@ -1,12 +1,12 @@
 """A study's columns, read from a site's table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from rtfed.errors import InputError
-from rtfed.events import say
 from rtfed.readers.tables import redcap
 from rtfed.readers.tables.column_reader import ColumnReader, readers_of
 from rtfed.readers.tables.doubts import doubts_about
@@ -14,6 +14,7 @@ from rtfed.readers.tables.files import Row, quoted, text_of
 from rtfed.readers.tables.finding import did_you_mean, find_column, is_sheet
 from rtfed.readers.tables.headers import Sheet
 from rtfed.readers.tables.layout import Table
+from rtfed.readers.tables.signs import Columns
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.columns import SHEET, TableSchema
 from rtfed.schema.derived import Clinical, Completion, Flaw
@@ -33,17 +34,17 @@ class _Read:
 def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -> dict[str, Clinical]:
     """By patient ID, as their first row spells it. Whatever a row holds, it costs at most its own patient.
 
-    At a site only the header can stop the table, by lacking a column or giving it a unit that does not fit, and a
-    column that looks wrong as a whole is told to the admin. Elsewhere such a column stops it too.
+    Only the header can stop the table, by lacking a column or giving it a unit that does not fit. A column that looks
+    wrong as a whole is read as written, and its patients have a flaw that is "doubted": see `refuse_doubted`.
     """
     complete = Completion(schema)
-    same_patient = canonical_id if settings.at_site else str.casefold
+    same_patient = cache(canonical_id) if settings.at_site else str.casefold
     found: dict[str, list[_Read]] = defaultdict(list)
-    by_column: dict[str, list[ColumnReader]] = defaultdict(list)
-    for part in table.parts:
+    by_column: dict[str, list[tuple[int, ColumnReader]]] = defaultdict(list)
+    for number, part in enumerate(table.parts):
         readers = readers_of(part, schema, settings)
         for reader in readers:
-            by_column[reader.name].append(reader)
+            by_column[reader.name].append((number, reader))
         for row in _rows(part, readers, schema, same_patient):
             place = f"{part.place}, row {row.number}"
             if row.fault:
@@ -51,12 +52,18 @@ def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -
             else:
                 read = complete({reader.name: reader.read(row) for reader in readers})
             found[same_patient(row.id)].append(_Read(part, row, place, _placed(read, place)))
-    doubts = _doubts(table, by_column, same_patient, at_site=settings.at_site)
+    doubts = _doubts(table, by_column.values(), settings, same_patient)
     patients = {}
     for key, reads in found.items():
         patient_id, clinical = _one_patient(reads, schema)
         patients[patient_id] = replace(clinical, flaws=(*clinical.flaws, *doubts[key])) if key in doubts else clinical
     return patients
+
+
+def refuse_doubted(rows: Iterable[Clinical]) -> None:
+    """Before any value is used: a column in doubt is never taken as it is written."""
+    if doubts := dict.fromkeys(flaw.text for row in rows for flaw in row.flaws if flaw.effect == "doubted"):
+        raise InputError(" ".join([*doubts][:3]))
 
 
 def _rows(
@@ -82,17 +89,18 @@ def _placed(read: Clinical, place: str) -> Clinical:
 
 
 def _doubts(
-    table: Table, by_column: dict[str, list[ColumnReader]], same_patient: Callable[[str], str], *, at_site: bool
+    table: Table,
+    by_column: Iterable[Sequence[tuple[int, ColumnReader]]],
+    settings: CohortSettings,
+    same_patient: Callable[[str], str],
 ) -> dict[str, list[Flaw]]:
     """By patient."""
+    columns = Columns(table, settings.table.decimal, same_patient)
     doubts: dict[str, list[Flaw]] = defaultdict(list)
-    for readers in by_column.values():
-        for doubt, entries in doubts_about(readers, table.path.name):
-            if not at_site:
-                raise InputError(doubt.text)
-            say(f"Probably misread: {doubt.text}")
-            for key in {same_patient(entry.row.id) for entry in entries}:
-                doubts[key].append(doubt)
+    for readers in by_column:
+        for doubt, patients in doubts_about(readers, columns, settings, table.path.name):
+            for patient in patients:
+                doubts[patient].append(doubt)
     return doubts
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from rtfed.errors import InputError
-from rtfed.readers.tables import cells
+from rtfed.readers.tables import cells, legends
 from rtfed.readers.tables.files import (
     ENCODING_REMEDY,
     MERGED,
@@ -18,7 +18,7 @@ from rtfed.readers.tables.files import (
     quoted,
     text_of,
 )
-from rtfed.readers.tables.finding import did_you_mean, find_column, is_sheet, stated_unit
+from rtfed.readers.tables.finding import did_you_mean, find_column, is_sheet, stated_legend, stated_unit
 from rtfed.readers.tables.headers import Sheet
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings
@@ -62,6 +62,7 @@ class ColumnReader:
         self.name, self.column, self.said, self.part, self.index = name, column, said, part, index
         self._settings = site.table
         self._shared = part.header.shared.get(-1 if index is None else index)
+        self._legend = {} if index is None else stated_legend(part, index, is_yes_no=column.type == "yes-no")
         self.judged = cache(self._judge)
         self.unit = column.unit
         """That of the table's numbers, unless a cell has its own."""
@@ -69,6 +70,7 @@ class ColumnReader:
             self.unit = self._table_unit(said.unit, index)
         # Later entries win: a level beats the usual marks for a missing value, and the site's word beats the study's.
         self._usual = _usual_words(column)
+        self._no_and_yes = (self._usual["no"], self._usual["yes"]) if "yes" in self._usual else None
         self._meanings: dict[str, Value] = dict.fromkeys(cells.MISSING)
         self._meanings |= self._usual if column.choices else dict.fromkeys(cells.MISSING_QUANTITY)
         self._meanings |= dict.fromkeys(map(code_key, (*schema.missing, *site.table.missing)))
@@ -88,15 +90,10 @@ class ColumnReader:
     def read(self, row: Row) -> Value | Invalid:
         return self.judged(self.cell(row))
 
-    def number(self, cell: Cell) -> float | None:
-        """In the study's unit, within its range or not; None for all else."""
-        if isinstance(value := self.judged(cell), float):
-            return value
-        return self._number(cell, self._settings.decimal) if getattr(value, "cause", "") == OUT_OF_RANGE else None
-
     def _judge(self, cell: Cell) -> Value | Invalid:
         if cause := illegible(cell):
             return Invalid(f"{self.name} {cause}", True, _ILLEGIBLE.get(str(cell), "another encoding"))
+        cell = legends.labelled(cell, self._legend)
         try:
             return self._labelled(cell) if isinstance(cell, Labelled) else self._value(cell)
         except ValueError as hint:
@@ -133,7 +130,7 @@ class ColumnReader:
         return meanings
 
     def _labelled(self, cell: Labelled) -> Value | Invalid:
-        """The site's word on the code, else the label, else the code, unless that could turn yes into no."""
+        """The site's word on the code, else the label, else the code, unless that could swap yes and no."""
         code, label = code_key(text_of(cell.code)), code_key(cell.label)
         if code in map(code_key, (*self.said.codes, *self.said.missing)) and label not in self._codes:
             return self._meanings[code]
@@ -141,14 +138,25 @@ class ColumnReader:
             return self._meanings[label]
         if self.column.type == "number" and re.fullmatch(r"-?\d+(\.\d+)?", label):  # R saves a factor so.
             return self._value(float(label))
-        if code in self._usual and code not in self._codes:
-            says_yes = (code in cells.YES) == bool(cells.NO_EVENT.search(self.name))
-            if not cell.counts_from_zero or (cells.NO_EVENT.search(cell.label) and not says_yes):
-                raise cells.Ambiguous(
-                    f"with the code {text_of(cell.code)}, which could mean yes or no. "
-                    "Give its codes under [columns] in cohort.toml."
-                )
-        return self._value(cell.code)
+        if self._no_and_yes is None:
+            return self._value(cell.code)
+        no, yes = self._no_and_yes
+        if (coded := self._meanings.get(code, "")) is None:
+            return self._value(cell.code)
+        is_yes = legends.means_yes(code, cell.legend, self.name, {no: False, yes: True}.get(coded))
+        if is_yes is None and self._is_as_the_study_says(code, cell.legend):
+            return coded
+        if is_yes is None:
+            example = ", ".join(f'{key} = "..."' for key in sorted(cell.legend)[:4])
+            raise cells.Ambiguous(
+                f"with the code {text_of(cell.code)}, which could mean yes or no. "
+                f'Say which under [columns] in cohort.toml: "{self.name}" = {{ codes = {{ {example} }} }}.'
+            )
+        return yes if is_yes else no
+
+    def _is_as_the_study_says(self, code: str, legend: Mapping[str, str]) -> bool:
+        """The study lists this code, and no label speaks against that."""
+        return code in self._codes and not legends.says_anything(legend, self.name)
 
     def _value(self, cell: Cell) -> Value | Invalid:
         key = code_key(text_of(cell))

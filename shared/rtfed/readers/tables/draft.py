@@ -9,9 +9,10 @@ from typing import Any
 
 from rtfed.readers.tables import cells, redcap
 from rtfed.readers.tables.files import Cell, Labelled, illegible, text_of
-from rtfed.readers.tables.finding import split_unit
+from rtfed.readers.tables.finding import split_unit, stated_legend
 from rtfed.readers.tables.headers import ID_HEADERS, Sheet, header_key
 from rtfed.readers.tables.layout import Table
+from rtfed.readers.tables.legends import labelled, without_legend
 from rtfed.schema import units
 from rtfed.schema.columns import MAX_COLUMNS, SHEET, TableSchema, code_key
 from rtfed.schema.documents import as_toml, validated
@@ -35,16 +36,17 @@ def draft_schema(table: Table) -> TableSchema:
             if key and index != part.header.id_index and counts[key] == 1 and _is_label(part.header.texts[index]):
                 holders[key] += 1
                 values = gathered.setdefault(key, (part.header.texts[index], []))[1]
-                values += _cells(part, index)
+                legend = stated_legend(part, index, is_yes_no=False)
+                values += [labelled(cell, legend) for cell in _cells(part, index)]
                 below.setdefault(key, part.units.get(index, ""))
     columns: dict[str, dict[str, Any]] = {}
     if len(table.parts) > 1 and SHEET not in gathered:
         columns[SHEET] = {"type": "category", "levels": [part.name for part in table.parts]}
     for key, (header, values) in gathered.items():
-        name = _name(header)
-        if name not in columns and len(columns) < MAX_COLUMNS and (column := _column(header, below[key], values)):
+        name = _name(bare := without_legend(header))
+        if name not in columns and len(columns) < MAX_COLUMNS and (column := _column(bare, below[key], values)):
             columns[name] = column | {"optional": holders[key] < len(table.parts)}
-            if header_key(name) != key:
+            if header_key(name) != header_key(bare):
                 columns[name]["headers"] = [header]
     id_names = {part.header.id_name for part in table.parts} - {""}
     id_headers = sorted(header for header in id_names if header_key(header) not in map(header_key, ID_HEADERS))

@@ -1,8 +1,8 @@
 """What a table's file holds, and how much of it is read."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
@@ -45,12 +45,12 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Labelled:
-    """A code of an SPSS file, with the label that the file gives it."""
+    """A code, with the label that an SPSS file or a header gives it."""
 
     code: str | float
     label: str
-    counts_from_zero: bool
-    """Whether the variable has a label for 0."""
+    legend: Mapping[str, str] = field(compare=False)
+    """All of its column's labels, by `code_key`."""
 
     def __str__(self) -> str:
         return self.label

@@ -1,16 +1,23 @@
-"""Which of a sheet's columns a study means, and the unit that the sheet gives it."""
+"""Which of a sheet's columns a study means, and the unit or the legend that the sheet gives it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from rtfed.errors import InputError
 from rtfed.readers.tables.headers import Sheet, header_key
+from rtfed.readers.tables.legends import legend_in, unclear_in, without_legend
 from rtfed.schema import units
 from rtfed.schema.columns import SHEET
 
 _BRACKETS = re.compile(r"(.*?)[(\[]([^()\[\]]+)[)\]]$")
 _INITIAL = re.compile(r"[\W_]([dwmyj])\W*$", re.IGNORECASE)
+_NO_UNIT = re.compile(
+    r"\d{1,4}|at|of|the|to|from|since|after|before|per|and|or|on|all|total|mean|median|max|maximum|minimum|left|right"
+    r"|baseline|diagnosis|surgery|start|end|first|last|initial|final|pre|post|rt|treatment|therapy|death|event|follow|up"
+    r"|planned|prescribed|delivered|calculated|derived|estimated|optional|os|[dpr]fs|eqd2|physical|[gcp]tv|[dv]\d+"
+)
+"""Words that say which value a column holds, and nothing of its unit."""
 _LAST_WORD = re.compile(r"(.+?)(?:[\W_]{1,3}(?:in|en))?[\W_]{1,3}([^\W_]+|%)$", re.IGNORECASE)
 
 
@@ -45,6 +52,7 @@ def _ways_of_naming(part: Sheet, unit: str) -> Iterator[dict[int, str]]:
     texts, headings = dict(enumerate(part.header.texts)), part.header.headings
     yield texts
     yield {index: split_unit(text)[0] for index, text in texts.items()}
+    yield {index: split_unit(without_legend(text))[0] for index, text in texts.items()}
     yield {index: f"{heading.above} {heading.below}" for index, heading in headings.items()}
     yield {index: split_unit(heading.below)[0] for index, heading in headings.items()}
     if part.header.rows > 1:
@@ -64,9 +72,20 @@ def did_you_mean(part: Sheet, name: str) -> str:
     return f' Is it "{by_key[close[0]]}"?' if close else ""
 
 
+def stated_legend(part: Sheet, index: int, *, is_yes_no: bool) -> Mapping[str, str]:
+    """In the header, below it or directly above it. One that cannot be made out gives 0 and 1 the same label."""
+    header = part.header
+    above = header.above[index] if index < len(header.above) and header.headings.get(index) else ""
+    texts = header.text(index), part.units.get(index, ""), above if isinstance(above, str) else ""
+    if legend := next(filter(None, map(legend_in, texts)), None):
+        return legend
+    unclear = unclear_in(texts[0]) or unclear_in(f"({texts[1]})")
+    return {"0": unclear, "1": unclear} if unclear and is_yes_no else {}
+
+
 def stated_unit(part: Sheet, index: int, wanted: str) -> str | None:
     """In the header, in a row of units or in a heading. In brackets or alone it is any unit; among words, only one of
-    the kind that is `wanted`, since "V20 Gy" is a volume.
+    the kind that is `wanted`, since "V20 Gy" is a volume. Raises InputError for what may be a unit that is not known.
     """
     text, below, heading = part.header.texts[index], part.units.get(index, ""), part.header.headings.get(index)
     if unit := split_unit(text)[1] or (below if units.is_unit(below) else None):
@@ -82,6 +101,11 @@ def stated_unit(part: Sheet, index: int, wanted: str) -> str | None:
         initial = _INITIAL.search(said)
         if initial and units.convertible(wanted, "days") and not units.same(initial[1], wanted):
             raise InputError(f'{part.place}: "{said}" may end in a unit of time. {doubt}')
+    above = heading.above if heading else ""
+    for said in (*own, *(() if _of_its_kind(above, wanted) else (above,))):
+        may_be_bare = said == below and " " not in said and any(map(units.is_unit, part.units.values()))
+        if unknown := _unknown_unit(f"({said})" if may_be_bare else said, wanted):
+            raise InputError(f'{part.place}: "{unknown}" in "{text}" may be a unit that rtfed does not know. {doubt}')
     if heading is None:
         return None
     bracketed = split_unit(heading.above)[1] or ""
@@ -89,6 +113,20 @@ def stated_unit(part: Sheet, index: int, wanted: str) -> str | None:
     if any(not units.same(unit, named[0] if heading.is_certain else wanted) for unit in named):
         raise InputError(f'{part.place}: "{text}" may be in the unit of the heading "{heading.above}". {doubt}')
     return named[0] if named else None
+
+
+def _unknown_unit(text: str, wanted: str) -> str | None:
+    """A word in brackets that is not known to be harmless, or anywhere one that is nearly a unit."""
+    text = without_legend(text)
+    if re.search(rf"(?<![^\W_]){re.escape(wanted)}(?![^\W_])", text, re.IGNORECASE) and not units.is_unit(wanted):
+        return None  # The study's own unit, which equals itself.
+    for bracketed in re.findall(r"[(\[{]([^()\[\]{}]*)", text):
+        words = re.findall(r"[^\W_]+|[%/]", bracketed.casefold())
+        if header_key(bracketed) == header_key(wanted) or (units.is_unit(bracketed) and units.same(bracketed, wanted)):
+            continue
+        if units.is_unit(bracketed) or not all(map(_NO_UNIT.fullmatch, words)):
+            return str(bracketed)
+    return units.misspelt_in(text, wanted)
 
 
 def _of_its_kind(text: str, wanted: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from rtfed.readers.tables.cells import is_bare_number
 from rtfed.readers.tables.files import Row, filled, illegible, text_of
 from rtfed.readers.tables.headers import Header, Sheet, has_number, header_key, header_text
+from rtfed.readers.tables.legends import legend_in
 from rtfed.schema import units
 
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|median|average|mittelwert|moyenne)\W*")
@@ -32,7 +33,7 @@ def with_patients_only(sheet: Sheet, units_row: Row | None, notes: list[str]) ->
         elif header.width > 1 and _is_footnote(row, sheet):
             if filled(row.cells) > 1 or len(" ".join(map(text_of, row.cells)).split()) < 4:
                 notes.append(f"{place} was taken for a footnote.")
-        elif is_units_row(row, header) and _units_in(row):
+        elif is_units_row(row, header) and (_units_in(row) or _legends_in(row)):
             notes.append(
                 f"{place} looks like a row of units, and was not read. If it is one, put it directly below the header "
                 "and add the cohort again."
@@ -65,8 +66,11 @@ def has_no_id(row: Row) -> bool:
 def is_units_row(row: Row, header: Header) -> bool:
     """Never a row with a patient's ID, whatever else it holds."""
     is_about_ids = _ABOUT_IDS.match(row.id) or header_key(row.id) == header_key(header.id_name)
-    legends = not row.id and any(len(unit) > 1 for unit in _units_in(row).values()) and not _has_values(row)
-    return (has_no_id(row) and _has_no_numbers(row)) or legends or (bool(is_about_ids) and looks_like_units(row))
+    if has_no_id(row) and _has_no_numbers(row):
+        return True
+    explains = (has_no_id(row) or is_about_ids) and not _has_values(row) and _legends_in(row)
+    names_a_unit = not row.id and any(len(unit) > 1 for unit in _units_in(row).values()) and not _has_values(row)
+    return bool(explains or names_a_unit or (is_about_ids and looks_like_units(row)))
 
 
 def looks_like_units(row: Row) -> bool:
@@ -79,8 +83,19 @@ def _units_in(row: Row) -> dict[int, str]:
 
 
 def _said_of_units(row: Row) -> dict[int, str]:
-    """Also those among other words, as in "months from diagnosis"."""
-    return {i: x for i, x in enumerate(row.cells) if isinstance(x, str) and units.named_in(x)} | _units_in(row)
+    """Also those among other words, as in "months from diagnosis", those that are not known, and legends."""
+    texts = {index: cell for index, cell in enumerate(row.cells) if isinstance(cell, str) and cell not in ("", row.id)}
+    if _units_in(row):
+        return texts | _units_in(row)
+    return _legends_in(row) | {
+        index: text
+        for index, text in texts.items()
+        if units.named_in(text) or text[0] in "([" or units.misspelt_in(text)
+    }
+
+
+def _legends_in(row: Row) -> dict[int, str]:
+    return {index: cell for index, cell in enumerate(row.cells) if isinstance(cell, str) and legend_in(cell)}
 
 
 def _has_values(row: Row) -> bool:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from rtfed.errors import InputError
-from rtfed.readers.tables.files import Cell, Labelled, Line, Quantity, filled, too_large
+from rtfed.readers.tables.files import Cell, Labelled, Line, Quantity, filled, text_of, too_large
 from rtfed.readers.tables.formats import as_shown
 from rtfed.readers.tables.headers import HeaderSearch, Sheet, sheet_of
+from rtfed.schema.columns import code_key
 
 MAX_DICTIONARY_BYTES = 2 << 20
 """Of the variables and their labels."""
@@ -55,6 +56,7 @@ def _glance(path: Path) -> None:
 
 def _reader(labels: Mapping[Any, str], print_format: str) -> Callable[[Any], Cell]:
     padded = re.fullmatch(r"N(\d+)(\.0)?", print_format)
+    legend = {code_key(text_of(code)): (label or "").strip() for code, label in labels.items()}
 
     @cache
     def read(value: Any) -> Cell:
@@ -62,7 +64,7 @@ def _reader(labels: Mapping[Any, str], print_format: str) -> Callable[[Any], Cel
             return ""
         code = value.strip() if isinstance(value, str) else float(value)
         if label := (labels.get(value) or "").strip():
-            return Labelled(code, label, counts_from_zero=0 in labels or "0" in labels)
+            return Labelled(code, label, legend)
         if isinstance(code, str):
             return code
         if _DATE_FORMAT.match(print_format):

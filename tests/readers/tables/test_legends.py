@@ -1,0 +1,116 @@
+"""What a header says of its codes, and of a unit that is not known, is read right or refused."""
+
+import pytest
+
+from rtfed.errors import InputError
+
+YES_NO = {"type": "yes-no"}
+DAYS = {"type": "number", "unit": "days", "range": (0, 9000)}
+DEAD_IS_0 = (
+    *("(0=dead, 1=alive)", "[1: alive | 0: dead]", "(dead=0; alive=1)", "(alive=1)", "(1 = alive)", "0=dead 1=alive"),
+    *("(0-dead; 1-alive)", "(dead 0 / alive 1)", "(1 if alive, 0 otherwise)", "(0/1 = dead/alive)", "0dead_1alive"),
+    *("(0 = verstorben, 1 = lebt)", "(0 = died, 1 = censored, 9 = unknown)"),
+)
+
+
+def read(tables, header, name, column=YES_NO, cells=(0, 1), below=""):
+    text = f'id,"{header}"\n{below}' + "".join(f"P{cell},{cell}\n" for cell in cells)
+    found = tables.read(tables.csv(text), {name: column | {"headers": (header,)}}, at_site=True)
+    return [row[name] if isinstance(row, dict) else row for row in found.values()]
+
+
+@pytest.mark.parametrize("legend", DEAD_IS_0)
+def test_a_legend_that_turns_0_and_1_round_is_read_by_a_name_that_it_answers_and_else_refused(tables, legend):
+    assert read(tables, f"status {legend}", "dead") == [1, 0]
+    assert read(tables, f"status {legend}", "alive") == [0, 1]
+    assert all("could mean yes or no" in reason for reason in read(tables, f"status {legend}", "status"))
+
+
+@pytest.mark.parametrize(
+    ("header", "name", "values"),
+    [
+        ("status (0=alive, 1=dead)", "status", [0, 1]),
+        ("status (1 = event)", "status", [0, 1]),
+        ("HPV (0=HPV-, 1=HPV+)", "p16", [0, 1]),
+        ("x (0 = none, 1 = cisplatin)", "chemo", [0, 1]),
+        ("x (0=yes, 1=no)", "chemo", [1, 0]),
+        ("x (0=smoker, 1=non-smoker)", "smoker", [1, 0]),
+        ("sex (0=female, 1=male)", "female", [1, 0]),
+        ("DFS (0=relapse, 1=disease free)", "disease_free", [0, 1]),
+        *((header, "x", [0, 1]) for header in ("Grade >=1", "ECOG=0", "x (0/1)", "1: xerostomia", "x (n=120)")),
+        ("Grade 1 or 2 toxicity", "x", [0, 1]),
+    ],
+)
+def test_codes_are_read_as_their_labels_bear_them_out(tables, header, name, values):
+    assert read(tables, header, name) == values
+
+
+@pytest.mark.parametrize("legend", ["(dead/alive)", "(0=morto, 1=vivo)", "(0=positive, 1=negative)", "(0=A, 1=B)"])
+def test_a_legend_that_does_not_say_which_code_is_yes_waits_for_the_sites_codes(tables, legend):
+    assert all('"x" = { codes = { 0 = "...", 1 = "..." } }' in reason for reason in read(tables, f"x {legend}", "x"))
+    path = tables.csv(f'id,"x {legend}"\nA,0\n', f'columns.x = {{ header = "x {legend}", codes = {{ 0 = "yes" }} }}')
+    assert tables.read(path, {"x": YES_NO}) == {"A": {"x": 1}}
+
+
+def test_a_legend_beats_the_codes_that_a_study_expects(tables):
+    sex = {"type": "category", "levels": ("male", "female"), "codes": {"1": "male", "2": "female"}}
+    assert read(tables, "Sex (1=F, 2=M)", "sex", sex, (1, 2)) == ["female", "male"]
+    assert read(tables, "x (1=dead, 2=alive)", "dead", YES_NO | {"codes": {"1": "no", "2": "yes"}}, (1, 2)) == [1, 0]
+    assert "could mean" in read(tables, "x (1=dead, 2=alive)", "x", YES_NO | {"codes": {"1": "no"}}, (1, 2))[0]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        'id,"dead (1=yes, 2=no)",os (months) (999=unknown)\n',
+        'id,dead,os\n,"1=yes, 2=no",months (999=unknown)\n',
+        'id,dead,os (months) (999=unknown)\nID,"1=yes, 2=no",\n',
+        ',"1=yes, 2=no",999=unknown\nid,dead,os (months)\n',
+    ],
+)
+def test_a_legend_in_below_or_above_a_header_needs_no_setting(tables, start):
+    columns = {"dead": YES_NO, "os": DAYS | {"if_missing": "keep"}}
+    found = tables.read(tables.csv(f"{start}A,1,12\nB,2,999\n"), columns, at_site=True)
+    assert found == {"A": {"dead": 1, "os": 365.25}, "B": {"dead": 0, "os": None}}
+
+
+@pytest.mark.parametrize(
+    ("header", "days"),
+    [
+        *((header, 365.25) for header in ("time (mnths)", "time (mo.)", "time [month(s)]", "time (total) [mos]")),
+        *(
+            (header, 12)
+            for header in ("time (total)", "Time (from start of RT)", "time to dry mouth", "time (dy) days")
+        ),
+        ("time_hours", 0.5),
+    ],
+)
+def test_a_known_abbreviation_is_converted_and_a_harmless_word_passed_over(tables, header, days):
+    assert read(tables, header, "time", DAYS, [12]) == [days]
+
+
+@pytest.mark.parametrize(
+    ("header", "below"),
+    [
+        *((header, "") for header in ("time (mnts)", "time (M)", "time [kk] total", "time (мес)", "time (Gy) total")),
+        *((header, "") for header in ("time_monhts", "time in yaers", "timeMont", "time (1/10)", "time (x100)")),
+        *(("time", below) for below in (",(kk)\n", ",mounths\n")),
+    ],
+)
+def test_what_may_be_an_unknown_unit_is_refused_until_the_site_gives_the_unit(tables, header, below):
+    with pytest.raises(InputError, match=r"unit under \[columns\]"):
+        read(tables, header, "time", DAYS, [12], below)
+    path = tables.csv(f"id,{header}\n{below}A,12\n", f'columns.time = {{ header = "{header}", unit = "weeks" }}')
+    assert tables.read(path, {"time": DAYS}) == {"A": {"time": 84}}
+
+
+def test_an_unknown_word_in_a_row_of_units_is_refused(tables):
+    with pytest.raises(InputError, match='"kk" in "time" may be a unit'):
+        tables.read(tables.csv("id,time,dose\n,kk,Gy\nA,12,60\n"), {"time": DAYS})
+
+
+def test_a_unit_that_rtfed_does_not_know_is_the_studys_if_it_is_spelt_alike(tables):
+    column = {"type": "number", "unit": "pack-years", "range": (0, 200)}
+    assert read(tables, "Tobacco (Pack years)", "x", column, [12]) == [12]
+    with pytest.raises(InputError, match="may be a unit"):
+        read(tables, "Tobacco (cigarettes)", "x", column, [12])
