@@ -9,7 +9,7 @@ PLAIN = {
     50.4: "PTV 50,4 Gy|PTV_5040cGy|PTV50.4|PTV50p4|PTVn_5040_28fx|PTV_Rectum_5040|PTV chest wall 50.4|PTVn2_5040",
     60: "Prostate PTV 60 in 20|PTV_6000_30fx|PTV_Mid01_6000",
     35: "PTV 5x7Gy|PTV 35 in 5|PTV_T8-T10_35Gy|PTV_L3_3500|PTV C5-7 35|PTV LLL 35Gy|Tonsil PTV 35",
-    None: "PTV|PTV1|PTV_High|PTV50_4|PTV70/56|PTV_594|PTV70x35|PTV_boost",
+    None: "PTV|PTV1|PTV_High|PTV_boost|PTV_3",
 }
 OTHERS = {
     (
@@ -19,8 +19,11 @@ OTHERS = {
     (Form.MADE_FROM, None): "PTV-Rectum|PTV_eval|PTV_all|PTV_SV + PTV_prost",
     (Form.AROUND, 70): "PTV70_WALL|Ring PTV70|PTV70+3mm|PTV70 5mm|PTV_7000+05|PTV70_shell|PTV70_flash",
     (Form.WITHOUT, None): "Rectum-PTV|Body - PTV|Lunge ohne PTV|z_Parotid_L-PTV|Lungs-PTV",
-    (Form.UNKNOWN, 70): "PTV70_AJ|PTV70_10|PTV70_05|Tosnil PTV 70|PTV70_Body|PTV_7000_2|PTV70b",
-    (Form.UNKNOWN, None): "Bladder PTV|PTV_05",
+    (
+        Form.UNKNOWN,
+        70,
+    ): "PTV70_AJ|PTV70_10|PTV70_30|PTV70 25|PTV_7000_33|PTV70_05|Tosnil PTV 70|PTV70_Body|PTV_7000_2|PTV70b",
+    (Form.UNKNOWN, None): "Bladder PTV|PTV_05|PTV50_4|PTV70/56|PTV_594|PTV70x35|PTV_10|PTV70_56",
 }
 
 

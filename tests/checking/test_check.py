@@ -9,10 +9,13 @@ import sys
 import tomllib
 
 import numpy as np
+import pydicom
 import pytest
 
+from rtfed.checking.findings import examine
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.phantoms.dicom import write_dicom
+from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Imaging, Patient, Structure, VoxelRegion
 
 GRID = Grid((8, 12, 24), (5.0, 5.0, 5.0))
@@ -256,3 +259,22 @@ def test_a_table_that_needs_a_setting_gets_the_starter_with_its_refusal(tmp_path
     settings = tmp_path / "cohort.toml"
     settings.write_text(settings.read_text().replace('# id = "Hospital number"', 'id = "Fall"'))
     assert rtfed("check", table, "--out", tmp_path).out.startswith("1 of 1 patient can be read.")
+
+
+@pytest.mark.parametrize("with_dose", [True, False])
+def test_check_and_dvh_give_a_structure_the_same_volume_and_mean_dose(export, rtfed, with_dose):
+    folder = export / "unknown"
+    if not with_dose:
+        (folder / "RD.dcm").unlink()
+    dataset = pydicom.dcmread(folder / "RS.dcm")
+    for contour in (contour for roi in dataset.ROIContourSequence for contour in roi.ContourSequence):
+        contour.ContourData = (np.reshape(contour.ContourData, (-1, 3)) * [0.9, 0.9, 1]).round(3).ravel().tolist()
+    dataset.save_as(folder / "RS.dcm")
+    measured = {row["structure"]: row for row in json.loads(rtfed("dvh", folder, "--json").out)[0]["structures"]}
+    uses = [use for use in examine(folder, None, CohortSettings()).names if use.volume_cc]
+    assert {"L parotid AJ", "PTV70"} <= {use.name for use in uses}
+    for use in uses:
+        assert use.volume_cc == pytest.approx(0.81 * 6, rel=0.01)
+        assert (use.volume_cc, use.mean_gy) == pytest.approx(
+            [measured[use.name][x] for x in ("volume_cc", "mean_gy")], abs=1e-3
+        )

@@ -30,9 +30,9 @@ def drawn(name, voxels, roi_type="", planned_gy=None):
 PTV70, PTV56 = drawn("PTV70", HIGH, "PTV"), drawn("PTV56", LOW, "PTV")
 
 
-def imaging(*structures, levels=(), at_points=False, names=None, own=None):
+def imaging(*structures, levels=(), at_points=False, fractions=(), names=None, own=None):
     mapping = StructureMapping(names=names or {}, patients={"a": own or {}, "b": {"PTV70": 10}})
-    decided, verdicts = decide_targets("a", structures, GRID, mapping, Planned({}, levels, at_points))
+    decided, verdicts = decide_targets("a", structures, GRID, mapping, Planned({}, levels, at_points, fractions))
     return Imaging(GRID, decided, target_verdicts=verdicts)
 
 
@@ -48,6 +48,7 @@ def targets(*structures, **more):
         drawn("PTV56_eval", LOW),
         drawn("zPTV56", LOW),
         drawn("PTV56_AJ", LOW),
+        drawn("PTV56_30", LOW),
         drawn("PTV56+3mm", LOW),
         drawn("PTV_low", LOW),
         drawn("PTV 3mm", LOW),
@@ -198,6 +199,26 @@ def test_the_only_ptv_may_have_an_unknown_word_if_its_type_and_the_plan_vouch_fo
     ):
         with pytest.raises(Unusable, match="may be a target"):
             targets(*structures, levels=(20,))
+
+
+def test_a_bare_number_after_the_dose_counts_as_fractions_only_where_nothing_speaks_against_it():
+    assert targets(drawn("PTV70_30", HIGH), drawn("PTV56_30", LOW), fractions=(30,)) == {"PTV70_30": 70, "PTV56_30": 56}
+    assert targets(drawn("PTV70_35", HIGH)) == {"PTV70_35": 70}
+    for name, beside, fractions in (("PTV70_30", [], ()), ("PTV70_35", [], (33,)), ("PTV70_35", [PTV70], (35,))):
+        with pytest.raises(Unusable, match=f'"{name}" may be a target'):
+            targets(drawn(name, LOW), *beside, fractions=fractions)
+
+
+@pytest.mark.parametrize(("name", "gy"), [("PTV50_4", 50.4), ("PTV_594", 59.4), ("PTV 8", 8), ("PTV_16", 16)])
+def test_a_number_that_is_no_usual_dose_is_understood_only_as_the_plans(name, gy):
+    assert targets(drawn(name, HIGH), levels=(gy,)) == {name: gy}
+
+
+def test_a_number_that_nothing_explains_is_never_accepted_silently():
+    with pytest.raises(Unusable, match='"PTV_10" may be a target'):
+        targets(drawn("PTV_10", HIGH), levels=(60,))
+    (verdict,) = imaging(drawn("PTV_10", HIGH, "PTV"), levels=(60,)).target_verdicts
+    assert (verdict.status, "not understood" in verdict.why) == ("used", True)
 
 
 def test_a_plan_with_an_integrated_boost_may_be_prescribed_to_its_lower_target():

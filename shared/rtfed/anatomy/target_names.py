@@ -30,7 +30,7 @@ class Form(Enum):
     WITHOUT = auto()
     """An organ with the target taken away: `Rectum-PTV`."""
     UNKNOWN = auto()
-    """With a word or a number that may mean anything: `PTV70_AJ`, `PTV70_10`, `Tonsil PTV 70`."""
+    """With a word or a number that may mean anything: `PTV70_AJ`, `PTV70_30`, `Tonsil PTV 70`."""
 
 
 class TargetName(NamedTuple):
@@ -39,9 +39,11 @@ class TargetName(NamedTuple):
     form: Form
     dose_gy: float | None
     """The one dose that it states for that volume."""
-
     margin_mm: float | None = None
     """If it states one, with its unit."""
+    bare_number: str | None = None
+    """The digits, if all that keeps the name from being certain is a number that a plan could explain: the 30 of
+    `PTV70_30` as its fractions, or the 504 of `PTV50_4` as its dose."""
 
     @property
     def is_plain_ptv(self) -> bool:
@@ -88,12 +90,14 @@ def target_name(name: str) -> TargetName:
     before, _, after = text.partition(volume) if volume else ("", "", text)
     # Of "PTV56-PTV70" and "PTV_5600-03", the dose is that of what is cut.
     own = re.split(r"[cgip]tv|(?<=\d)[\s_]*(?:c?gy)?[\s_]*[-+]", after)[0] if _is_worked_on(text) else after
-    dose_gy, all_numbers_known = _dose(f"{before}{volume or ''}{own}")
+    dose_gy, left_over = _dose(f"{before}{volume or ''}{own}")
     form = _form(text, before, after)
-    form = Form.UNKNOWN if form is Form.PLAIN and not all_numbers_known else form
+    bare_number = left_over if form is Form.PLAIN and left_over else None
+    is_conventional = bool(bare_number and dose_gy and dose_gy == 2 * int(bare_number))  # PTV70_35
+    form = Form.UNKNOWN if bare_number and not is_conventional else form
     margin = re.search(r"(\d+(?:\.\d+)?)\s*([cm])m", text.replace(",", "."))
     margin_mm = float(margin[1]) * (10 if margin[2] == "c" else 1) if margin else None
-    return TargetName(volume and volume.upper(), form, dose_gy, margin_mm)
+    return TargetName(volume and volume.upper(), form, dose_gy, margin_mm, bare_number)
 
 
 def names_a_boost(name: str) -> bool:
@@ -131,8 +135,8 @@ def _is_anatomy(text: str) -> bool:
     return bool(_organ(" ".join(words)) or _REST_OF_BODY.intersection(words))
 
 
-def _dose(text: str) -> tuple[float | None, bool]:
-    """`PTV70`, `PTV_7000`, `PTV 59,4 Gy`, `PTV_200x35`; None if in doubt. Also whether no other number is left over."""
+def _dose(text: str) -> tuple[float | None, str]:
+    """`PTV70`, `PTV_7000`, `PTV 59,4 Gy`, `PTV_200x35`; None if in doubt. Also the digits that are left over."""
     text = re.sub(r"(?<=\d)[,p](?=\d)", ".", text)
     text = re.sub(r"(?<=\d)gy(\d)(?![\dxf])", r".\1gy", text)
     text = re.sub(r"^\d[ _.]+(?=\D)", "", _INDEX.sub(r"\1\2 ", text))
@@ -142,27 +146,29 @@ def _dose(text: str) -> tuple[float | None, bool]:
         in_cgy = "cgy" in (unit, last_unit) or each >= 100
         # "PTV70x35" gives the whole dose, not that of a fraction, and so comes out too large to be believed.
         doses = {float(first) * float(second) / (100 if in_cgy else 1)}
-        numbers = [float(number) for number in re.findall(_NUMBER, text.replace(course[0], " "))]
+        numbers = re.findall(_NUMBER, text.replace(course[0], " "))
     else:
         text = re.sub(r"(?<![\d.])\d+\s*(fx|fr|f\b|#)", "", text)
         if re.search(r"(?<!\d)\d\d[_ ]\d(?![\d.]|\s*[cm]m)", text):  # PTV50_4 is 50.4 Gy, or the fourth part of PTV50.
-            return None, True
-        pair = re.search(rf"{_NUMBER}\s*(?:c?gy)?\s*(?:[/_]|in)\s*([1-9]\d?)(?![\d.]|\s*gy)", text)
-        if pair and _are_dose_and_fractions(float(pair[1]), int(pair[2]), stated="in" in pair[0] or "/" in pair[0]):
+            return None, re.sub(r"\D", "", text)
+        pair = re.search(rf"{_NUMBER}\s*(?:c?gy)?\s*(?:/|in)\s*([1-9]\d?)(?![\d.]|\s*gy)", text)
+        if pair and _are_dose_and_fractions(float(pair[1]), int(pair[2])):
             text = text[: pair.start(2)] + text[pair.end() :]
-        found = [(float(value), unit) for value, unit in re.findall(rf"{_NUMBER}(?![\d.]|\s*[cm]m)[\s_]*(c?gy)?", text)]
+        written = re.findall(rf"{_NUMBER}(?![\d.]|\s*[cm]m)[\s_]*(c?gy)?", text)
+        found, numbers = [(float(value), unit) for value, unit in written], [value for value, _ in written]
+        if len(found) == 2 and not found[1][1] and _are_dose_and_fractions(*(value for value, _ in found)):
+            found.pop()
         doses = (
             {value / 100 if unit == "cgy" else value for value, unit in found if unit}
             or {value / 100 for value, _ in found if 1000 <= value <= 9999}
             or {value for value, _ in found if 18 <= value <= 90}
         )
-        numbers = [value for value, _ in found]
     if len(doses) != 1 or not 1 <= (dose_gy := round(doses.pop(), 4)) <= MAX_PRESCRIPTION_GY:
-        return None, not re.search(r"(?<![\d.])0\d(?!\d)", text)  # TG-263 writes a margin as "_05".
-    return dose_gy, all(dose_gy in (number, round(number / 100, 4)) for number in numbers)
+        return None, re.sub(r"\D", "", text)
+    others = [number for number in numbers if dose_gy not in (float(number), round(float(number) / 100, 4))]
+    return dose_gy, re.sub(r"\D", "", "".join(others))
 
 
-def _are_dose_and_fractions(dose: float, fractions: int, *, stated: bool) -> bool:
-    """`PTV70_35` and `PTV 40 in 5`, but not `PTV70_10` or `PTV70/56`."""
-    each_gy = (dose / 100 if dose >= 1000 else dose) / fractions
-    return 1.7 <= each_gy <= (25 if stated else 3.1)
+def _are_dose_and_fractions(dose: float, fractions: float) -> bool:
+    """`PTV70/35` and `PTV 40 in 5` may be, but not `PTV70/56`."""
+    return fractions > 0 and 1.5 <= (dose / 100 if dose >= 1000 else dose) / fractions <= 25

@@ -11,6 +11,7 @@ from rtfed.anatomy.names import BODY_NAMES, TARGET, is_derived, unsided
 from rtfed.arrays import FloatArray
 from rtfed.checking.remarks import Remark
 from rtfed.checking.sections import Section, section_of
+from rtfed.dosimetry.dvh import Dvh
 from rtfed.events import progress
 from rtfed.schema.course import Course
 from rtfed.schema.patient import Imaging, Patient, Record, Structure, Unusable
@@ -34,7 +35,7 @@ class Named:
     prescription_gy: float | None
     has_rival: bool = False
     volume_cc: float | None = None
-    """Counted in voxels. None for the body, and for a helper that nobody need map."""
+    """As `rtfed dvh` gives it. None for the body, and for a helper that nobody need map."""
     mean_gy: float | None = None
 
 
@@ -158,25 +159,22 @@ class _Look:
         is_asked_about = any(verdict.name == name for verdict in self._imaging.target_verdicts)
         if organ in BODY_NAMES or (organ is None and is_derived(name) and not is_asked_about):
             return Named(name, organ, None)
-        voxels = structure.region.voxels(grid)
-        sample_mm = grid.voxels_to_mm(voxels[:: len(voxels) // _SAMPLED_VOXELS + 1])
         is_sound = bool(structure.prescription_gy or (organ and organ != TARGET and not has_rival))
         if is_sound and organ and organ != unsided(organ):
+            voxels = structure.region.voxels(grid)
+            sample_mm = grid.voxels_to_mm(voxels[:: len(voxels) // _SAMPLED_VOXELS + 1])
             self.leftward_mm[organ] = float(sample_mm[:, 2].mean())
-        mean_gy = np.nan
-        if dose is not None and is_sound:
-            mean_gy = self._dosed(structure)
-        elif dose is not None and np.isfinite(sample_gy := dose.at(sample_mm)).any():
-            mean_gy = float(np.nanmean(sample_gy))
-        volume_cc = len(voxels) * grid.voxel_cc
-        return Named(
-            name, organ, structure.prescription_gy, has_rival, volume_cc, None if np.isnan(mean_gy) else mean_gy
-        )
+        if dose is None:
+            return Named(name, organ, structure.prescription_gy, has_rival, self._imaging.volume_cc(structure))
+        dvh = structure.region.dvh(dose)
+        if is_sound:
+            self._keep(structure, dvh)
+        mean_gy = None if np.isnan(dvh.mean_gy) else dvh.mean_gy
+        return Named(name, organ, structure.prescription_gy, has_rival, dvh.volume_cc, mean_gy)
 
-    def _dosed(self, structure: Structure) -> float:
-        """Its mean dose, from a DVH that is kept and remarked on."""
-        assert self._imaging.dose is not None
-        dvh, name, subject = structure.region.dvh(self._imaging.dose), structure.name, _subject(structure) or ""
+    def _keep(self, structure: Structure, dvh: Dvh) -> None:
+        """Keeps its DVH for the charts, and remarks on it."""
+        name, subject = structure.name, _subject(structure) or ""
         if dvh.outside_percent > OUTSIDE_PERCENT:
             text = f'{dvh.outside_percent:.0f}% of "{name}" lies outside the dose grid.'
             self.remarks.append(Remark(text, "partly outside the dose grid", subject, (name,)))
@@ -186,7 +184,6 @@ class _Look:
             self.remarks.append(Remark(text, "mean dose far from the prescription", subject, (name,)))
         if not np.isnan(mean_gy) and dvh.volume_cc > self._curve_cc.get(subject, 0):
             self._curve_cc[subject], self.curves_gy[subject] = dvh.volume_cc, dvh.dose_at_percent_gy(PERCENTS)
-        return mean_gy
 
 
 def _swapped_sides(leftward_mm: Mapping[str, float], named: Sequence[Named]) -> Iterator[Remark]:

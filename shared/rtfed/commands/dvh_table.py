@@ -9,7 +9,6 @@ from pathlib import Path
 
 from joblib import Parallel, cpu_count, delayed
 
-from rtfed.dosimetry.contours import ContourRegion
 from rtfed.errors import InputError
 from rtfed.events import progress, say
 from rtfed.readers.cohort import find_files, natural_order
@@ -157,15 +156,12 @@ def _one_dose(load: Callable[[], Patient]) -> Measured:
 
 
 def _row(structure: Structure, imaging: Imaging) -> tuple[Cell, ...]:
-    region = structure.region
     if imaging.dose is not None:
-        dvh = region.dvh(imaging.dose)
+        dvh = structure.region.dvh(imaging.dose)
         numbers = [dvh.volume_cc, dvh.min_gy, dvh.mean_gy, dvh.max_gy, *dvh.dose_at_percent_gy([99, 95, 5, 1])]
         numbers += [float(dvh.dose_at_cc_gy(0.03)), dvh.outside_percent]
-    elif isinstance(region, ContourRegion):
-        numbers = [region.volume_cc, *[math.nan] * 9]
     else:
-        numbers = [len(region.voxels(imaging.grid)) * imaging.grid.voxel_cc, *[math.nan] * 9]
+        numbers = [imaging.volume_cc(structure), *[math.nan] * 9]
     return structure.name, structure.standard_name, *(None if math.isnan(x) else round(float(x), 4) for x in numbers)
 
 

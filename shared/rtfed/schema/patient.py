@@ -149,6 +149,11 @@ class Imaging:
                 return found
         return []
 
+    def volume_cc(self, structure: Structure) -> float:
+        """For a patient without a dose: as a DVH would give it."""
+        of_contours: float | None = getattr(structure.region, "volume_cc", None)
+        return of_contours or len(structure.region.voxels(self.grid)) * self.grid.voxel_cc
+
     def planned_dvh(self, structure: Structure) -> Dvh | None:
         """None if there is no dose, or if too much of the structure lies outside its grid."""
         if self.dose is None:

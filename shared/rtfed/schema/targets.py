@@ -7,7 +7,7 @@
 A doubt stops whatever needs the patient's targets. The dose has no say, since it is what a model predicts.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -59,6 +59,8 @@ class Planned:
     levels_gy: Sequence[float] = ()
     at_points: bool = False
     """The levels are doses at points."""
+    fractions: Collection[int] = ()
+    """Of the course, and of each of its phases."""
 
     @property
     def prescriptions_gy(self) -> set[float]:
@@ -71,16 +73,13 @@ class _Case:
     """The evidence on one structure, and the verdict so far."""
 
     drawn: Drawn
+    named: TargetName
     grid: Grid
     said: str | float | None
     """By the mapping."""
     said_for_patient: bool
     gy: float | None = None
     verdict: TargetVerdict | None = None
-
-    @property
-    def named(self) -> TargetName:
-        return target_name(self.drawn.name)
 
     @property
     def is_mapped_target(self) -> bool:
@@ -92,6 +91,8 @@ class _Case:
         return Shape(self.grid, self.drawn.region.voxels(self.grid))
 
     def use(self, gy: float, why: str) -> None:
+        if self.said is None and self.named[:2] == ("PTV", Form.UNKNOWN):
+            why += ", though a word or a number of its name is not understood"
         self.gy, self.verdict = gy, TargetVerdict(self.drawn.name, "used", why)
 
     def ignore(self, why: str) -> None:
@@ -112,7 +113,10 @@ def decide_targets(
     # Some planning systems call everything an organ, which then says nothing.
     if not any(one.roi_type == "PTV" for one in drawn):
         drawn = [replace(one, roi_type="") if one.roi_type == "ORGAN" else one for one in drawn]
-    cases = [_Case(one, grid, mapping.meaning(patient_id, one.name), name_key(one.name) in own) for one in drawn]
+    cases = [
+        _Case(one, named, grid, mapping.meaning(patient_id, one.name), name_key(one.name) in own)
+        for one, named in zip(drawn, _names(drawn, planned), strict=True)
+    ]
     targets = [case for case in cases if case.drawn.region and (case.is_mapped_target or _is_plain(case))]
     targets = targets or _the_only_ptv(cases, planned)
     for case in targets:
@@ -140,9 +144,29 @@ def highest_named_gy(patient_id: str, structure_names: Iterable[str], mapping: S
         said, named = mapping.meaning(patient_id, name), target_name(name)
         if isinstance(said, float):
             doses_gy.append(said)
-        elif said == "target" or (said is None and named.is_plain_ptv):
+        elif said == "target" or (said is None and named.volume == "PTV" and (named.is_plain_ptv or named.bare_number)):
             doses_gy.append(named.dose_gy or 0.0)
     return max(doses_gy)
+
+
+def _names(drawn: Sequence[Drawn], planned: Planned) -> list[TargetName]:
+    """A bare number makes a name plain if it is the plan's fractions or dose. Beside `PTV60`, `PTV60_30` never is."""
+    names = [target_name(one.name) for one in drawn]
+    certain_gy = {named.dose_gy for named in names if named.is_plain_ptv and named.dose_gy and not named.bare_number}
+    spelt_gy = {f"{gy * scale:g}".replace(".", "") for gy in planned.prescriptions_gy for scale in (1, 100)}
+
+    def settled(named: TargetName) -> TargetName:
+        if named.bare_number is None or named.volume != "PTV":
+            return named
+        if named.dose_gy is None:
+            is_plain = named.bare_number in spelt_gy
+        elif planned.fractions:
+            is_plain = named.bare_number in map(str, planned.fractions)
+        else:
+            is_plain = named.form is Form.PLAIN
+        return named._replace(form=Form.PLAIN if is_plain and named.dose_gy not in certain_gy else Form.UNKNOWN)
+
+    return list(map(settled, names))
 
 
 def _standard_name(case: _Case) -> str | None:

@@ -38,13 +38,13 @@ def test_holes_islands_and_keyholes_combine_even_odd(export, kind):
         ((0, 2, 4, 6, 11, 16, 21), 1 + 21 + 2.5),
         ((0, 1, 3, 6, 10), 0.5 + 10 + 2),
         ((0, 3.27, 6.56, 9.83), 9.83 + 3.27),
-        ((0, 3, 6, 12, 15, 18), 18),
-        ((0, 3, 6, 12, 18, 21, 24), 21),
+        ((0, 3, 6, 12, 15, 18), 21),
+        ((0, 3, 6, 12, 18, 21, 24), 27),
         ((0, 3, 30, 33), 12),
         ((0, 75, 150), 225),
     ],
 )
-def test_each_plane_has_its_own_thickness_and_a_gap_is_not_filled(export, zs, length_mm):
+def test_each_plane_has_its_own_thickness_and_a_wide_gap_is_not_filled(export, zs, length_mm):
     assert volumes_cc(export, [("Box", export.box(zs))]) == pytest.approx([0.4 * length_mm])
 
 
@@ -97,9 +97,9 @@ def test_names_are_kept_as_they_are_even_twice(export, character_set):
     assert [structure.name for structure in export.load().imaging.structures] == names
 
 
-def with_body(export, contours):
+def with_body(export, contours, name="Box"):
     """The volume of a structure in a body with slices of 2 mm, and the reader's notes."""
-    rois = [("Box", contours), ("BODY", export.box(range(-20, 81, 2), half=50))]
+    rois = [(name, contours), ("BODY", export.box(range(-20, 81, 2), half=50))]
     return volumes_cc(export, rois)[0], " ".join(export.load().notes)
 
 
@@ -129,13 +129,44 @@ def test_a_structure_drawn_on_some_slices_has_the_volume_that_was_meant_and_says
     [
         pytest.param([(-30, 0), (0, 4), (30, 8)], 5, id="islands apart"),
         pytest.param([(0, 0), (0, 10), (0, 20), (0, 30)], 1, id="seeds in a row"),
-        pytest.param([(0, z) for z in (0, 2, 4, 8, 10, 12)], 5, id="one slice missing"),
+        pytest.param([(0, z) for z in (0, 2, 4, 12, 14, 16)], 5, id="three slices apart"),
+        pytest.param([(0, 0), (0, 2), (0, 4), (8, 8), (8, 10), (8, 12)], 5, id="two nodes, one beside the other's end"),
     ],
 )
 def test_separate_things_are_not_made_solid_and_the_gap_is_told(export, places, half):
     volume_cc, notes = with_body(export, [export.square(z, half, x) for x, z in places])
     assert volume_cc == pytest.approx(len(places) * (2 * half) ** 2 * 2 / 1000)
     assert notes == 'With a gap between slices, which is left empty: "Box".'
+
+
+@pytest.mark.parametrize(
+    ("name", "missing", "is_filled"),
+    [
+        ("Box", [20], True),
+        ("PTV70", [2], True),
+        ("Box", [10, 12, 30], True),
+        ("SpinalCord", [10, 12, 14, 16, 18], True),
+        ("Esophagus-PTV", [20], False),
+        ("PTV56_opt", [20], False),
+    ],
+)
+def test_a_forgotten_slice_is_filled_and_told_unless_the_structure_was_cut(export, name, missing, is_filled):
+    volume_cc, notes = with_body(export, export.box([z for z in range(0, 40, 2) if z not in missing]), name)
+    assert volume_cc == pytest.approx(16 if is_filled else 16 - 0.8 * len(missing))
+    assert ("taken as solid across that gap" if is_filled else "left empty") in notes
+
+
+def test_a_ball_is_whole_without_any_one_slice_and_two_balls_stay_two(export):
+    def ball(centre):
+        turn = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+        circle = np.c_[np.cos(turn), np.sin(turn)]
+        return [np.c_[np.sqrt(81 - z**2) * circle, [centre + z] * 60] for z in range(-8, 9, 2)]
+
+    exact_cc = 4 / 3 * np.pi * 0.9**3
+    for lost in (1, 4):
+        assert with_body(export, ball(0)[:lost] + ball(0)[lost + 1 :])[0] == pytest.approx(exact_cc, rel=0.02)
+    volume_cc, notes = with_body(export, ball(0) + ball(20))
+    assert (volume_cc, "left empty" in notes) == (pytest.approx(2 * exact_cc, rel=0.02), True)
 
 
 def test_a_snapped_series_is_solid_without_a_body_too(export):

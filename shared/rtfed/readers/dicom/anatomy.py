@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rtfed.anatomy.target_names import Form, target_name
 from rtfed.dosimetry.contours import ContourRegion
 from rtfed.dosimetry.grid import Grid, Volume
 from rtfed.dosimetry.tilted import axial_region
@@ -18,6 +19,8 @@ from rtfed.schema.roles import roles_of
 from rtfed.schema.targets import Drawn, Planned
 
 WORKING_VOXEL_MM = 2.5
+_IN_PIECES = ("Bone", "Bowel", "Colon", "LN", "PTV", "Rib", "Teeth", "VB")
+"""Standard names of what may be drawn as several parts, one above the other."""
 _EMPTY = "Missing, because no contour encloses anything"
 
 _Assumed = dict[str, list[str]]
@@ -52,7 +55,8 @@ def imaging_of(
     external = [place for place, roi in enumerate(solid.values()) if roi.is_external]
     roles = roles_of(patient_id, [roi.name for roi in solid.values()], mapping, external)
     body = None if roles.body is None else list(solid)[roles.body]
-    regions = _regions(solid, body, ct, dose, assumed)
+    organs = dict(zip(solid, roles.organs, strict=True))
+    regions = _regions(solid, organs, body, ct, dose, assumed)
     if not regions:
         faults = "".join(f' In "{roi.name}", {roi.fault}.' for roi in rois[:3] if roi.fault)
         raise Unusable(f"{path}: no structure has closed contours that can be read.{faults}")
@@ -60,7 +64,7 @@ def imaging_of(
         quoted = [f'"{name}"' for name in names]
         notes.append(f"{what}: {files.listed(quoted)}.")
 
-    grid, organs = _working_grid(list(regions.values()), path), dict(zip(solid, roles.organs, strict=True))
+    grid = _working_grid(list(regions.values()), path)
     drawn = [
         Drawn(roi.name, regions.get(position), organs.get(position), roi.roi_type, planned.tied_gy.get(position))
         for position, roi in enumerate(rois)
@@ -79,7 +83,12 @@ def _lack(roi: Roi, frame_uid: str) -> str | None:
 
 
 def _regions(
-    rois: dict[int, Roi], body: int | None, ct: images.Scans, dose: Volume | None, assumed: _Assumed
+    rois: dict[int, Roi],
+    organs: dict[int, str | None],
+    body: int | None,
+    ct: images.Scans,
+    dose: Volume | None,
+    assumed: _Assumed,
 ) -> dict[int, ContourRegion]:
     witnesses = _witnesses(rois, body, ct)
     lone_mm = witnesses[0].usual_mm if witnesses else dose.grid.spacing_mm[0] if dose else WORKING_VOXEL_MM
@@ -89,7 +98,9 @@ def _regions(
         own = witnesses if roi.planes else [Slices.at(z_mm, complete=False)] if len(z_mm) > 1 else []
         if not (own or roi.thickness_mm):
             assumed[f"One plane, and nothing gives its thickness, so {lone_mm:g} mm is assumed"].append(roi.name)
-        solid = slices.solid_of(roi.own_planes, own, abs(roi.thickness_mm or lone_mm))
+        solid = slices.solid_of(
+            roi.own_planes, own, abs(roi.thickness_mm or lone_mm), _kind(roi.name, organs[position])
+        )
         region = axial_region(solid.region, roi.tilted.rotation) if roi.tilted else solid.region
         if region is None:
             assumed[_EMPTY].append(roi.name)
@@ -99,9 +110,17 @@ def _regions(
             assumed[f"Drawn on planes tilted by {roi.tilted.degrees:.2g} degrees, and cut anew"].append(roi.name)
         if solid.has_skips_filled:
             assumed["Drawn on some slices only, and taken as solid across the skipped ones"].append(roi.name)
+        if solid.has_forgotten_slices:
+            assumed["Lacking a contour on a slice within it, and taken as solid across that gap"].append(roi.name)
         if solid.has_narrow_gap:
             assumed["With a gap between slices, which is left empty"].append(roi.name)
     return regions
+
+
+def _kind(name: str, organ: str | None) -> slices.Kind:
+    if organ and not organ.startswith(_IN_PIECES):
+        return "organ"
+    return "cut" if target_name(name).form in (Form.MADE_FROM, Form.AROUND, Form.WITHOUT) else "other"
 
 
 def _witnesses(rois: dict[int, Roi], body: int | None, ct: images.Scans) -> list[Slices]:

@@ -111,6 +111,7 @@ class Export:
         tied_gy = {
             place: course.targets_gy[roi.name] for place, roi in enumerate(rois) if roi.name in course.targets_gy
         }
+        counts = course.fractions, *(phase.fractions for phase in course.phases)
         ct, pet = (
             images.Scans(kind, self._paths(kind), frame_uid, main.series_uids, settings.without)
             for kind in ("CT", "PT")
@@ -119,7 +120,7 @@ class Export:
             self.patient_id,
             rois,
             self.mapping,
-            Planned(tied_gy, course.levels_gy, course.at_points),
+            Planned(tied_gy, course.levels_gy, course.at_points, {*filter(None, counts)}),
             frame_uid=frame_uid,
             path=main.path,
             ct=ct,

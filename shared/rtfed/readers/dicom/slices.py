@@ -3,14 +3,14 @@
 A structure set does not say. The slices are taken from the best witness that has all of a structure's planes: the
 body or the CT, which have no gaps, and otherwise the longest structure, which may be the structure itself.
 
-A structure that skips a slice now and then has gaps. One that skips them as a habit was drawn on some slices only, or
-on a coarser series, and is solid wherever its contours follow on from each other.
+A structure that skips slices as a habit was drawn on some slices only, or on a coarser series, and is solid wherever
+its contours follow on from each other. A rare skip is a forgotten slice only if the structure runs straight through it.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ WIDEST_SKIP_MM = 20.0
 """Between two contours of a structure that was drawn on some slices only."""
 HABIT_SHARE = 0.4
 """Of a structure's steps. If so many skip a slice, and two at least, skipping is its habit."""
+MOST_FORGOTTEN_SLICES, WIDEST_FORGOTTEN_MM = 2, 10.0
+"""In a structure that may have several parts. In an organ, a skip of up to `WIDEST_SKIP_MM` may be forgotten."""
+TAPER = 0.7
+"""A plane with less than this share of its neighbour's area is near the end of something."""
+
+Kind = Literal["organ", "cut", "other"]
+"""A structure is "cut" if it is a helper, such as an organ less a target, whose gaps may well be meant."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +86,12 @@ class Solid(NamedTuple):
 
     region: ContourRegion
     has_skips_filled: bool = False
+    has_forgotten_slices: bool = False
     has_narrow_gap: bool = False
     """One that might have been meant to be solid."""
 
 
-def solid_of(planes: Sequence[Plane], witnesses: Sequence[Slices], lone_mm: float) -> Solid:
+def solid_of(planes: Sequence[Plane], witnesses: Sequence[Slices], lone_mm: float, kind: Kind) -> Solid:
     """`witnesses` come best first. `lone_mm` is the thickness of a single plane that lies on none of their slices."""
     z_mm = positions_mm(planes)
     steps_mm = np.diff(z_mm)
@@ -92,13 +100,17 @@ def solid_of(planes: Sequence[Plane], witnesses: Sequence[Slices], lone_mm: floa
             continue
         skips = (np.diff(index) > 1) | ~slices.joined[index[:-1]]
         filled = _drawn_through(planes, skips, slices.usual_mm) if skips.any() else skips
-        gaps, stacks = skips & ~filled, []
+        forgotten = np.zeros_like(skips)
+        for step in np.flatnonzero(skips & ~filled).tolist():
+            forgotten[step] = _was_forgotten(planes, step, skips & ~filled, slices.usual_mm, kind)
+        gaps, stacks = skips & ~filled & ~forgotten, []
         for first, stop in pairwise([0, *np.flatnonzero(gaps) + 1, len(planes)]):
             caps_mm = slices.half_step_mm(index[first], -1), slices.half_step_mm(index[stop - 1], 1)
             if filled[first : stop - 1].any() and _is_coarser_series(z_mm[first:stop], slices.usual_mm):
                 caps_mm = (float(steps_mm[first : stop - 1].mean()) / 2,) * 2
             stacks.append(Stack(tuple(planes[first:stop]), *caps_mm))
-        return Solid(ContourRegion(tuple(stacks)), bool(filled.any()), bool((steps_mm[gaps] <= WIDEST_SKIP_MM).any()))
+        has_narrow_gap = bool((steps_mm[gaps] <= WIDEST_SKIP_MM).any())
+        return Solid(ContourRegion(tuple(stacks)), bool(filled.any()), bool(forgotten.any()), has_narrow_gap)
     return Solid(ContourRegion((Stack(tuple(planes), lone_mm / 2, lone_mm / 2),)))
 
 
@@ -116,6 +128,23 @@ def _drawn_through(planes: Sequence[Plane], skips: BoolArray, slice_mm: float) -
     runs = [len(list(run)) for _, run in groupby(near)]
     habit = near if throughout else near & (np.repeat(runs, runs) >= 3)
     return np.array([bool(habit[k]) and _follows_on(planes[k], planes[k + 1]) for k in range(len(habit))])
+
+
+def _was_forgotten(planes: Sequence[Plane], step: int, skips: BoolArray, slice_mm: float, kind: Kind) -> bool:
+    """Whether the skip after plane `step` lies within one thing. Two things narrow towards each other, or lie apart."""
+    lower, upper = planes[step], planes[step + 1]
+    widest_mm = min((MOST_FORGOTTEN_SLICES + 1) * slice_mm, WIDEST_FORGOTTEN_MM)
+    if kind == "cut" or upper.z_mm - lower.z_mm > (WIDEST_SKIP_MM if kind == "organ" else widest_mm) + SAME_POSITION_MM:
+        return False
+    beyond = [
+        (end, planes[next_one])
+        for end, between, next_one in ((lower, step - 1, step - 1), (upper, step + 1, step + 2))
+        if 0 <= between < len(skips) and not skips[between]
+    ]
+    if not beyond or (len(beyond) == 2 and all(end.area_mm2 < TAPER * other.area_mm2 for end, other in beyond)):
+        return False
+    smaller_mm2, larger_mm2 = sorted((lower.area_mm2, upper.area_mm2))
+    return _follows_on(lower, upper) and _shared_mm2(lower, upper) >= max(smaller_mm2 / 2, larger_mm2 / 4)
 
 
 def _is_coarser_series(z_mm: FloatArray, slice_mm: float) -> bool:
@@ -141,7 +170,13 @@ def _follows_on(lower: Plane, upper: Plane) -> bool:
         for y, x in plane.edges[:: len(plane.edges) // 32 + 1, :2]:
             if scanlines.distance_mm(other.edges, other.boxes, y, x, step_mm) < step_mm - SAME_POSITION_MM:
                 return True
+    return _shared_mm2(lower, upper) > 0
+
+
+def _shared_mm2(lower: Plane, upper: Plane) -> float:
     low = np.maximum(lower.boxes[:, :2].min(axis=0), upper.boxes[:, :2].min(axis=0))
     high = np.minimum(lower.boxes[:, 2:].max(axis=0), upper.boxes[:, 2:].max(axis=0))
-    ys, xs = (np.linspace(low[axis], high[axis], 32) for axis in range(2))
-    return bool((low < high).all() and (lower.contains(ys, xs) & upper.contains(ys, xs)).any())
+    if not (low < high).all():
+        return 0.0
+    ys, xs = (low[axis] + (np.arange(64) + 0.5) * (high - low)[axis] / 64 for axis in range(2))
+    return float((lower.contains(ys, xs) & upper.contains(ys, xs)).mean() * (high - low).prod())
