@@ -2,40 +2,102 @@
 
 Clipping a patient's gradient shrinks it more when their outcome is the unexpected one, which biases every
 coefficient. Here the bound is met by a weight that depends only on the predictors, so the summed score is still zero
-on average at the true coefficients. What bias remains, from the penalty and from stopping early, one Newton step on a
-released information matrix removes.
+on average at the true coefficients. If the model has the wrong form the weights still matter, so they fade as the
+noise falls. What bias remains, from the penalty and from stopping early, one Newton step on a released information
+matrix removes.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
-from rtfed.federation.descent import descend
+from rtfed.federation.descent import Optimiser
 from rtfed.federation.protocol import Sites, Total
+from rtfed.federation.settling import settled
 from rtfed.learners import symmetric
-from rtfed.learners.problem import Estimates, Footing, Penalty
+from rtfed.learners.problem import Estimates, Footing, Penalty, Problem, unpacked_once
 from rtfed.privacy.release import F, Release
+from rtfed.schema.layout import Layout, Parts
 
-INFORMATION_SHARE = 0.15
+INFORMATION_CALLS = 3
+_INFORMATION_SHARE, _STEERING_SHARE = 0.15, 0.02
+"""With ratios, and without."""
 _RATE, _MOMENTUM = 0.5, 0.5
-_MOST_LEFT_SHRUNK = 0.15
-"""As a share of the information's trace. A coefficient that stays shrunk biases those that are correlated with it."""
+_CLEAR_TO_GROW, _MOST_NOISE = 6.0, 0.8
+"""The radius grows once the mean gradient's noise, for a bound of 1, is a sixth of what chance in the patients gives
+it. Sooner would cost prediction. The noise that it brings is never more than this share of that chance."""
+_USUAL_LENGTH, _LONG_TAIL = 3.0, 12.0
+"""Of a patient's standardised inputs: the least that is allowed for, and that at the end of a long tail."""
+_CLEAR_PRODUCTS, _CLEAR_TO_STEER = 15.0, 12.0
+_WRONG_FORM = 0.25
+"""The share of a long-tailed input's coefficient by which the weights may move it, as a standard deviation."""
+_UNKNOWN_SD = 1.0
+"""Of the standardised coefficients, along a direction in which the information is lost in the noise."""
+
+OfPatient = Callable[[FloatArray, float, Parts, float], FloatArray]
+"""From a patient's inputs and label, the unpacked model, and the radius."""
 
 
 class Descent(NamedTuple):
-    shrunk: FloatArray
-    """The coefficients, shrunk towards zero as is best for predicting."""
+    coefficients: FloatArray
+    """With the penalty, as is best for predicting."""
     estimates: Estimates
-    """One whose error is NaN is the shrunk coefficient."""
     footing: Footing
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Guess:
+    """What is known of a fit before its first gradient."""
+
+    least_radius: float
+    information: float
+    """The summed curvature along one standardised input, and so the gradient's variance."""
+    longest_residual: float = 1.0
+    """About the largest that a patient would have, if it were not bounded."""
+    variances: FloatArray
+    tails: FloatArray
+    sureness: float
+    """These three are as in `Scale`, for the penalised terms, which come last."""
+
+    def typical_weight(self, radius: float) -> float:
+        return weight(1 + float(self.variances.sum()), radius)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """How long a patient's parts of the sums may be. A site scales them down to the clips that it approved."""
+
+    radius: float
+    growth: float = 1.0
+    """A typical patient's weight, over what it is at the least radius."""
+    products: float = 1.0
+    """The bound on the information, over its clip."""
+    steers: bool = False
+    """Whether the information is clear enough of the noise to precondition the descent."""
+
+    @classmethod
+    def allowed(cls, guess: Guess, *, noise: float, information_clip: float) -> "Bounds":
+        """For a mean gradient whose `noise` is this many times its bound.
+
+        Each bound grows more slowly than the noise falls, so it outgrows every patient and yet its noise vanishes.
+        """
+        noise, tail = max(noise, 1e-9), float(guess.tails.max())
+        clear = math.sqrt(guess.information) / noise
+        length = max(math.sqrt(1 + guess.variances.sum()), _USUAL_LENGTH + tail * (_LONG_TAIL - _USUAL_LENGTH))
+        wanted = 0.2 * length * math.sqrt(guess.longest_residual * clear)
+        radius = max(guess.least_radius, min(wanted, _MOST_NOISE * (clear - _CLEAR_TO_GROW)))
+        growth = guess.typical_weight(radius) / guess.typical_weight(guess.least_radius)
+        clear = guess.information / (noise * information_clip * growth * math.sqrt(1 + len(guess.variances)))
+        products = growth * max(1, clear / _CLEAR_PRODUCTS) ** (0.35 + 0.25 * tail)
+        return cls(radius, growth, products, clear > _CLEAR_TO_STEER)
+
+
 def radius(inputs: int) -> float:
-    """R: the length of a patient's standardised inputs, with the intercept, beyond which they are weighted down."""
+    """The least R: the length of a patient's standardised inputs, with the intercept, beyond which they weigh less."""
     return math.sqrt(1 + 0.2 * inputs)
 
 
@@ -44,82 +106,147 @@ def weight(squared_length: float, radius: float) -> float:
     return min(1, radius / math.sqrt(squared_length))
 
 
-def releases(gradient: Release[F], information: Release[F], *, ratios: bool) -> list[Release[F]]:
-    """The gradient; and for `ratios` the information, which is paid for out of the gradient's share of the budget."""
-    return [replace(gradient, share=gradient.share - information.share), information] if ratios else [gradient]
+def gradient_release(
+    problem: Problem[F], gradient: OfPatient, *, model: Layout, terms: int, least: float, share: float, steps: int
+) -> Release[F]:
+    """`gradient` is no longer than the radius that it is given, which is never below the `least`."""
+    unpack = unpacked_once(model)
+    return problem.release(
+        "gradient",
+        "The direction in which the model's coefficients should move to fit the outcomes better.",
+        lambda x, y, given: gradient(x, y, unpack(given.model), float(given.radius)) * float(given.scale),
+        size=terms,
+        parameters=_parameters(model),
+        clip=min(least, problem.gradient_clip),
+        share=share,
+        calls=steps,
+    )
+
+
+def information_release(
+    problem: Problem[F], information: OfPatient, *, model: Layout, terms: int, clip: float, ratios: bool
+) -> Release[F]:
+    """`information` is packed by `symmetric`. Its share is `information_share`."""
+    unpack = unpacked_once(model)
+    return problem.release(
+        "information",
+        "Products of the predictors, which steer the fit" + (" and give its intervals." if ratios else "."),
+        lambda x, y, given: information(x, y, unpack(given.model), float(given.radius)) * float(given.scale),
+        size=symmetric.size(terms),
+        parameters=_parameters(model),
+        clip=clip,
+        share=information_share(ratios=ratios),
+        calls=INFORMATION_CALLS if ratios else 1,
+    )
+
+
+def information_share(*, ratios: bool) -> float:
+    """Of the problem's budget. The gradient gives it up."""
+    return _INFORMATION_SHARE if ratios else _STEERING_SHARE
 
 
 def fit(
     federation: Sites,
     sums: Sequence[Release[F]],
-    parameters_at: Callable[[FloatArray], FloatArray],
+    model_at: Callable[[FloatArray], FloatArray],
     start: FloatArray,
     penalty: Penalty,
-    *,
-    information: float,
-    variances: FloatArray,
-    sureness: float,
+    guess: Guess,
 ) -> Descent:
     """Descends from `start`, with a step for each call of the gradient, and averages the last four fifths.
 
-    `sums` are those of `releases`. `information` is a guess at the summed curvature along one standardised input, and
-    so at the gradient's variance. `variances` are those of the penalised terms, and `sureness` is as in `Scale`.
+    `sums` are the gradient's release and perhaps the information's. Without that the radius stays the least, and only
+    with all its `INFORMATION_CALLS` are there estimates.
     """
-    gradient, *for_intervals = sums
-    points: list[FloatArray] = []
-    totals: list[Total] = []
-    steps = gradient.calls
-    burn_in = steps // 5  # Every step that is left out of the mean wastes its share of the budget.
-    averaged = steps - burn_in
+    least = guess.least_radius
+    gradient, *for_information = sums
+    burn_in = gradient.calls // 5  # Every step that is left out of the mean wastes its share of the budget.
+    averaged = gradient.calls - burn_in
 
-    def direction(coefficients: FloatArray) -> FloatArray:
-        total = federation.sum(gradient, parameters_at(coefficients))
-        points.append(coefficients)
-        totals.append(total)
-        ridge = _ridge_factor(total.noise_sd**2 / averaged, information) * penalty.ridge
-        penalised = total.value + ridge * coefficients + penalty.lasso * np.sign(coefficients)
-        return np.asarray(penalised / (information + ridge))
+    def summed(release: Release[F], point: FloatArray, radius: float, over_clip: float) -> Total:
+        total = federation.sum(release, np.append(model_at(point), [radius, 1 / over_clip]))
+        return Total(total.value * over_clip, total.noise_sd * over_clip)
 
-    shrunk = descend(direction, start, steps=steps, rate=_RATE, momentum=_MOMENTUM, first_averaged=burn_in)
-    noise_variance, typical = totals[0].noise_sd ** 2 / averaged, weight(1 + variances.sum(), gradient.clip)
-    curvature = typical * information * float(variances.mean())
+    first, bounds = summed(gradient, start, least, 1), Bounds(least)
+    noise = first.noise_sd / math.sqrt(averaged)
+    if for_information:
+        bounds = Bounds.allowed(guess, noise=noise / least, information_clip=for_information[0].clip)
+    noise *= bounds.radius / least
+    information = guess.information * bounds.growth
+    # The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much.
+    ridge = (1 + noise**2 / information) * penalty.ridge
+    steering = np.diag(1 / (information + ridge))
+    if bounds.steers:
+        steering = _steering(summed(for_information[0], start, bounds.radius, bounds.products), ridge)
+
+    optimiser = Optimiser(start, "momentum", momentum=_MOMENTUM)
+    points, gradients = [start], []
+    for step in range(gradient.calls):
+        point = optimiser.weights
+        total = summed(gradient, point, bounds.radius, bounds.radius / least) if step else first
+        gradients.append(total.value)
+        optimiser.step(steering @ (total.value + ridge * point + penalty.lasso * np.sign(point)), _RATE)
+        points.append(optimiser.weights)
+    coefficients = np.mean(points[burn_in + 1 :], axis=0)
+
+    typical = guess.typical_weight(gradient.clip * bounds.radius / least)
+    curvature = typical * guess.information * float(guess.variances.mean())
     footing = Footing(
-        step=1 / (curvature + _ridge_factor(noise_variance, information) * float(penalty.ridge.max())),
-        worth=sureness * curvature**2 / (typical * curvature + noise_variance),
+        step=1 / (curvature + float(ridge.max())),
+        worth=guess.sureness * curvature**2 / (typical * curvature + noise**2),
+        radius=bounds.radius,
     )
-    if not for_intervals:
-        return Descent(shrunk, Estimates(shrunk, np.full(len(shrunk), np.nan)), footing)
-    point = np.mean(points[burn_in:], axis=0)
-    mean = Total(np.mean([total.value for total in totals[burn_in:]], axis=0), math.sqrt(noise_variance))
-    estimates = _one_step(shrunk, point, mean, federation.sum(for_intervals[0], parameters_at(point)))
-    return Descent(shrunk, estimates, footing)
+    if not for_information or for_information[0].calls < INFORMATION_CALLS:
+        return Descent(coefficients, Estimates.unknown(len(start)), footing)
+    point, calls = np.mean(points[burn_in:-1], axis=0), INFORMATION_CALLS - bounds.steers
+    matrices = [summed(for_information[0], point, bounds.radius, bounds.products) for _ in range(calls)]
+    matrix = Total(np.mean([total.value for total in matrices], axis=0), matrices[0].noise_sd / math.sqrt(calls))
+    estimates = _one_step(point, Total(np.mean(gradients[burn_in:], axis=0), noise), matrix, bounds.radius)
+    return Descent(coefficients, _allowing_for_tails(estimates, guess, bounds.radius), footing)
 
 
-def _ridge_factor(noise_variance: float, information: float) -> float:
-    """The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much."""
-    return 1 + noise_variance / information
+def noise_floor(noise_sd: float, terms: int) -> float:
+    """An eigenvalue of the information that is below this may be only noise. `noise_sd` is that of the packed sum."""
+    return noise_sd * math.sqrt(terms / 2) + 1e-6
 
 
-def _one_step(shrunk: FloatArray, point: FloatArray, gradient: Total, information: Total) -> Estimates:
-    """The one-step estimate b + d, where d = -J^-1 g, and its standard errors.
+def _parameters(model: Layout) -> Layout:
+    return Layout(model=model, radius=(), scale=())
+
+
+def _steering(information: Total, ridge: FloatArray) -> FloatArray:
+    """The inverse of the penalised information, with which the descent is as quick in every clear direction."""
+    eigenvalues, directions = np.linalg.eigh(symmetric.unpack(information.value))
+    least = max(2 * noise_floor(information.noise_sd, len(ridge)), 1e-5 * eigenvalues[-1])
+    return settled(np.linalg.inv((directions * np.maximum(eigenvalues, least)) @ directions.T + np.diag(ridge)))
+
+
+def _one_step(point: FloatArray, gradient: Total, information: Total, radius: float) -> Estimates:
+    """The one-step estimate b + d, where d = -J^-1 g, along the eigenvectors of J that are clear of its noise.
 
     g is the `gradient` without the penalty and J the packed `information`, both at the `point` b. The covariance is
-    w J^-1 + (s_g^2 + s_J^2 |d|^2) J^-2, with w a typical patient's weight and s the noise of each sum.
+    w J^-1 + (s_g^2 + s_J^2 |d|^2) J^-2, with w a typical patient's weight and s the noise of each sum. The other
+    directions add `_UNKNOWN_SD`, and a coefficient whose variance that would double is not given.
     """
     matrix = symmetric.unpack(information.value)
-    entry_sd = information.noise_sd / math.sqrt(2)
-    noise_floor = entry_sd * math.sqrt(len(matrix))
-    clear = np.flatnonzero(np.diag(matrix) > 2 * noise_floor + 1e-6)  # Rare levels stay as the descent left them.
-    left_shrunk = np.abs(np.delete(np.diag(matrix), clear)).sum()
-    matrix = matrix[np.ix_(clear, clear)]
-    estimates, errors = shrunk.copy(), np.full(len(point), np.nan)
-    enough = 0 in clear and left_shrunk < _MOST_LEFT_SHRUNK * np.trace(matrix)
-    if enough and np.linalg.eigvalsh(matrix)[0] > noise_floor + 1e-6:
-        inverse = np.linalg.inv(matrix)
-        step = -inverse @ gradient.value[clear]
-        noise_variance = gradient.noise_sd**2 + entry_sd**2 * step @ step
-        estimates[clear] = point[clear] + step
-        # The gradient's variance has each patient's weight twice, and the information has it once.
-        typical_weight = weight(np.trace(matrix) / matrix[0, 0], 1.1 * radius(len(point) - 1))
-        errors[clear] = np.sqrt(np.diag(typical_weight * inverse + noise_variance * inverse @ inverse))
-    return Estimates(estimates, errors)
+    eigenvalues, directions = np.linalg.eigh(matrix)
+    floor = noise_floor(information.noise_sd, len(point))
+    if matrix[0, 0] < 2 * floor:
+        return Estimates.unknown(len(point))
+    clear, lost = directions[:, eigenvalues > floor], directions[:, eigenvalues <= floor]
+    inverse = (clear / eigenvalues[eigenvalues > floor]) @ clear.T
+    step = -inverse @ gradient.value
+    squared_distance = step @ step + lost.shape[1] * _UNKNOWN_SD**2
+    noise_variance = gradient.noise_sd**2 + information.noise_sd**2 / 2 * squared_distance
+    # The gradient's variance has each patient's weight twice, and the information has it once.
+    typical_weight = weight(max(np.trace(matrix) / matrix[0, 0], 1), 1.1 * radius)
+    covariance, unknown = typical_weight * inverse + noise_variance * inverse @ inverse, _UNKNOWN_SD**2 * lost @ lost.T
+    return Estimates(point + step, covariance + unknown, np.diag(unknown) < np.diag(covariance))
+
+
+def _allowing_for_tails(estimates: Estimates, guess: Guess, radius: float) -> Estimates:
+    """Far out on a long tail an effect is seldom straight, and there the patients weigh less than in an exact fit."""
+    unreached = max(1 - radius / (_LONG_TAIL * guess.longest_residual), 0) ** 2
+    tails = np.pad(guess.tails, (len(estimates.point) - len(guess.tails), 0))
+    doubt = _WRONG_FORM * unreached * tails * estimates.point
+    return estimates._replace(covariance=estimates.covariance + np.diag(doubt**2))

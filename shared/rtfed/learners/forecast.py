@@ -120,5 +120,5 @@ def gives_ratios(
         return information >= inputs
     radius = bounded.radius(inputs)
     clip = curvature * radius * math.sqrt(1 + inputs)
-    floor = noise * clip * math.sqrt((inputs + 1) / 2)
+    floor = bounded.noise_floor(noise * clip / math.sqrt(bounded.INFORMATION_CALLS), inputs + 1)
     return _LEAST_EIGENVALUE * bounded.weight(1 + inputs, radius) * information > floor

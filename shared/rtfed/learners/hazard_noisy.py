@@ -53,56 +53,45 @@ def _limits(z: FloatArray, radius: float) -> tuple[float, float]:
 def releases(
     intervals: Intervals, learner: Learner, problem: Problem[F], *, share: float, ratios: bool
 ) -> list[Release[F]]:
-    """As `bounded.releases`. Together they get `share` of the problem's budget."""
+    """The gradient and the information, for `bounded.fit`. Together they get `share` of the problem's budget."""
     parameters, coefficients = _layouts(intervals, problem.inputs)
-    radius = bounded.radius(problem.inputs + 1)
+    least = bounded.radius(problem.inputs + 1)
 
-    def expected_events(z: FloatArray, days: float, model: Parts) -> tuple[FloatArray, float]:
-        """In each interval; and the patient's weight.
+    def expected_events(z: FloatArray, days: float, model: Parts, most: float) -> FloatArray:
+        """In each interval.
 
-        Follow-up stops once one event is expected, which bounds the residual by 1. That time depends on the predictors
-        alone, so it is one more independent censoring, and biases nothing.
+        Follow-up stops once the `most` events are expected, which bounds the residual. That time depends on the
+        predictors alone, so it is one more independent censoring, and biases nothing.
         """
         hazards = model.shape * np.exp(float(model.level) + z @ model.log_ratios + float(model.tilt) * model.trend)
-        expected = np.minimum((hazards * intervals.exposure(days)).cumsum(), 1)
+        expected = np.minimum((hazards * intervals.exposure(days)).cumsum(), most)
         expected[1:] -= expected[:-1].copy()
-        return expected, weight(z)
+        return np.asarray(expected)
 
-    def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
+    def gradient(x: FloatArray, y: float, model: Parts, radius: float) -> FloatArray:
         z = scaling.standardised(x, model)
-        residuals, weighting = expected_events(z, abs(y), model)
+        most, weighting = _limits(z, radius)
+        residuals = expected_events(z, abs(y), model, most)
         residual = residuals.sum()
-        if y > 0 and residual < 1 - 1e-9:
+        if y > 0 and residual < most * (1 - 1e-9):
             residuals[intervals.index(y)] -= 1
             residual -= 1
-        return weighting * coefficients.pack(level=residual, tilt=residuals @ model.trend, log_ratios=residual * z)
+        return weighting * np.concatenate(((residual, residuals @ model.trend), residual * z))
 
-    def information(x: FloatArray, y: float, model: Parts) -> FloatArray:
+    def information(x: FloatArray, y: float, model: Parts, radius: float) -> FloatArray:
         z = scaling.standardised(x, model)
-        expected, weighting = expected_events(z, abs(y), model)
+        most, weighting = _limits(z, radius)
         terms = np.column_stack([np.ones(len(intervals)), model.trend, np.tile(z, (len(intervals), 1))])
-        return symmetric.pack(terms.T * (weighting * expected) @ terms)
+        return symmetric.pack(terms.T * (weighting * expected_events(z, abs(y), model, most)) @ terms)
 
-    of_gradient = problem.release(
-        "gradient",
-        "The direction in which the model's coefficients should move to fit the times better.",
-        gradient,
-        size=coefficients.size,
-        parameters=parameters,
-        clip=radius,
-        share=share,
-        calls=learner.steps,
-    )
-    of_information = problem.release(
-        "information",
-        "Products of the predictors, from which the intervals of the hazard ratios come.",
-        information,
-        size=symmetric.size(coefficients.size),
-        parameters=parameters,
-        clip=0.9 * radius * math.sqrt(1.5 + problem.inputs),
-        share=bounded.INFORMATION_SHARE,
-    )
-    return bounded.releases(of_gradient, of_information, ratios=ratios)
+    count, clip = coefficients.size, 0.9 * least * math.sqrt(1.5 + problem.inputs)
+    share -= bounded.information_share(ratios=ratios)
+    return [
+        bounded.gradient_release(
+            problem, gradient, model=parameters, terms=count, least=least, share=share, steps=learner.steps
+        ),
+        bounded.information_release(problem, information, model=parameters, terms=count, clip=clip, ratios=ratios),
+    ]
 
 
 def fit(
@@ -127,24 +116,21 @@ def fit(
         return parameters.pack(centre=scale.centre, spread=scale.spread, shape=shape, trend=trend, **fitted)
 
     penalty = learner.penalty_on(coefficients.pack(level=0, tilt=0, log_ratios=1))
-    information = scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6))
-    start = np.zeros(coefficients.size)
-    found = bounded.fit(
-        federation,
-        sums,
-        at,
-        start,
-        penalty,
-        information=information,
+    guess = bounded.Guess(
+        least_radius=bounded.radius(len(scale.centre) + 1),
+        information=scale.patients * float(np.clip(scale.label_mean, 0.08, 0.6)),
+        longest_residual=4,
         variances=scale.variances,
+        tails=scale.tails,
         sureness=scale.sureness,
     )
-    shrunk = coefficients.unpack(found.shrunk)
+    found = bounded.fit(federation, sums, at, np.zeros(coefficients.size), penalty, guess)
+    shrunk = coefficients.unpack(found.coefficients)
     baseline = shape * np.exp(np.clip(shrunk.level + shrunk.tilt * trend, -LARGEST_LOG_RATIO, LARGEST_LOG_RATIO))
     weights = intervals.layout(len(scale.centre)).pack(
         centre=scale.centre, spread=scale.spread, coefficients=shrunk.log_ratios, baseline=baseline
     )
-    return Fitted(weights, found.footing, scaling.per_unit(found.estimates, scale.spread))
+    return Fitted(weights, found.footing, scaling.for_inputs(found.estimates, scale, intercept=False))
 
 
 def _layouts(intervals: Intervals, inputs: int) -> tuple[Layout, Layout]:

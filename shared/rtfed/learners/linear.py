@@ -90,18 +90,16 @@ def fit_fully(
         rate = float(np.clip(scale.label_mean, 0.02, 0.98))
         curvature = {"logistic": max(rate * (1 - rate), 0.08), "svm": 1.0, "svr": 0.8}[learner.kind]
         information = curvature * scale.patients * (0.7 if _frequencies(learner) else 1)
-        variances = np.full(len(start) - 1, 1 / (len(start) - 1)) if _frequencies(learner) else scale.variances
-        sums = _noisy_releases(learner, problem, ratios)
-        coefficients, estimates, footing = bounded.fit(
-            federation,
-            sums,
-            weights_at,
-            start,
-            penalty,
+        count = len(start) - 1
+        guess = bounded.Guess(
+            least_radius=_radius(learner, problem),
             information=information,
-            variances=variances,
+            variances=np.full(count, 1 / count) if _frequencies(learner) else scale.variances,
+            tails=np.zeros(count) if _frequencies(learner) else scale.tails,
             sureness=scale.sureness,
         )
+        sums = _noisy_releases(learner, problem, ratios)
+        coefficients, estimates, footing = bounded.fit(federation, sums, weights_at, start, penalty, guess)
     else:
         loss = _loss(learner, problem, federation, weights)
         coefficients, hessian = newton.minimise(loss, start, penalty)
@@ -109,7 +107,7 @@ def fit_fully(
         if ratios:
             estimates = newton.maximum_likelihood(loss, coefficients)
     fitted = Fitted(weights_at(coefficients), footing)
-    return fitted._replace(ratios=scaling.per_unit(estimates, scale.spread)) if ratios else fitted
+    return fitted._replace(estimates=scaling.for_inputs(estimates, scale, intercept=True)) if ratios else fitted
 
 
 def fit_own(learner: Learner, problem: Problem[F], local: Sites, shared: Fitted | None = None) -> FloatArray:
@@ -232,36 +230,28 @@ def _quadratic_release(learner: Learner, problem: Problem[F]) -> Release[F]:
 
 
 def _noisy_releases(learner: Learner, problem: Problem[F], ratios: bool) -> list[Release[F]]:
-    radius, factor = _radius(learner, problem), _gradient_factor(learner)
+    least, factor = _radius(learner, problem), _gradient_factor(learner)
+    weights, count = layout(learner, problem.inputs), term_count(learner, problem.inputs)
 
-    def gradient(x: FloatArray, y: float, model: Parts) -> FloatArray:
+    def gradient(x: FloatArray, y: float, model: Parts, radius: float) -> FloatArray:
         terms, _, slope, _ = _patient_loss(learner, x, y, model)
         return terms * (factor * slope * bounded.weight(float(terms @ terms), radius))
 
-    def information(x: FloatArray, y: float, model: Parts) -> FloatArray:
+    def information(x: FloatArray, y: float, model: Parts, radius: float) -> FloatArray:
         terms, _, _, curvature = _patient_loss(learner, x, y, model)
         return symmetric.outer(terms) * (curvature * bounded.weight(float(terms @ terms), radius))
 
-    of_gradient = problem.release(
-        "gradient",
-        "The direction in which the model's coefficients should move to fit the outcomes better.",
-        gradient,
-        size=term_count(learner, problem.inputs),
-        parameters=layout(learner, problem.inputs),
-        clip=min(radius, problem.gradient_clip),
-        share=1 - scaling.NOISY_SHARE,
-        calls=learner.steps,
+    others = []
+    if ratios or (problem.tends_to_exact and learner.is_plain_logistic):
+        clip = 0.25 * least * math.sqrt(count)
+        others = [
+            bounded.information_release(problem, information, model=weights, terms=count, clip=clip, ratios=ratios)
+        ]
+    share = 1 - scaling.NOISY_SHARE - (bounded.information_share(ratios=ratios) if others else 0)
+    of_gradient = bounded.gradient_release(
+        problem, gradient, model=weights, terms=count, least=least, share=share, steps=learner.steps
     )
-    of_information = problem.release(
-        "information",
-        "Products of the predictors, from which the intervals of the odds ratios come.",
-        information,
-        size=symmetric.size(problem.inputs + 1),
-        parameters=layout(learner, problem.inputs),
-        clip=0.25 * radius * math.sqrt(1 + problem.inputs),
-        share=bounded.INFORMATION_SHARE,
-    )
-    return bounded.releases(of_gradient, of_information, ratios=ratios)
+    return [of_gradient, *others]
 
 
 def _radius(learner: Learner, problem: Problem[F]) -> float:

@@ -12,7 +12,7 @@ from rtfed.learners.problem import Estimates, Penalty
 MOST_STEPS = 60
 ADAPTING_PRECISION = 50.0
 """Of the prior that holds a site's coefficients to the shared model's, on standardised inputs."""
-_WIDEST_ERROR = 10.0
+WIDEST_ERROR = 10.0
 """Per standard deviation of the input. Beyond it, the data do not fix a coefficient."""
 _JITTER = 1e-6
 """A ridge too weak to change an estimate, which keeps one that the data cannot fix from running away."""
@@ -59,13 +59,10 @@ def minimise_near(loss: Loss, prior_mean: FloatArray, prior_precision: FloatArra
 
 
 def maximum_likelihood(loss: Loss, start: FloatArray) -> Estimates:
-    """With Wald's standard errors.
-
-    Both are NaN for an input that is constant, repeats others or separates the outcomes.
-    """
+    """With Wald's covariance. An input that is constant, repeats others or separates the outcomes is not known."""
     estimates, hessian = minimise(loss, start, Penalty(np.zeros(len(start)), np.zeros(len(start))))
-    errors = np.sqrt(np.diag(inverse(hessian)))
-    return Estimates(*np.where(errors < _WIDEST_ERROR, [estimates, errors], np.nan))
+    covariance = inverse(hessian)
+    return Estimates(estimates, covariance, np.diag(covariance) < WIDEST_ERROR**2)
 
 
 def inverse(hessian: FloatArray) -> FloatArray:

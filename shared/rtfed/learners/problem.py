@@ -31,8 +31,23 @@ class Penalty:
 class Estimates(NamedTuple):
     """Coefficients without a penalty, for a report."""
 
-    values: FloatArray
-    errors: FloatArray
+    point: FloatArray
+    covariance: FloatArray
+    known: BoolArray
+    """Those that the patients fix, and that stand out of any noise. The others are not to be shown."""
+
+    @classmethod
+    def unknown(cls, count: int) -> "Estimates":
+        return cls(np.zeros(count), np.zeros((count, count)), np.zeros(count, dtype=bool))
+
+    @property
+    def values(self) -> FloatArray:
+        """NaN unless known, as are the `errors`."""
+        return np.where(self.known, self.point, np.nan)
+
+    @property
+    def errors(self) -> FloatArray:
+        return np.sqrt(np.where(self.known, np.diag(self.covariance), np.nan))
 
 
 class Footing(NamedTuple):
@@ -54,8 +69,22 @@ class Footing(NamedTuple):
 class Fitted(NamedTuple):
     weights: FloatArray
     footing: Footing = Footing()
-    ratios: FloatArray = np.zeros((0, 2))
-    """(input, 2): the log ratio for a unit of the input, and its standard error."""
+    estimates: Estimates = Estimates.unknown(1)
+    """The log odds where all inputs are 0, and then the log ratio for a unit of each input."""
+
+    @property
+    def ratios(self) -> FloatArray:
+        """(input, 2): the log ratio, and its standard error. What is not known is NaN, here and below."""
+        return np.column_stack([self.estimates.values, self.estimates.errors])[1:]
+
+    @property
+    def intercept(self) -> float:
+        return float(self.estimates.values[0])
+
+    @property
+    def covariance(self) -> FloatArray:
+        """Of the intercept and the log ratios."""
+        return np.where(np.outer(self.estimates.known, self.estimates.known), self.estimates.covariance, np.nan)
 
 
 class Learner(Document):
@@ -92,6 +121,11 @@ class Learner(Document):
         """In the inputs, or in their random features."""
         return self.kind in ("logistic", "svm", "svr")
 
+    @property
+    def is_plain_logistic(self) -> bool:
+        """Only this has odds ratios."""
+        return (self.kind, self.kernel) == ("logistic", "linear")
+
     def penalty_on(self, penalised: BoolArray | FloatArray) -> Penalty:
         """`penalised` is 1 for each coefficient that the penalty applies to, and 0 for the others."""
         return Penalty(self.penalty * penalised * (1 - self.l1_ratio), self.penalty * penalised * self.l1_ratio)
@@ -113,6 +147,8 @@ class Problem(Generic[F]):
     parts: frozenset[Part] = TRAINING
     gradient_clip: float = math.inf
     """Cuts a linear learner's gradients shorter than it would, for less noise. That biases its odds ratios."""
+    tends_to_exact: bool = False
+    """Whether logistic regression spends a little of its budget on reaching the exact fit as the noise vanishes."""
     counts_patients: bool = True
     """Whether its first release may stand for the size of the study. A fold's may not."""
 

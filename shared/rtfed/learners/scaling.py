@@ -7,6 +7,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites
+from rtfed.learners.newton import WIDEST_ERROR
 from rtfed.learners.problem import Estimates, Problem
 from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
@@ -28,6 +29,15 @@ class Scale:
     variances: FloatArray
     """Of each z. With noise an indicator keeps the spread 0.5, so a rare one varies less than the other inputs."""
 
+    @property
+    def tails(self) -> FloatArray:
+        """From 0 to 1: how surely each input has a long tail.
+
+        One whose mean lies within two spreads of an end of its range is skewed, if it has room on the other side.
+        """
+        near, far = (1 - np.abs(self.centre)) / self.spread, (1 + np.abs(self.centre)) / self.spread
+        return np.asarray(np.interp(near, [1.4, 2], [1, 0]) * np.interp(far, [4, 10], [0, 1]))
+
 
 def standardised(x: FloatArray, model: Parts) -> FloatArray:
     """z, for any `model` that has a `centre` and a `spread` among its parts."""
@@ -36,7 +46,19 @@ def standardised(x: FloatArray, model: Parts) -> FloatArray:
 
 def per_unit(estimates: Estimates, spread: FloatArray) -> FloatArray:
     """(input, 2): z's coefficients, which come last, and their standard errors, both for a unit of the input."""
-    return np.column_stack([part[-len(spread) :] / spread for part in estimates])
+    return np.column_stack([part[-len(spread) :] / spread for part in (estimates.values, estimates.errors)])
+
+
+def for_inputs(estimates: Estimates, scale: Scale, *, intercept: bool) -> Estimates:
+    """As `Fitted` has them, from those of z, which come last. Only with an `intercept` is the first one that."""
+    inputs = len(scale.spread)
+    change = np.zeros((1 + inputs, len(estimates.point)))
+    change[1:, -inputs:] = np.diag(1 / scale.spread)
+    if intercept:
+        change[0] = np.append(1, -scale.centre / scale.spread)
+    covariance = change @ estimates.covariance @ change.T
+    has_intercept = intercept and estimates.known.any() and covariance[0, 0] < WIDEST_ERROR**2
+    return Estimates(change @ estimates.point, covariance, np.append(has_intercept, estimates.known[-inputs:]))
 
 
 def releases(problem: Problem[F]) -> tuple[Release[F], Release[F]]:

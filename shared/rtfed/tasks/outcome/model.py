@@ -25,7 +25,7 @@ class Classifier:
         self.weight_count = self.candidates.layout.size
         self.predict, self._by_centre = self.candidates.predict, settings.by_centre
         self.example = examples(settings, self.endpoint)
-        plain = [(learner.kind, learner.kernel) == ("logistic", "linear") for learner in self.learners]
+        plain = [learner.is_plain_logistic for learner in self.learners]
         self.gives_ratios = plain.index(True) if any(plain) else None
         """The number of the first learner that is a plain logistic regression."""
 
@@ -42,16 +42,13 @@ class Classifier:
         """Cross-validation chooses among several learners. Odds ratios come from the logistic one, whichever wins."""
         best, aucs = selection.choose(self.learners, _trials(problem), self.folds, federation)
         fitted = self._with_ratios(problem, federation) if findings else {}
-        ratios = next((plain.ratios for plain in fitted.values()), np.zeros((0, 2)))
         chosen = fitted.get(best) or table.fit_fully(self.learners[best], self._of_learner(problem, best), federation)
         weights = self.candidates.pack(best, chosen.weights)
-        return Fit(weights=weights, ratios=ratios, choice=aucs, footing=np.array(chosen.footing))
+        return _with_findings(Fit(weights=weights, choice=aucs, footing=np.array(chosen.footing)), fitted)
 
     def alone(self, problem: Problem[Row], local: LocalFederation[Row], *, findings: bool) -> Fit:
         weights, aucs = own.alone(self.candidates, problem, local, self.folds)
-        fitted = self._with_ratios(problem, local) if findings else {}
-        ratios = next((plain.ratios for plain in fitted.values()), np.zeros((0, 2)))
-        return Fit(weights=weights, ratios=ratios, choice=aucs)
+        return _with_findings(Fit(weights=weights, choice=aucs), self._with_ratios(problem, local) if findings else {})
 
     def adapted(
         self,
@@ -82,9 +79,8 @@ class Classifier:
     def _of_learner(self, problem: Problem[Row], number: int) -> Problem[Row]:
         """Several learners share half of the budget, and their trials the other half."""
         count = len(self.learners)
-        return replace(
-            problem, name=self.name_of(problem.name, number), share=problem.share / (2 * count if count > 1 else 1)
-        )
+        share = problem.share / (2 * count if count > 1 else 1)
+        return replace(problem, name=self.name_of(problem.name, number), share=share, tends_to_exact=True)
 
 
 def classifiers(settings: Settings) -> list[Classifier]:
@@ -93,3 +89,9 @@ def classifiers(settings: Settings) -> list[Classifier]:
 
 def _trials(problem: Problem[Row]) -> Problem[Row]:
     return replace(problem, share=problem.share / 2)
+
+
+def _with_findings(fit: Fit, with_ratios: dict[int, Fitted]) -> Fit:
+    if (plain := next(iter(with_ratios.values()), None)) is None:
+        return fit
+    return replace(fit, ratios=plain.ratios, intercept=np.array([plain.intercept]), covariance=plain.covariance)

@@ -137,7 +137,8 @@ class Hazard:
     def _fit_noisily(self, problem: Problem[Row], federation: Sites, scale: scaling.Scale, findings: bool) -> Fit:
         curve, sums = federation.sum(self._curve(problem)), self._gradients(problem, findings)
         shape = hazard_noisy.baseline_shape(self.intervals, self._curve_days, curve)
-        weights, footing, ratios = hazard_noisy.fit(self.intervals, self._learner, sums, federation, scale, shape)
+        fitted = hazard_noisy.fit(self.intervals, self._learner, sums, federation, scale, shape)
+        weights, footing, ratios = fitted.weights, fitted.footing, fitted.ratios
         if not findings:
             return Fit(weights=weights, footing=np.array(footing))
         return Fit(weights=weights, footing=np.array(footing), ratios=ratios, curve=self._stored(curve))
