@@ -1,7 +1,8 @@
 """A federation of patients who are all in one place: exact sums, which never leave it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any, Generic, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,6 +47,15 @@ class LocalFederation(Generic[F]):
 
     def train(self, training: Training[Any], start: FloatArray, patients: float, public: ArrayLike = ()) -> FloatArray:
         return run_training(self, training, start, patients, public)
+
+    def mapped(self, change: Callable[[F], F]) -> Self:
+        """With each patient's features changed. The two share their randomness."""
+        other = copy(self)
+        other._sites = {
+            name: {part: list(map(change, group)) for part, group in patients.items()}
+            for name, patients in self._sites.items()
+        }
+        return other
 
     def patients(self, parts: frozenset[Part]) -> list[F]:
         """For methods that need rows, which therefore exist only where the patients are."""

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.schema.columns import Column
 from rtfed.schema.patient import Value
+
+Encoded = TypeVar("Encoded", float, FloatArray)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Input:
         if isinstance(value, float):
             return (value - self.middle) / self.half_range
         return float(value == self.level)
+
+    def value_at(self, encoded: Encoded) -> Encoded:
+        """Of a number: the inverse of `of`."""
+        return self.middle + self.half_range * encoded
 
 
 def inputs_of(columns: Mapping[str, Column]) -> tuple[Input, ...]:

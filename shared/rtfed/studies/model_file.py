@@ -9,7 +9,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtfed.errors import InputError
 from rtfed.federation.task import AnyTask
@@ -19,6 +19,9 @@ from rtfed.schema.card import MODEL_FORMAT, Card
 from rtfed.schema.documents import validated
 from rtfed.schema.scores import Metric
 from rtfed.studies.registry import load_task
+
+if TYPE_CHECKING:
+    from rtfed.studies.estimator import RiskEstimator, SurvivalEstimator
 
 MAX_MODEL_BYTES = 1 << 30
 _NO_CHECKSUM = "0" * 64
@@ -44,6 +47,12 @@ class ModelFile:
     @property
     def weights_sha256(self) -> str:
         return _sha256(tensors.arrays_of(self.model))
+
+    def estimator(self, name: str | None = None) -> "RiskEstimator | SurvivalEstimator":
+        """A model of `outcome` or `survival` for scikit-learn. `name` picks one of several; by default the first."""
+        from rtfed.studies.estimator import estimator_of  # scikit-learn is slow to import.
+
+        return estimator_of(self, name)
 
     def with_card(self, **changes: object) -> "ModelFile":
         return ModelFile(self.card.model_copy(update=changes), self.model)

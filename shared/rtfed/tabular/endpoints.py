@@ -4,6 +4,9 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
+from functools import cached_property
+from importlib import import_module
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,17 +15,26 @@ from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.forecast import Design
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites
+from rtfed.federation.task import PredictionJob
+from rtfed.learners.encoding import Input
 from rtfed.learners.problem import Footing, Problem
 from rtfed.learners.validation import Validator
 from rtfed.privacy.limits import check_count
 from rtfed.privacy.release import Release
+from rtfed.report.page import Block
 from rtfed.schema.patient import Patient, Unusable
+from rtfed.schema.prediction import Prediction
 from rtfed.schema.scores import Score, Scores
-from rtfed.tabular import left_out
+from rtfed.tabular import left_out, surveying
 from rtfed.tabular.describing import DescribingTask, S
+from rtfed.tabular.equation import Linear
+from rtfed.tabular.forms import Equation
 from rtfed.tabular.models import Fit, Method, Model, problem_of, suffix, validation_of, with_weights
+from rtfed.tabular.preparing import Preparation, on_prepared_rows
+from rtfed.tabular.ranges import about_the_mean
 from rtfed.tabular.rows import Row, column_notices, row_of
 from rtfed.tabular.settings import Columns, Endpoint, EndpointSettings
+from rtfed.tabular.terms import Terms
 
 _FEW_EVENTS = 5
 _FINAL = "all patients"
@@ -32,6 +44,19 @@ def fit_of_ratios(settings: EndpointSettings, design: Design) -> tuple[str, floa
     """The name of the problem that gives the first model's ratios, and its patients."""
     name = settings.endpoints[0].name
     return (f"{name}, {_FINAL}", design.training + design.held_out) if settings.final_fit else (name, design.training)
+
+
+FitOne = Callable[[Method, Problem[Row], Any, bool], Fit]
+"""From a method, its problem, the sites with their rows prepared, and whether findings are wanted."""
+
+
+class _Equations(Protocol):
+    """A task's `equation.py`. Each function takes one of its methods."""
+
+    def linear_of(self, method: Any, weights: FloatArray) -> Linear | None: ...
+    def check_published(self, method: Any, equation: Equation) -> None: ...
+    def published_releases(self, method: Any, problem: Problem[Row]) -> list[Release[Row]]: ...
+    def published(self, method: Any, terms: Terms, problem: Problem[Row], federation: Sites) -> Fit: ...
 
 
 class EndpointTask(DescribingTask[S]):
@@ -52,12 +77,12 @@ class EndpointTask(DescribingTask[S]):
         return _Needs(
             table=settings.table,
             dvh_sets=settings.dvh_sets,
-            predictors=_predictors(settings),
+            predictors=settings.predictor_columns,
             outcomes_used=tuple((endpoint.event, endpoint.time) for endpoint in settings.endpoints),
         )
 
     def features(self, patient: Patient, settings: S, /, *, labelled: bool) -> Row:
-        row = row_of(patient, settings, needed=frozenset(_predictors(settings)))
+        row = row_of(patient, settings, needed=frozenset(settings.predictor_columns))
         if labelled and not any(_has_outcome(row, settings, endpoint) for endpoint in settings.endpoints):
             raise Unusable("the outcome is missing.")
         return row
@@ -75,16 +100,12 @@ class EndpointTask(DescribingTask[S]):
                     " of the table, mend it first. If not, they rightly count towards the shared model, but this"
                     " site's own model and scores will say little or nothing."
                 )
-        return [*notices, *column_notices(patients, settings, _predictors(settings))]
+        return [*notices, *column_notices(patients, settings, settings.predictor_columns)]
 
     def releases(self, settings: S) -> list[Release[Row]]:
-        releases = self.patient_releases(settings)
+        releases = [*self.patient_releases(settings), *surveying.releases(settings)]
         for method in self.methods(settings):
-            validation = validation_of(method, settings)
-            releases += [*method.releases(validation.fitting, findings=not settings.final_fit), *validation.releases()]
-            if settings.final_fit:
-                releases += method.releases(problem_of(method, _FINAL, noisy=settings.noisy), findings=True)
-            releases += left_out.releases(method, settings)
+            releases += [on_prepared_rows(release, settings) for release in self._releases_of(method, settings)]
             check_count(releases)
         return releases
 
@@ -92,21 +113,23 @@ class EndpointTask(DescribingTask[S]):
         return settings.final_fit
 
     def fit(self, federation: Sites, settings: S) -> Model:
-        return self._fit(
-            federation, settings, lambda method, problem, findings: method.fit(problem, federation, findings=findings)
-        )
+        return self._fit(federation, settings, _fit_together)
 
     def alone(self, local: LocalFederation[Row], settings: S, /) -> Model:
-        return self._fit(
-            local, settings, lambda method, problem, findings: method.alone(problem, local, findings=findings)
-        )
+        return self._fit(local, settings, _fit_alone)
 
     def adapted(self, shared: Model, alone: Model, local: LocalFederation[Row], settings: S, /) -> Model:
         """From the weights that have not seen the site's held-out patients, so that those can still score it."""
-        tuned = []
-        for index, (method, start) in enumerate(with_weights(self.methods(settings), shared.scored_weights)):
-            own, problem = alone.scored_weights[index, : method.weight_count], problem_of(method, noisy=False)
-            tuned.append(method.adapted(start, shared.footing_of(index), own, problem, local))
+        methods, tuned = self.methods(settings), []
+        prepared = local.mapped(Preparation(settings, shared.preparation))
+        for index, (method, start) in enumerate(with_weights(methods, shared.scored_weights)):
+            (_, own), problem = with_weights(methods, alone.scored_weights)[index], problem_of(method, noisy=False)
+            if method.endpoint.is_fixed:
+                tuned.append(start)
+                continue
+            if settings.prepares:  # The site's own model has other knots and means, and so other terms.
+                own = method.alone(problem, prepared, findings=False).weights
+            tuned.append(method.adapted(start, shared.footing_of(index), own, problem, prepared))
         return replace(shared, weights=_stacked(tuned), scored_weights=_stacked(tuned))
 
     def adapt(self, model: Model, local: Sites, settings: S) -> Model:
@@ -114,40 +137,81 @@ class EndpointTask(DescribingTask[S]):
         return self.adapted(model, self.alone(local, settings), local, settings)
 
     def score(self, model: Model, held_out: Sites, settings: S) -> Scores:
-        return self._of_each(model, settings, lambda validation, weights, _: validation.score(weights, held_out))
+        sites = _prepared(held_out, model, settings)
+        return self._of_each(model, settings, lambda validation, weights, _: validation.score(weights, sites))
 
     def score_briefly(self, model: Model, held_out: Sites, settings: S) -> Scores:
         """Exact, whatever the settings. So that models can be compared, it has each one's metric."""
-        return self._of_each(
-            model, settings, lambda validation, weights, _: validation.score_briefly(weights, held_out)
-        )
+        sites = _prepared(held_out, model, settings)
+        return self._of_each(model, settings, lambda validation, weights, _: validation.score_briefly(weights, sites))
 
     def evaluate(self, model: Model, federation: Sites, settings: S, /) -> Scores:
+        sites = _prepared(federation, model, settings)
         return self._of_each(
-            model, settings, lambda validation, weights, _: validation.score(weights, federation, reported=True)
+            model, settings, lambda validation, weights, _: validation.score(weights, sites, reported=True)
         )
 
     def validate(self, model: Model, federation: Sites, settings: S, /) -> Scores:
+        sites = _prepared(federation, model, settings)
         return self._of_each(
-            model, settings, lambda validation, weights, footing: validation.validate(weights, footing, federation)
+            model, settings, lambda validation, weights, footing: validation.validate(weights, footing, sites)
         )
 
-    def _fit(self, federation: Sites, settings: S, fit_one: Callable[[Method, Problem[Row], bool], Fit]) -> Model:
-        """`fit_one` takes a method, its problem, and whether findings are wanted."""
+    def prediction(self, model: Model, patient: Patient, features: Row, settings: S, /) -> Prediction:
+        row = Preparation(settings, model.preparation)(features)
+        found: Prediction = super().prediction(model, patient, row, settings)
+        return found
+
+    def predict(self, job: PredictionJob[S, Row, Model]) -> list[Block]:
+        prepare = Preparation(job.settings, job.model.preparation)
+        return [*super().predict(replace(job, patients=((patient, prepare(row)) for patient, row in job.patients)))]
+
+    @cached_property
+    def _equations(self) -> _Equations:
+        return import_module(f"{self.package}.equation")
+
+    def _releases_of(self, method: Method, settings: S) -> list[Release[Row]]:
+        validation, endpoint = validation_of(method, settings), method.endpoint
+        if endpoint.form.equation:
+            self._equations.check_published(method, endpoint.form.equation)
+        if endpoint.is_fixed:
+            return [*self._equations.published_releases(method, validation.fitting), *validation.releases()]
+        releases = [*method.releases(validation.fitting, findings=not settings.final_fit), *validation.releases()]
+        if settings.final_fit:
+            releases += method.releases(problem_of(method, _FINAL, noisy=settings.noisy), findings=True)
+        return releases + left_out.releases(method, settings)
+
+    def _fit(self, federation: Sites, settings: S, fit_one: FitOne) -> Model:
         patients = self.patients_of(federation, settings)
-        scored, fits, at_sites = [], [], []
-        for method in self.methods(settings):
-            fit = fit_one(method, validation_of(method, settings).fitting, settings.findings and not settings.final_fit)
+        preparation, ranges = surveying.survey(federation, settings, patients.total)
+        sites, scored, fits, at_sites = preparation.sites(federation), [], [], []
+        for method, terms in zip(self.methods(settings), preparation.terms, strict=True):
+            problem, is_fixed = validation_of(method, settings).fitting, method.endpoint.is_fixed
+            if is_fixed:
+                fit = self._equations.published(method, terms, problem, sites)
+                fit = replace(fit, footing=np.array(Footing(step=0.0)))
+            else:
+                fit = fit_one(method, problem, sites, settings.findings and not settings.final_fit)
             scored.append(fit.weights)
-            if settings.findings and settings.final_fit:
-                fit = replace(
-                    fit_one(method, problem_of(method, _FINAL, noisy=settings.noisy), True), footing=fit.footing
-                )
+            if settings.findings and settings.final_fit and not is_fixed:
+                final = fit_one(method, problem_of(method, _FINAL, noisy=settings.noisy), sites, True)
+                fit = replace(final, footing=fit.footing)
             fits.append(fit)
-            at_sites.append(left_out.measure(method, settings, federation, patients.centre_names))
+            at_sites.append(left_out.measure(method, settings, sites, [] if is_fixed else patients.centre_names))
         stacked = {part.name: _stacked([getattr(fit, part.name) for fit in fits]) for part in fields(Fit)}
         stacked |= {"scored_weights": _stacked(scored), "left_out_scores": _stacked(at_sites)}
-        return Model(**(vars(patients) | stacked))
+        ranges = self._ranges_by_spread(preparation, fits, settings) if settings.noisy else ranges
+        return Model(**(vars(patients) | stacked), preparation=preparation.values, ranges=ranges)
+
+    def _ranges_by_spread(self, preparation: Preparation, fits: Sequence[Fit], settings: S) -> FloatArray:
+        """With noise no histogram gives them, but a linear model has measured its terms' spreads."""
+        spreads: dict[Input, float] = {}
+        for method, fit in zip(self.methods(settings), fits, strict=True):
+            if linear := self._equations.linear_of(method, fit.weights):
+                spreads |= zip(method.endpoint.inputs, linear.spreads, strict=True)
+        means = [item.value_at(preparation.means[settings.inputs.index(item)]) for item in settings.numbers]
+        deviations = [item.half_range * spreads.get(item, math.nan) for item in settings.numbers]
+        return about_the_mean(settings, np.array(means), np.array(deviations))
 
     def _of_each(
         self, model: Model, settings: S, scores_by: Callable[[Validator[Row], FloatArray, Footing], Scores]
@@ -164,8 +228,16 @@ class _Needs(Columns):
     outcomes_used: tuple[tuple[str, str | None], ...]
 
 
-def _predictors(settings: EndpointSettings) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(item.column for endpoint in settings.endpoints for item in endpoint.inputs))
+def _fit_together(method: Method, problem: Problem[Row], sites: Sites, findings: bool) -> Fit:
+    return method.fit(problem, sites, findings=findings)
+
+
+def _fit_alone(method: Method, problem: Problem[Row], local: LocalFederation[Row], findings: bool) -> Fit:
+    return method.alone(problem, local, findings=findings)
+
+
+def _prepared(federation: Sites, model: Model, settings: EndpointSettings) -> Sites:
+    return Preparation(settings, model.preparation).sites(federation)
 
 
 def _has_outcome(row: Row, declared: Columns, endpoint: Endpoint) -> bool:

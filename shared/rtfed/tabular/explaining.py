@@ -6,46 +6,59 @@ from pathlib import Path
 
 import numpy as np
 
+from rtfed.arrays import FloatArray
+from rtfed.events import say
 from rtfed.learners.explain import Explanation, explain
 from rtfed.report.charts import reasons_plot
 from rtfed.report.files import Cell, write_csv
-from rtfed.report.page import Block, Heading, Table, Text
-from rtfed.tabular import summary
+from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.tabular.models import Method, Model, with_weights
+from rtfed.tabular.preparing import Preparation
+from rtfed.tabular.ranges import Extrapolation
 from rtfed.tabular.rows import Row, texts_of
-from rtfed.tabular.settings import Columns
+from rtfed.tabular.settings import EndpointSettings
+from rtfed.tabular.surveying import means_of
+from rtfed.tabular.terms import Terms
 
 _MOST_PLOTTED = 10
 _MOST_LISTED = 500
 _NAMED = 3
+_GUESS = "Outside what it has seen, the model can only guess."
 
 
 class Explainer:
     """Each model's prediction for a row, against an average patient who is made from released means and shares."""
 
-    def __init__(self, methods: Sequence[Method], model: Model, declared: Columns) -> None:
+    def __init__(self, methods: Sequence[Method], model: Model, settings: EndpointSettings) -> None:
         self._models = with_weights(methods, model.weights)
-        released = {(found.column, found.level): found.value for found in summary.estimates(declared, model.total)}
-        means = [(item, released.get((item.column, item.level), np.nan)) for item in declared.inputs]
-        self._average = np.nan_to_num([mean / 100 if item.level else item.of(mean) for item, mean in means])
+        preparation = Preparation(settings, model.preparation)
+        self._terms = preparation.terms
+        self._average = preparation.means if model.preparation.size else means_of(settings, model.total)
 
     def __call__(self, row: Row) -> dict[str, Explanation]:
-        """By model, the main one first."""
+        """By model, the main one first. A column's spline and its products go in and out with it."""
         found = {}
-        for method, weights in self._models:
-            columns, places = [item.column for item in method.endpoint.inputs], method.endpoint.places
-            predict, average = partial(method.predict, weights), self._average[None, places]
+        for (method, weights), terms in zip(self._models, self._terms, strict=True):
+            columns, places = [item.column for item in method.endpoint.predictors], method.endpoint.predictor_places
+            predict, average = partial(_predicted, method, weights, terms), self._average[None, places]
             found[method.endpoint.name] = explain(predict, row.x[places], columns, average, np.ones(1), quickly=True)
         return found
+
+
+def _predicted(method: Method, weights: FloatArray, terms: Terms, x: FloatArray) -> FloatArray:
+    return method.predict(weights, terms.of(x))
 
 
 class PredictionPage:
     """Gathers each patient's predictions and explanations, for the page, `predictions.csv` and `explanations.csv`."""
 
-    def __init__(self, declared: Columns, headers: Sequence[str], label: str, decimals: int) -> None:
+    def __init__(
+        self, settings: EndpointSettings, model: Model, headers: Sequence[str], label: str, decimals: int
+    ) -> None:
         """`headers` follow `patient_id` and `prediction`, which `label` describes."""
-        self._declared, self._label, self._decimals = declared, label, decimals
-        self._headers = ["patient_id", "prediction", *headers, "main_reasons"]
+        self._declared, self._label, self._decimals = settings, label, decimals
+        self._outside = Extrapolation(settings, model)
+        self._headers = ["patient_id", "prediction", *headers, "main_reasons", "outside_training"]
         self._rows: list[list[Cell]] = []
         self._reasons: list[list[Cell]] = []
 
@@ -60,14 +73,15 @@ class PredictionPage:
         main = next(iter(explanations.values()))
         largest = main.ranked[:_NAMED]
         reasons = "; ".join(f"{name} {texts[name]} ({part:+z.{self._decimals}f})" for name, part in largest)
-        self._rows.append([patient_id, *cells, reasons])
+        outside = "; ".join(self._outside(row))
+        self._rows.append([patient_id, *cells, reasons, outside])
         if len(self._rows) > _MOST_PLOTTED:
             return []
         parts = {f"{name}: {texts[name]}": part for name, part in main.parts.items()}
         start, end = (f"{value:.{self._decimals}f}" for value in (main.average, main.prediction))
         caption = f"From the average patient's {start} to this one's {end}."
         plot = reasons_plot(parts, f"The {self._label}", caption, start=main.average, decimals=self._decimals)
-        return [Heading(patient_id), plot]
+        return [Heading(patient_id), *([Notice(f"{_GUESS} Here {outside}.")] if outside else []), plot]
 
     def write(self, out: Path) -> list[Block]:
         write_csv(out / "predictions.csv", self._headers, self._rows)
@@ -75,6 +89,7 @@ class PredictionPage:
         rows = [[name, f"{value:.{self._decimals}f}", *rest] for name, value, *rest in self._rows[:_MOST_LISTED]]
         more = f" Of {len(self._rows)} patients, this page plots {_MOST_PLOTTED} and lists {len(rows)}."
         return [
+            *self._warnings(),
             Text(
                 f"The prediction is the {self._label}. The reasons say how far each column moves it from an average"
                 " patient's; they describe the model, and not what a change of treatment would do. predictions.csv and"
@@ -82,3 +97,13 @@ class PredictionPage:
             ),
             Table("listed", [header.replace("_", " ") for header in self._headers], rows),
         ]
+
+    def _warnings(self) -> list[Block]:
+        blocks: list[Block] = []
+        if outside := sum(bool(row[-1]) for row in self._rows):
+            text = f"{_GUESS} That holds for {outside} of these {len(self._rows)} patients: see outside_training."
+            blocks.append(Notice(text))
+            say(text)
+        if unknown := self._outside.unknown:
+            blocks.append(Text(f"The model does not know the range of its training patients in: {', '.join(unknown)}."))
+        return blocks

@@ -1,8 +1,9 @@
 """The `[settings]` that the table tasks have in common, and what they mean for a study's columns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -14,8 +15,9 @@ from rtfed.schema import units
 from rtfed.schema.columns import Column, Label, TableSchema
 from rtfed.schema.documents import Document
 from rtfed.schema.study import MAX_SITES, Name
+from rtfed.tabular.forms import Equation, Form, Knots, Spline, columns_of, form_of
+from rtfed.tabular.imputing import Imputation
 
-MAX_INPUTS = 300
 _DVH_SET = {
     **{f"D{percent}%": 100.0 for percent in (98, *range(95, 45, -5), 2)},
     **{f"V{gy}Gy": 100.0 for gy in range(80, 0, -5)},
@@ -129,6 +131,30 @@ class Analysis(Document):
     """Columns, or "clinical" and "dvh" for all of that sort. By default both, less those that others are made from."""
     share: float = Field(1.0, gt=0, le=1000)
     """Its weight in the privacy budget, against the study's other models."""
+    splines: dict[Label, Knots] = Field(default_factory=dict, max_length=20)
+    """The numbers whose effect may bend, as restricted cubic splines."""
+    interactions: tuple[tuple[Label, Label], ...] = Field((), max_length=50)
+    """Pairs of predictors, each of which may change the other's effect."""
+    equation: Equation | None = None
+    """A published model, which is validated as it stands."""
+    recalibrate: bool = False
+    """Fits a new intercept or baseline to the published equation, and one factor for all its coefficients."""
+
+    unpenalised: ClassVar[Mapping[str, object]] = {}
+    """The task's keys for a fit without a penalty."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recalibration_has_no_penalty(cls, content: object) -> object:
+        return {**cls.unpenalised, **content} if isinstance(content, dict) and content.get("equation") else content
+
+    @model_validator(mode="after")
+    def _equation_is_the_whole_form(self) -> Self:
+        if self.equation and (self.predictors or self.interactions):
+            raise ValueError("an equation names its own terms, so delete predictors and interactions")
+        if self.recalibrate and not self.equation:
+            raise ValueError("recalibrate needs an equation")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,10 +164,23 @@ class Endpoint:
     name: str
     event: str
     time: str | None
-    inputs: tuple[Input, ...]
+    form: Form
+    predictor_places: IntArray
+    """Of its predictors among a row's inputs."""
     places: IntArray
-    """Of its inputs among the row's."""
+    """Of its terms in a prepared row."""
     share: float
+    is_fixed: bool
+    """Whether it is a published equation that no patient here changes."""
+
+    @property
+    def predictors(self) -> tuple[Input, ...]:
+        return self.form.predictors
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        """Its terms, which are what its learner takes."""
+        return self.form.terms
 
 
 class EndpointSettings(TableSettings):
@@ -153,25 +192,77 @@ class EndpointSettings(TableSettings):
     """The number of sites, to score each on a model fitted at the others. Each site's own sums are then visible."""
     findings: bool = True
     """False skips all that the held-out scores do not need. The budget for it is not spent on anything else."""
+    impute: tuple[Label, ...] = Field((), max_length=20)
+    """Predictors whose missing values are estimated from the other predictors."""
 
     def time_of(self, analysis: Analysis) -> str | None:
         return None
 
     @cached_property
     def endpoints(self) -> tuple[Endpoint, ...]:
-        endpoints, whole = [], sum(analysis.share for analysis in self.models)
+        endpoints, whole, width = [], sum(analysis.share for analysis in self.models), len(self.inputs)
         for number, analysis in enumerate(self.models, 1):
-            chosen = self._predictors(analysis)
-            places = [place for place, item in enumerate(self.inputs) if item.column in chosen]
-            if not 0 < len(places) <= MAX_INPUTS:
-                raise ValueError(f"a model needs 1 to {MAX_INPUTS} predictors and levels, and one has {len(places)}")
-            name = analysis.name or (f"model-{number}" if len(self.models) > 1 else "model")
-            event, time = self.event_column(analysis.event), self.time_of(analysis)
-            inputs = tuple(self.inputs[place] for place in places)
-            endpoints.append(Endpoint(name, event, time, inputs, np.array(places), analysis.share / whole))
+            chosen = columns_of(analysis.equation, self.inputs) if analysis.equation else self._predictors(analysis)
+            own = [
+                place
+                for place, item in enumerate(self.inputs)
+                if item.column in chosen and not (item.missing and item.column in self.impute)
+            ]
+            predictors = [self.inputs[place] for place in own]
+            form = form_of(predictors, analysis.splines, analysis.interactions, analysis.equation)
+            added, width = range(width, width + len(form.added)), width + len(form.added)
+            endpoint = Endpoint(
+                name=analysis.name or (f"model-{number}" if len(self.models) > 1 else "model"),
+                event=self.event_column(analysis.event),
+                time=self.time_of(analysis),
+                form=form,
+                predictor_places=np.array(own),
+                places=np.array(added if analysis.equation else [*own, *added]),
+                share=analysis.share / whole,
+                is_fixed=bool(analysis.equation) and not analysis.recalibrate,
+            )
+            endpoints.append(endpoint)
         if len({endpoint.name for endpoint in endpoints}) < len(endpoints):
             raise ValueError("two models have the same name")
         return tuple(endpoints)
+
+    @cached_property
+    def predictor_columns(self) -> tuple[str, ...]:
+        """Of all the models."""
+        return tuple(dict.fromkeys(item.column for endpoint in self.endpoints for item in endpoint.predictors))
+
+    @cached_property
+    def predictor_places(self) -> IntArray:
+        """Of all their inputs in a row."""
+        return np.flatnonzero([item.column in self.predictor_columns for item in self.inputs])
+
+    @cached_property
+    def numbers(self) -> tuple[Input, ...]:
+        """Among the predictors."""
+        return tuple(item for item in self.inputs if item.level is None and item.column in self.predictor_columns)
+
+    @cached_property
+    def gaps(self) -> IntArray:
+        """(2, number): for each of those that may be missing, its place in a row and that of its mark."""
+        marks = {item.column: place for place, item in enumerate(self.inputs) if item.missing}
+        pairs = [(self.inputs.index(item), marks[item.column]) for item in self.numbers if item.column in marks]
+        return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+
+    @cached_property
+    def imputations(self) -> tuple[Imputation, ...]:
+        inputs = tuple(self.inputs[place] for place in self.predictor_places)
+        return tuple(Imputation(name, inputs) for name in dict.fromkeys(self.impute))
+
+    @cached_property
+    def open_splines(self) -> tuple[tuple[Input, Spline], ...]:
+        """Those whose knots are left to the patients, each with its number."""
+        forms = [endpoint.form for endpoint in self.endpoints]
+        return tuple((form.predictors[s.predictor], s) for form in forms for s in form.splines if not s.knots)
+
+    @cached_property
+    def prepares(self) -> bool:
+        """Whether a row needs more than its declared ranges to be fit for the models."""
+        return bool(self.gaps.size or self.impute or any(endpoint.form.added for endpoint in self.endpoints))
 
     def _predictors(self, analysis: Analysis) -> set[str]:
         usual = [name for name in self.columns if name not in self.outcomes and name not in self.sources]
@@ -191,4 +282,9 @@ class EndpointSettings(TableSettings):
     def _models_fit_the_columns(self) -> Self:
         if "table" in self.model_fields_set and not self.endpoints:  # A task's defaults have no table yet.
             raise ValueError("a study needs at least one model")
+        for name in self.impute:
+            if name not in self.predictor_columns:
+                raise ValueError(f'impute names "{name}", which is no model\'s predictor')
+            if not any(item.missing and item.column == name for item in self.inputs):
+                raise ValueError(f'{name} is imputed, so its column needs if_missing = "keep", and no fill')
         return self

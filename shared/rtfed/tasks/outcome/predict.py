@@ -1,7 +1,7 @@
 """The risk of new patients, with its reasons."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Risk
 from rtfed.tabular.explaining import Explainer, PredictionPage
 from rtfed.tabular.models import Model
+from rtfed.tabular.preparing import Preparation
+from rtfed.tabular.ranges import Extrapolation
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.model import classifiers
 from rtfed.tasks.outcome.settings import Settings
@@ -24,20 +26,24 @@ _NEIGHBOURS = 10
 class ExplainedRisk(Risk):
     explanations: Mapping[str, Explanation]
     """By each model's name."""
+    outside_training: tuple[str, ...] = ()
+    """The patient's values that the model has not seen, in words."""
 
 
 def prediction(model: Model, patient: Patient, row: Row, settings: Settings) -> ExplainedRisk:
-    return _risk(Explainer(classifiers(settings), model, settings)(row))
+    risk = _risk(Explainer(classifiers(settings), model, settings)(row))
+    return replace(risk, outside_training=Extrapolation(settings, model)(row))
 
 
 def predict(job: PredictionJob[Settings, Row, Model]) -> list[Block]:
     main, *others = methods = classifiers(job.settings)
     explain = Explainer(methods, job.model, job.settings)
-    known = {name: example for name, row in job.reference if (example := main.example(row))}
+    prepare = Preparation(job.settings, job.model.preparation)
+    known = {name: example for name, row in job.reference if (example := main.example(prepare(row)))}
     headers = [f"prediction_{other.endpoint.name}" for other in others]
     if len(known) > _NEIGHBOURS:
         headers.append("share_among_similar_patients")
-    page = PredictionPage(job.settings, headers, f"probability of {main.endpoint.event}", decimals=3)
+    page = PredictionPage(job.settings, job.model, headers, f"probability of {main.endpoint.event}", decimals=3)
     plots: list[Block] = []
     for patient, row in job.patients:
         risk = _risk(explain(row))

@@ -8,9 +8,10 @@ from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Scores, points_of
 from rtfed.scores import binary
-from rtfed.tabular import pages, patient_pages, ratio_pages, score_pages
+from rtfed.tabular import pages, patient_pages, score_pages
 from rtfed.tabular.models import Model, scores_of, with_weights
 from rtfed.tabular.rows import Row
+from rtfed.tasks.outcome.equation import model_blocks
 from rtfed.tasks.outcome.model import classifiers
 from rtfed.tasks.outcome.settings import Settings
 
@@ -42,8 +43,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
                 Text("The ROC curve is lost in the noise. The AUC comes from other sums, which bear it better.")
             )
         blocks += [] if results.held_out else _calibration(by_arm, endpoint.name)
-        for arm in pages.shown_arms(results) if classifier.gives_ratios is not None else ():
-            blocks += ratio_pages.ratio_blocks("Odds", settings, results.models[arm].model, index, arm)
+        blocks += model_blocks(settings, {arm: results.models[arm].model for arm in pages.shown_arms(results)}, index)
     return [*blocks, *score_pages.left_out_blocks(model, settings, binary.AUC)]
 
 

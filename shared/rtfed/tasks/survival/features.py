@@ -32,9 +32,9 @@ def examples(declared: Columns, endpoint: Endpoint) -> Callable[[Row], Example |
 class WhatIf:
     """Sets one column to values across its span, and brings along all that follows from it."""
 
-    def __init__(self, settings: Settings, name: str, span: FloatArray) -> None:
+    def __init__(self, settings: Settings, name: str, span: FloatArray, prepare: Callable[[Row], Row]) -> None:
         self.points = np.linspace(span[0], span[1], _POINTS)
-        self._settings, self._name = settings, name
+        self._settings, self._name, self._prepare = settings, name, prepare
         given = {"difference": None, "first_of": (), "present": None, "optional": True}
         columns = {
             other: column.model_copy(update=given | ({"log": None} if other == name else {}))
@@ -49,7 +49,7 @@ class WhatIf:
         rows = []
         for point in map(float, self.points):
             changed = rescaled(values, point / actual) if self._settings.is_dose(self._name) else dict(values)
-            rows.append(encoded(self._complete(changed | {self._name: point}).values, self._settings).x)
+            rows.append(self._prepare(encoded(self._complete(changed | {self._name: point}).values, self._settings)).x)
         return np.array(rows)
 
 

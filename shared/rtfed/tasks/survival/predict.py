@@ -16,6 +16,7 @@ from rtfed.schema.prediction import Survival
 from rtfed.scores.kaplan_meier import grid_days, points_at
 from rtfed.tabular.explaining import Explainer, PredictionPage
 from rtfed.tabular.models import Model, with_weights
+from rtfed.tabular.preparing import Preparation
 from rtfed.tabular.rows import Row, decoded
 from rtfed.tasks.survival.features import WhatIf
 from rtfed.tasks.survival.methods.hazard import Hazard
@@ -52,7 +53,10 @@ class _Predictor:
         self.main, self._weights = with_weights(methods, model.weights)[0]
         self.days = grid_days(settings.years, settings.horizon_years, noisy=False)
         spans = zip(self.main.varied, model.spans[0], strict=False)
-        self.what_ifs = {name: WhatIf(settings, name, span) for name, span in spans if advises and span[1] > span[0]}
+        prepare = Preparation(settings, model.preparation)
+        self.what_ifs = {
+            name: WhatIf(settings, name, span, prepare) for name, span in spans if advises and span[1] > span[0]
+        }
 
     def __call__(self, row: Row) -> ExplainedSurvival:
         explanations, values, endpoint = self._explain(row), decoded(row, self._settings), self.main.endpoint
@@ -81,7 +85,7 @@ def predict(job: PredictionJob[Settings, Row, Model]) -> list[Block]:
     years = job.settings.years if isinstance(predictor.main.regression, Hazard) else ()
     headers = [*(f"survival_{stated:g}y" for stated in years), *(f"prediction_{name}" for name in others)]
     label = f"mean survival in days, up to {years[-1]:g} years" if years else "survival in days"
-    page, points = PredictionPage(job.settings, headers, label, decimals=0), points_at(predictor.days, years)
+    page, points = PredictionPage(job.settings, job.model, headers, label, decimals=0), points_at(predictor.days, years)
     blocks: list[Block] = [Notice(_ASSOCIATION)] if predictor.what_ifs else []
     changes: list[list[Cell]] = []
     for patient, row in job.patients:

@@ -13,9 +13,10 @@ from rtfed.report.page import Block, Heading, Notice, Table, Text
 from rtfed.schema.scores import Scores, around
 from rtfed.scores import kaplan_meier
 from rtfed.scores.kaplan_meier import YEAR_DAYS
-from rtfed.tabular import curve_pages, pages, patient_pages, ratio_pages, score_pages, summary
+from rtfed.tabular import curve_pages, pages, patient_pages, score_pages, summary
 from rtfed.tabular.models import Model, scores_of
 from rtfed.tabular.rows import Row
+from rtfed.tasks.survival.equation import model_blocks
 from rtfed.tasks.survival.methods.hazard import Hazard, curve_counts
 from rtfed.tasks.survival.methods.histogram import METRIC, RISK_GROUPS
 from rtfed.tasks.survival.methods.svr import Svr
@@ -41,7 +42,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
         if isinstance(regression, Hazard):
             blocks += _kaplan_meier(method, shown, index)
             for arm, fitted in shown.items():
-                blocks += ratio_pages.ratio_blocks("Hazard", settings, fitted, index, arm)
+                blocks += model_blocks(settings, fitted, index, arm, with_equation=arm == main_arm)
                 if regression.by_centre:
                     blocks += _baselines(method, regression, fitted, index, arm)
                 blocks += _proportional(method, fitted.proportional_p[index], scores[arm], arm, single=single)

@@ -55,7 +55,7 @@ class Settings(EndpointSettings, Follow):
     def varied(self, endpoint: Endpoint) -> tuple[str, ...]:
         if self.what_if is not None:
             return self.what_if
-        numbers = [item.column for item in endpoint.inputs if not item.level and not metric_named(item.column)]
+        numbers = [item.column for item in endpoint.predictors if not item.level and not metric_named(item.column)]
         return (*[name for name in numbers if self.is_dose(name)][:1], *[n for n in numbers if "duration" in n][:1])
 
     @model_validator(mode="after")
