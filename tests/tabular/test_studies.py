@@ -141,11 +141,11 @@ def test_describe_gives_the_figures_of_pandas_and_finds_an_unusual_patient(runs,
     assert (rarest.patient_id, rarest.rarest) == ("p1", "age 5 years")
 
 
-def test_a_ratio_that_the_noise_leaves_biased_is_marked_and_has_no_interval(runs, patients):
+def test_a_ratio_that_is_lost_in_the_noise_is_not_given(runs, patients):
     runs.simulate(runs.study("outcome"), patients, "--arms", "private", "--epsilon", "0.5")
     table = runs.result("model-ratios-private")
-    assert set(table.Note) == {"shrunk"}
-    assert table[["95% from", "to", "p"]].isna().all().all()
+    assert set(table.Note) == {"lost in the noise"}
+    assert table[["Odds ratio", "95% from", "to", "p"]].isna().all().all()
     assert "must not be quoted as an effect" in (runs.folder / "out" / "report.html").read_text()
 
 
