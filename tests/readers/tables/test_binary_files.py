@@ -28,6 +28,7 @@ def xls(path, kind=0, content=b"", count=0):
         pytest.param(0xBE, bytes(518), 4000, "limit of 1,000,000 cells", id="blank cells"),
         pytest.param(0xE0, bytes(20), 60_000, "past the limit for a workbook", id="styles"),
         pytest.param(0xFC, struct.pack("<II", 1, 2_000_000), 1, "past the limit for a workbook", id="strings"),
+        pytest.param(0x2F, bytes(6), 1, "has a password", id="encrypted"),
         pytest.param(0x5E, bytes(2), 1, "formulas were not calculated", id="not calculated"),
     ],
 )

@@ -163,6 +163,32 @@ def test_an_spss_code_is_never_read_against_its_label(tables, labels, settings, 
     assert read in found if isinstance(read, str) else found == {"dead": read}
 
 
+def test_an_spss_file_is_read_by_its_variables_labels_formats_and_missing_values(tables):
+    long = "Overall_survival_from_the_start_of_radiotherapy_to_last_contact"
+    values = {"id": ["a", "b"], long: [12, -1], "vs": [0, 1], "wait": [302_400, 0], "seen": [13_802_659_200] * 2}
+    pyreadstat.write_sav(
+        pd.DataFrame(values | {"sex": ["m", "X"], "gap": [3, 888], "late": [1, 888]}),
+        path := tables.folder / "clinical.sav",
+        column_labels={long: "Survival (months)", "vs": "Vital status (0=dead, 1=alive)"},
+        variable_value_labels={"gap": {888: "not recorded"}, "late": {888: "moved away"}},
+        missing_ranges={long: [{"lo": -9, "hi": -1}], "sex": ["X"]},
+        variable_format={"wait": "DTIME11", "seen": "MOYR8"},
+    )
+    days = {"type": "number", "unit": "days", "range": (0, 900_000), "if_missing": "keep"}
+    columns = {"survival": days, "wait": days, "gap": days, "seen": COLUMNS["start"]}
+    columns |= {"dead": COLUMNS["dead"] | {"headers": ("vs",)}, "sex": COLUMNS["sex"] | {"if_missing": "keep"}}
+    assert [list(row.values()) for row in tables.read(path, columns).values()] == [
+        [365.25, 3.5, 3, date(2020, 3, 4), 1, "male"],
+        [None, 0, None, date(2020, 3, 4), 0, None],
+    ]
+    assert '"moved away", with the code 888, which may be no number of days' in tables.read(path, {"late": days})["b"]
+
+
+def test_a_row_in_another_encoding_changes_no_other_rows_letters(tables):
+    (path := tables.folder / "clinical.csv").write_bytes("id,organ\na,Mundhöhle\n".encode() + b"b,Mundh\xf6hle\n")
+    assert tables.read(path, {"organ": COLUMNS["organ"]}) == {name: {"organ": "Mundhöhle"} for name in "ab"}
+
+
 @pytest.mark.parametrize(("name", "kind"), [("a.xls", "Excel 97-2003"), ("a.sav", "SPSS"), ("a.ods", "Save it as")])
 def test_a_file_that_is_not_what_its_name_says_is_refused(tables, name, kind):
     (path := tables.folder / name).write_text("<html><table><tr><td>id</td></tr></table></html>")

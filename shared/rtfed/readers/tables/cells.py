@@ -13,13 +13,14 @@ MISSING = frozenset(
     for text in (
         *("", "NA", "N/A", "#N/A", "#NV", "n.a.", "NaN", "NaT", "<NA>", "NULL", "?", "missing", "unknown", "unk"),
         *("not available", "not applicable", "not done", "not reported", "TBD", "k.A.", "unbekannt", "inconnu"),
+        *("not recorded", "not known", "not assessed", "no data", "refused", "fehlend", "keine Angabe"),
         *("[Not Available]", "[Not Applicable]", "[Not Evaluated]", "[Unknown]", "[Pending]"),
     )
 )
 MISSING_QUANTITY = frozenset(("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none"))
 """Missing in a column of numbers or dates only: elsewhere a dash can mean negative."""
-YES = frozenset(("yes", "y", "true", "1", "ja", "j", "wahr", "oui", "vrai"))
-NO = frozenset(("no", "n", "false", "0", "nein", "falsch", "non", "faux"))
+YES = frozenset(("yes", "y", "true", "1", "ja", "j", "wahr", "oui", "vrai", "checked"))
+NO = frozenset(("no", "n", "false", "0", "nein", "falsch", "non", "faux", "unchecked"))
 FEMALE = frozenset(("female", "f", "woman", "w", "weiblich", "femme", "féminin"))
 MALE = frozenset(("male", "m", "man", "männlich", "homme", "masculin"))
 NO_EVENT = re.compile(

@@ -138,6 +138,12 @@ class ColumnReader:
             return self._meanings[label]
         if self.column.type == "number" and re.fullmatch(r"-?\d+(\.\d+)?", label):  # R saves a factor so.
             return self._value(float(label))
+        is_mark = code != "0" and code not in self._meanings and text_of(cell.code) not in cell.label
+        if self.column.unit and is_mark:
+            raise cells.Ambiguous(
+                f"with the code {text_of(cell.code)}, which may be no number of {self.unit}. Under [columns] in "
+                f'cohort.toml, set "{self.name}" = {{ missing = [{text_of(cell.code)}] }}, or give its codes.'
+            )
         if self._no_and_yes is None:
             return self._value(cell.code)
         no, yes = self._no_and_yes

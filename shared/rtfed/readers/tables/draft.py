@@ -38,7 +38,8 @@ def draft_schema(table: Table) -> TableSchema:
                 values = gathered.setdefault(key, (part.header.texts[index], []))[1]
                 legend = stated_legend(part, index, is_yes_no=False)
                 values += [labelled(cell, legend) for cell in _cells(part, index)]
-                below.setdefault(key, part.units.get(index, ""))
+                title = split_unit(part.header.titles.get(index, ""))[1]
+                below.setdefault(key, part.units.get(index, title or ""))
     columns: dict[str, dict[str, Any]] = {}
     if len(table.parts) > 1 and SHEET not in gathered:
         columns[SHEET] = {"type": "category", "levels": [part.name for part in table.parts]}

@@ -60,6 +60,8 @@ def _ways_of_naming(part: Sheet, unit: str) -> Iterator[dict[int, str]]:
         yield {index: split_unit(heading.above)[0] for index, heading in headings.items()}
     ends = {index: found for index, text in texts.items() if (found := _LAST_WORD.match(text))}
     yield {index: found[1] for index, found in ends.items() if _of_its_kind(found[2], unit)}
+    yield dict(part.header.titles)
+    yield {index: split_unit(without_legend(title))[0] for index, title in part.header.titles.items()}
 
 
 def is_sheet(part: Sheet, headers: Sequence[str]) -> bool:
@@ -73,25 +75,31 @@ def did_you_mean(part: Sheet, name: str) -> str:
 
 
 def stated_legend(part: Sheet, index: int, *, is_yes_no: bool) -> Mapping[str, str]:
-    """In the header, below it or directly above it. One that cannot be made out gives 0 and 1 the same label."""
+    """In the header, below it, in its label or above it. One that cannot be made out gives 0 and 1 the same label."""
     header = part.header
     above = header.above[index] if index < len(header.above) and header.headings.get(index) else ""
-    texts = header.text(index), part.units.get(index, ""), above if isinstance(above, str) else ""
+    texts = (
+        header.text(index),
+        part.units.get(index, ""),
+        header.titles.get(index, ""),
+        above if isinstance(above, str) else "",
+    )
     if legend := next(filter(None, map(legend_in, texts)), None):
         return legend
-    unclear = unclear_in(texts[0]) or unclear_in(f"({texts[1]})")
+    unclear = unclear_in(texts[0]) or unclear_in(f"({texts[1]})") or unclear_in(texts[2])
     return {"0": unclear, "1": unclear} if unclear and is_yes_no else {}
 
 
 def stated_unit(part: Sheet, index: int, wanted: str) -> str | None:
-    """In the header, in a row of units or in a heading. In brackets or alone it is any unit; among words, only one of
-    the kind that is `wanted`, since "V20 Gy" is a volume. Raises InputError for what may be a unit that is not known.
+    """In the header, in a row of units, a label or a heading. In brackets or alone it is any unit; among words,
+    only one of the kind that is `wanted`, since "V20 Gy" is a volume. Raises InputError for what may be an unknown one.
     """
     text, below, heading = part.header.texts[index], part.units.get(index, ""), part.header.headings.get(index)
-    if unit := split_unit(text)[1] or (below if units.is_unit(below) else None):
+    title = part.header.titles.get(index, "")
+    if unit := split_unit(text)[1] or (below if units.is_unit(below) else split_unit(title)[1]):
         return unit
     doubt = f'Give its unit under [columns] in cohort.toml, as in unit = "{wanted}".'
-    own = (below, heading.below) if heading else (below, text)
+    own = (below, heading.below) if heading else (below, text, title)
     for said in own:
         named = _of_its_kind(said, wanted)
         if any(not units.same(unit, named[0]) for unit in named):

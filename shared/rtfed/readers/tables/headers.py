@@ -56,6 +56,8 @@ class Header:
     headings: Mapping[int, Heading] = field(default_factory=dict)
     shared: Mapping[int, range] = field(default_factory=dict)
     """By column, the further ones that its name is merged across."""
+    titles: Mapping[int, str] = field(default_factory=dict)
+    """By column, the label of an SPSS file's variable, such as "Follow-up (months)"."""
 
     def text(self, index: int) -> str:
         return self.texts[index] if 0 <= index < len(self.texts) else ""

@@ -20,10 +20,10 @@ _DEAD = re.compile(
 _ALIVE = re.compile(r"(?i)alive|living|surviv(ed|ing|or)|lebt|lebend|vivant")
 _AN_EVENT = re.compile(
     r"(?i)event|ereignis|relapse|recur|rezidiv|récidive|progress|fail|metasta|present|vorhanden|"
-    r"(?<![a-z])(pos(iti[fv]e?)?|checked|with|mit|avec|ever|any)(?![a-z])|\+$"
+    r"(?<![a-z])(pos(iti[fv]e?)?|with|mit|avec|ever|any)(?![a-z])|\+$"
 )
 _NEGATION = re.compile(
-    r"(?i)(?<![a-z])(no|not|non|none|never|without|absent|neg(ati[fv]e?)?|unchecked|nein|keine?|nicht|nie|ohne|sans|pas)"
+    r"(?i)(?<![a-z])(no|not|non|none|never|without|absent|neg(ati[fv]e?)?|nein|keine?|nicht|nie|ohne|sans|pas)"
     r"(?![a-z])|^non(?=[a-z]{4})|^nicht|[a-z\d]-$"
 )
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -14,14 +15,15 @@ from typing import Any
 from rtfed.errors import InputError
 from rtfed.readers.tables.files import Cell, Labelled, Line, Quantity, filled, text_of, too_large
 from rtfed.readers.tables.formats import as_shown
-from rtfed.readers.tables.headers import HeaderSearch, Sheet, sheet_of
+from rtfed.readers.tables.headers import NO_HEADER, HeaderSearch, Sheet, header_text, sheet_of
 from rtfed.schema.columns import code_key
 
 MAX_DICTIONARY_BYTES = 2 << 20
 """Of the variables and their labels."""
 _DICTIONARY_ENDS = (999).to_bytes(4, "little") + bytes(4), (999).to_bytes(4, "big") + bytes(4)
 _FIRST_DAY = date(1582, 10, 14)
-_DATE_FORMAT = re.compile(r"[AEJS]?DATE|YMDHMS")
+_DATE_FORMAT = re.compile(r"[AEJS]?DATE|YMDHMS|MOYR|QYR|WKYR")
+_DURATION_FORMAT = re.compile(r"[DM]?TIME")
 
 
 def read_spss(path: Path, search: HeaderSearch) -> Sheet:
@@ -37,10 +39,12 @@ def read_spss(path: Path, search: HeaderSearch) -> Sheet:
         )
     if (variables := json.loads(done.stdout)) is None:
         raise too_large(path)
-    cells = [map(_reader(dict(labels), print_format), values) for _, print_format, labels, values in variables]
+    cells = [map(_reader(dict(labels), print_format), values) for *_, print_format, labels, values in variables]
     lines: list[Line] = [(1, [name or "" for name, *_ in variables])]
     lines += [(number, row) for number, row in enumerate(zip(*cells, strict=False), 2) if filled(row)]
-    return sheet_of(path, None, lines, search)
+    sheet = sheet_of(path, None, lines, search)
+    titles = {index: header_text(title) for index, (_, title, *_) in enumerate(variables) if title}
+    return sheet if sheet.header is NO_HEADER else replace(sheet, header=replace(sheet.header, titles=titles))
 
 
 def _glance(path: Path) -> None:
@@ -69,6 +73,8 @@ def _reader(labels: Mapping[Any, str], print_format: str) -> Callable[[Any], Cel
             return code
         if _DATE_FORMAT.match(print_format):
             return _FIRST_DAY + timedelta(seconds=code) if 0 <= code < 1e11 else "#VALUE!"
+        if _DURATION_FORMAT.match(print_format):
+            return Quantity(code / 86_400, "days")
         if print_format.startswith("PCT"):
             return Quantity(code, "%")
         return as_shown(code, "0" * int(padded[1])) if padded else code

@@ -10,8 +10,8 @@ import pyreadstat
 from rtfed.readers.tables.files import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, MAX_UNPACKED_BYTES
 
 
-def variables_of(path: Path) -> list[tuple[str, str, list[tuple[Any, str]], list[Any]]] | None:
-    """Each one's name, print format, labels and values; None if the file is past the limits."""
+def variables_of(path: Path) -> list[tuple[str, str, str, list[tuple[Any, str]], list[Any]]] | None:
+    """Each one's name, label, print format, values' labels and values; None if the file is past the limits."""
     _, described = _read(path, metadataonly=True)
     count, row_bytes = described.number_columns, sum(described.variable_storage_width.values())
     most_rows = min(MAX_ROWS, MAX_CELLS // max(count, 1), MAX_UNPACKED_BYTES // max(row_bytes, 1))
@@ -23,7 +23,11 @@ def variables_of(path: Path) -> list[tuple[str, str, list[tuple[Any, str]], list
         return None
     columns, described = _read(path)
     labels, formats = described.variable_value_labels, described.original_variable_types
-    return [(name, formats[name] or "", [*labels.get(name, {}).items()], [*columns[name]]) for name in columns]
+    titles = described.column_names_to_labels
+    return [
+        (name, titles.get(name) or "", formats[name] or "", [*labels.get(name, {}).items()], [*columns[name]])
+        for name in columns
+    ]
 
 
 def _read(path: Path, **options: Any) -> tuple[dict[str, Any], Any]:

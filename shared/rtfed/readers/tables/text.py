@@ -49,7 +49,11 @@ def read_text(path: Path, encoding: str | None, separators: Sequence[str], searc
 
 
 def _lines(path: Path, encoding: str | None, budget: Budget) -> Iterator[str]:
-    """Of a line that is too long, only the start. Unless the encoding is named, each line is decoded by itself."""
+    """Of a line that is too long, only the start.
+
+    Unless the encoding is named, each line is decoded by itself. One call for the whole file would let a stray byte in
+    one patient's row change the letters in all the others'.
+    """
     with path.open("rb") as start:
         unicode_form = json.detect_encoding(start.read(4))
     errors = "surrogateescape" if encoding is None and unicode_form.startswith("utf-8") else "replace"

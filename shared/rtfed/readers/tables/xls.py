@@ -19,7 +19,7 @@ MAX_XLS_EXTRAS = 50_000
 """Records that are neither cells nor rows, and merged ranges."""
 _RECORD = struct.Struct("<HH")
 # The types of record, as Microsoft's [MS-XLS] names them.
-_BOF, _BOUND_SHEET, _SST, _UNCALCED = 0x809, 0x85, 0xFC, 0x5E
+_BOF, _BOUND_SHEET, _SST, _UNCALCED, _FILE_PASS = 0x809, 0x85, 0xFC, 0x5E, 0x2F
 _FORMULA, _MUL_RK, _MUL_BLANK, _MERGE_CELLS = 0x6, 0xBD, 0xBE, 0xE5
 _ONE_CELL = frozenset((_FORMULA, 0xD6, 0xFD, 0x201, 0x203, 0x204, 0x205, 0x27E))
 """Formula, RString, LabelSst, Blank, Number, Label, BoolErr and RK."""
@@ -107,6 +107,8 @@ def _count(stream: bytes, path: Path) -> None:
             break
         kind, size = _RECORD.unpack_from(stream, position)
         kinds.add(kind)
+        if kind == _FILE_PASS:
+            raise ValueError("it is encrypted")
         if kind in _ONE_CELL:
             cells += 1
         elif kind in _BYTES_A_CELL:
