@@ -1,9 +1,10 @@
 """A site's best classifier, by itself and with a shared one. It needs rows, so it runs only where they are."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, table
-from rtfed.learners.problem import Example, Fitted, Footing, Learner, Problem
+from rtfed.learners.problem import Fitted, Footing, Learner, Problem
 from rtfed.learners.selection import Candidates
 from rtfed.privacy.release import TRAINING, F
 from rtfed.scores.delong import placements
@@ -32,9 +33,11 @@ class Folds:
     """A site's examples, dealt in turn by their label. So each fold has its share of events, and twins are parted."""
 
     def __init__(self, problem: Problem[F], local: LocalFederation[F], count: int) -> None:
-        self._examples: Sequence[Example] = list(filter(None, map(problem.example, local.patients(problem.parts))))
-        self._problem: Problem[Any] = replace(problem, example=_itself, parts=TRAINING)
-        self._labels = np.array([label for _, label in self._examples])
+        known = [features for features in local.patients(problem.parts) if problem.example(features)]
+        examples = list(filter(None, map(problem.example, known)))
+        self._patients: list[Any] = known
+        self._problem: Problem[Any] = replace(problem, parts=TRAINING)
+        self._x, self._labels = np.array([x for x, _ in examples]), np.array([label for _, label in examples])
         self._folds = self._labels.argsort(kind="stable").argsort() % count
 
     def auc(self, learner: Learner, fit: Fit) -> float:
@@ -59,12 +62,9 @@ class Folds:
     def _predictions(self, learner: Learner, fit: Fit) -> list[tuple[FloatArray, FloatArray]]:
         found = []
         for fold in np.unique(self._folds):
-            rest, own = (
-                [self._examples[row] for row in np.flatnonzero(rows).tolist()]
-                for rows in (self._folds != fold, self._folds == fold)
-            )
-            x, labels = map(np.array, zip(*own, strict=True))
-            found.append((table.predict(learner, fit(self._problem, LocalFederation.of(rest)), x), labels))
+            own = self._folds == fold
+            weights = fit(self._problem, LocalFederation.of(list(compress(self._patients, ~own))))
+            found.append((table.predict(learner, weights, self._x[own]), self._labels[own]))
         return found
 
 
@@ -103,10 +103,6 @@ def adapted(
         if dealt.auc(learner, fit) + (dealt.margin if combines else 0) <= dealt.auc(rival, partial(_fit, rival)):
             return own
     return candidates.pack(candidates.learners.index(learner), fit(problem, local))
-
-
-def _itself(example: Any) -> Any:
-    return example
 
 
 def _fit(learner: Learner, problem: Problem[F], local: Sites) -> FloatArray:

@@ -149,8 +149,17 @@ class Problem(Generic[F]):
     """Cuts a linear learner's gradients shorter than it would, for less noise. That biases its odds ratios."""
     tends_to_exact: bool = False
     """Whether logistic regression spends a little of its budget on reaching the exact fit as the noise vanishes."""
+    lot: Callable[[F], int] | None = None
+    """A patient's own number, for `lot_of`. Give it if patients can have equal inputs. It must ignore the label."""
     counts_patients: bool = True
     """Whether its first release may stand for the size of the study. A fold's may not."""
+
+    def lot_of(self, features: F) -> int:
+        """As good as random, yet it depends on nothing but this patient. It deals folds and resamples."""
+        if self.lot:
+            return self.lot(features)
+        example = self.example(features)
+        return patient_hash(example[0]) if example else 0
 
     def changed(self, change: Callable[[FloatArray, float], Example | None]) -> "Problem[F]":
         """With each example passed through `change`, which may leave the patient out."""
@@ -210,5 +219,5 @@ def unpacked_once(layout: Layout) -> Callable[[FloatArray], Parts]:
 
 
 def patient_hash(inputs: FloatArray) -> int:
-    """A number that is as good as random, yet depends on nothing but this patient. It deals folds and resamples."""
+    """The same for patients with the same `inputs`."""
     return int.from_bytes(hashlib.blake2b(inputs.tobytes(), digest_size=8).digest(), "little")

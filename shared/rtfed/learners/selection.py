@@ -12,7 +12,7 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites
 from rtfed.federation.settling import settled
 from rtfed.learners import table
-from rtfed.learners.problem import Example, Learner, Problem, patient_hash
+from rtfed.learners.problem import Example, Learner, Problem
 from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import mean_score
@@ -115,12 +115,15 @@ def _trial(
 
     def scored(features: F, weights: FloatArray) -> tuple[float, float] | None:
         example = problem.example(features)
-        if example is None or patient_hash(example[0]) % folds != fold:
+        if example is None or problem.lot_of(features) % folds != fold:
             return None
         return float(table.predict(learner, weights, example[0])), example[1]
 
-    training = problem.changed(lambda x, y: (x, y) if patient_hash(x) % folds != fold else None)
-    return replace(training, name=name, share=share * (1 - _SCORING_SHARE)), binary.release(
+    def outside(features: F) -> Example | None:
+        return problem.example(features) if problem.lot_of(features) % folds != fold else None
+
+    training = replace(problem, name=name, example=outside, share=share * (1 - _SCORING_SHARE), counts_patients=False)
+    return training, binary.release(
         f"{name}: scores",
         scored,
         parameters=table.weight_count(learner, problem.inputs),

@@ -4,6 +4,7 @@ Every tree is complete. Node n has the children 2n + 1 and 2n + 2, and one that 
 """
 
 import math
+from dataclasses import replace
 from functools import cache
 from typing import Generic
 
@@ -13,7 +14,7 @@ from scipy.special import expit, logit
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Sites
 from rtfed.federation.settling import settled
-from rtfed.learners.problem import Learner, Problem, patient_hash, unpacked_once
+from rtfed.learners.problem import Learner, Problem, unpacked_once
 from rtfed.privacy.release import F, Release
 from rtfed.schema.layout import Layout, Parts
 
@@ -152,14 +153,12 @@ class _Growth(Generic[F]):
 
         def histograms(x: FloatArray, y: float, given: Parts) -> FloatArray:
             nodes, pair = self._placed(x, y, given, level)
-            if self._learner.kind == "forest" and not self._problem.noisy:  # The Poisson bootstrap.
-                pair = pair * np.random.default_rng(patient_hash(x)).poisson(1, (self.together, 1, 1))
             bins = (x[:, None] > given.edges).sum(axis=1)[given.candidates[each, nodes].astype(np.intp)]
             numbers = np.zeros(shape)
             numbers[each[:, None], nodes[:, None], np.arange(self.candidates), bins] = pair
             return numbers
 
-        return self._problem.release(
+        release = self._problem.release(
             f"splits {level + 1}",
             "Histograms of the predictors and the outcome in each branch of a tree.",
             histograms,
@@ -169,6 +168,14 @@ class _Growth(Generic[F]):
             share=0.45 / self.depth,
             calls=self.rounds,
         )
+
+        def resampled(features: F, parameters: FloatArray) -> FloatArray:
+            """The Poisson bootstrap: how often each tree has drawn this patient."""
+            draws = np.random.default_rng(self._problem.lot_of(features)).poisson(1, (self.together, 1))
+            return np.asarray(np.reshape(release.function(features, parameters), (self.together, -1)) * draws)
+
+        resamples = self._learner.kind == "forest" and not self._problem.noisy
+        return replace(release, function=resampled) if resamples else release
 
     def leaves_release(self) -> Release[F]:
         def sums(x: FloatArray, y: float, given: Parts) -> FloatArray:

@@ -1,8 +1,9 @@
 """A patient's row: their declared columns, with those of the DVH computed where the table does not give them."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -16,11 +17,14 @@ from rtfed.privacy.release import Release
 from rtfed.schema import units
 from rtfed.schema.columns import Column
 from rtfed.schema.patient import LUNGS, Imaging, Patient, Unusable, Value
+from rtfed.schema.patient_ids import canonical_id
 from rtfed.scores.histograms import bins_of
 from rtfed.tabular.settings import Columns
 
 MISSING = "missing"
 _SHORTEST_DAYS = 0.5
+_LOTS = 30
+"""Enough to part patients with equal values evenly over the usual numbers of folds, and too few to tell an ID by."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,8 @@ class Row:
     """The encoded inputs."""
     doses_gy: FloatArray = field(default_factory=lambda: np.zeros(0))
     """Points of whole DVHs, for `describe`."""
+    lot: FloatArray = field(default_factory=lambda: np.zeros(()))
+    """One of 30 numbers, by a hash of the patient's ID. It parts patients with equal values in folds and resamples."""
 
 
 def row_of(patient: Patient, declared: Columns, *, needed: frozenset[str] = frozenset()) -> Row:
@@ -44,7 +50,8 @@ def row_of(patient: Patient, declared: Columns, *, needed: frozenset[str] = froz
             except Unusable as error:
                 if name in needed and column.if_missing == "leave-out":
                     raise Unusable(f"{name} is not in the table, and {error}") from None
-    return encoded(values, declared)
+    digest = hashlib.sha256(canonical_id(patient.id).encode(errors="backslashreplace")).digest()
+    return replace(encoded(values, declared), lot=np.array(float(int.from_bytes(digest) % _LOTS)))
 
 
 def encoded(values: Mapping[str, Value], declared: Columns) -> Row:

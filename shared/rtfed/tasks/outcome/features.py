@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from rtfed.learners.problem import Example
+from rtfed.learners.problem import Example, patient_hash
 from rtfed.tabular.rows import Row
 from rtfed.tabular.settings import Columns, Endpoint
 
@@ -17,3 +17,9 @@ def examples(declared: Columns, endpoint: Endpoint) -> Callable[[Row], Example |
         return None if math.isnan(label) else (row.x[endpoint.places], label)
 
     return example
+
+
+def lots(declared: Columns) -> Callable[[Row], int]:
+    """For `Problem.lot`. The row's own lot has few values, so a hash of all that is known beforehand is added."""
+    beforehand = [place for place, name in enumerate(declared.columns) if name not in declared.outcomes]
+    return lambda row: int(row.lot) + patient_hash(row.values[beforehand])
