@@ -38,13 +38,6 @@ def test_it_knows_its_noise_which_is_well_under_a_histograms():
     assert spread < 0.75 * binary.auc(Total(sums.histogram.value, 5)).noise_sd
 
 
-@pytest.mark.parametrize("noisy", [True, False])
-def test_calibration_finds_risks_that_are_half_of_the_true_ones(noisy):
-    found = binary.scores_of(sums_of(expit(RISK - 2) / 2, LABEL, noisy=noisy))
-    assert found["observed_over_expected"].value == pytest.approx(2 * LABEL.sum() / expit(RISK - 2).sum(), rel=1e-3)
-    assert found["calibration_slope"].value == pytest.approx(2, abs=0.3)
-
-
 @pytest.mark.parametrize("followed_days", [600, 3600])
 def test_the_c_index_from_ranks_is_that_of_lifelines(followed_days):
     rng = np.random.default_rng(1)

@@ -53,8 +53,8 @@ class LeavingOut(Generic[F]):
         return [] if self.problem.noisy else [self._curvature()]
 
     def parameters(self, weights: FloatArray, footing: Footing, federation: Sites) -> FloatArray:
-        """For `margin`. Without noise, one sum gives the Hessian."""
-        if self.problem.noisy:
+        """For `margin`. Without noise, one sum gives the Hessian. A step of 0 says that no patient has moved it."""
+        if self.problem.noisy or footing.step == 0:
             return self.layout.pack(weights=weights, mean=0, inverse=footing.step)
         moments = symmetric.unpack(federation.sum(self._curvature(), weights).value)
         mean = moments[0, 1:] / max(moments[0, 0], 1e-9)

@@ -14,7 +14,7 @@ from rtfed.learners.problem import Footing, Problem
 from rtfed.learners.selection import Candidates
 from rtfed.privacy.release import HELD_OUT, F, Release
 from rtfed.schema.scores import Metric, Score, Scores
-from rtfed.scores import binary
+from rtfed.scores import binary, calibration
 from rtfed.scores.groups import TRAINING_SHARE, Group, Scored, Scoring, Sums, summed
 
 
@@ -24,6 +24,11 @@ def scores_name(problem: str) -> str:
 
 def in_training(scores: str) -> str:
     return f"{scores} in training"
+
+
+def at_a_site(metric: str) -> tuple[str, ...]:
+    """The scores that are given for single sites."""
+    return metric, calibration.SLOPE, calibration.RATIO
 
 
 class Validator(ABC, Generic[F]):
@@ -110,8 +115,9 @@ class Validator(ABC, Generic[F]):
     def _with_sites(self, sums: Sums, weights: FloatArray, reported: bool) -> Scores:
         scores = dict(self.scores(sums, weights, reported=reported))
         for site, own in sums.by_site.items() if len(sums.by_site) > 1 else ():
-            if main := self.scores(own, weights, reported=reported).get(self.metric.name):
-                scores[f"{self.metric.name} at {site}"] = replace(main, curve=())
+            found = self.scores(own, weights, reported=reported)
+            for name in filter(found.__contains__, at_a_site(self.metric.name)):
+                scores[f"{name} at {site}"] = replace(found[name], curve=())
         return scores
 
 
@@ -132,7 +138,7 @@ class Validation(Validator[F]):
 
     def scores(self, sums: Sums, weights: FloatArray, *, reported: bool) -> Scores:
         scores = binary.scores_of(sums)
-        return binary.reportable(scores) if reported else scores
+        return (binary.reportable(scores) if reported else scores) | binary.decision_curves(sums, reported=reported)
 
     def _scoring(self, name: str, scored: Scored[F], *, parameters: int, noisy: bool) -> Scoring[F]:
         return binary.scoring(name, scored, parameters=parameters, noisy=noisy)

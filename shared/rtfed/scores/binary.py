@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import HELD_OUT, F, Part, Release
 from rtfed.report import cells
 from rtfed.schema.scores import Metric, Point, Score, around
-from rtfed.scores import ranks
+from rtfed.scores import calibration, decision, ranks, refining
 from rtfed.scores.groups import Group, Scored, Scoring, Sums, summed
 from rtfed.scores.histograms import concordance, cumulative, tied_share
 from rtfed.scores.ratios import ratio, share_variance
@@ -30,11 +30,15 @@ AUC = Metric(
 )
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 RISK_GROUPS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
-"""The edges between the groups of the calibration table. With noise there is one more bin at each `_NOISY_EDGES`."""
-_NOISY_EDGES = np.array([0.025, 0.15, 0.27, 0.9])
+"""The edges between the groups of the calibration table. They are among the thresholds of the decision curve."""
+COARSE_EDGES = np.union1d(RISK_GROUPS, [0.025, 0.15, 0.27, 0.9])
+"""Of the histogram with noise."""
 _NOISIEST_CURVE = 0.1
-_GUIDE_LOGITS = np.array([-6.5, *logit(np.union1d(RISK_GROUPS, _NOISY_EDGES)), 5])
+_GUIDE_LOGITS = np.array([-6.5, *logit(COARSE_EDGES), 5])
 """The edges of the coarse bins as log odds, between which a rank is read off."""
+_PARTS_OF_A_BIN = 6
+_CLEAR_COUNT = 6.0
+"""For calibration, the patients must be this many times their noise."""
 
 
 def release(
@@ -78,7 +82,7 @@ def scoring(name: str, scored: Scored[F], *, parameters: int, noisy: bool, share
         if (pair := scored(features, model)) is None:
             return None
         risk, event = pair[0], float(pair[1] > 0.5)
-        return ranks.Ranked(float(np.interp(logit(risk), _GUIDE_LOGITS, below)) - 0.5, event, 1 - event, risk)
+        return ranks.Ranked(float(_rank(risk, below)), event, 1 - event, risk)
 
     of_ranks = ranks.release(histogram, ranked, len(_GUIDE_LOGITS), expects=True) if noisy else None
     return Scoring(histogram, of_ranks).planned(share=share, parts=HELD_OUT)
@@ -96,13 +100,12 @@ def measured(federation: Sites, groups: Sequence[Group[F]]) -> dict[str, Score]:
 
 
 def scores_of(sums: Sums) -> dict[str, Score]:
-    """As `scores`. With `ranks.calibration`. Under noise the AUC and the counts come from the ranks too."""
+    """As `scores`, with those of `calibration`. Under noise the AUC and the counts come from the ranks too."""
     found = scores(sums.histogram)
     if sums.ranks is None:
         counts = sums.histogram.value.reshape(2, -1)
-        return (
-            found if sums.histogram.noise_sd else found | ranks.calibration(ranks.of_counts(counts, _middles(counts)))
-        )
+        exact = calibration.Histogram.exact(logit(_middles(counts)), counts)
+        return found if sums.histogram.noise_sd else found | calibration.scores(exact)
     coarse = found.pop(AUC.name, None)
     for name, count in zip(("patients", "events"), ranks.counts(sums.unweighted_ranks or sums.ranks), strict=True):
         found[name] = replace(count, value=max(count.value, 0))
@@ -110,7 +113,71 @@ def scores_of(sums: Sums) -> dict[str, Score]:
         # A curve that is much less sure than its area would mislead.
         is_drawn = coarse and coarse.noise_sd < max(area.error or 0, _NOISIEST_CURVE)
         found[AUC.name] = replace(area, curve=coarse.curve if coarse and is_drawn else ())
-    return found | ranks.calibration(sums.ranks)
+    return found | _calibration_with_noise(sums.histogram, sums.ranks, sums.guide)
+
+
+def decision_curves(sums: Sums, *, reported: bool) -> dict[str, Score]:
+    """If they are `reported` and exact, only at thresholds that leave no thin group, even beside `reportable`'s."""
+    counts, noise_sd = sums.histogram.value.reshape(2, -1), sums.histogram.noise_sd
+    if sums.ranks:
+        patients, events = ranks.counts(sums.ranks)
+        totals = Total(np.array([patients.value - events.value, events.value]), events.noise_sd)
+        return decision.curves(Total(counts, noise_sd), COARSE_EDGES, totals)
+    starts = np.append(0, _middles(counts).searchsorted(decision.THRESHOLDS))
+    counts = np.add.reduceat(counts.round(), starts, axis=1)
+    shown = np.full(len(decision.THRESHOLDS) + 1, not reported)
+    groups = np.array([0, *(1 + decision.THRESHOLDS.searchsorted(RISK_GROUPS)), len(shown)])
+    for joined in cells.runs(np.add.reduceat(counts, groups[:-1], axis=1)) if reported else ():
+        first, last = groups[joined.start], groups[joined.stop]
+        shown[[first + run.start for run in cells.runs(counts[:, first:last])]] = True
+    return decision.curves(Total(counts), decision.THRESHOLDS, shown=shown[1:]) if shown.any() else {}
+
+
+def coarse_counts(risks: FloatArray, patients: FloatArray) -> FloatArray:
+    """The coarse histogram, before its noise, of `patients`: (without the event and with it, risk). For a forecast."""
+    return np.ravel(patients @ _bins(risks).T)
+
+
+def rank_sums(risks: FloatArray, patients: FloatArray, below: FloatArray) -> FloatArray:
+    """Likewise their sums of ranks, by the guide `below`."""
+    return np.asarray(np.einsum("sop,op->s", ranks.of_each(_rank(risks, below), risks), patients))
+
+
+def _calibration_with_noise(histogram: Total, of_ranks: Total, below: FloatArray) -> dict[str, Score]:
+    count, _ = ranks.counts(of_ranks)
+    if count.value < max(_CLEAR_COUNT * count.noise_sd, 0.5):
+        return {}
+    guess = _guess(histogram, count.value, below)
+    risks = expit(guess.logits)
+    to_histogram = np.kron(np.eye(2), _bins(risks)).reshape(histogram.value.size, 2, -1)
+    adds = np.concatenate([to_histogram, ranks.of_each(_rank(risks, below), risks)])
+    noise_sd = np.repeat([histogram.noise_sd, of_ranks.noise_sd], [histogram.value.size, of_ranks.value.size])
+    return calibration.scores(refining.refined(guess, adds, np.append(histogram.value, of_ranks.value), noise_sd))
+
+
+def _guess(histogram: Total, patients: float, below: FloatArray) -> refining.Guess:
+    """Each coarse bin, less what could be only noise, is cut into equal parts of its log odds."""
+    counts, noise_sd = histogram.value.reshape(2, -1).sum(axis=0), math.sqrt(2) * histogram.noise_sd
+    clear = np.maximum(counts - noise_sd, 0) + 1e-6 * np.diff(below)
+    places = np.arange(len(counts))[:, None] + (np.arange(_PARTS_OF_A_BIN) + 0.5) / _PARTS_OF_A_BIN
+    logits = np.interp(places, np.arange(len(below)), _GUIDE_LOGITS)
+    # In the two outer bins, patients grow rarer towards the end.
+    parts = softmax(-np.abs(logits - logits.clip(*logit(COARSE_EDGES[[0, -1]]))), axis=1)
+    return refining.Guess(
+        logits=logits.ravel(),
+        patients=patients * np.ravel(parts * clear[:, None] / clear.sum()),
+        room=patients * np.ravel(parts * np.diff(below)[:, None]),
+        noise_variance=noise_sd**2 * parts.ravel(),
+    )
+
+
+def _rank(risks: FloatArray | float, below: FloatArray) -> FloatArray:
+    return np.asarray(np.interp(logit(risks), _GUIDE_LOGITS, below) - 0.5)
+
+
+def _bins(risks: FloatArray) -> FloatArray:
+    """(coarse bin, risk): 1 where it falls."""
+    return np.eye(len(COARSE_EDGES) + 1)[:, COARSE_EDGES.searchsorted(risks, side="right")]
 
 
 def reportable(found: Mapping[str, Score]) -> dict[str, Score]:
@@ -151,9 +218,9 @@ def scores(total: Total) -> dict[str, Score]:
     found = {"patients": Score(patients, 1, sd), "events": Score(float(counts[1].sum()), 1, sd / math.sqrt(2))}
     if patients > max(3 * sd, 0.5):
         groups = np.split(np.arange(len(middles)), middles.searchsorted(RISK_GROUPS))
-        calibration = tuple(_calibration(counts[:, group], middles[group], total.noise_sd) for group in groups)
+        curve = tuple(_calibration(counts[:, group], middles[group], total.noise_sd) for group in groups)
         found["accuracy"] = mean(1.0 * (middles < 0.5), 1.0 * (middles > 0.5))
-        found["brier"] = replace(mean(middles**2, (1 - middles) ** 2), curve=calibration)
+        found["brier"] = replace(mean(middles**2, (1 - middles) ** 2), curve=curve)
     if area := auc(total):
         flagged = np.maximum.accumulate(np.pad(counts[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
         roc = zip(FALSE_POSITIVE_RATES, np.interp(FALSE_POSITIVE_RATES, *(flagged / flagged[:, -1:])), strict=True)
@@ -190,10 +257,10 @@ def auc(total: Total) -> Score | None:
 
 
 def _middles(counts: FloatArray) -> FloatArray:
-    edges = _edges(counts.shape[1] == len(_edges(True)) + 1)
+    edges = _edges(counts.shape[1] == len(COARSE_EDGES) + 1)
     return np.asarray((np.append(0, edges) + np.append(edges, 1)) / 2)
 
 
 @cache
 def _edges(noisy: bool) -> FloatArray:
-    return np.union1d(RISK_GROUPS, _NOISY_EDGES if noisy else expit(np.linspace(-12, 12, 2000)))
+    return COARSE_EDGES if noisy else np.union1d(decision.THRESHOLDS, expit(np.linspace(-12, 12, 2000)))

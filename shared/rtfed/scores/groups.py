@@ -14,7 +14,7 @@ from rtfed.scores import ranks
 
 TRAINING_SHARE = 0.27
 """Of a model's budget, to score it on its training patients too."""
-_HISTOGRAM_SHARE = 0.17
+_HISTOGRAM_SHARE, _CALIBRATION_SHARE = 0.17, 0.12
 """Of a group's budget. The ranks have the rest."""
 _NOISE_IN_PATIENTS = 100.0
 """A unit of the noise's variance blurs a sum of ranks about as much as the chance in this many patients does."""
@@ -26,18 +26,27 @@ class Scoring(Generic[F]):
 
     histogram: Release[F]
     ranks: Release[F] | None = None
+    calibration: Release[F] | None = None
+    """With noise, further sums that take the histogram's parameters."""
 
     @property
     def releases(self) -> list[Release[F]]:
-        return [self.histogram, self.ranks] if self.ranks else [self.histogram]
+        return list(filter(None, (self.histogram, self.ranks, self.calibration)))
 
     def planned(self, *, share: float, parts: frozenset[Part], by_site: bool = False) -> "Scoring[F]":
         """For the patients of these `parts`, with this `share` of their budget."""
-        histogram = replace(self.histogram, share=share, parts=parts, by_site=by_site)
+
+        def given(release: Release[F], fraction: float) -> Release[F]:
+            return replace(release, share=fraction * share, parts=parts, by_site=by_site)
+
         if self.ranks is None:
-            return Scoring(histogram)
-        of_ranks = replace(self.ranks, share=(1 - _HISTOGRAM_SHARE) * share, parts=parts, by_site=by_site)
-        return Scoring(replace(histogram, share=_HISTOGRAM_SHARE * share), of_ranks)
+            return Scoring(given(self.histogram, 1))
+        further = _CALIBRATION_SHARE if self.calibration else 0
+        return Scoring(
+            given(self.histogram, _HISTOGRAM_SHARE),
+            given(self.ranks, 1 - _HISTOGRAM_SHARE - further),
+            self.calibration and given(self.calibration, further),
+        )
 
 
 Scored = Callable[[F, FloatArray], tuple[float, float] | None]
@@ -55,6 +64,9 @@ class Sums:
     unweighted_ranks: Total | None = None
     by_site: Mapping[str, "Sums"] = field(default_factory=dict)
     """Of the first group, if its sums are by site."""
+    guide: FloatArray = field(default_factory=lambda: np.zeros(0))
+    """By which the patients found their ranks."""
+    calibration: Total | None = None
 
 
 def pooled(totals: Collection[Total], weights: FloatArray | float = 1.0) -> Total:
@@ -74,7 +86,7 @@ def summed(federation: Sites, groups: Sequence[Group[F]], guide_of: Callable[[To
         return Sums(pooled(histograms), by_site={site: Sums(total) for site, total in counted[0].items() if site})
     cells = histograms[0].value.size
     patients = [float(total.value.sum()) - total.noise_sd * math.sqrt(cells) for total in histograms]
-    guide = guide_of(_weighted(histograms, patients, cells))
+    guide = guide_of(pooled(histograms, _weights(histograms, patients, cells)))
     ranked = [
         _by_site(federation, scoring.ranks, np.append(model, guide))
         for (scoring, _), model in zip(groups, models, strict=True)
@@ -82,12 +94,19 @@ def summed(federation: Sites, groups: Sequence[Group[F]], guide_of: Callable[[To
     ]
     totals = [pooled(of_group.values()) for of_group in ranked]
     patients = [count.value - count.noise_sd for count, _ in map(ranks.counts, totals)]
-    return Sums(
-        _weighted(histograms, patients, cells),
-        _weighted(totals, patients, _NOISE_IN_PATIENTS),
-        pooled(totals),
-        {site: Sums(total, ranked[0][site]) for site, total in counted[0].items() if site},
-    )
+    weights = _weights(totals, patients, _NOISE_IN_PATIENTS)
+    further = [
+        _by_site(federation, scoring.calibration, model)
+        for (scoring, _), model in zip(groups, models, strict=True)
+        if scoring.calibration
+    ]
+    by_site = {
+        site: Sums(total, ranked[0][site], guide=guide, calibration=further[0][site] if further else None)
+        for site, total in counted[0].items()
+        if site
+    }
+    calibration = pooled([pooled(of_group.values()) for of_group in further], weights) if further else None
+    return Sums(pooled(histograms, weights), pooled(totals, weights), pooled(totals), by_site, guide, calibration)
 
 
 def _by_site(federation: Sites, release: Release[F], parameters: FloatArray) -> dict[str, Total]:
@@ -97,8 +116,8 @@ def _by_site(federation: Sites, release: Release[F], parameters: FloatArray) -> 
     return {"": federation.sum(release, parameters)}
 
 
-def _weighted(totals: Sequence[Total], patients: Sequence[float], noise_in_patients: float) -> Total:
-    """By the inverse of each group's variance for a patient, scaled so that the counts are Kish's effective ones."""
+def _weights(totals: Sequence[Total], patients: Sequence[float], noise_in_patients: float) -> FloatArray:
+    """The inverse of each group's variance for a patient, scaled so that the counts are Kish's effective ones."""
     sizes = np.maximum(patients, 1e-3)
     weights = sizes / (sizes + noise_in_patients * np.array([total.noise_sd for total in totals]) ** 2)
-    return pooled(totals, weights * (weights @ sizes) / (weights**2 @ sizes))
+    return np.asarray(weights * (weights @ sizes) / (weights**2 @ sizes))

@@ -27,7 +27,6 @@ _EVEN, _EVEN_SD = 1 / 12, 0.025
 """The variance of true ranks, and how far that of ranks from a coarse and noisy histogram is apt to be from it."""
 CLEAR = 2.0
 """A count must be this many times its noise to be divided by."""
-_WIDEST_SLOPE_ERROR = 0.5
 
 
 class Ranked(NamedTuple):
@@ -89,17 +88,16 @@ def release(
     )
 
 
-def of_counts(histogram: FloatArray, risks: FloatArray) -> Total:
-    """The same sums from an exact histogram: (without the event and with it, bin), with each bin's predicted risk."""
-    patients = histogram.sum(axis=0)
-    terms = _terms((patients.cumsum() - patients / 2) / max(patients.sum(), 1) - 0.5)
-    expected = _EXPECTED * terms[:2] @ (patients * risks)
-    return Total(_SUMS.pack(first=terms @ histogram[1], second=terms @ histogram[0], expected=expected))
+def of_each(ranks: FloatArray, risks: FloatArray) -> FloatArray:
+    """(sum, without the event and with it, patient): what patients of these ranks and risks add to an AUC's sums."""
+    terms, nothing = _terms(ranks), np.zeros((3, len(ranks)))
+    expected = _EXPECTED * risks * terms[:2]
+    return np.stack([np.concatenate([nothing, terms, expected]), np.concatenate([terms, nothing, expected])], axis=1)
 
 
 def counts(total: Total) -> tuple[Score, Score]:
     """Of all the patients, and of those who come first."""
-    first, second, _ = _roles(total)
+    first, second = _roles(total)
     noise_sd = total.noise_sd / COUNT
     return Score(first.patients + second.patients, 1, math.sqrt(2) * noise_sd), Score(first.patients, 1, noise_sd)
 
@@ -110,7 +108,7 @@ def concordance(total: Total, spread: float | None = None) -> Score | None:
     The chance in the patients gives it the variance A (1 - A) / 3 times `spread` over the count of the first role. By
     default `spread` is that of an AUC: the patients over those without the event.
     """
-    first, second, _ = _roles(total)
+    first, second = _roles(total)
     if min(first.patients, second.patients) <= max(CLEAR * total.noise_sd / COUNT, 0.5):
         return None
     stretch, stretch_error = _stretch(total)
@@ -123,42 +121,14 @@ def concordance(total: Total, spread: float | None = None) -> Score | None:
     return Score(value, first.patients * second.patients, noise_sd, math.sqrt(sampling + noise_sd**2))
 
 
-def calibration(total: Total) -> dict[str, Score]:
-    """Of an AUC's sums, those that are clear of the noise: `observed_over_expected`, and `calibration_slope`.
-
-    The slope is cov(outcome, rank) / cov(predicted risk, rank). Both are 1 for a well calibrated model.
-    """
-    first, second, expected = _roles(total)
-    patients, noise, found = first.patients + second.patients, total.noise_sd, {}
-    if min(expected.patients * _EXPECTED, patients / 2) <= max(1.5 * CLEAR * noise / COUNT, 0.5):
-        return {}
-    variance = max(expected.patients * (1 - expected.patients / patients), 1)
-
-    def quotient(observed: float, predicted: float, noise_sd: float, sampling: float) -> Score:
-        value = observed / predicted
-        noise_sd *= math.hypot(1, value / _EXPECTED) / predicted
-        return Score(value, patients, noise_sd, math.sqrt(noise_sd**2 + sampling / predicted**2))
-
-    found["observed_over_expected"] = quotient(max(first.patients, 0), expected.patients, noise / COUNT, variance)
-    mean_rank = (first.ranks + second.ranks) / patients
-    observed, predicted = (role.ranks - mean_rank * role.patients for role in (first, expected))
-    if predicted * _EXPECTED > CLEAR * noise + 1e-6:
-        slope = quotient(observed, predicted, noise, variance * _EVEN)
-        if (slope.error or 0) < _WIDEST_SLOPE_ERROR:
-            found["calibration_slope"] = slope
-    return found
-
-
 def _terms(rank: FloatArray | float) -> FloatArray:
     return np.array([COUNT + 0 * rank, rank, 2 * (0.25 - rank**2)])
 
 
-def _roles(total: Total) -> tuple[_Role, _Role, _Role]:
+def _roles(total: Total) -> tuple[_Role, _Role]:
     sums = _SUMS.unpack(total.value)
-    first, second, expected = (
-        _Role(float(part[0]) / COUNT, float(part[1])) for part in (sums.first, sums.second, sums.expected / _EXPECTED)
-    )
-    return first, second, expected
+    first, second = (_Role(float(part[0]) / COUNT, float(part[1])) for part in (sums.first, sums.second))
+    return first, second
 
 
 def _stretch(total: Total) -> tuple[float, float]:

@@ -7,10 +7,8 @@ import numpy as np
 from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Plot, Table, Text
-from rtfed.schema.scores import Scores, points_of
-from rtfed.scores.decision import OVER_ALL, OVER_NONE, treating_all
-
-_FEWEST_POINTS = 2
+from rtfed.schema.scores import Point, Scores, points_of
+from rtfed.scores.decision import FEWEST_POINTS, OVER_ALL, OVER_NONE, treating_all
 
 
 def decision_blocks(by_arm: Mapping[str, Scores], name: str, event: str, *, intervals: bool) -> list[Block]:
@@ -19,13 +17,13 @@ def decision_blocks(by_arm: Mapping[str, Scores], name: str, event: str, *, inte
     `name` is the model's, and `event` is what it predicts, such as "dead by 2 years". Scores that were averaged over
     sites or folds have no `intervals`.
     """
-    drawn = {arm: scores for arm, scores in by_arm.items() if len(points_of(scores, OVER_NONE)) >= _FEWEST_POINTS}
+    drawn = {arm: scores for arm, scores in by_arm.items() if len(points_of(scores, OVER_NONE)) >= FEWEST_POINTS}
     if not drawn:
         return [Text("The patients are too few, or the noise too great, for a decision curve.")]
     arm, scores = next(iter(drawn.items()))
     gains = {round(point.x, 6): point for point in points_of(scores, OVER_ALL)}
     rows: list[list[Cell]] = []
-    for point in points_of(scores, OVER_NONE):
+    for point in _worth_showing(scores):
         everyone = treating_all(scores[OVER_NONE].value, point.x)
         gain = gains.get(round(point.x, 6), point._replace(y=point.y - everyone, low=None, high=None))
         ends, gain_ends = ([found.low, found.high] if intervals else [] for found in (point, gain))
@@ -43,13 +41,21 @@ def decision_blocks(by_arm: Mapping[str, Scores], name: str, event: str, *, inte
     return [Text(text), _plot(drawn, name, event, intervals), Table(f"{name}-decision-curve", headers, rows, 3)]
 
 
+def _worth_showing(scores: Scores) -> list[Point]:
+    """Up to the first threshold from which nobody is treated."""
+    points = points_of(scores, OVER_NONE)
+    while len(points) > FEWEST_POINTS and points[-1].y == points[-2].y == 0:
+        points.pop()
+    return points
+
+
 def _plot(by_arm: Mapping[str, Scores], name: str, event: str, intervals: bool) -> Plot:
     caption = f"Decision curve for {event}{', with 95% intervals at each threshold' if intervals else ''}."
     share = next(iter(by_arm.values()))[OVER_NONE].value
-    last = max(points_of(scores, OVER_NONE)[-1].x for scores in by_arm.values())
+    last = max(_worth_showing(scores)[-1].x for scores in by_arm.values())
     with Chart(caption, name=f"{name}-decision-curve") as chart:
         for arm, scores in by_arm.items():
-            x, y, _, low, high = np.array(points_of(scores, OVER_NONE), dtype=float).T
+            x, y, _, low, high = np.array(_worth_showing(scores), dtype=float).T
             label = arm if len(by_arm) > 1 else "the model"
             chart.axes.plot(100 * x, y, "o-", color=ARM_COLOURS[arm], label=label, linewidth=1.2, markersize=3)
             if intervals:

@@ -7,8 +7,9 @@ from rtfed.report.charts import roc_and_calibration
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Scores, points_of
-from rtfed.scores import binary
+from rtfed.scores import binary, calibration
 from rtfed.tabular import pages, patient_pages, score_pages
+from rtfed.tabular.decision_pages import decision_blocks
 from rtfed.tabular.models import Model, scores_of, with_weights
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.equation import model_blocks
@@ -17,8 +18,9 @@ from rtfed.tasks.outcome.settings import Settings
 
 _FIGURES = {
     "auc": ("AUC", 3),
-    "observed_over_expected": ("Observed over expected events", 2),
-    "calibration_slope": ("Calibration slope", 2),
+    calibration.SLOPE: ("Calibration slope", 2),
+    calibration.INTERCEPT: ("Calibration intercept", 2),
+    calibration.RATIO: ("Observed over expected events", 2),
     "brier": ("Brier score", 3),
     "accuracy": ("Accuracy at a risk of 50%", 3),
 }
@@ -30,21 +32,35 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
     for index, (classifier, weights) in enumerate(with_weights(classifiers(settings), model.weights)):
         endpoint, (chosen, _) = classifier.endpoint, classifier.candidates.chosen(weights)
         title = f"{endpoint.event}: {endpoint.name}" if len(settings.models) > 1 else f"The risk of {endpoint.event}"
-        blocks += [Heading(title), Text(f"Learner: {chosen.label}, fitted on {pages.fitted_on(settings)}.")]
-        if len(classifier.learners) > 1:
+        blocks.append(Heading(title))
+        if not score_pages.is_external(results, index):
+            blocks.append(Text(f"Learner: {chosen.label}, fitted on {pages.fitted_on(settings)}."))
+        if len(classifier.learners) > 1 and not results.evaluation:
             aucs = zip(classifier.learners, model.choice[index], strict=False)
             rows: list[list[Cell]] = [[learner.label, float(auc)] for learner, auc in aucs]
             header = f"AUC over {classifier.folds} folds of those patients, by which it was chosen"
             blocks.append(Table(f"{endpoint.name}-learners", ["Learner", header], rows, decimals=3))
-        by_arm = {arm: scores_of(scores, settings, index) for arm, scores in results.scores.items()}
-        blocks += roc_and_calibration(by_arm, "each arm")
-        if any("auc" in scores and not scores["auc"].curve for scores in by_arm.values()):
-            blocks.append(
-                Text("The ROC curve is lost in the noise. The AUC comes from other sums, which bear it better.")
-            )
-        blocks += [] if results.held_out else _calibration(by_arm, endpoint.name)
-        blocks += model_blocks(settings, {arm: results.models[arm].model for arm in pages.shown_arms(results)}, index)
-    return [*blocks, *score_pages.left_out_blocks(model, settings, binary.AUC)]
+        blocks += _validation(results, index)
+        shown = model_blocks(settings, {arm: results.models[arm].model for arm in pages.shown_arms(results)}, index)
+        if shown and results.evaluation:
+            blocks.append(Text("Below is the model itself. All its figures are from the study that developed it."))
+        blocks += shown
+    return blocks if results.evaluation else [*blocks, *score_pages.left_out_blocks(model, settings, binary.AUC)]
+
+
+def _validation(results: Results[Settings, Row, Model], index: int) -> list[Block]:
+    """The ROC, calibration and decision curves of one model."""
+    main_arm, _, settings = results.shown()
+    endpoint, single = settings.endpoints[index], not results.held_out
+    by_arm = {arm: scores_of(scores, settings, index) for arm, scores in results.scores.items()}
+    by_arm = {arm: scores for arm, scores in by_arm.items() if not score_pages.rests_on_too_few(results, scores)}
+    whose = "each arm" if len(by_arm) > 1 else f"the predicted risk of {endpoint.event}"
+    blocks: list[Block] = [*roc_and_calibration(by_arm, whose, name=f"{endpoint.name}-roc-and-calibration")]
+    if any("auc" in scores and not scores["auc"].curve for scores in by_arm.values()):
+        blocks.append(Text("The ROC curve is lost in the noise. The AUC comes from other sums, which bear it better."))
+    blocks += _calibration(by_arm, endpoint.name) if single else []
+    main_first = dict(sorted(by_arm.items(), key=lambda item: item[0] != main_arm))
+    return [*blocks, *decision_blocks(main_first, endpoint.name, endpoint.event, intervals=single)]
 
 
 def _calibration(by_arm: Mapping[str, Scores], name: str) -> list[Block]:

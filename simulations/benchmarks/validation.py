@@ -1,0 +1,111 @@
+"""How often the intervals of a yes-no model's calibration and net benefit cover the truth.
+
+python simulations/benchmarks/validation.py [DRAWS]
+
+The patients are simulated, and drawn anew with the noise each time. The model is fixed, as in an evaluation. The truth
+is what statsmodels and the definitions give on 200,000 patients.
+"""
+
+import math
+import sys
+from collections import defaultdict
+
+import numpy as np
+import statsmodels.api as sm
+from scipy.special import expit, logit
+from threadpoolctl import threadpool_limits
+
+from rtfed.federation.protocol import Total
+from rtfed.schema.scores import points_of
+from rtfed.scores import binary, calibration, decision
+from rtfed.scores.groups import Sums
+from rtfed.scores.scales import interval_of
+from rtfed.studies.registry import budget_of, changed, load_study
+
+MODELS = {
+    # From a standard normal number to the predicted log odds, and from those to the true ones.
+    "calibrated": (lambda z: -1.8 + 0.9 * z, lambda logits: logits),
+    "overfitted": (lambda z: -1.2 + 1.4 * z, lambda logits: -0.4 + 0.6 * logits),
+    "shrunk": (lambda z: -1.6 + 0.5 * z, lambda logits: 0.6 + 1.5 * logits),
+    "skewed predictor": (lambda z: -2.4 + 0.7 * np.exp(0.8 * z), lambda logits: -0.2 + 0.8 * logits),
+    "skewed, wrong form": (lambda z: -2.4 + 0.7 * np.exp(0.8 * z), lambda logits: np.log(logits + 2.4) - 1.1),
+    "three levels": (lambda z: np.array([-2.5, -1.2, 0.3])[np.searchsorted([0, 1], z)], lambda logits: logits + 0.3),
+}
+STUDIES = [(4, 75, 4), (8, 156, 1), (8, 156, 4), (8, 156, 50)]
+"""Sites, the patients of each, and epsilon."""
+
+
+def drawn(model, count, rng):
+    predicted, true = MODELS[model]
+    logits = predicted(rng.normal(size=count)).clip(-12, 12)
+    return expit(logits), (rng.random(count) < expit(true(logits))).astype(float)
+
+
+def truth_of(risks, events):
+    logits = logit(risks)
+    offset = sm.GLM(events, np.ones(len(events)), sm.families.Binomial(), offset=logits)
+    return {
+        calibration.SLOPE: sm.Logit(events, sm.add_constant(logits)).fit(disp=False).params[1],
+        calibration.INTERCEPT: offset.fit().params[0],
+        calibration.RATIO: events.sum() / risks.sum(),
+    }
+
+
+def benefits_of(risks, events):
+    """By the name of a curve and a threshold."""
+    found = {}
+    for threshold in binary.COARSE_EDGES:
+        if_treated = events - (1 - events) * threshold / (1 - threshold)
+        found[decision.OVER_NONE, threshold] = np.mean(if_treated * (risks >= threshold))
+        found[decision.OVER_ALL, threshold] = np.mean(-if_treated * (risks < threshold))
+    return found
+
+
+def noisy_sums(risks, events, noise_sds, rng):
+    patients = np.array([1 - events, events])
+    histogram = Total(rng.normal(binary.coarse_counts(risks, patients), noise_sds[0]), noise_sds[0])
+    guide = binary.guide(histogram)
+    ranks = Total(rng.normal(binary.rank_sums(risks, patients, guide), noise_sds[1]), noise_sds[1])
+    return Sums(histogram, ranks, guide=guide)
+
+
+def held_against(scores, truth, benefits):
+    """For each figure that is given: its name, its distance from the truth, and whether its interval covers that."""
+    for name, true in truth.items():
+        if name in scores:
+            value, low, high = interval_of(name, scores[name])
+            yield name, value - true, low <= true <= high
+    for name in (decision.OVER_NONE, decision.OVER_ALL):
+        for point in points_of(scores, name):
+            yield name, point.y - benefits[name, point.x], point.low <= benefits[name, point.x] <= point.high
+
+
+def in_words(found):
+    return "; ".join(
+        f"{name.removeprefix('calibration_').removeprefix('net_benefit/')}: {len(rows)} given,"
+        f" {np.mean([covers for _, covers in rows]):.0%} cover, bias {np.mean([gap for gap, _ in rows]):+.3f},"
+        f" RMSE {math.sqrt(np.mean([gap**2 for gap, _ in rows])):.3f}"
+        for name, rows in found.items()
+    )
+
+
+def coverage(draws):
+    for model in MODELS:
+        rng = np.random.default_rng(0)
+        population = drawn(model, 200_000, rng)
+        truth, benefits = truth_of(*population), benefits_of(*population)
+        for sites, each, epsilon in STUDIES:
+            allowances = budget_of(changed(load_study("outcome"), epsilon=float(epsilon)).among(sites)).allowances
+            noise_sds = [allowances[name].noise_sd * sites**0.5 for name in ("model: scores", "model: scores, ranks")]
+            found = defaultdict(list)
+            for _ in range(draws):
+                sums = noisy_sums(*drawn(model, sites * each, rng), noise_sds, rng)
+                scores = binary.scores_of(sums) | binary.decision_curves(sums, reported=True)
+                for name, *row in held_against(scores, truth, benefits):
+                    found[name].append(row)
+            print(f"{model}, {sites} x {each}, epsilon {epsilon}: {in_words(found) or 'all withheld'}", flush=True)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        coverage(int(sys.argv[1]) if sys.argv[1:] else 200)
