@@ -115,7 +115,7 @@ def test_an_evaluation_has_the_figures_of_the_new_sites_and_none_of_the_left_out
     assert (scores["calibration_slope"].value, scores["calibration_slope"].error) == pytest.approx(
         (slope, error), abs=0.002
     )
-    threshold, benefit = tables["model-decision-curve"].iloc[-3, :2].astype(float) / (100, 1)
+    threshold, benefit = tables["model-decision-curve"].iloc[-3, :2].astype(float) / np.array([100, 1])
     treated = new.dead[expit(logits) >= threshold]
     assert benefit == pytest.approx((treated.sum() - (1 - treated).sum() * threshold / (1 - threshold)) / len(new))
     assert list(tables["sites-evaluated"][1]) == names
