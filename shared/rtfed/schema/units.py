@@ -17,7 +17,7 @@ _KINDS: dict[str, dict[str, float]] = {
     },
     "length": {"mm": 1, "cm": 10, "m": 1000, "in inch inches": 25.4},
     "volume": {"mm3": 0.001, "cc cm3 ccm ml": 1, "l": 1000},
-    "mass": {"g": 0.001, "kg": 1, "lb lbs": 0.45359237},
+    "mass": {"g gram grams": 0.001, "kg kgs kilogram kilograms": 1, "lb lbs pound pounds": 0.45359237},
     "share": {"% percent pct": 0.01, "fraction": 1},
     "concentration": {"g/dl": 10, "g/l mg/ml": 1, "mg/dl": 0.01, "mg/l μg/ml": 1e-3, "ng/ml μg/l ug/l": 1e-6},
     "molarity": {"mmol/l": 1, "μmol/l umol/l": 1e-3},

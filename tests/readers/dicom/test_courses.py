@@ -197,6 +197,17 @@ def test_one_of_two_fraction_groups_is_not_taken_for_the_course(two_groups, labe
         two_groups.load()
 
 
+def test_a_plan_dose_that_names_one_group_is_doubtful_while_that_group_alone_could_give_its_peak(export):
+    export.structures(), export.dose(**of_group(export, 1))
+    peak_gy = export.load().imaging.dose.values.max()
+    prescribed = targets(export, round(float(peak_gy)))
+    export.plan(FractionGroupSequence=[group(export, 1, 14), group(export, 2, 1)], DoseReferenceSequence=prescribed)
+    with pytest.raises(DoubtfulDose, match="names only some of the plan's fraction groups"):
+        export.load()
+    export.plan(FractionGroupSequence=[group(export, 1, 11), group(export, 2, 4)], DoseReferenceSequence=prescribed)
+    assert export.dvh().mean_gy == gy(30)
+
+
 @pytest.mark.parametrize("listed_gy", [(42,), (33, 9)])
 @pytest.mark.parametrize("times", [(1, 0.4), (1 / 15, 1 / 15)])
 def test_the_plans_total_tells_what_its_groups_doses_are(two_groups, listed_gy, times):

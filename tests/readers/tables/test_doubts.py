@@ -13,6 +13,7 @@ from rtfed.schema.columns import TableSchema
 
 DEAD = {"type": "yes-no"}
 TIME = {"type": "number", "unit": "days", "range": (0, 5000), "outcome": True}
+DOSE = {"type": "number", "unit": "cGy", "range": (0, 9000)}
 SHARE = {"type": "number", "unit": "%", "range": (0, 100)}
 DAYS = np.random.default_rng(0).exponential(600, 80).round() + 1
 STARTS = [date(2020, 1, 1) + timedelta(int(days)) for days in DAYS]
@@ -27,6 +28,8 @@ def half_converted(day):
 DOUBTED = {
     "1 and 2": (DEAD, ONE_TWO, "coded 1 and 2", 80),
     "1 and 2 at one centre": (DEAD, np.where(AT_D, ONE_TWO, DAYS % 2), "coded 1 and 2", 20),
+    "1 and 2 in a third of the rows": (DEAD, DAYS % 2 + (np.arange(80) > 52), "coded 0, 1 and 2", 80),
+    "Gy at one centre": (DOSE, np.where(AT_D, 60, 6000), "another unit at one centre", 20),
     "0 and 1 for 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, DAYS % 2, "coded 0 and 1", 80),
     "months": (TIME, (DAYS / 30).round(1), "months typed as days", 80),
     "months at one centre": (TIME, np.where(AT_D, DAYS / 30, DAYS), "another unit at one centre", 20),
@@ -40,7 +43,7 @@ DOUBTED = {
     "months with a code for unknown": (TIME, [999, 999, *(DAYS[2:] / 30).round()], "months typed as days", 80),
     "months of a long follow-up": (TIME, (DAYS / DAYS.max() * 390).round(1), "months typed as days", 80),
     "days for months": (TIME | {"unit": "months", "range": (0, 200)}, [90, *DAYS[1:]], "days typed as months", 80),
-    "Gy for cGy": ({"type": "number", "unit": "cGy", "range": (0, 9000)}, DAYS % 70, "Gy typed as cGy", 80),
+    "Gy for cGy": (DOSE, DAYS % 70, "Gy typed as cGy", 80),
     "fractions": (SHARE, DAYS / 5000, "fraction typed as %", 80),
     "dates": ({"type": "date"}, list(map(half_converted, STARTS)), "dates half converted", 80),
 }
@@ -92,6 +95,14 @@ def test_the_sites_word_settles_a_doubt(tables, kind, setting, first):
     column, values, *_ = DOUBTED[kind]
     (tables.folder / "cohort.toml").write_text(f"columns.x = {{ {setting} }}")
     assert tables.read(saved(tables, values), {"x": column})["P0"] == {"x": first}
+
+
+@pytest.mark.parametrize("form", ["{c}{n}", "HN-{c}-{n:03}", "0{k}/{n}"])
+def test_a_centre_is_known_by_how_its_ids_begin(tables, form):
+    ids = [form.format(c="ABCD"[n % 4], k=n % 4, n=n) for n in range(80)]
+    rows = "".join(f"{name},{x:.0f}\n" for name, x in zip(ids, np.where(AT_D, DAYS / 30, DAYS), strict=True))
+    with pytest.raises(InputError, match=r'where the ID begins with "(D|HN-D|03)": x has a median'):
+        tables.read(tables.csv(f"id,x\n{rows}"), {"x": TIME})
 
 
 def test_dates_that_only_look_swapped_are_the_sites_to_vouch_for(tables):

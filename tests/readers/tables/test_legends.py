@@ -1,5 +1,6 @@
 """What a header says of its codes, and of a unit that is not known, is read right or refused."""
 
+import openpyxl
 import pytest
 
 from rtfed.errors import InputError
@@ -102,6 +103,41 @@ def test_what_may_be_an_unknown_unit_is_refused_until_the_site_gives_the_unit(ta
         read(tables, header, "time", DAYS, [12], below)
     path = tables.csv(f"id,{header}\n{below}A,12\n", f'columns.time = {{ header = "{header}", unit = "weeks" }}')
     assert tables.read(path, {"time": DAYS}) == {"A": {"time": 84}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Dead: 1=yes; 2=no\n\nid,sex,dead\nA,m,1\nB,m,2\n",
+        "id,sex,dead\nA,m,1\nB,m,2\n\n* sex: 1 = m, 2 = f; dead (1 = yes, 2 = no)\n",
+        "id,sex,dead\nA,m,1\nB,m,2\ndead: 1=yes,2=no\n",
+    ],
+)
+def test_a_legend_in_a_title_or_a_footnote_counts(tables, text):
+    found = tables.read(tables.csv(text), {"dead": YES_NO}, at_site=True)
+    assert (found["A"], found["B"]) == ({"dead": 1}, {"dead": 0})
+
+
+@pytest.mark.parametrize("first", [["Variable", "Coding"], ["id", "A pseudonym"]])
+def test_a_legend_on_a_sheet_that_explains_the_table_counts_and_one_in_a_patients_note_does_not(tables, first):
+    path = tables.xlsx([["note", "id", "dead"], ["dead: 0 = no, 1 = yes", "A", 0]])
+    book = openpyxl.load_workbook(path)
+    for row in (first, ["dead", "Vital status", "0 = dead, 1 = alive"]):
+        (book["Codes"] if "Codes" in book else book.create_sheet("Codes")).append(row)
+    book.save(path)
+    assert tables.read(path, {"dead": YES_NO}) == {"A": {"dead": 1}}
+
+
+@pytest.mark.parametrize(("header", "name"), [("Alive?", "dead"), ("censored", "event"), ("Death", "alive")])
+def test_a_header_that_asks_the_opposite_of_the_studys_column_needs_codes(tables, header, name):
+    with pytest.raises(InputError, match=f"may mean no for {name}"):
+        read(tables, header, name)
+    assert read(tables, header, name, YES_NO | {"codes": {"0": "yes", "1": "no"}}) == [1, 0]
+
+
+def test_a_misspelt_unit_in_a_cells_format_is_not_dropped(tables):
+    path = tables.xlsx([["id", "time"], ["A", 12]], formats={"B2": '0" mnts"'})
+    assert '"12 mnts"' in tables.read(path, {"time": DAYS})["A"]
 
 
 def test_an_unknown_word_in_a_row_of_units_is_refused(tables):

@@ -113,8 +113,18 @@ def _expected(part: Part, piece: Piece, prescribed: Mapping[Plan, Prescribed], n
             return Expected()
         return Expected(prescribed_gy=max(prescribed[plan].highest_gy or 0 for plan in part.plans) or None)
     if group is None:
-        beams_gy = total(own.beams_gy)
-        return Expected(part.plan.fractions, own.highest_gy, beams_gy, in_phases=True, of_sources=of_sources)
+        whole = Expected(
+            part.plan.fractions, own.highest_gy, total(own.beams_gy), in_phases=True, of_sources=of_sources
+        )
+        named = [
+            (one, gy)
+            for one, gy in zip(part.plan.groups, own.groups_gy, strict=True)
+            if one.number in piece.doses[0].groups
+        ]
+        if not 0 < len(named) < len(part.plan.groups):
+            return whole
+        share = (total([one.fractions for one, _ in named]) or 0) / (part.plan.fractions or 1)
+        return replace(whole, named_groups_gy=total([gy for _, gy in named]) or share * (own.highest_gy or named_gy))
     if group not in part.plan.groups:
         return Expected(of_sources=of_sources)
     place = part.plan.groups.index(group)

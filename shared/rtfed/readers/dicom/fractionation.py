@@ -17,6 +17,8 @@ CLOSE_PEAK_OVER_PRESCRIPTION = 0.95, 1.6
 """The same, where other evidence speaks against the dose's label."""
 LEAST_PEAK_OVER_STATED = 0.93
 """Of a stated prescription: above a first phase of 60 Gy in 70, and below the physical dose of protons."""
+HOT_SPOT = 1.15
+"""Of a prescription, where an ordinary plan's highest dose ends."""
 LEAST_COURSE_GY = 3.5
 FEW_FRACTIONS = 5
 _UNCLEAR = "FRACTION", ""
@@ -40,6 +42,8 @@ class Expected:
     """What the highest target is named for or, of a phase, its share of the total if all fractions were alike."""
     in_phases: bool = False
     """The fractions are not all alike, so no one of them can be multiplied."""
+    named_groups_gy: float | None = None
+    """The prescription of the fraction groups that the file names, if it leaves some out."""
     of_sources: bool = False
     """It is brachytherapy's, whose highest dose says nothing."""
     at_points_gy: tuple[tuple[Point, float], ...] = ()
@@ -134,6 +138,8 @@ def _labelled_whole(scale: _Scale) -> int:
         return 1
     if peak_gy > 3 * wanted_gy * (fractions or 30):
         raise Doubt(f"its {peak_gy:.4g} Gy are far above the prescription of {wanted_gy:.4g} Gy, as a dose in cGy is")
+    if scale.least_gy <= peak_gy < HOT_SPOT * (scale.expected.named_groups_gy or 0):
+        raise Doubt(f"it names only some of the plan's fraction groups, and its {peak_gy:.3g} Gy may be theirs alone")
     if peak_gy >= scale.least_gy:
         return 1
     is_telling = scale.count > (

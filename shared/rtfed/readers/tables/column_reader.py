@@ -79,6 +79,12 @@ class ColumnReader:
         for source in (column, said):
             self._codes |= dict.fromkeys(map(code_key, source.missing)) | self._coded(source.codes)
         self._meanings |= self._codes
+        header = "" if index is None else part.header.texts[index]
+        if self._no_and_yes and not (self._codes or self._legend) and legends.asks_the_opposite(header, name):
+            raise InputError(
+                f'{part.place}: yes under "{header}" may mean no for {name}. Say what its values mean under [columns] '
+                f'in cohort.toml, as in "{name}" = {{ header = "{header}", codes = {{ 0 = "yes", 1 = "no" }} }}.'
+            )
 
     def cell(self, row: Row) -> Cell:
         if self.index is None:

@@ -11,14 +11,23 @@ from rtfed.readers.tables.column_reader import ColumnReader
 from rtfed.readers.tables.files import quoted
 from rtfed.readers.tables.finding import split_unit
 from rtfed.readers.tables.layout import Table
-from rtfed.readers.tables.signs import CODES, HALF_CONVERTED, SMALL_FRACTIONS, apart_by, at_most, often_over
+from rtfed.readers.tables.signs import (
+    CODES,
+    HALF_CONVERTED,
+    SMALL_FRACTIONS,
+    THREE_CODES,
+    apart_by,
+    at_most,
+    often_over,
+)
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings, ColumnSigns
 from rtfed.schema.columns import code_key
 from rtfed.schema.derived import Flaw, Invalid
 
-OUTCOME_RATIO, OTHER_RATIO = signs.RATIOS
-"""By which a centre's median is apart from the others' before its unit is doubted: a time to an event, and all else."""
+OUTCOME_RATIO, OTHER_RATIO, DOSE_RATIO = signs.RATIOS
+"""By which a centre's median is apart from the others' before its unit is doubted: an outcome, another time or a
+percentage, and a dose."""
 _LARGER_UNITS = (
     *(("days", "months", 12), ("days", "months", 240), ("weeks", "years", 12), ("months", "years", 12)),
     *(("%", "fraction", 1), ("cGy", "Gy", 100)),
@@ -95,7 +104,14 @@ def _feared(reader: ColumnReader, settings: CohortSettings) -> dict[str, _Doubt]
         )
         return {HALF_CONVERTED: (HALF_CONVERTED, rest)} if settings.table.swapped_dates is None else {}
     if len(reader.column.choices) == 2:
-        return {name: doubt for name in CODES if (doubt := _of_codes(reader, name))}
+        feared = {name: doubt for name in CODES if (doubt := _of_codes(reader, name))}
+        if isinstance(reader.judged("2"), Invalid) and isinstance(reader.judged("1"), str | float):
+            rest = (
+                f", so some rows may be coded 1 and 2. Correct those rows. If 2 means something else, say what {_WHERE}"
+                f': "{reader.name}" = {{ missing = [2] }}, or give its codes.'
+            )
+            feared[THREE_CODES] = THREE_CODES, rest
+        return feared
     if reader.column.range and not reader.said.unit:
         return dict(_of_units(reader))
     return {}
@@ -119,12 +135,15 @@ def _of_units(reader: ColumnReader) -> Iterator[tuple[str, _Doubt]]:
     column, unit = reader.column, reader.unit
     assert column.range is not None
     is_time = units.convertible(unit, "days")
-    if is_time or units.convertible(unit, "%"):
+    is_dose = units.convertible(unit, "Gy")
+    if is_time or is_dose or units.convertible(unit, "%"):
         rest = (
-            ". One of them may be typed in another unit, such as months for days. Convert those cells, or write the "
-            f'unit after each number. If all are right, say so {_WHERE}: "{reader.name}" = {{ unit = "{unit}" }}.'
+            ". One of them may be typed in another unit, such as months for days or Gy for cGy. Convert those cells, "
+            f"or write the unit after each number. If all are right, say so {_WHERE}: "
+            f'"{reader.name}" = {{ unit = "{unit}" }}.'
         )
-        yield apart_by(OUTCOME_RATIO if column.outcome else OTHER_RATIO), ("another unit at one centre", rest)
+        ratio = DOSE_RATIO if is_dose else OUTCOME_RATIO if column.outcome else OTHER_RATIO
+        yield apart_by(ratio), ("another unit at one centre", rest)
     is_stated = split_unit(reader.part.header.text(reader.index or 0))[1] is not None
     if (is_time and not column.outcome) or (is_stated and not units.same(unit, "%")):
         return

@@ -54,7 +54,7 @@ def _ways_of_naming(part: Sheet, unit: str) -> Iterator[dict[int, str]]:
     yield {index: split_unit(text)[0] for index, text in texts.items()}
     yield {index: split_unit(without_legend(text))[0] for index, text in texts.items()}
     yield {index: f"{heading.above} {heading.below}" for index, heading in headings.items()}
-    yield {index: split_unit(heading.below)[0] for index, heading in headings.items()}
+    yield {index: split_unit(without_legend(heading.below))[0] for index, heading in headings.items()}
     if part.header.rows > 1:
         yield {index: heading.above for index, heading in headings.items()}
         yield {index: split_unit(heading.above)[0] for index, heading in headings.items()}

@@ -27,4 +27,8 @@ def _meaning(number_format: str) -> tuple[bool, str, int]:
     code = _LITERAL.sub("", positive)
     text = "".join(quoted or escaped for quoted, escaped in _LITERAL.findall(positive)).strip()
     is_padded = len(positive) > 1 and not positive.strip("0")
-    return "%" in code, text if units.is_unit(text) else "", len(positive) if is_padded else 0
+    return (
+        "%" in code,
+        text if units.is_unit(text) or units.misspelt_in(text) else "",
+        len(positive) if is_padded else 0,
+    )

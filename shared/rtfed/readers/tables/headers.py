@@ -57,7 +57,9 @@ class Header:
     shared: Mapping[int, range] = field(default_factory=dict)
     """By column, the further ones that its name is merged across."""
     titles: Mapping[int, str] = field(default_factory=dict)
-    """By column, the label of an SPSS file's variable, such as "Follow-up (months)"."""
+    """By column, what else describes it: the label of an SPSS file's variable, or a legend that stands apart."""
+    preamble: Sequence[Sequence[Cell]] = ()
+    """The rows above it."""
 
     def text(self, index: int) -> str:
         return self.texts[index] if 0 <= index < len(self.texts) else ""
@@ -160,7 +162,8 @@ class HeaderSearch:
 def _header(line: Line, id_index: int, lines: Sequence[Line]) -> Header:
     number, cells = line
     above = next((cells for other, cells in lines[:number] if other == number - 1), ())
-    return Header(number, list(map(header_text, cells)), id_index, filled(cells), above)
+    preamble = [cells for other, cells in lines[:number] if other < number]
+    return Header(number, list(map(header_text, cells)), id_index, filled(cells), above, preamble=preamble)
 
 
 def sheet_of(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rtfed.errors import InputError
 from rtfed.readers.tables import files, redcap
+from rtfed.readers.tables.explanations import explained
 from rtfed.readers.tables.files import Row, filled, quoted, text_of
 from rtfed.readers.tables.headers import HEADER_WITHIN_ROWS, ID_HEADERS, NO_HEADER, HeaderSearch, Sheet, header_key
 from rtfed.readers.tables.headings import with_headings
@@ -66,7 +67,7 @@ def read_table(
         elif sheet.header is NO_HEADER:
             others.append(sheet)
         else:
-            sheet = unmerged(with_headings(sheet))
+            sheet = explained(unmerged(with_headings(sheet)), _without_patients(sheets, sheet))
             parts.append(with_patients_only(sheet, _units_row(sheet, settings, at_site=at_site), notes))
     if not parts:
         raise NoIdColumn(_no_id_column(str(path), sheets, settings))
@@ -118,7 +119,7 @@ def read_settled(path: Path, settings: TableSettings, layout: TableLayout) -> Ta
             raise InputError(f"{path}: the sheet {quoted(known.name or '')} is gone. {ADD_AGAIN}")
         if sheet.header is NO_HEADER:
             raise InputError(f"{sheet.place}: the ID column {quoted(known.id)} is gone. {ADD_AGAIN}")
-        sheet = unmerged(with_headings(sheet, known.header_rows))
+        sheet = explained(unmerged(with_headings(sheet, known.header_rows)), _without_patients(found, sheet))
         if sheet.header.rows < known.header_rows:
             raise InputError(f"{sheet.place}: a row of the header is gone. {ADD_AGAIN}")
         parts.append(with_patients_only(sheet, _settled_units_row(sheet, known), notes))
@@ -162,6 +163,12 @@ def _chosen(path: Path, sheets: list[Sheet], wanted: Sequence[str] | None) -> li
             listed = ", ".join(f'"{sheet.name}"' for sheet in sheets if sheet.name) or "none"
             raise InputError(f'{path}: cohort.toml names the sheet "{name}", but the sheets are: {listed}.')
     return [by_name[name] for name in dict.fromkeys(name.casefold().strip() for name in wanted)]
+
+
+def _without_patients(sheets: Sequence[Sheet], part: Sheet) -> list[Sheet]:
+    """The visible sheets that may explain this one's columns: those without IDs, and data dictionaries."""
+    shown = (sheet for sheet in sheets if sheet is not part and not sheet.hidden)
+    return [sheet for sheet in shown if sheet.header is NO_HEADER or _is_glossary(sheet, [part])]
 
 
 def _is_glossary(part: Sheet, parts: Sequence[Sheet]) -> bool:

@@ -18,6 +18,9 @@ _DEAD = re.compile(
     r"|(?<![a-z])(tod|tot|mort|dcd)(?![a-z])"
 )
 _ALIVE = re.compile(r"(?i)alive|living|surviv(ed|ing|or)|lebt|lebend|vivant")
+_NO_EVENT_ASKED = re.compile(
+    r"(?i)((is|was|still|patient)[ _])?(alive|living|survived|censored|lebt)([ _]at[ _].*)?\W*"
+)
 _AN_EVENT = re.compile(
     r"(?i)event|ereignis|relapse|recur|rezidiv|récidive|progress|fail|metasta|present|vorhanden|"
     r"(?<![a-z])(pos(iti[fv]e?)?|with|mit|avec|ever|any)(?![a-z])|\+$"
@@ -119,6 +122,13 @@ def _answers(label: str, name: str) -> bool | None:
     if told and told == asked - {"is", "has", "had"}:
         return bool(_NEGATION.search(label)) == bool(_NEGATION.search(name))
     return None
+
+
+def asks_the_opposite(header: str, name: str) -> bool:
+    """Whether yes under this header may be no to the column of this name, as under "alive" for `dead`."""
+    if _NO_EVENT_ASKED.fullmatch(header):
+        return not (cells.NO_EVENT.search(name) or re.search("(?i)cens|surviv", name))
+    return bool(_NO_EVENT_ASKED.fullmatch(name) and _DEAD.search(header) and not _ALIVE.search(header))
 
 
 def says_anything(legend: Mapping[str, str], name: str) -> bool:

@@ -26,12 +26,15 @@ MOST_CENTRES = 100
 CODES = {"coded 1 and 2": ("1", "2", "0"), "coded 0 and 1": ("1", "0", "2"), "coded 2 and 3": ("2", "3", "1")}
 """A code that two ways of counting share, the one that only this way has, and the one that only the other has."""
 BOUNDS = (1, 12, 50, 100, 240, 600)
-RATIOS = (5, 20)
-HALF_CONVERTED, SMALL_FRACTIONS = "dates half converted", "small and not whole"
+RATIOS = (5, 20, 50)
+HALF_CONVERTED, SMALL_FRACTIONS, THREE_CODES = "dates half converted", "small and not whole", "coded 0, 1 and 2"
 _CENTRE = re.compile(
-    r"(treating|treatment|study)?(cent(re|er|rum|ro)|zentrum|site|hospital|hopital|institution|institute|clinic|klinik)"
-    r"(id|no|nr|name|code)?|redcapdataaccessgroup|dataaccessgroup"
+    r"(treating|treatment|study|source|data)?(cent(re|er|rum|ro)|zentrum|site|hosp(ital)?|hopital|ospedale|inst(itut\w*)?"
+    r"|clinic|klinik(um)?|krankenhaus|standort|facility|country|cohort|dataset|source)(id|no|nr|#|num(ber)?|name|code)?"
+    r"|(redcap)?dataaccessgroup"
 )
+_PREFIX = re.compile(r"[^\W_]+(?:[-_/][^\W\d_]+)?(?=[-_/]\d)|[^\W\d_]+(?=\d)")
+"""Of an ID such as "CHUM007", "HN-HGJ-001" or "02-117"."""
 _TYPED_DATE = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-]\d\d(\d\d)?\b")
 _ISO_DATE = re.compile(r"\d{4}-(\d\d)-(\d\d)")
 _NO_NUMBER = (999, 9999, 99999)
@@ -93,43 +96,53 @@ class Columns:
 
     def patients(self, key: str, centre: str) -> set[str]:
         """Who has a cell in this column, at this centre if it is one."""
-        return {patient for patient, own, _ in self._cells(key) if centre in ("", own)}
+        return {patient for patient, centres, _ in self._cells(key) if not centre or centre in centres.values()}
 
     def signs(self, key: str, settled: ColumnSigns | None = None) -> ColumnSigns:
         """Those that were `settled`, as long as all that has changed since may be one patient's doing."""
-        everyone, centres, seen = _Patients(), defaultdict[str, _Patients](_Patients), cache(self._seen)
-        for patient, centre, cell in self._cells(key):
+        everyone, seen = _Patients(), cache(self._seen)
+        groupings: dict[str, dict[str, _Patients]] = defaultdict(lambda: defaultdict(_Patients))
+        for patient, centres, cell in self._cells(key):
             everyone.add(patient, seen(cell))
-            centres[centre].add(patient, seen(cell))
+            for grouping, centre in centres.items():
+                groupings[grouping][centre].add(patient, seen(cell))
         counts = everyone.counts
         if settled and all(abs(counts[kind] - settled.counts.get(kind, 0)) <= 1 for kind in {*counts, *settled.counts}):
             return settled
         found = [*_of_codes_and_dates(everyone, ""), *_of_numbers(everyone)]
-        if len(centres) > 1:
-            found += [sign for sign in _of_centres(centres) if sign.name not in {whole.name for whole in found}]
+        for grouped in groupings.values():
+            found += [sign for sign in _of_centres(grouped) if sign.name not in {known.name for known in found}]
         number, index = next(iter(self.places[key].items()))
         header = self._table.parts[number].header.texts[index]
         return ColumnSigns(header=header, counts=dict(sorted(counts.items())), signs=tuple(found))
 
-    def _cells(self, key: str) -> Iterator[tuple[str, str, Cell]]:
+    def _cells(self, key: str) -> Iterator[tuple[str, Mapping[str, str], Cell]]:
         for number, index in self.places[key].items():
-            for patient, centre, row in self._whose(number):
+            for patient, centres, row in self._whose(number):
                 if (cell := row.cell(index)) != "":
-                    yield patient, centre, cell
+                    yield patient, centres, cell
 
-    def _patients_and_centres(self, number: int) -> list[tuple[str, str, Row]]:
-        """A row's centre is named by a column such as "hospital", or else by its sheet."""
+    def _patients_and_centres(self, number: int) -> list[tuple[str, Mapping[str, str], Row]]:
+        """A row's centre may be told by a column such as "hospital", by its sheet, or by how its ID begins."""
         part = self._table.parts[number]
-        index = next((i for i, text in enumerate(part.header.texts) if _CENTRE.fullmatch(header_key(text))), None)
+        texts = part.header.texts
+        indices = [index for index, text in enumerate(texts) if _CENTRE.fullmatch(header_key(text))][:3]
 
         @cache
-        def named(cell: Cell) -> str:
-            if index is None:
-                return f"sheet {quoted(part.name or '')}"
-            return f"where {quoted(part.header.texts[index])} is {quoted(cell)}"
+        def named(prefix: str, *own: Cell) -> dict[str, str]:
+            centres = {
+                header_key(texts[index]): f"where {quoted(texts[index])} is {quoted(cell)}"
+                for index, cell in zip(indices, own, strict=True)
+            }
+            if len(self._table.parts) > 1:
+                centres["a sheet"] = f"sheet {quoted(part.name or '')}"
+            return centres | ({"an ID": f"where the ID begins with {quoted(prefix)}"} if prefix else {})
 
-        rows = (row for row in part.rows if not row.fault)
-        return [(self._same_patient(row.id), named("" if index is None else row.cell(index)), row) for row in rows]
+        return [
+            (self._same_patient(row.id), named(_prefix(row.id), *map(row.cell, indices)), row)
+            for row in part.rows
+            if not row.fault
+        ]
 
     def _seen(self, cell: Cell) -> _Seen:
         if isinstance(cell, date):
@@ -159,6 +172,10 @@ def _key(part: Sheet, index: int) -> str:
     return " ".join([header_key(part.header.texts[index]), *said])
 
 
+def _prefix(patient_id: str) -> str:
+    return found[0].upper() if (found := _PREFIX.match(patient_id)) else ""
+
+
 def _day_kind(day: int, month: int) -> str:
     return "late day" if day > 12 else "day as month" if day == month else "early day"
 
@@ -176,6 +193,8 @@ def _of_codes_and_dates(patients: _Patients, centre: str) -> Iterator[Sign]:
     for name, (shared, own, other) in CODES.items():
         if counts[shared] and counts[own] > 10 * (counts[other] + (counts["no"] if other == "0" else 0)):
             yield Sign(name=name, centre=centre, found=f"is {name}")
+    if not centre and counts["1"] and counts["2"] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 9):
+        yield Sign(name=THREE_CODES, found=f"is 2 in {counts['2']} patients, beside 0 and 1")
     # A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest as text.
     early = counts["early day"] + counts["day as month"]
     days = early + counts["late day"]  # Six in ten of all days are late.
@@ -202,7 +221,7 @@ def _of_numbers(patients: _Patients) -> Iterator[Sign]:
 
 def _of_centres(centres: Mapping[str, _Patients]) -> Iterator[Sign]:
     large = sorted(centre for centre, own in centres.items() if len(own.seen) >= FEWEST_AT_A_CENTRE)
-    for centre in large[:MOST_CENTRES]:
+    for centre in large[:MOST_CENTRES] if len(centres) > 1 else ():
         yield from _of_codes_and_dates(centres[centre], centre)
         if len(own := centres[centre].numbers) >= FEWEST_AT_A_CENTRE:
             others = [number for name, other in centres.items() if name != centre for number in other.numbers]
