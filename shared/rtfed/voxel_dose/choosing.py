@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
 from rtfed.privacy.release import TRAINING, F
 
@@ -12,8 +13,8 @@ M = TypeVar("M")
 Own = TypeVar("Own")
 
 _FEWEST_PATIENTS = 2
-_TRUSTS = (1.0, 0.5, 0.0)
-"""Of the share that a shared model's worth would give it."""
+_TRUSTS = (*0.5 ** np.arange(8), 0.0)
+"""The shares of its stated worth that a shared model may have at a site."""
 
 
 def chosen(
@@ -21,18 +22,14 @@ def chosen(
     candidates: Callable[[LocalFederation[F]], Sequence[M]],
     error: Callable[[M, F], float],
 ) -> int:
-    """The place of the best of the `candidates`, which are fitted on each half of the patients and tried on the other.
+    """The place of the best of the `candidates` in cross-validation.
 
     The first is the usual choice. Another must beat it by a standard error of their paired difference.
     """
-    patients = local.patients(TRAINING)
-    if len(patients) < _FEWEST_PATIENTS:
+    if len(local.patients(TRAINING)) < _FEWEST_PATIENTS:
         return 0
-    rows = []
-    for fitted_on, tried_on in ((patients[::2], patients[1::2]), (patients[1::2], patients[::2])):
-        models = candidates(LocalFederation.of(fitted_on))
-        rows += [[error(model, features) for model in models] for features in tried_on]
-    excess = np.array(rows) - np.array(rows)[:, :1]
+    errors = _cross_validated(local, candidates, error)
+    excess = errors - errors[:, :1]
     return int(np.argmin(excess.mean(axis=0) + excess.std(axis=0, ddof=1) / np.sqrt(len(excess))))
 
 
@@ -43,17 +40,33 @@ def shared_share(
     blended: Callable[[Own, float], M],
     error: Callable[[M, F], float],
 ) -> float:
-    """The weight of a shared model of this `worth` beside a site's `own`: worth / (worth + patients), or less.
+    """The weight of a shared model beside a site's `own`: w / (w + patients), where w is its `worth` or a part of it.
 
-    It is less where the site's plans show that the shared model does not suit them. It is never more, since the shared
-    model has seen these patients and so looks better on them than it is.
+    That worth was calibrated on other plans than the site's, so it has no benefit of the doubt: the part is the one
+    that does best in cross-validation, and is nothing where the patients are too few for that. It is never above 1,
+    since the shared model has seen these patients and so looks better on them than it is.
     """
+    if len(local.patients(TRAINING)) < _FEWEST_PATIENTS:
+        return 0.0
 
     def shares(site: LocalFederation[F]) -> list[float]:
-        return [trust * worth / (worth + max(len(site.patients(TRAINING)), 1)) for trust in _TRUSTS]
+        return [trust * worth / (trust * worth + len(site.patients(TRAINING))) for trust in _TRUSTS]
 
     def blends(half: LocalFederation[F]) -> list[M]:
         model = own(half)
         return [blended(model, share) for share in shares(half)]
 
-    return shares(local)[chosen(local, blends, error)]
+    return float(shares(local)[np.argmin(_cross_validated(local, blends, error).mean(axis=0))])
+
+
+def _cross_validated(
+    local: LocalFederation[F],
+    candidates: Callable[[LocalFederation[F]], Sequence[M]],
+    error: Callable[[M, F], float],
+) -> FloatArray:
+    """(patient, candidate): the errors of the `candidates` that were fitted on the other half of the patients."""
+    patients, rows = local.patients(TRAINING), []
+    for fitted_on, tried_on in ((patients[::2], patients[1::2]), (patients[1::2], patients[::2])):
+        models = candidates(LocalFederation.of(fitted_on))
+        rows += [[error(model, features) for model in models] for features in tried_on]
+    return np.array(rows)

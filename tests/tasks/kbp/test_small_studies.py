@@ -61,7 +61,7 @@ def test_adapting_takes_nothing_from_a_bad_shared_model_and_gains_from_a_good_on
 
     site, bad = LocalFederation.of(patients()[:8]), replace(too_hot(own_model()), worth=np.array(100.0))
     assert error_gy(TASK.adapted(bad, own_model(), site, EXACT)) == pytest.approx(error_gy(own_model()))
-    small = LocalFederation.of(patients()[8:9])
+    small = LocalFederation.of(patients()[8:10])
     alone = TASK.alone(small, EXACT)
     assert error_gy(TASK.adapted(own_model(), alone, small, EXACT)) < 0.9 * error_gy(alone)
 
