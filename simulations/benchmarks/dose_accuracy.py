@@ -1,21 +1,23 @@
-"""The dose task on OpenKBP's validation patients, at 4 sites. Linux only.
+"""The dose task on OpenKBP's validation patients. Linux only.
 
 Usage: python simulations/benchmarks/dose_accuracy.py OPENKBP OUT [PART...]
 
-The parts, by default all: arms, skewed, sizes, unet[=ROUNDS], patch[=ROUNDS].
-`arms` writes a whole simulation to OUT. `unet` and `patch` start from its models.
+The parts, by default all: sizes[=CELLS], arms, skewed, unet[=ROUNDS], patch[=ROUNDS].
+`sizes` follows planned_sizes.py, and the others have 4 sites. `arms` writes a whole simulation to OUT. `unet` and
+`patch` start from its models.
 """
 
 import resource
 import sys
 import time
-from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+from planned_sizes import Grid
 
 from rtfed.federation.local import LocalFederation
+from rtfed.schema.scores import UNTRAINED
 from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed.tasks.dose.methods import voxel
@@ -26,9 +28,8 @@ from rtfed_sim.options import Options, Split
 from rtfed_sim.output import write_outcome
 from rtfed_sim.population import gather
 from rtfed_sim.simulation import run_simulation
-from rtfed_sim.splitting import dealt_sites
 
-SIZES, SEEDS = (4, 10, 49), range(5)
+CELLS = "3x10,4x49,16x12,4x4,8x10,4x22"
 SAMPLED_VOXELS = 10_000
 STUDY, TASK = load_study("dose"), load_task("dose")
 EXACT = changed(STUDY, privacy="none")
@@ -82,24 +83,16 @@ def skewed() -> None:
         print(f"skewed, {arm}: {sampled_score([of_site.model for of_site in fitted]):.3f} Gy on sampled voxels")
 
 
-def sizes() -> None:
-    """Four sites of each size; `alone` and `adapted` are the first site's. On sampled voxels."""
-    everyone = [case for site in sites() for case in site.training]
-    quick_plan = np.mean([np.abs(inputs[:, PLAN] - dose).mean() for inputs, dose in samples()])
-    print(f"untrained: {SETTINGS.reference_gy * quick_plan:.3f} Gy")
-    for size in SIZES:
-        found = defaultdict(list)
-        for seed in SEEDS:
-            rng = np.random.default_rng(seed)
-            some = [everyone[place] for place in rng.permutation(len(everyone))[: 4 * size]]
-            dealt = dealt_sites(some, [], 4, Split.EVEN, rng)
-            local = LocalFederation({"first": dealt[0].features}, seed)
-            private, alone = fit_together(STUDY, dealt, seed).model, TASK.alone(local, SETTINGS)
-            models = {"private": private, "alone": alone, "adapted": TASK.adapted(private, alone, local, SETTINGS)}
-            for arm, model in models.items():
-                found[arm].append(sampled_score([model]))
-        spreads = (f"{arm} {np.mean(gy):.3f} ({min(gy):.3f} to {max(gy):.3f})" for arm, gy in found.items())
-        print(f"4 sites of {size}: {', '.join(spreads)}", flush=True)
+def sizes(cells: str) -> None:
+    """On sampled voxels."""
+    untrained = SETTINGS.reference_gy * np.mean([np.abs(inputs[:, PLAN] - dose).mean() for inputs, dose in samples()])
+    grid = Grid(
+        STUDY,
+        [case for site in sites() for case in site.training],
+        sites()[0].scored,
+        score=lambda model: {METRIC.name: sampled_score([model]), UNTRAINED: untrained},
+    )
+    grid.run(cells or CELLS)
 
 
 def convolutional(model: str, rounds: str) -> None:
@@ -116,13 +109,15 @@ def cpu_seconds() -> float:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[3:] or ("arms", "skewed", "sizes", "unet", "patch"):
+    for part in sys.argv[3:] or ("sizes", "arms", "skewed", "unet", "patch"):
         wall, cpu = time.perf_counter(), cpu_seconds()
-        name, _, rounds = part.partition("=")
+        name, _, given = part.partition("=")
         if name in ("unet", "patch"):
-            convolutional(name, rounds)
+            convolutional(name, given)
+        elif name == "sizes":
+            sizes(given)
         else:
-            {"arms": arms, "skewed": skewed, "sizes": sizes}[name]()
+            {"arms": arms, "skewed": skewed}[name]()
         peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         spent = f"{time.perf_counter() - wall:.0f} s, {cpu_seconds() - cpu:.0f} s of CPU"
         print(f"{part}: {spent}, {peak_gb:.1f} GB at the peak so far", flush=True)
