@@ -5,7 +5,7 @@ import pytest
 from rtfed.schema.card import Evidence
 from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score
 from rtfed.scores.binary import AUC
-from rtfed.studies.evidence import allows_advice, evidence_of, on_card
+from rtfed.studies.evidence import allows_advice, evidence_of, on_card, why_no_advice
 from rtfed.studies.model_file import load_model
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
@@ -41,6 +41,37 @@ def test_a_kbp_card_of_the_first_release_is_held_to_the_quick_plan(error_gy, adv
     file = load_model(FORMAT_1 / "models" / "kbp" / "voxel-private.rtfed")
     card = file.with_card(scores={"dvh_error_gy": error_gy, "prior_error_gy": 6.55}).card
     assert allows_advice(on_card(card, file.metric), None) == advises
+
+
+def first_release(name, **scores):
+    file = load_model(FORMAT_1 / "models" / f"{name}.rtfed")
+    by_truth = {"score_by": "truth"} if "true_reward" in scores else {}
+    return file.with_card(scores=scores, settings=file.card.settings | by_truth)
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "cause"),
+    [
+        ("dose/voxel-private", {}, ""),
+        ("dose/voxel-private", {"dose_score_gy": 3.2, "quick_plan_dose_score_gy": 4.5}, ""),
+        ("dose/voxel-private", {"dose_score_gy": 6.1, "quick_plan_dose_score_gy": 4.5}, "untrained model has 4.50."),
+        ("adaptation/private", {"brier": 0.13}, ""),
+        ("adaptation/private", {"brier": 0.31}, "0.310, where a coin has 0.250."),
+        ("adaptation/private", {"true_reward": 0.59, "reward/protocol": 0.49}, ""),
+        ("adaptation/private", {"true_reward": 0.41, "reward/protocol": 0.49}, "the protocol's dose has 0.490."),
+    ],
+)
+def test_a_file_of_the_first_release_keeps_its_dose_unless_its_card_shows_a_loss(name, scores, cause):
+    file = first_release(name, **scores)
+    why = why_no_advice(file.card, file.metric, None, predicts_a_dose=True)
+    assert why.endswith(cause) if cause else not why
+
+
+def test_a_sites_own_score_overrules_a_card_of_the_first_release():
+    lost = first_release("dose/voxel-private", dose_score_gy=6.1, quick_plan_dose_score_gy=4.5)
+    assert not why_no_advice(lost.card, lost.metric, GOOD, predicts_a_dose=True)
+    unscored = first_release("dose/voxel-private")
+    assert "this site's" in why_no_advice(unscored.card, unscored.metric, POOR, predicts_a_dose=True)
 
 
 @pytest.mark.parametrize(("auc", "doubted"), [(0.8, False), (0.45, True)])

@@ -1,5 +1,6 @@
 """What is known of how a model scores, and whether that allows it to give advice."""
 
+import math
 from collections.abc import Sequence
 
 from rtfed.schema.card import Card, Evidence
@@ -9,6 +10,8 @@ _CLEAR = 1.645
 """In standard deviations: a one-sided test at 5%."""
 _UNTRAINED_IN_FORMAT_1 = {"kbp": ("prior_error_gy", 2 / 3), "dose": ("quick_plan_dose_score_gy", 1.0)}
 """The score on such a card, and its factor. The quick plan has about two thirds of the error of kbp's plain prior."""
+_COIN_BRIER = 0.25
+"""Of a chance of one half for everyone, whatever their outcomes."""
 
 
 def evidence_of(metric: Metric, scores: Scores) -> Evidence | None:
@@ -58,13 +61,45 @@ def allows_advice(elsewhere: Evidence | None, here: Evidence | None) -> bool:
     return not loses_to_untrained(here) and any(beats_untrained(evidence) for evidence in (elsewhere, here) if evidence)
 
 
+def why_no_advice(card: Card, metric: Metric, here: Evidence | None, *, predicts_a_dose: bool) -> str:
+    """The cause in whole sentences, or nothing if the model may advise.
+
+    A file of format 1 whose prediction is a dose would predict nothing without it. So it needs no evidence for it, and
+    only evidence against it takes the dose away.
+    """
+    elsewhere = on_card(card, metric)
+    if allows_advice(elsewhere, here):
+        return ""
+    if here and loses_to_untrained(here):
+        cause = f"It did worse on this site's held-out patients: {in_words(metric, here)}."
+    elif not (cause := _loss_on_card(card, metric)) and card.format == 1 and predicts_a_dose:
+        return ""
+    verdict = "This model has not been shown to beat the untrained one, so it gives no objectives, flags or dose."
+    return f"{verdict} {cause}".strip()
+
+
+def _loss_on_card(card: Card, metric: Metric) -> str:
+    """In words, if the card shows one. Those of `adaptation` in format 1 have only rivals weaker than the untrained."""
+    if (evidence := on_card(card, metric)) is None:
+        return ""
+    if evidence.gain is not None:
+        return f"It did no better in its own study: {in_words(metric, evidence)}." if evidence.gain <= 0 else ""
+    if metric.name == "brier" and evidence.score >= _COIN_BRIER:
+        rival = f"a coin has {_COIN_BRIER:.{metric.decimals}f}"
+    elif metric.name == "true_reward" and evidence.score <= (protocol := card.scores.get("reward/protocol", -math.inf)):
+        rival = f"the protocol's dose has {protocol:.{metric.decimals}f}"
+    else:
+        return ""
+    return f"It did no better in its own study: {in_words(metric, evidence)}, where {rival}."
+
+
 def in_words(metric: Metric, evidence: Evidence) -> str:
     def shown(values: Sequence[float]) -> list[str]:
         return [f"{value:z.{metric.decimals}f}" for value in values]
 
     text = f"{metric.title} {shown([evidence.score])[0]}"
     if evidence.error:
-        _, low, high = shown(around(evidence.score, evidence.error, 0, float("inf") if metric.unit else 1))
+        _, low, high = shown(around(evidence.score, evidence.error, 0, math.inf if metric.unit else 1))
         text += f" (95%: {low} to {high})"
     return (
         text
