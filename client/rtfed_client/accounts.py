@@ -37,6 +37,7 @@ class StudyCost:
     open: bool
     rounds: int
     patients: int
+    only_counted: int
     noise: bool
     epsilon: float | None
     epsilon_if_peers_collude: float | None
@@ -106,6 +107,7 @@ def _cost(entry: StudyEntry, charge: Charge, lifetime_budget: float) -> StudyCos
         open=entry.open,
         rounds=entry.round,
         patients=charge.patients,
+        only_counted=charge.counted,
         noise=charge.cost is not None,
         epsilon=entry.epsilon,
         epsilon_if_peers_collude=entry.colluding_epsilon,

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import Aside, Part
 from rtfed.schema.stored import write_stored
+from rtfed.schema.study import Study
 from rtfed.studies.cache import default_cache
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.forecast import forecast
@@ -37,6 +38,8 @@ class Proposal:
     same_data: list[str]
     excluded: list[str]
     unusable: list[LeftOut]
+    counted: dict[str, Participant]
+    """Those of the `unusable` whom the study counts by reason, and who can afford that."""
     cohort: frozenset[str]
     """The keys of all who are not excluded."""
     notices: list[str]
@@ -103,6 +106,9 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
     unable = over | twice
     by_id = {case.id: patient for case, patient in zip(extraction.cases, participants, strict=True)}
     able = {patient_id: patient for patient_id, patient in by_id.items() if patient.key not in unable}
+    aside = {case.id: pseudonyms.participant(case, Aside.LEFT_OUT) for case in extraction.counted}
+    spent = ledger.over_budget(offered.budget(), list(aside.values()), home.policy)
+    counted = {patient_id: patient for patient_id, patient in aside.items() if patient.key not in spent}
     features = [patient.features for patient in able.values()]
     sizes = [max(len(able), 1)] * len(offered.terms.roster)
     return Proposal(
@@ -113,10 +119,20 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
         same_data=[patient_id for patient_id, patient in by_id.items() if patient.key in twice],
         excluded=excluded,
         unusable=extraction.left_out,
+        counted=counted,
         cohort=frozenset(keys.values()) - barred,
-        notices=list(task.notices(features, settings)) if features else [],
+        notices=[*(task.notices(features, settings) if features else ()), *_exact_counts(study, len(counted))],
         forecast=list(forecast_lines(study, forecast(study, sizes), len(sizes))),
     )
+
+
+def _exact_counts(study: Study, counted: int) -> list[str]:
+    if study.private or not counted:
+        return []
+    return [
+        f"The study counts without noise the {counted} patients whom it leaves out, so they too lose their lifetime"
+        " guarantee. To spare them, reject it and ask for count_left_out = false."
+    ]
 
 
 def decide(home: SiteHome, proposal: Proposal, *, leave_out: bool, unattended: bool) -> None:
@@ -128,7 +144,7 @@ def decide(home: SiteHome, proposal: Proposal, *, leave_out: bool, unattended: b
             " --leave-out, which goes on without those who cannot afford it, or reject it."
         )
     proposal.check_affordable(leave_out=leave_out)
-    approve(home, offered, proposal.able, proposal.timetable, proposal.cohort)
+    approve(home, offered, proposal.able | proposal.counted, proposal.timetable, proposal.cohort)
 
 
 def approve(

@@ -13,7 +13,7 @@ from typing import Self
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import ALL_PARTS, AnyPart, Aside, Part, part_named
 from rtfed.sqlite import Database, DatabaseError
 from rtfed.wire.messages import Packet, Receipt, Request, Terms, digest_of
 from rtfed_client.patients import Alias, Participant
@@ -53,6 +53,8 @@ class Charge:
     patients: int
     cost: float | None
     """The most that one of them bears; None without noise."""
+    counted: int
+    """The further patients who are left out, and bear only the cost of being counted."""
 
 
 class Ledger(Database):
@@ -137,9 +139,9 @@ class Ledger(Database):
         left = self.lifetime_budget(policy) - max((at_most.get(patient, 0) for patient in cohort), default=0)
         return any(cost > max(left, 0) for cost in self._costs(budget).values() if cost)
 
-    def _costs(self, budget: PrivacyBudget, calls: Mapping[str, int] | None = None) -> dict[Part, float | None]:
+    def _costs(self, budget: PrivacyBudget, calls: Mapping[str, int] | None = None) -> dict[AnyPart, float | None]:
         """To one patient of each part; None without noise."""
-        return {part: _finite(budget.cost(part, order=self.order, calls=calls)) for part in Part}
+        return {part: _finite(budget.cost(part, order=self.order, calls=calls)) for part in ALL_PARTS}
 
     def former_keys(self) -> set[str]:
         """Those of format 1, which hashed an ID as it was spelt."""
@@ -177,10 +179,11 @@ class Ledger(Database):
 
     def charge(self, study_id: str) -> Charge:
         query = (
-            "SELECT count(*), CASE count(cost) WHEN count(*) THEN max(cost) END"
+            "SELECT count(nullif(part, ?)), CASE count(cost) WHEN count(*) THEN max(cost) END, count(*)"
             " FROM participants JOIN costs USING (study, part) WHERE study = ?"
         )
-        return Charge(*self.rows(query, study_id)[0])
+        patients, cost, everyone = self.rows(query, Aside.LEFT_OUT, study_id)[0]
+        return Charge(patients, cost, everyone - patients)
 
     def studies_of(self, patient: str) -> set[str]:
         return self._keys("SELECT study FROM charges WHERE patient = ?", patient)
@@ -240,12 +243,12 @@ class Ledger(Database):
             patient.key for patient in participants if any(is_shared(mark, patient.key) for mark in patient.marks)
         )
 
-    def charged(self, study_id: str, budget: PrivacyBudget) -> dict[str, Part]:
+    def charged(self, study_id: str, budget: PrivacyBudget) -> dict[str, AnyPart]:
         """The patients who have paid for this study under this plan, with their parts."""
         if not self._approved_as(study_id, budget):
             raise Refusal("This study is not approved here with the plan that this site's software and policy give.")
         rows = self.rows("SELECT patient, part FROM participants WHERE study = ?", study_id)
-        return {patient: Part(part) for patient, part in rows}
+        return {patient: part_named(part) for patient, part in rows}
 
     def _approved_as(self, study_id: str, budget: PrivacyBudget) -> bool:
         return bool(self.value("SELECT plan FROM studies WHERE id = ?", study_id) == digest_of(budget.outline()))
@@ -307,7 +310,8 @@ class Ledger(Database):
                 everyone = {*patients, *self._keys(earlier, receipt.cohort)}
                 rows = [(key, study, Part.TRAINING) for key in everyone]
                 self.executemany("INSERT INTO participants VALUES (?, ?, ?)", rows)
-            self.executemany("REPLACE INTO costs VALUES (?, ?, ?)", [(study, part, receipt.cost) for part in Part])
+            costs = [(study, part, receipt.cost) for part in ALL_PARTS]
+            self.executemany("REPLACE INTO costs VALUES (?, ?, ?)", costs)
             self.execute("UPDATE studies SET round = max(round, ?) WHERE id = ?", (receipt.round, study))
             self._append(study, "charged again", f"in full, after a receipt for round {receipt.round}")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import AnyPart, Part
 from rtfed.schema.patient_ids import canonical_id
 from rtfed.studies.extraction import Case
 from rtfed.wire.keys import Keys
@@ -15,7 +15,7 @@ from rtfed.wire.keys import Keys
 class Participant:
     key: str
     """A keyed hash of the patient's ID."""
-    part: Part
+    part: AnyPart
     features: Any
     marks: frozenset[str] = frozenset()
 
@@ -49,7 +49,7 @@ class Pseudonyms:
     def part(self, text: str, held_out: float) -> Part:
         return _part(self.draw(text), held_out)
 
-    def participant(self, case: Case, part: Part) -> Participant:
+    def participant(self, case: Case, part: AnyPart) -> Participant:
         return Participant(self.patient(case.id), part, case.features, frozenset(map(self.key, case.traits.marks)))
 
     def split(self, cases: Iterable[Case], held_out: float, former_draws: Mapping[str, float]) -> list[Participant]:

@@ -14,8 +14,9 @@ from rtfed.events import say
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import Fitted, Results
 from rtfed.files import private_folder
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import ALL_PARTS, AnyPart, Part
 from rtfed.report.arms import comparison, metrics_json
+from rtfed.report.cells import FEWEST
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim, copy_outputs, write_output
 from rtfed.report.page import Block, Heading, Notice, Page, Text
 from rtfed.schema.card import Evidence, Privacy
@@ -30,6 +31,10 @@ from rtfed_client.offers import Offered
 from rtfed_client.snapshot import read_snapshot
 
 NOT_PRIVATE = "Not private: it comes from this site's own patients, with no noise. Keep it inside the hospital."
+_PAGE_NOT_PRIVATE = (
+    "Not private: this page holds exact figures of this site's own patients. Keep it inside the hospital. What it shows"
+    " of all sites together carries the study's noise."
+)
 _FEW_PATIENTS = 20
 
 
@@ -38,7 +43,7 @@ class SiteResults:
     report: Path
     metric: str
     estimates: dict[str, Estimate]
-    """By arm. There are none if the site kept no patients for the study, or too few."""
+    """By arm. There are none if the site kept no patients for the study, or too few. Under five, the ends are NaN."""
 
 
 def site_results(home: SiteHome, offered: Offered, copy_to: Path | None = None) -> SiteResults:
@@ -78,6 +83,8 @@ def _stored_results(folder: Path) -> SiteResults:
         return SiteResults(folder / PAGE_FILE, "", {})
     metrics = json.loads((folder / METRICS_FILE).read_bytes())
     estimates = {arm: Estimate(metrics["arms"][arm], *ends) for arm, ends in metrics["intervals"].items()}
+    if not estimates and 0 < metrics["patients"][Part.HELD_OUT] < FEWEST:
+        estimates = {arm: Estimate(value, math.nan, math.nan) for arm, value in metrics["arms"].items()}
     return SiteResults(folder / PAGE_FILE, metrics["metric"], estimates)
 
 
@@ -107,7 +114,8 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
     patients = [
         patient for patient in read_snapshot(offered.features_file, task.features_type) if patient.key not in excluded
     ]
-    parts = {part: [patient.features for patient in patients if patient.part == part] for part in Part}
+    parts = {part: [patient.features for patient in patients if patient.part == part] for part in ALL_PARTS}
+    patients = [patient for patient in patients if isinstance(patient.part, Part)]
     scored_on = {
         patient.key: patient.features for patient in patients if task.describes or patient.part == Part.HELD_OUT
     }
@@ -119,7 +127,7 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
     models, bootstrap = _arms(offered, shared, parts, name), Bootstrap(scored_on, 0)
     scored = {arm: bootstrap.score(task, fitted, scored_on) for arm, fitted in models.items()} if scored_on else {}
     scores = {arm: result.scores for arm, result in scored.items()}
-    metric, sizes = task.metric(settings_of(study)), {part: len(features) for part, features in parts.items()}
+    metric, sizes = task.metric(settings_of(study)), {part: len(parts[part]) for part in Part}
     own = len(patients) if task.trains_on_all(settings_of(study)) else sizes[Part.TRAINING]
     for arm in models.keys() & {"alone", "adapted"}:
         ModelFile(shared.card, models[arm].model).with_card(
@@ -133,36 +141,45 @@ def _write(home: SiteHome, offered: Offered, out: Path, excluded: set[str]) -> N
             patients_noise_sd=0.0 if arm == "alone" else shared.card.patients_noise_sd,
         ).save(out / "models" / f"{arm}.rtfed")
     estimates = {} if task.describes else _estimates(scored, metric.name)
+    if len(scored_on) < FEWEST:
+        estimates = {arm: Estimate(value, math.nan, math.nan) for arm, (value, _, _) in estimates.items()}
+    intervals = {arm: interval for arm, interval in estimates.items() if math.isfinite(interval.low)}
     here = None if task.describes else evidence_of(metric, scores.get(study.arm, {}))
     evidence = {shared.weights_sha256: here.model_dump()} if here else {}
     metrics = metrics_json(
-        metric, scores, estimates, patients=sizes, evidence=evidence, simulation=False, private=False
+        metric, scores, intervals, patients=sizes, evidence=evidence, simulation=False, private=False
     )
     write_output(out / METRICS_FILE, metrics)
     sites = [site.name for site in offered.terms.roster]
     counts = f"{sizes[Part.TRAINING]} training and {sizes[Part.HELD_OUT]} held-out patients"
     blocks: list[Block] = [
-        Notice(NOT_PRIVATE),
+        Notice(_PAGE_NOT_PRIVATE if study.private else NOT_PRIVATE),
         Text(f"{name} took part with {counts}. Sites: {', '.join(sites)}."),
     ]
     if not task.describes:
         blocks.append(Heading("On this site's held-out patients"))
         if estimates and (count := len(scored_on)) < _FEW_PATIENTS:
-            blocks.append(Notice(f"With {count} patients the intervals are too narrow. Do not choose a model by them."))
+            doubt = "the intervals are too narrow" if intervals else "the scores have no intervals"
+            blocks.append(Notice(f"With {count} patients {doubt}. Do not choose a model by them."))
         too_few = Text(f"They are too few, or too alike, to give the {metric.label}.")
         blocks += comparison(metric, estimates) if estimates else [too_few]
     if estimates or (task.describes and scored):
-        blocks += task.report(Results(scores, models, list(scored_on.values()), study=study, sites=sites, at_site=name))
+        exact, local = settings_of(changed(study, privacy="none")), LocalFederation({name: parts})
+        cohort = task.cohort_of(shared.model, local, exact) if study.evaluate_only else None
+        held_out = list(scored_on.values())
+        blocks += task.report(Results(scores, models, held_out, study=study, sites=sites, at_site=name, cohort=cohort))
     Page(f"{study.title or study.task}, at {name}", blocks).write(out)
 
 
 def _arms(
-    offered: Offered, shared: ModelFile, parts: Mapping[Part, Sequence[object]], name: str
+    offered: Offered, shared: ModelFile, parts: Mapping[AnyPart, Sequence[object]], name: str
 ) -> dict[str, Fitted[Any, Any]]:
     study = offered.terms.study
     task, exact = load_task(study.task), settings_of(changed(study, privacy="none"))
     start = load_model(offered.start_file).model if study.start_from else None
-    can_train = not study.evaluate_only and (any(parts.values()) if task.describes else parts[Part.TRAINING])
+    can_train = not study.evaluate_only and (
+        any(parts[part] for part in Part) if task.describes else parts[Part.TRAINING]
+    )
     local_arms = {"alone", "adapted"} & set(task.arms) if can_train else set()
     models = {}
     if local_arms:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rtfed.errors import InputError
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import LEFT_OUT, Aside, Part
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
@@ -25,6 +25,10 @@ from rtfed_client.policy import Policy
 from rtfed_client.timetable import Timetable, check_needs, duration, least_needs, size
 
 _UNSTATED = "Not stated."
+_COUNTED = (
+    "Patients of the table who are not eligible, or whose values or files cannot be used, are counted by that reason,"
+    " unless they are excluded. Nothing else of them leaves."
+)
 _STABLE_IDS = (
     "The budget is kept by patient ID. Approving confirms that each patient has one ID, which stays the same in every"
     " export and cohort at this site. Row numbers, and pseudonyms drawn anew for each export, do not qualify."
@@ -192,12 +196,18 @@ def _needs(study: Study, budget: PrivacyBudget, policy: Policy, timetable: Timet
 
 
 def _cost(study: Study, budget: PrivacyBudget, policy: Policy, peers: Sequence[str]) -> Iterator[Block]:
+    counts_left_out = any(item.release.parts == LEFT_OUT for item in budget.allowances.values())
     if not math.isfinite(budget.epsilon()):
         yield Notice(
             f"{epsilon_in_words(budget)} A coordinator who misbehaves could work out single patients' data from them."
             " From then on the ledger claims no lifetime guarantee for these patients. Approve only under a"
             " data-sharing agreement."
         )
+        if counts_left_out:
+            yield Notice(
+                f"{_COUNTED} These counts are exact too, so those patients also lose their lifetime guarantee, and the"
+                " agreement must cover them. A study with count_left_out = false spares them."
+            )
         return
     yield Text(epsilon_in_words(budget))
     if study.honest_sites > 1:
@@ -209,6 +219,9 @@ def _cost(study: Study, budget: PrivacyBudget, policy: Policy, peers: Sequence[s
         f"It takes {share} each patient's lifetime budget (epsilon {policy.lifetime_epsilon:g}). If the study stops"
         f" early, what it has not used is returned. {_STABLE_IDS}"
     )
+    if counts_left_out and lifetime_budget > 0:
+        part = budget.cost(Aside.LEFT_OUT, order=RENYI_ORDER) / lifetime_budget
+        yield Text(f"{_COUNTED} That takes {part:.1%} of their lifetime budget. One who has less left is not counted.")
 
 
 def _whom_it_rests_on(study: Study, budget: PrivacyBudget, peers: Sequence[str]) -> str:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from rtfed.errors import RtfedError
 from rtfed.files import sync_folder
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import LEFT_OUT, Reason, part_named
 from rtfed.schema import tensors
 from rtfed.sqlite import Database, DatabaseError
 from rtfed.studies.spill import Spill
 from rtfed_client.patients import Participant
 
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2
+"""Format 1 has the same table, without patients who are only counted."""
 _TABLE = "CREATE TABLE patients (key TEXT NOT NULL, part TEXT NOT NULL, features BLOB NOT NULL);"
 _ROWS = "SELECT key, part, features FROM patients ORDER BY rowid"
 
@@ -38,10 +39,13 @@ def write_snapshot(path: Path, participants: Sequence[Participant], excluded: Ex
 
 
 def read_snapshot(path: Path, features_type: type) -> list[Participant]:
+    def kind_in(part: str) -> type:
+        return Reason if part in LEFT_OUT else features_type
+
     with _opened(path) as database:
         spill = Spill(path.parent)
         return [
-            Participant(key, Part(part), spill.keep(tensors.from_bytes(features_type, kept)))
+            Participant(key, part_named(part), spill.keep(tensors.from_bytes(kind_in(part), kept)))
             for key, part, kept in database.execute(_ROWS)
         ]
 

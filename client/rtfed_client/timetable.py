@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from rtfed.errors import InputError
-from rtfed.privacy.release import Part, Release
+from rtfed.privacy.release import Aside, Part, Release
 from rtfed.schema.documents import Document
 from rtfed.schema.study import Study
 from rtfed.studies.registry import releases_of
@@ -65,7 +65,7 @@ def timetable_of(study: Study, measured: Measured, cap: int, policy: Policy) -> 
 
 def _most_visits(release: Release[Any], study: Study, cap: int) -> float:
     """How often a reply looks at a patient of a full cohort: the mean, and three standard deviations."""
-    shares = {Part.HELD_OUT: study.held_out_share, Part.TRAINING: 1 - study.held_out_share}
+    shares = {Part.HELD_OUT: study.held_out_share, Part.TRAINING: 1 - study.held_out_share, Aside.LEFT_OUT: 1.0}
     mean = cap * release.steps * release.sampling * sum(shares[part] for part in release.parts)
     return min(mean + 3 * math.sqrt(mean), cap * release.steps)
 

@@ -21,7 +21,7 @@ from rtfed.errors import InputError, RtfedError
 from rtfed.privacy.budget import Allowance
 from rtfed.privacy.faults import is_machine_fault
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import Release
+from rtfed.privacy.release import LEFT_OUT, Reason, Release
 from rtfed.privacy.training import Training
 from rtfed.readers.dicom.anatomy import WORKING_VOXEL_MM
 from rtfed.schema import tensors
@@ -116,7 +116,11 @@ def warm_up(study: Study) -> None:
     with even_pace():  # From the first, since a task's features may start torch's threads.
         (patient,) = _generated(study, 1)
         for release in releases_of(study):
-            _one_step(release)([patient])
+            _one_step(release)([_as_seen_by(release, patient)])
+
+
+def _as_seen_by(release: Release[Any], features: object) -> object:
+    return Reason(np.array(0)) if release.parts == LEFT_OUT else features
 
 
 def _generated(study: Study, count: int, *, as_dicom: bool = False) -> list[Any]:
@@ -166,7 +170,7 @@ def _one_step(release: Release[Any]) -> Callable[[Sequence[Any]], object]:
 
 def _pace(release: Release[Any], first: Any, second: Any) -> Pace:
     """The first patient pays for what is done once. The second is timed, so that nothing kept of the first helps."""
-    step = _one_step(release)
+    step, first, second = _one_step(release), _as_seen_by(release, first), _as_seen_by(release, second)
     step([first])
     fixed, with_one = _seconds(partial(step, [])), _seconds(partial(step, [second]))
     if with_one < _QUICK_SECONDS:

@@ -28,7 +28,7 @@ from rtfed_server.study_folder import StudyFolder
 
 SEED = 0
 """Of `fit`'s own randomness, which is public. The noise is drawn at the sites."""
-_NOTES = "notes.json"
+_NOTES, _COHORT = "notes.json", "cohort.rtfed"
 
 
 class _Trained(Document):
@@ -87,7 +87,8 @@ def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
     """Writes the results of a study that is made. Returns them, and the report's path."""
     study, start, notes = folder.terms.study, start_of(folder), read_stored(_Scored, folder.made / _NOTES)
     file = start.file if start and study.evaluate_only else load_model(folder.made / MODEL_FILE)
-    made = Made(file.model, notes.scores, notes.cut_short, file.card.patients, file.card.patients_noise_sd)
+    cohort = load_model(folder.made / _COHORT).model if (folder.made / _COHORT).exists() else None
+    made = Made(file.model, notes.scores, notes.cut_short, file.card.patients, file.card.patients_noise_sd, cohort)
     return made, write_results(study, folder.sites, made, start, out)
 
 
@@ -96,6 +97,9 @@ def _keep(folder: StudyFolder, place: Path, made: Made, start: Start | None, not
     try:
         if not study.evaluate_only:
             write_whole(draft / MODEL_FILE, model_file(study, folder.sites, made, start).to_bytes(), mode=0o600)
+        if made.cohort is not None:
+            described = model_file(study, folder.sites, Made(made.cohort, {}), start)
+            write_whole(draft / _COHORT, described.to_bytes(), mode=0o600)
         write_stored(draft / _NOTES, notes)
         draft.rename(place)
     except OSError:

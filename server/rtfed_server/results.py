@@ -33,6 +33,8 @@ class Made:
     patients: int | None = None
     """That it was trained on, by the study's first count."""
     patients_noise_sd: float = 0.0
+    cohort: Any = None
+    """Of an evaluation: what `Task.cohort_of` gave."""
 
 
 def fit_only(study: Study, federation: Federation, on_count: Callable[[Count], None] | None = None) -> Made:
@@ -61,10 +63,12 @@ def fit_and_score(study: Study, federation: Federation) -> Made:
 def scored(study: Study, trained: Made, federation: Federation) -> Made:
     if not _is_scored(study):
         return trained
-    task = load_task(study.task)
-    score = task.evaluate if study.evaluate_only else task.validate
+    task, settings = load_task(study.task), settings_of(study)
     with threadpool_limits(1):
-        return replace(trained, scores=score(trained.model, federation, settings_of(study)))
+        if not study.evaluate_only:
+            return replace(trained, scores=task.validate(trained.model, federation, settings))
+        cohort = task.cohort_of(trained.model, federation, settings)
+        return replace(trained, cohort=cohort, scores=task.evaluate(trained.model, federation, settings))
 
 
 def privacy_of(study: Study, start: Start | None) -> Privacy:
@@ -140,6 +144,7 @@ def write_results(
         sites=sites,
         simulation=bool(simulation),
         simulated_data=simulated_data,
+        cohort=made.cohort,
     )
     blocks += task.report(results)
     blocks += [Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]

@@ -111,6 +111,6 @@ def fit_together(
 
     def parts(site: Site) -> SiteCases:
         most = None if setup.most_held_out is None else round(setup.most_held_out * len(site.training))
-        return {Part.TRAINING: site.training, Part.HELD_OUT: site.held_out[:most]}
+        return {**site.parts, Part.HELD_OUT: site.held_out[:most]}
 
     return Fitted(setup.run(study, {site.name: parts(site) for site in sites}, conduct, seed), settings_of(study))

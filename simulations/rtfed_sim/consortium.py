@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.budget import PrivacyBudget
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import AnyPart
 from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case
 from rtfed.wire.keys import Keys
@@ -29,7 +29,7 @@ T = TypeVar("T")
 ANYTHING_GOES = Policy(study_epsilon=1e9, lifetime_epsilon=1e9, allow_shared_noise=True, allow_no_noise=True)
 _FIRST_NODE = 2
 
-SiteCases = Mapping[Part, Sequence[Case]]
+SiteCases = Mapping[AnyPart, Sequence[Case]]
 
 
 def run_consortium(
@@ -72,6 +72,6 @@ def _participants(cases: SiteCases, keys: Keys) -> list[Participant]:
     pseudonyms = Pseudonyms(keys)
     return [
         replace(pseudonyms.participant(case, part), key=pseudonyms.key(case.id))
-        for part in Part
-        for case in cases.get(part, ())
+        for part, some in cases.items()
+        for case in some
     ]

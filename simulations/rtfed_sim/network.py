@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from rtfed.errors import InputError, RtfedError
 from rtfed.federation.protocol import Federation
-from rtfed.privacy.release import Part
 from rtfed.schema.study import Study
 from rtfed.wire.messages import FEWEST_WITHOUT_NOISE, Packet, Request, Terms
 from rtfed_client.approval import approve
@@ -55,7 +54,7 @@ def run_on_network(
 def approve_as_dealt(home: SiteHome, terms: Terms, cases: SiteCases) -> None:
     """Stands in for the site's admin, and keeps the simulation's own split."""
     home.save_trusted(home.trusted | {terms.roster_fingerprint})
-    patients = {case.id: home.pseudonyms.participant(case, part) for part in Part for case in cases.get(part, ())}
+    patients = {case.id: home.pseudonyms.participant(case, part) for part, some in cases.items() for case in some}
     approve(home, Offered.enter(home, terms), patients)
 
 

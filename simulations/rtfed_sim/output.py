@@ -31,7 +31,7 @@ def write_outcome(outcome: Outcome, out: Path) -> Path:
     metrics = metrics_json(
         outcome.metric,
         outcome.scores,
-        outcome.estimates,
+        outcome.estimates if outcome.has_intervals else {},
         untrained=outcome.untrained,
         reported={arm: score.value for arm, score in told.items() if score},
         reported_errors={arm: score.error for arm, score in told.items() if score and score.error is not None},
@@ -84,9 +84,11 @@ def model_files(outcome: Outcome) -> dict[str, ModelFile]:
 
 def summary(outcome: Outcome) -> str:
     decimals, label = outcome.metric.decimals, " (simulated data)" if outcome.options.simulated_data else ""
-    lines = [f"{outcome.metric.title}, with 95% intervals{label}"]
+    intervals = "with 95% intervals" if outcome.has_intervals else "of too few patients for an interval"
+    lines = [f"{outcome.metric.title}, {intervals}{label}"]
     for arm, (value, low, high) in outcome.estimates.items():
-        lines.append(f"  {arm:<10} {value:.{decimals}f}  ({low:.{decimals}f} to {high:.{decimals}f})")
+        interval = f"  ({low:.{decimals}f} to {high:.{decimals}f})" if outcome.has_intervals else ""
+        lines.append(f"  {arm:<10} {value:.{decimals}f}{interval}")
     if outcome.untrained is not None:
         lines.append(f"  {'untrained':<10} {outcome.untrained:.{decimals}f}")
     return "\n".join([*lines, *reported_lines(outcome)])

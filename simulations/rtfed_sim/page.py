@@ -9,6 +9,7 @@ from rtfed.report.arms import comparison
 from rtfed.report.charts import ARM_COLOURS, Chart
 from rtfed.report.page import Block, Heading, Notice, Page, Table, Text
 from rtfed.report.privacy import budget_table, epsilon_in_words
+from rtfed.schema.study import Study
 from rtfed.studies.predict import left_out_blocks
 from rtfed.studies.registry import budget_of, changed
 from rtfed_server.results import main_score
@@ -23,7 +24,7 @@ def simulation_page(outcome: Outcome) -> Page:
         outcome.scores,
         {arm: models[0] for arm, models in outcome.models.items()},
         [case.features for site in scorers for case in site.scored],
-        study=outcome.study,
+        study=_as_it_ran(outcome),
         sites=[site.name for site in sites],
         simulation=True,
         simulated_data=outcome.options.simulated_data,
@@ -51,6 +52,16 @@ def simulation_page(outcome: Outcome) -> Page:
     return Page(f"{outcome.study.title or outcome.study.task} ({data})", blocks)
 
 
+def _as_it_ran(outcome: Outcome) -> Study:
+    """The study, with the share that was held out at its sites. Folds and patients from outside change that."""
+    study, sites = outcome.study, outcome.population.folds[0]
+    held_out = sum(len(site.held_out) for site in sites)
+    share = held_out / (held_out + sum(len(site.training) for site in sites))
+    if outcome.population.scored_on_others:
+        return changed(study, held_out=min(share, study.held_out))
+    return changed(study, held_out=share) if outcome.options.folds else study
+
+
 def _what_this_is(outcome: Outcome) -> str:
     text = (
         "This study ran on one machine. Nothing in this folder is private, the models included: a seed fixed the noise,"
@@ -74,6 +85,8 @@ def _verdicts(outcome: Outcome, *pairs: tuple[str, str, str, str]) -> list[Block
         amount = f"{amount} {metric.unit or 'in ' + metric.label}"
         if round(gain.value, metric.decimals) == 0:
             sentences.append(f"{subject} scores the same as {rival}.")
+        elif not outcome.has_intervals:
+            sentences.append(f"{subject} is {side} than {rival} by {amount}, on too few patients to go by.")
         else:
             caveat = "" if low > 0 else " That could be chance."
             sentences.append(f"{subject} is {side} than {rival} by {amount} (95%: {low_text} to {high_text}).{caveat}")

@@ -19,7 +19,7 @@ from rtfed.studies.extraction import Case, LeftOut, extract
 from rtfed.studies.predict import none_usable
 from rtfed.studies.registry import changed, load_task, settings_of
 from rtfed_sim.options import MOST_SITES, Options, Split
-from rtfed_sim.splitting import Site, dealt_sites, partitions, real_sites
+from rtfed_sim.splitting import Site, dealt_sites, partitions, real_sites, with_counted
 from rtfed_sim.styles import styled
 
 _MOST_NAMED = 10
@@ -60,12 +60,14 @@ def gather(study: Study, options: Options) -> Population:
     if both := {record.id for record in records} & {record.id for record in test_records}:
         raise InputError(f"{min(both)} is in both --data and --test-data. A model is not scored on its own patients.")
     left_out: list[LeftOut] = []
+    counted: list[Case] = []
 
     def usable(some: Sequence[Record]) -> list[Case]:
         extraction = extract(task, settings, some)
         if some and not extraction.cases:
             raise InputError(none_usable(extraction.left_out))
         left_out.extend(extraction.left_out)
+        counted.extend(extraction.counted)
         return extraction.cases
 
     cases, test_cases = usable(records), usable(test_records)
@@ -76,11 +78,12 @@ def gather(study: Study, options: Options) -> Population:
         say(f"Left out {len(left_out) - _MOST_NAMED} more; the report lists them.")
 
     centres: dict[str, str] = {}
+    everyones: dict[str, str] = {}
     if isinstance(options.sites, str):
         for path in filter(None, (options.data, options.test_data)):
             cohort_settings = read_settings(path, options.settings_folder)
-            centres |= find_centres(path, options.sites, columns=study.table, settings=cohort_settings)
-        centres = _large_enough(centres, cases, test_cases, options, left_out)
+            everyones |= find_centres(path, options.sites, columns=study.table, settings=cohort_settings)
+        centres = _large_enough(everyones, cases, test_cases, options, left_out)
         cases, test_cases = ([case for case in some if case.id in centres] for some in (cases, test_cases))
 
     rng = np.random.default_rng(options.seed)
@@ -100,7 +103,7 @@ def gather(study: Study, options: Options) -> Population:
             return Site(site.name, *([case for case in new if case.id in ids] for ids in parts))
 
         folds = [[restyled(site, style) for style, site in enumerate(sites)] for sites in folds]
-    return Population(folds, left_out, bool(test_cases))
+    return Population([with_counted(sites, counted, everyones) for sites in folds], left_out, bool(test_cases))
 
 
 def _split(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rtfed.errors import InputError
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import Aside, Part
 from rtfed.report.privacy import epsilon_in_words
 from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, extract
@@ -73,7 +73,9 @@ def simulate_evaluation(study: Study, options: Options, start: Start, out: Path)
         raise InputError("An evaluation scores all of --data once, so it takes no --test-data, --folds or --sweep.")
     study = with_demo_settings(study, options)
     dealt = gather(study.model_copy(update={"held_out": 0.5}), options).folds[0]
-    sites: dict[str, SiteCases] = {site.name: {Part.HELD_OUT: [*site.training, *site.held_out]} for site in dealt}
+    sites: dict[str, SiteCases] = {
+        site.name: {Part.HELD_OUT: [*site.training, *site.held_out], Aside.LEFT_OUT: site.counted} for site in dealt
+    }
     study = study.among(len(sites))
     made = _run(study, sites, Setup(start.file.model, options.runtime))
     label = f"{NOT_PRIVATE} The patients are simulated." if options.simulated_data else NOT_PRIVATE

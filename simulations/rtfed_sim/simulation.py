@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from rtfed.errors import InputError
 from rtfed.events import progress
 from rtfed.federation.task import AnyTask
+from rtfed.report.cells import FEWEST
 from rtfed.schema.scores import Estimate, Metric, Scores, value_of
 from rtfed.schema.study import Study
 from rtfed.studies.bootstrap import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
@@ -60,9 +61,17 @@ class Outcome:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
+        """The ends are NaN unless it `has_intervals`."""
+        if not self.has_intervals:
+            return {arm: Estimate(value, np.nan, np.nan) for arm, value in self.arms.items()}
         found = {arm: estimate(value, mean_draws(self._all(arm))) for arm, value in self.arms.items()}
         least = 0.0 if self.task.describes else -np.inf
         return {arm: Estimate(value, max(low, least), high) for arm, (value, low, high) in found.items()}
+
+    @cached_property
+    def has_intervals(self) -> bool:
+        """Resampling a few patients shows far less doubt than there is, and resampling one shows none."""
+        return len({case.id for sites in self.population.folds for site in sites for case in site.scored}) >= FEWEST
 
     @property
     def untrained(self) -> float | None:

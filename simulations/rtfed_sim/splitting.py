@@ -1,13 +1,13 @@
 """Deals patients to sites, and to the training and held-out parts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rtfed.arrays import IntArray
 from rtfed.errors import InputError
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import AnyPart, Aside, Part
 from rtfed.studies.extraction import Case
 from rtfed_sim.options import Split
 
@@ -20,13 +20,15 @@ class Site:
     """Its own, which no other site has."""
     scored: Sequence[Case]
     """Those on which its models are scored. For a dealt site these are all sites' held-out patients."""
+    counted: Sequence[Case] = ()
+    """Those who are left out, and whom the study counts."""
 
     @property
-    def parts(self) -> dict[Part, Sequence[Case]]:
-        return {Part.TRAINING: self.training, Part.HELD_OUT: self.held_out}
+    def parts(self) -> dict[AnyPart, Sequence[Case]]:
+        return {Part.TRAINING: self.training, Part.HELD_OUT: self.held_out, Aside.LEFT_OUT: self.counted}
 
     @property
-    def features(self) -> dict[Part, list[object]]:
+    def features(self) -> dict[AnyPart, list[object]]:
         return {part: [case.features for case in cases] for part, cases in self.parts.items()}
 
 
@@ -46,6 +48,13 @@ def real_sites(training: Sequence[Case], held_out: Sequence[Case], centres: Mapp
         trained, held = ([case for case in cases if centres[case.id] == name] for cases in (training, held_out))
         sites.append(Site(name, trained, held, held))
     return sites
+
+
+def with_counted(sites: Sequence[Site], counted: Sequence[Case], centres: Mapping[str, str]) -> list[Site]:
+    """Each goes to their own centre if there are `centres`, and else to the sites in turn."""
+    if centres:
+        return [replace(site, counted=[one for one in counted if centres.get(one.id) == site.name]) for site in sites]
+    return [replace(site, counted=counted[number :: len(sites)]) for number, site in enumerate(sites)]
 
 
 def partitions(

@@ -19,7 +19,7 @@ import pytest
 
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import HELD_OUT, Part
+from rtfed.privacy.release import HELD_OUT, LEFT_OUT, Part
 from rtfed.privacy.training import Training
 from rtfed.schema.patient import Unusable, VoxelRegion
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of, task_names
@@ -47,7 +47,7 @@ def test_every_kind_of_release_is_tried():
     releases = [item.release for task in task_names() for item in budget_of(study_of(task)).allowances.values()]
     assert any(isinstance(release, Training) for release in releases)
     assert any(release.by_site for release in releases)
-    assert any(release.parts == HELD_OUT for release in releases)
+    assert {HELD_OUT, LEFT_OUT} <= {release.parts for release in releases}
     assert any(not (release.by_site or isinstance(release, Training)) for release in releases)
 
 
@@ -166,7 +166,7 @@ ODD_ROWS = {
 }
 ODD_FILES = {oddity.__name__: oddity for oddity in (cut_file, scaled_dose, second_set_of_files, stray_files)}
 MAY_CHANGE_VALUES = {"decimal commas", "extreme values", "huge numbers", "cut_file", "scaled_dose"}
-"""After any other oddity the patient is either read as they were, or left out."""
+"""After any other oddity the patient is either read as they were, or left out and at most counted."""
 
 
 @dataclass
@@ -212,6 +212,8 @@ def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else
             approved = site.command("approve", terms.id, "--yes")
             assert approved.status == 0, approved.err
             all_else.append(site.standing(terms))
+            real = {site.home.pseudonyms.patient(patient.id) for patient in export.patients}
+            assert site.home.ledger.spent().keys() <= real, "an odd row or file has become a patient of its own"
             sums, draws = {}, np.random.default_rng(0)
             for number, (name, allowance) in enumerate(budget.allowances.items(), 1):
                 parameters = draws.normal(0, 0.1, allowance.release.parameters)
@@ -235,11 +237,14 @@ def test_one_patient_moves_each_sum_by_at_most_its_clip_and_changes_nothing_else
     assert 0 < distances(sound, absent).max() <= 1 + ROUNDING
     assert distances(leaving(present=False, before_add=False), absent).max() < ROUNDING
 
+    counts = np.array([item.release.parts == LEFT_OUT for item in budget.allowances.values()])
     oddities = ODD_FILES if export.has_files else {}
     rows = ODD_ROWS if task == "outcome" else rng.sample(list(ODD_ROWS), ODDITIES_EACH)
     for name, oddity in (oddities | {name: ODD_ROWS[name] for name in rows if study.table.columns}).items():
         odd = leaving(oddity, before_add=rng.random() < 0.5)
-        added, altered = distances(odd, absent).max(), distances(odd, sound).max()
-        assert added <= 1 + ROUNDING, name
+        moved = distances(odd, absent)
+        added, altered = moved[~counts].max(), distances(odd, sound).max()
+        assert moved.max() <= 1 + ROUNDING, name
+        assert min(added, moved[counts].sum()) < ROUNDING, name
         assert altered <= 2 + ROUNDING, name
         assert name in MAY_CHANGE_VALUES or min(added, altered) < ROUNDING, name

@@ -3,6 +3,7 @@
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -174,6 +175,8 @@ def _patient_lines(proposal: "Proposal") -> Iterator[str]:
     if unusable := proposal.unusable:
         first = printable(f"{unusable[0].id}: {unusable[0].reason}")
         yield f"  Unusable: {len(unusable)}, such as {first} (`rtfed check` lists them all.)"
+    if proposal.counted:
+        yield f"  Of those, counted by reason and charged for that alone: {len(proposal.counted)}."
     for notice in proposal.notices:
         yield f"! {printable(notice)}"
     if not proposal.able:
@@ -209,7 +212,10 @@ def results(
     """Compare the shared model with this site's own, on its held-out patients."""
     found = site(home).results(study, out)
     for arm, estimate in found.estimates.items():
-        print(f"{arm:<10} {found.metric} {estimate.value:.3g}  ({estimate.low:.3g} to {estimate.high:.3g})")
+        ends = (
+            "too few patients for an interval" if isnan(estimate.low) else f"{estimate.low:.3g} to {estimate.high:.3g}"
+        )
+        print(f"{arm:<10} {found.metric} {estimate.value:.3g}  ({ends})")
     print(f"Report: {found.report}")
 
 

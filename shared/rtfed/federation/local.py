@@ -11,10 +11,10 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Total, as_parameters
 from rtfed.federation.training import run_training
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import F, Part, Release, contribution
+from rtfed.privacy.release import ALL_PARTS, LEFT_OUT, AnyPart, F, Part, Release, contribution
 from rtfed.privacy.training import Training, exact_round
 
-Patients = Mapping[Part, Sequence[F]]
+Patients = Mapping[AnyPart, Sequence[F]]
 """One site's features, by part."""
 
 
@@ -49,18 +49,18 @@ class LocalFederation(Generic[F]):
         return run_training(self, training, start, patients, public)
 
     def mapped(self, change: Callable[[F], F]) -> Self:
-        """With each patient's features changed. The two share their randomness."""
+        """With each patient's features changed, but no `Reason`. The two share their randomness."""
         other = copy(self)
         other._sites = {
-            name: {part: list(map(change, group)) for part, group in patients.items()}
+            name: {part: group if part in LEFT_OUT else list(map(change, group)) for part, group in patients.items()}
             for name, patients in self._sites.items()
         }
         return other
 
-    def patients(self, parts: frozenset[Part]) -> list[F]:
+    def patients(self, parts: frozenset[AnyPart]) -> list[F]:
         """For methods that need rows, which therefore exist only where the patients are."""
         return [features for patients in self._sites.values() for features in in_parts(patients, parts)]
 
 
-def in_parts(patients: Patients[F], parts: frozenset[Part]) -> list[F]:
-    return [features for part in Part if part in parts for features in patients.get(part, ())]
+def in_parts(patients: Patients[F], parts: frozenset[AnyPart]) -> list[F]:
+    return [features for part in ALL_PARTS if part in parts for features in patients.get(part, ())]

@@ -15,9 +15,10 @@ from rtfed.federation.arms import ALL_ARMS
 from rtfed.federation.forecast import Design, Expected
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Federation, Sites
-from rtfed.privacy.release import F, Release
+from rtfed.privacy.release import HELD_OUT, F, Reason, Release
 from rtfed.report.page import Block, Page
 from rtfed.report.sheets import Frame
+from rtfed.schema.derived import Clinical
 from rtfed.schema.documents import Document
 from rtfed.schema.patient import Patient, Record
 from rtfed.schema.prediction import Prediction
@@ -56,6 +57,8 @@ class Results(Generic[S, F, M]):
     """In a simulation of the arms, how the patients were dealt and scored."""
     at_site: str = ""
     """In a site's own report, its name. The scores are then exact, and of its held-out patients."""
+    cohort: M | None = None
+    """In an evaluation, what `Task.cohort_of` gave."""
 
     @property
     def evaluation(self) -> bool:
@@ -171,6 +174,18 @@ class Task(ABC, Generic[S, F, M]):
     def evaluate(self, model: M, federation: Sites, settings: S, /) -> Scores:
         """Likewise for a model that was trained elsewhere. Every patient is held out."""
         return self.score(model, federation, settings)
+
+    def evaluation_releases(self, settings: S) -> Sequence[Release[Any]]:
+        """Every sum that `evaluate` and `cohort_of` may ask for."""
+        return [release for release in self.releases(settings) if release.parts == HELD_OUT]
+
+    def cohort_of(self, model: M, federation: Sites, settings: S, /) -> M | None:
+        """For a model that describes its patients: a copy that describes those of an evaluation, for the report."""
+        return None
+
+    def reason(self, row: Clinical, settings: S, /, *, other_course: bool) -> Reason | None:
+        """Why a patient with this row is left out, if the task has a release that counts such patients."""
+        return None
 
     def expect(self, design: Design, settings: S, /) -> Expected | None:
         """A forecast from the sizes alone, in milliseconds. One site without noise stands for `alone`."""

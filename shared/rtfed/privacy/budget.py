@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from rtfed.privacy.accounting import gaussian_mu
 from rtfed.privacy.limits import check_releases
 from rtfed.privacy.loss_distribution import Steps
-from rtfed.privacy.release import EVERYONE, Part, Release
+from rtfed.privacy.release import ALL_PARTS, EVERYONE, AnyPart, Aside, Part, Release
 from rtfed.privacy.sampled import cost_of, credited, epsilon_of, unsampled_mu
 from rtfed.privacy.training import Training
 
@@ -18,6 +18,8 @@ MAX_PATIENTS = 2**20
 """Over all sites. With the bound on one contribution, it keeps a total inside 64 bits."""
 SHARED_DELTA = 1e-5
 """The delta for which sites share the noise. It is the same everywhere, as no site knows another's own delta."""
+LEFT_OUT_FRACTION = 0.1
+"""Of a study's cost, what a patient bears who is only counted. So a narrow study spares the rest of a cohort."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,18 +37,18 @@ class PrivacyBudget:
     allowances: Mapping[str, Allowance]
     delta: float
 
-    def mu(self, part: Part, calls: Mapping[str, int] | None = None) -> float:
+    def mu(self, part: AnyPart, calls: Mapping[str, int] | None = None) -> float:
         """For a patient of `part`, after the given calls of each release; by default, all that are planned.
 
         It gives no credit for sampling, so for a plan that samples it is only an upper bound.
         """
         return unsampled_mu(self._history(part, calls))
 
-    def cost(self, part: Part, *, order: float, calls: Mapping[str, int] | None = None) -> float:
+    def cost(self, part: AnyPart, *, order: float, calls: Mapping[str, int] | None = None) -> float:
         return cost_of(self._history(part, calls), order=order)
 
     def epsilon(self) -> float:
-        return max(epsilon_of(self._history(part), delta=self.delta) for part in Part)
+        return max(epsilon_of(self._history(part), delta=self.delta) for part in ALL_PARTS)
 
     def epsilon_if_peers_collude(self) -> float:
         """What one site's own noise guarantees, whatever the others do."""
@@ -59,7 +61,7 @@ class PrivacyBudget:
     def most_found(self, false_alarms: float) -> float:
         """The largest share of those who took part that any test with this rate of false alarms can find."""
 
-        def in_part(part: Part) -> float:
+        def in_part(part: AnyPart) -> float:
             history = self._history(part)
             bounds = [float(ndtr(ndtri(false_alarms) + self.mu(part)))]
             if any(steps.sampling < 1 for steps in history):
@@ -67,7 +69,7 @@ class PrivacyBudget:
                 bounds += [false_alarms * math.exp(min(epsilon, 700)) + delta for delta, epsilon in epsilons.items()]
             return min(bounds)
 
-        return max(map(in_part, Part))
+        return max(map(in_part, ALL_PARTS))
 
     def outline(self) -> list[str]:
         """All that its guarantee rests on, to notice if an upgrade changes the plan of an approved study."""
@@ -77,7 +79,7 @@ class PrivacyBudget:
             for name, item in self.allowances.items()
         ]
 
-    def _history(self, part: Part, calls: Mapping[str, int] | None = None) -> tuple[Steps, ...]:
+    def _history(self, part: AnyPart, calls: Mapping[str, int] | None = None) -> tuple[Steps, ...]:
         made = {name: item.release.calls for name, item in self.allowances.items()} if calls is None else calls
         used = [(self.allowances[name], count) for name, count in made.items() if count]
         return tuple(_steps(item.release, item.mu, count) for item, count in used if part in item.release.parts)
@@ -107,7 +109,7 @@ def planned(releases: Sequence[Release[Any]], *, shared_noise: bool) -> Sequence
 def allocate_budget(
     releases: Sequence[Release[Any]], *, epsilon: float | None, delta: float, honest_sites: int = 1
 ) -> PrivacyBudget:
-    """Spends the whole of `epsilon` in each part; None plans exact sums."""
+    """Spends the whole of `epsilon` in the training and in the held-out part; None plans exact sums."""
     releases = planned(releases, shared_noise=epsilon is not None and honest_sites > 1)
     if epsilon is None:
         exact = (Allowance(release=item, bound=item.exact_bound, noise_sd=0.0, mu=math.inf) for item in releases)
@@ -146,13 +148,14 @@ def _mus(releases: Sequence[Release[Any]], *, epsilon: float, delta: float) -> d
 def _fractions(releases: Sequence[Release[Any]]) -> dict[str, float]:
     """Of a part's budget. Releases over both parts are served first, as the busier part allows."""
     common = sum(release.share for release in releases if release.parts == EVERYONE)
-    of_part = {part: sum(release.share for release in releases if release.parts == {part}) for part in Part}
-    whole = common + max(of_part.values())
+    of_part = {part: sum(release.share for release in releases if release.parts == {part}) for part in ALL_PARTS}
+    whole = common + max(of_part[part] for part in Part)
 
     def fraction(release: Release[Any]) -> float:
         if release.parts == EVERYONE:
             return release.share / whole
         (part,) = release.parts
-        return (1 - common / whole) * release.share / of_part[part]
+        available = LEFT_OUT_FRACTION if part == Aside.LEFT_OUT else 1 - common / whole
+        return available * release.share / of_part[part]
 
     return {release.name: fraction(release) for release in releases}

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtfed.arrays import FloatArray
+from rtfed.arrays import FloatArray, IntArray
 from rtfed.privacy.clipping import sum_of_clipped
 
 F = TypeVar("F")
@@ -20,9 +20,31 @@ class Part(StrEnum):
     HELD_OUT = "held-out"
 
 
+class Aside(StrEnum):
+    LEFT_OUT = "left-out"
+    """Those of the cohort who take no part, but whom the study counts. Their features are a `Reason`."""
+
+
+AnyPart = Part | Aside
+ALL_PARTS: tuple[AnyPart, ...] = (*Part, *Aside)
+"""No patient is in two of them."""
+
 TRAINING = frozenset({Part.TRAINING})
 HELD_OUT = frozenset({Part.HELD_OUT})
 EVERYONE = TRAINING | HELD_OUT
+LEFT_OUT = frozenset({Aside.LEFT_OUT})
+
+
+def part_named(name: str) -> AnyPart:
+    return Aside(name) if name in LEFT_OUT else Part(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Reason:
+    """All that a study keeps of a patient whom it leaves out."""
+
+    index: IntArray
+    """One place in a list that follows from the study alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +61,7 @@ class Release(Generic[F]):
     """Its weight in the privacy budget, for all its calls together, against the other releases of its part."""
     parameters: int = 0
     calls: int = 1
-    parts: frozenset[Part] = TRAINING
+    parts: frozenset[AnyPart] = TRAINING
     by_site: bool = False
     """Whether the coordinator sees each site's own sum, unmasked."""
     count_at: int | None = None

@@ -21,7 +21,7 @@ from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_set
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.course import CourseSelection
 from rtfed.schema.derived import Clinical, Completion
-from rtfed.schema.patient import Patient, Record, Unusable
+from rtfed.schema.patient import OtherCourse, Patient, Record, Unusable
 from rtfed.schema.patient_ids import canonical_id
 
 
@@ -159,7 +159,7 @@ def join(
             row = Clinical({}, (f"the clinical table has no row with this ID.{hint}",))
         # A row alone gets no stamp: it is read already, so caching its features would only cost time.
         stamp = imaged.stamp + repr(row) if imaged and imaged.stamp else None
-        return Record(patient_id, partial(_load, patient_id, imaged, row), stamp)
+        return Record(patient_id, partial(_load, patient_id, imaged, row), stamp, rows.get(patient_id))
 
     records = [*map(record, everyone)]
     if columns.course:
@@ -210,7 +210,7 @@ def _other_id_column(table: Table, id_headers: Sequence[str]) -> list[str]:
 
 def _selected(record: Record, selection: CourseSelection, settings: CohortSettings) -> Record:
     load = partial(_load_selected, record, selection, may_be_unplanned=settings.dose_optional)
-    return Record(record.id, load, record.stamp and record.stamp + repr(selection))
+    return replace(record, load=load, stamp=record.stamp and record.stamp + repr(selection))
 
 
 def _load_selected(record: Record, selection: CourseSelection, *, may_be_unplanned: bool) -> Patient:
@@ -219,11 +219,12 @@ def _load_selected(record: Record, selection: CourseSelection, *, may_be_unplann
     imaging = patient.imaging
     unplanned = patient.course is None and imaging is not None and imaging.dose is None and not imaging.dose_fault
     if not (unplanned and may_be_unplanned) and (fault := selection.fault(patient.course)):
-        raise Unusable(fault)
+        raise OtherCourse(fault)
     return patient
 
 
 def _load(patient_id: str, files: Record | None, row: Clinical) -> Patient:
     if row.faults:
         raise Unusable(" ".join(row.faults))
-    return replace(files.load() if files else Patient(patient_id), clinical=row.values, rows=row.rows)
+    patient = files.load() if files else Patient(patient_id)
+    return replace(patient, clinical=row.values, rows=row.rows, filled=row.filled)

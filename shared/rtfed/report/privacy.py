@@ -3,7 +3,7 @@
 import math
 
 from rtfed.privacy.budget import PrivacyBudget
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import ALL_PARTS
 from rtfed.report.files import Cell
 from rtfed.report.page import Table
 
@@ -32,7 +32,7 @@ def budget_table(budget: PrivacyBudget) -> Table:
             summary += f" Each time, a site takes {release.steps} steps and adds noise in each."
         if release.sampling < 1:
             summary += f" A step uses a secret sample of about {release.sampling:.1%} of the patients."
-        parts = " and ".join(part for part in Part if part in release.parts)
+        parts = " and ".join(part for part in ALL_PARTS if part in release.parts)
         rows.append([name, summary, parts, release.size, release.calls, item.noise_sd / item.bound])
     headers = ["Release", "What is summed", "Patients", "Numbers", "Times", "A site's noise, in patients' worth"]
     return Table("plan", headers, rows, decimals=1)

@@ -12,7 +12,7 @@ from rtfed.schema import units
 from rtfed.schema.columns import Column, Rule, TableSchema
 from rtfed.schema.patient import Value
 
-OUT_OF_RANGE = "out of range"
+OUT_OF_RANGE, NOT_ELIGIBLE, UNREADABLE_ROW = "out of range", "not eligible", "unreadable row"
 _OUT_OF_ORDER = "dates out of order"
 
 
@@ -52,12 +52,19 @@ class Clinical:
     """If the study has `rows_by`, each of the patient's rows, in that column's order; `values` is the first."""
     flaws: tuple[Flaw, ...] = field(default=(), repr=False)
     """The faults and remarks by cause and column, and the doubts about whole columns, which change no value."""
+    filled: tuple[str, ...] = ()
+    """The columns in which the study's `fill` stands for a missing value."""
+
+    @property
+    def is_illegible(self) -> bool:
+        """Then not even its ID can be trusted."""
+        return any((flaw.cause, flaw.effect) == (UNREADABLE_ROW, "left out") for flaw in self.flaws)
 
     @classmethod
-    def flawed(cls, values: dict[str, Value], flaws: Sequence[Flaw]) -> "Clinical":
+    def flawed(cls, values: dict[str, Value], flaws: Sequence[Flaw], filled: Sequence[str] = ()) -> "Clinical":
         faults = tuple(flaw.text for flaw in flaws if flaw.effect == "left out")
         remarks = tuple(flaw.text for flaw in flaws if flaw.effect == "passed over")
-        return cls(values, faults, remarks, flaws=tuple(flaws))
+        return cls(values, faults, remarks, flaws=tuple(flaws), filled=tuple(filled))
 
 
 class Completion:
@@ -75,7 +82,7 @@ class Completion:
     def __call__(self, row: Mapping[str, Value | Invalid]) -> Clinical:
         values: dict[str, Value] = {}
         faulty: set[str] = set()
-        flaws = []
+        flaws, filled = [], []
         for name, column, sources in self._order:
             if not faulty.isdisjoint(sources):  # The cause is told once, at the source.
                 values[name] = None
@@ -92,6 +99,7 @@ class Completion:
             if value is None and name not in faulty:
                 if column.fill is not None:
                     value = column.value_of(column.fill) if column.choices else column.fill
+                    filled.append(name)
                 elif column.if_missing == "leave-out" and not column.optional:
                     flaws.append(Flaw("missing", name, f"{name} is missing, and the study needs it."))
                     faulty.add(name)
@@ -100,8 +108,8 @@ class Completion:
         for rule in self._schema.eligible:
             if rule.column not in faulty and not _meets(rule, self._schema.columns[rule.column], values[rule.column]):
                 text = f"not eligible: the study asks that {rule}."
-                return Clinical.flawed(ordered, [Flaw("not eligible", rule.column, text)])
-        return Clinical.flawed(ordered, [*flaws, *self._out_of_order(values)])
+                return Clinical.flawed(ordered, [Flaw(NOT_ELIGIBLE, rule.column, text)])
+        return Clinical.flawed(ordered, [*flaws, *self._out_of_order(values)], filled)
 
     def _derived(self, name: str, column: Column, values: Mapping[str, Any]) -> Value | Invalid:
         given = [values[source] for source in column.sources]

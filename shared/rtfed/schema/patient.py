@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from rtfed.errors import InputError
 from rtfed.schema.course import Course
 from rtfed.schema.target_verdict import TargetVerdict, unsettled
 
+if TYPE_CHECKING:
+    from rtfed.schema.derived import Clinical
+
 Value = float | str | date | None
 """One cell of a clinical table; None is missing."""
 LUNGS = (("Lungs",), ("Lung_L", "Lung_R"))
@@ -23,6 +26,10 @@ LUNGS = (("Lungs",), ("Lung_L", "Lung_R"))
 
 class Unusable(InputError):
     """This patient cannot be used. The message says why without naming them; a cohort goes on without them."""
+
+
+class OtherCourse(Unusable):
+    """The patient's course of radiotherapy is not one that the study takes."""
 
 
 class Region(Protocol):
@@ -175,6 +182,8 @@ class Patient:
     """If the study's table has `rows_by`, all of the patient's rows in that column's order; `clinical` is the first."""
     course: Course | None = None
     """None if there is no plan among the files."""
+    filled: tuple[str, ...] = ()
+    """The columns of `clinical` in which the study's `fill` stands for a missing value."""
 
     def require_imaging(self) -> Imaging:
         if self.imaging is None:
@@ -190,3 +199,5 @@ class Record:
     load: Callable[[], Patient]
     stamp: str | None = None
     """Changes whenever `load` would give something else. Without one, the patient's features are not cached."""
+    row: "Clinical | None" = None
+    """What the clinical table says of the patient, if it has their ID."""

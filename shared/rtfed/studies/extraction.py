@@ -4,7 +4,7 @@ import errno
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from rtfed.events import progress
 from rtfed.federation.task import AnyTask
 from rtfed.privacy.faults import is_machine_fault
 from rtfed.schema.documents import Document
-from rtfed.schema.patient import Patient, Record, Unusable
+from rtfed.schema.patient import OtherCourse, Patient, Record, Unusable
 from rtfed.studies.cache import FeatureCache, default_cache
 from rtfed.studies.spill import Spill
 from rtfed.wire.messages import digest_of
@@ -44,12 +44,15 @@ class Case:
 class LeftOut:
     id: str
     reason: str
+    other_course: bool = False
 
 
 @dataclass(frozen=True)
 class Extraction:
     cases: list[Case]
     left_out: list[LeftOut]
+    counted: list[Case] = field(default_factory=list)
+    """Those of the `left_out` whom the study counts. Their features are a `Reason`."""
 
 
 def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folder: Path | None = None) -> Extraction:
@@ -79,7 +82,20 @@ def extract(task: AnyTask, settings: Any, records: Sequence[Record], cache_folde
             raise RtfedError(
                 "A process that was reading patients was ended, probably for lack of memory. Free some, and try again."
             ) from None
-    return Extraction([c for c in found if isinstance(c, Case)], [c for c in found if isinstance(c, LeftOut)])
+    left_out = [(record, case) for record, case in zip(records, found, strict=True) if isinstance(case, LeftOut)]
+    return Extraction(
+        [case for case in found if isinstance(case, Case)],
+        [case for _, case in left_out],
+        [counted for record, case in left_out if (counted := _counted(task, settings, record, case))],
+    )
+
+
+def _counted(task: AnyTask, settings: Any, record: Record, case: LeftOut) -> Case | None:
+    """Only a legible row vouches for an ID. A broken line or a damaged file can make a second ID for one patient."""
+    if record.row is None or record.row.is_illegible:
+        return None
+    reason = task.reason(record.row, settings, other_course=case.other_course)
+    return Case(record.id, reason, Traits(marks=frozenset(), target_cc=None)) if reason else None
 
 
 def _compute(task: AnyTask, settings: Any, record: Record, kept: FeatureCache, entry: Path | None) -> Case | LeftOut:
@@ -93,7 +109,7 @@ def _compute(task: AnyTask, settings: Any, record: Record, kept: FeatureCache, e
                 " on this patient alone, leave them out."
             ) from error
         if isinstance(error, Unusable):
-            return LeftOut(record.id, str(error))
+            return LeftOut(record.id, str(error), isinstance(error, OtherCourse))
         if isinstance(error, OSError):
             return LeftOut(record.id, f"{error.filename}: {error.strerror}.")
         return LeftOut(record.id, f"their features could not be computed ({error!r:.200}).")

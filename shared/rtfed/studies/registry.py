@@ -10,7 +10,7 @@ from typing import Any
 from rtfed.errors import InputError
 from rtfed.federation.task import AnyTask
 from rtfed.privacy.budget import PrivacyBudget, allocate_budget, planned
-from rtfed.privacy.release import HELD_OUT, Release
+from rtfed.privacy.release import Release
 from rtfed.schema.documents import as_toml, read_toml, validated
 from rtfed.schema.study import Study
 
@@ -86,11 +86,10 @@ def settings_of(study: Study) -> Any:
 
 def releases_of(study: Study) -> Sequence[Release[Any]]:
     """The releases as the study's plan has them, if they are within the hard limits. It does no accounting."""
-    releases = load_task(study.task).releases(settings_of(study))
-    if study.evaluate_only:
-        releases = [release for release in releases if release.parts == HELD_OUT]
-        if not releases:
-            raise InputError(f'The task "{study.task}" has no scores, so evaluate_only does not apply to it.')
+    task, settings = load_task(study.task), settings_of(study)
+    releases = task.evaluation_releases(settings) if study.evaluate_only else task.releases(settings)
+    if study.evaluate_only and not releases:
+        raise InputError(f'The task "{study.task}" has no scores, so evaluate_only does not apply to it.')
     return planned(releases, shared_noise=study.private and study.honest_sites > 1)
 
 

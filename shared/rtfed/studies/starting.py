@@ -53,18 +53,23 @@ def with_start(study: Study, path: Path | None) -> tuple[Study, Start | None]:
 
 
 def _with_settings_of(file: ModelFile, study: Study, path: Path) -> Study:
-    not_inherited = {"noisy", *file.task.demo_settings}  # They belong to the scoring, and so to this study.
+    not_inherited = {
+        "noisy",
+        "count_left_out",
+        *file.task.demo_settings,
+    }  # They belong to the scoring, and so to this study.
     inherited = {key: value for key, value in file.card.settings.items() if key not in {"table", *not_inherited}}
     table = study.table if study.table.columns else file.card.study.table
     chosen = table.model_copy(update={"course": study.table.course or table.course})  # It may validate on others.
     table = table.model_copy(update={"course": file.card.study.table.course})
     asked = settings_of(changed(study, settings=inherited | study.settings, table=table)).model_dump(mode="json")
-    trained_with = file.settings.model_dump(mode="json", exclude=not_inherited)
+    trained_with = file.settings.model_dump(mode="json", exclude={*not_inherited, "by_centre"})
     if differing := [key for key, value in trained_with.items() if asked[key] != value]:
         raise InputError(
             f"The study differs from {path} in {', '.join(differing)}. A model is evaluated under its own settings"
             " and columns, so delete these from the study."
         )
-    study = changed(study, settings=study.settings | inherited, table=chosen)
+    own = {key: value for key, value in study.settings.items() if key == "by_centre"}
+    study = changed(study, settings=study.settings | inherited | own, table=chosen)
     budget_of(study)
     return study

@@ -107,6 +107,8 @@ class TableSettings(Columns):
 
     by_centre: bool = False
     """Adds the table by centre, for which each site's own sums are visible."""
+    count_left_out: bool = True
+    """Counts by reason the patients who are left out, for the flow diagram. They bear a tenth of the study's cost."""
 
 
 class Follow(Document):

@@ -1,11 +1,13 @@
-"""A paper's first table: the number of patients, and each column's mean or shares, in all and by centre."""
+"""A paper's first table: the number of patients, and each column's mean or shares, in all and in groups."""
 
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.federation.protocol import Sites, Total
@@ -31,6 +33,14 @@ class Summary:
     sums: FloatArray
     """(all and then each centre, number)."""
     sums_noise_sd: FloatArray
+    contrast: FloatArray = field(default_factory=partial(np.zeros, 0), kw_only=True)
+    """The sums of those with the event, less the others'. Like the next ones it is `kept`, or else empty."""
+    filled: FloatArray = field(default_factory=partial(np.zeros, 0), kw_only=True)
+    """For each of the `filled_columns`, the patients whose value was filled in."""
+    reasons: FloatArray = field(default_factory=partial(np.zeros, 0), kw_only=True)
+    """The patients who were left out for each of `flow.grounds`."""
+    held_out: FloatArray = field(default_factory=partial(np.zeros, 0), kw_only=True)
+    """Their number, and their events."""
 
     @property
     def centre_names(self) -> list[str]:
@@ -45,8 +55,30 @@ class Summary:
         return list(map(Total, self.sums[1:], self.sums_noise_sd[1:]))
 
     @property
+    def by_outcome(self) -> list[Total]:
+        """Of those with the event, and of the others."""
+        if (contrast := total_of(self.contrast)) is None:
+            return []
+        noise_sd = group_noise_sd(self.total.noise_sd, contrast.noise_sd)
+        return [Total((self.total.value + sign * contrast.value) / 2, noise_sd) for sign in (1, -1)]
+
+    @property
     def noisy(self) -> bool:
         return self.total.noise_sd > 0
+
+
+def kept(total: Total) -> FloatArray:
+    """As one array, for a model file."""
+    return np.append(total.value, total.noise_sd)
+
+
+def total_of(array: FloatArray) -> Total | None:
+    """The inverse of `kept`."""
+    return Total(array[:-1], float(array[-1])) if array.size else None
+
+
+def group_noise_sd(of_all: float, of_contrast: float) -> float:
+    return math.hypot(of_all, of_contrast) / 2
 
 
 @dataclass(frozen=True)
@@ -60,6 +92,26 @@ class Statistic:
     """A number's standard deviation, or a level's count."""
     patients: float = 0.0
     """Those with the level, or with a number."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """The outcome by which a report parts the patients."""
+
+    column: str
+    level: str = "yes"
+
+    def __str__(self) -> str:
+        return f"{self.column} = {self.level}"
+
+    def test(self, declared: Columns) -> Callable[[Row], bool]:
+        position, index = declared.position(self.column), declared.columns[self.column].choices.index(self.level)
+        return lambda row: bool(row.values[position] == index)
+
+
+def may_lack(column: Column) -> bool:
+    """Whether a patient who is analysed can be without it."""
+    return column.fill is None and (column.optional or column.if_missing == "keep")
 
 
 def release(declared: Columns, *, share: float, by_site: bool) -> Release[Row]:
@@ -95,6 +147,35 @@ def release(declared: Columns, *, share: float, by_site: bool) -> Release[Row]:
     )
 
 
+def contrast_release(declared: Columns, event: Event, *, share: float) -> Release[Row]:
+    """With the total of `release` it gives both groups' sums, with less noise than a sum over one group would."""
+    of_all, has_it = release(declared, share=share, by_site=False), event.test(declared)
+
+    def numbers(row: Row, parameters: FloatArray) -> FloatArray:
+        return np.multiply(of_all.function(row, parameters), 1.0 if has_it(row) else -1.0)
+
+    text = f"The sums of the summary over the patients with {event}, less those over the others."
+    return replace(of_all, name="summary by outcome", summary=text, function=numbers, count_at=None)
+
+
+def filled_columns(declared: Columns) -> list[str]:
+    return [name for name, column in declared.columns.items() if column.fill is not None]
+
+
+def filled_release(declared: Columns, *, share: float) -> Release[Row]:
+    names = filled_columns(declared)
+    places = [declared.position(name) for name in names]
+    return Release(
+        name="filled in",
+        summary=f"The number of patients whose missing value is filled in, for each of: {', '.join(names)}.",
+        function=lambda row, _: row.filled[places] if row.filled.size else np.zeros(len(places)),
+        size=len(places),
+        clip=math.sqrt(len(places)),
+        share=share,
+        parts=EVERYONE,
+    )
+
+
 def measure(federation: Sites, summary: Release[Row]) -> Summary:
     by_site = federation.sum_by_site(summary) if summary.by_site else {}
     totals = [pooled(by_site.values()) if by_site else federation.sum(summary), *by_site.values()]
@@ -107,34 +188,58 @@ def patient_count(declared: Columns, total: Total) -> float:
     return _unpack(declared, total.value)[0]
 
 
-def estimates(declared: Columns, total: Total) -> Iterator[Statistic]:
-    """From the `total` of `release`. An estimate that rests on no patients, or on too few for the noise, is NaN."""
+def level_count(declared: Columns, total: Total, name: str, level: str) -> tuple[float, float]:
+    """The patients with this level of a column, which may be `MISSING`, and the noise in that."""
+    patients, parts = _unpack(declared, total.value)
+    counts, part = _level_counts(declared.columns[name], parts[name], patients)
+    return dict(counts)[level], total.noise_sd * math.sqrt(1 - part + part**2)
+
+
+def _level_counts(column: Column, sums: Parts, patients: float) -> tuple[list[tuple[str, float]], float]:
+    """A category's counts add up to the patients. Each takes a part of the shortfall, which removes some noise."""
+    counts = [] if column.range else list(zip(column.choices, sums.levels.tolist(), strict=True))
+    if may_lack(column):
+        counts.append((MISSING, float(sums.missing)))
+    part = 1 / len(counts) if column.choices else 0.0
+    shortfall = patients - sum(count for _, count in counts)
+    return [(level, count + part * shortfall) for level, count in counts], part
+
+
+def estimates(declared: Columns, total: Total, *, adding_up: bool = False) -> Iterator[Statistic]:
+    """From the `total` of `release`. An estimate that rests on no patients, or on too few for the noise, is NaN.
+
+    Noise can put a count below 0, which is then given as 0. With `adding_up` the other levels make up for that.
+    """
     patients, parts = _unpack(declared, total.value)
     for name, column in declared.columns.items():
-        sums = parts[name]
-        counts = [] if column.range else list(zip(column.choices, sums.levels.tolist(), strict=True))
-        missing = 0.0
-        if column.fill is None and (column.optional or column.if_missing == "keep"):
-            missing = float(sums.missing)
-            counts.append((MISSING, missing))
+        counts, part = _level_counts(column, parts[name], patients)
         if column.range:
-            yield _mean(name, column.range, patients - missing, sums, total.noise_sd)
-        # A category's counts add up to the patients. Each takes this part of the shortfall, which removes some noise.
-        part = 1 / len(counts) if column.choices else 0.0
-        shortfall = patients - sum(count for _, count in counts)
+            yield _mean(name, column.range, patients - sum(count for _, count in counts), parts[name], total.noise_sd)
+        surplus = excess([count for _, count in counts]) if adding_up and column.choices and total.noise_sd else 0.0
         for level, count in counts:
-            yield _share(name, level, count + part * shortfall, patients, total.noise_sd, part)
+            yield _share(name, level, count - surplus, patients, total.noise_sd, part)
+
+
+def excess(counts: ArrayLike) -> float:
+    """What each count gives up, so that those still above 0 have the sum of all: the projection onto the simplex."""
+    falling = np.sort(np.asarray(counts))[::-1]
+    return float(np.max((falling.cumsum() - falling.sum()) / np.arange(1, len(falling) + 1)))
 
 
 def reported(declared: Columns, patients: Summary) -> list[tuple[float, list[Statistic]]]:
-    """For all sites and then for each centre, the number of patients and the `estimates`, as a report may give them.
+    """For all sites and then for each centre, the number of patients and the `estimates`, as a report may give them."""
+    return reported_among(declared, patients.total, patients.by_centre)
+
+
+def reported_among(declared: Columns, whole: Total, groups: Sequence[Total]) -> list[tuple[float, list[Statistic]]]:
+    """As `reported`, for any `groups` that make up the `whole`.
 
     Without noise, what rests on fewer than five patients is NaN, and so is what would give it away.
     """
-    totals = [patients.total, *patients.by_centre]
+    totals = [whole, *groups]
     counts = np.array([patient_count(declared, total) for total in totals])
-    found = [list(estimates(declared, total)) for total in totals]
-    if patients.noisy:
+    found = [list(estimates(declared, total, adding_up=True)) for total in totals]
+    if whole.noise_sd:
         return list(zip(counts.tolist(), found, strict=True))
     small = np.append(cells.too_few(counts[0]), cells.hidden(counts[1:]))
     for name in declared.columns:
@@ -157,7 +262,7 @@ def _hidden(statistic: Statistic, *, keeps_its_mean: bool) -> Statistic:
 def _share(name: str, level: str, count: float, patients: float, noise_sd: float, part: float) -> Statistic:
     if patients < max(SHARE_IS_CLEAR * noise_sd, 0.5):
         return Statistic(name, level)
-    share = min(max(count / patients, 0), 1)
+    share = min(max(count / patients, 0.0), 1.0)
     variance = share_variance(share, patients) + noise_sd**2 * (1 - part + (share - part) ** 2) / patients**2
     return Statistic(name, level, 100 * share, 100 * math.sqrt(variance), share * patients, share * patients)
 

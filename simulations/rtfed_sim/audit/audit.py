@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from rtfed.errors import InputError
 from rtfed.events import say
 from rtfed.federation.task import AnyTask, Fitted
-from rtfed.privacy.release import Part
+from rtfed.privacy.release import ALL_PARTS, LEFT_OUT, Reason
 from rtfed.schema.scores import Estimate, around
 from rtfed.schema.study import Study
 from rtfed.scores.delong import placements
@@ -50,9 +50,13 @@ def run_audit(study: Study, *, trials: int, patients: int) -> Audit:
     chosen = np.random.default_rng(0).permutation(len(records))[:patients]
     cases = extract(task, settings, [records[index] for index in chosen]).cases
     candidates = [case.features for case in cases[:_CANDIDATES]]
+    reasons = [Reason(np.array(index)) for index in (0, 1)]
     with threadpool_limits(1, user_api="blas"):
-        findings = [found for part in Part if (found := audit_part(study, budget, part, candidates, trials=trials))]
-        return Audit(promised, findings, _membership(study, cases))
+        findings = [
+            audit_part(study, budget, part, reasons if part in LEFT_OUT else candidates, trials=trials)
+            for part in ALL_PARTS
+        ]
+        return Audit(promised, [found for found in findings if found], _membership(study, cases))
 
 
 def _membership(study: Study, cases: Sequence[Case]) -> dict[str, Estimate | None]:

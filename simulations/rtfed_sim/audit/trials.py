@@ -20,7 +20,7 @@ from rtfed.events import progress
 from rtfed.privacy.accounting import gaussian_epsilon
 from rtfed.privacy.budget import Allowance, PrivacyBudget
 from rtfed.privacy.randomness import Keystream
-from rtfed.privacy.release import Part, Release, clipped_sum
+from rtfed.privacy.release import AnyPart, Release, clipped_sum
 from rtfed.schema.study import Study
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Packet, Reply, Request, Terms
@@ -36,7 +36,7 @@ _FAR_PAST_THE_CLIP = 100
 
 @dataclass(frozen=True)
 class Finding:
-    part: Part
+    part: AnyPart
     trials: int
     found: int
     """Of the trials with the planted patient, those guessed right."""
@@ -59,7 +59,7 @@ class _Silent(Keystream):
 class _Site:
     study: Study
     budget: PrivacyBudget
-    part: Part
+    part: AnyPart
     parameters: Mapping[str, FloatArray]
     """For each release that the part's patients are in."""
     gate: Callable[..., Gate]
@@ -86,7 +86,7 @@ class _Site:
 def audit_part(
     study: Study,
     budget: PrivacyBudget,
-    part: Part,
+    part: AnyPart,
     patients: Sequence[Any],
     *,
     trials: int,

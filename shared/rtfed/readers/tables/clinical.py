@@ -17,7 +17,7 @@ from rtfed.readers.tables.layout import Table
 from rtfed.readers.tables.signs import Columns
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.columns import SHEET, TableSchema
-from rtfed.schema.derived import Clinical, Completion, Flaw
+from rtfed.schema.derived import UNREADABLE_ROW, Clinical, Completion, Flaw
 from rtfed.schema.patient_ids import canonical_id
 
 _REPEATED = "repeated ID"
@@ -48,7 +48,7 @@ def read_clinical(table: Table, schema: TableSchema, settings: CohortSettings) -
         for row in _rows(part, readers, schema, same_patient):
             place = f"{part.place}, row {row.number}"
             if row.fault:
-                read = Clinical.flawed({}, [Flaw("unreadable row", "", row.fault)])
+                read = Clinical.flawed({}, [Flaw(UNREADABLE_ROW, "", row.fault)])
             else:
                 read = complete({reader.name: reader.read(row) for reader in readers})
             found[same_patient(row.id)].append(_Read(part, row, place, _placed(read, place)))
@@ -84,7 +84,8 @@ def _rows(
 def _placed(read: Clinical, place: str) -> Clinical:
     if not read.flaws:
         return read
-    placed = Clinical.flawed(read.values, [replace(flaw, text=f"{place}: {flaw.text}") for flaw in read.flaws])
+    flaws = [replace(flaw, text=f"{place}: {flaw.text}") for flaw in read.flaws]
+    placed = Clinical.flawed(read.values, flaws, read.filled)
     return replace(placed, faults=(f"{place}: {' '.join(read.faults)}",)) if read.faults else placed
 
 
@@ -120,7 +121,7 @@ def _one_patient(reads: Sequence[_Read], schema: TableSchema) -> tuple[str, Clin
         clinical = first.clinical
     for read in reads:
         if read.place not in places:
-            flaw = Flaw("unreadable row", "", f"{read.clinical.faults[0]} That row was not read.", "passed over")
+            flaw = Flaw(UNREADABLE_ROW, "", f"{read.clinical.faults[0]} That row was not read.", "passed over")
             clinical = replace(clinical, remarks=(*clinical.remarks, flaw.text), flaws=(*clinical.flaws, flaw))
     return first.row.id, clinical
 

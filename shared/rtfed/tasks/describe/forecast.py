@@ -5,8 +5,9 @@ from statistics import fmean
 
 from rtfed.federation.forecast import Design, Expected
 from rtfed.scores import histograms, kaplan_meier
+from rtfed.tabular.describing import BY_OUTCOME, gives_the_table_by_outcome
 from rtfed.tabular.summary import MEAN_IS_CLEAR, SHARE_IS_CLEAR
-from rtfed.tasks.describe.model import COARSE_BINS, DOSE_BINS, releases
+from rtfed.tasks.describe.model import COARSE_BINS, DOSE_BINS, patient_plan, releases
 from rtfed.tasks.describe.settings import Settings
 
 _FLAT_GAP, _ENOUGH_GAP = 25.0, 5.0
@@ -34,6 +35,8 @@ def expect(design: Design, settings: Settings) -> Expected:
     intervals = {"percentages": shares}
     if settings.numbers:
         intervals |= {"means": patients > MEAN_IS_CLEAR * of_sums, "quantiles": quantiles}
+    if settings.event:
+        intervals[BY_OUTCOME] = gives_the_table_by_outcome(patient_plan(settings), design)
     if settings.organs:
         intervals["DVH bands"] = patients > histograms.least_clear(DOSE_BINS, noise["doses"])
     if settings.all_curves:

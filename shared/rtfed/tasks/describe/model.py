@@ -13,7 +13,7 @@ from rtfed.schema.layout import Layout, Parts
 from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score, Scores
 from rtfed.scores import histograms, kaplan_meier
 from rtfed.scores.kaplan_meier import grid_days
-from rtfed.tabular import summary
+from rtfed.tabular import describing, summary
 from rtfed.tabular.rows import Row, Timed, histogram_release
 from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.settings import Curves, Settings
@@ -31,6 +31,8 @@ COARSE_BINS, DOSE_BINS = 10, 8
 """With noise."""
 _FINE_BINS = 1000
 _FINE_DOSE_BINS = 200
+_PATIENT_SHARES = 4.0, 0.5, 0.2
+"""As `describing.plan_of` takes them."""
 _NOISE = Layout(histograms=(), doses=(), curves=())
 
 
@@ -51,12 +53,15 @@ class Model(summary.Summary):
 
 
 def releases(settings: Settings) -> list[Release[Row]]:
-    return [release for release in _releases(settings) if release.size]
+    return [*patient_plan(settings).values(), *(release for release in _releases(settings) if release.size)]
+
+
+def patient_plan(settings: Settings) -> describing.Plan:
+    return describing.plan_of(settings, settings.event, _PATIENT_SHARES, by_site=settings.by_centre)
 
 
 def fit(federation: Sites, settings: Settings) -> Model:
-    sums, *others = _releases(settings)
-    patients = summary.measure(federation, sums)
+    patients, others = describing.measured(federation, patient_plan(settings)), _releases(settings)
     counts, doses, curves = (federation.sum(release) if release.size else Total(np.zeros(0)) for release in others)
     return Model(
         **vars(patients),
@@ -99,7 +104,7 @@ def coarse(counts: FloatArray, bins: int = COARSE_BINS) -> FloatArray:
 
 def _percentages(settings: Settings, sums: Total, counts: FloatArray, noise_sd: float) -> FloatArray:
     """Of each level, and below each tenth of each number's range. NaN where a report would give none."""
-    levels = [estimate.value for estimate in summary.estimates(settings, sums) if estimate.level]
+    levels = [estimate.value for estimate in summary.estimates(settings, sums, adding_up=True) if estimate.level]
     nothing = np.full(COARSE_BINS - 1, np.nan)
     below = [
         100 * histograms.cumulative(row)[1:-1] if histograms.is_clear(row, noise_sd) else nothing for row in counts
@@ -118,9 +123,8 @@ def _flat(settings: Settings) -> FloatArray:
 
 def _releases(settings: Settings) -> list[Release[Row]]:
     """In the order of the model's fields. Some may be empty."""
-    sums = summary.release(settings, share=4, by_site=settings.by_centre)
     counts = replace(histogram_release("histograms", settings, settings.numbers, bins=_bins(settings)), share=2)
-    releases = sums, counts, _doses_release(settings), _curves_release(settings)
+    releases = counts, _doses_release(settings), _curves_release(settings)
     return [replace(release, parts=EVERYONE) for release in releases]
 
 

@@ -1,6 +1,7 @@
 """A description on a page, with a site's own lines over the consortium's."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,9 @@ from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms, kaplan_meier
 from rtfed.scores.kaplan_meier import grid_days, points_at
+from rtfed.tabular import summary
 from rtfed.tabular.curve_pages import TimedCurves, curve_plot, curve_table
+from rtfed.tabular.flow_pages import flow_blocks
 from rtfed.tabular.pages import p_text
 from rtfed.tabular.patient_pages import patient_blocks
 from rtfed.tabular.rows import Row
@@ -36,7 +39,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
 
 def described(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     """`site` is an exact description of one site's patients, to draw over the `model`."""
-    blocks = patient_blocks(settings, model)
+    blocks = [*flow_blocks(settings, model, settings.event, 0.0), *patient_blocks(settings, model, settings.event)]
     if settings.numbers:
         blocks += [Heading("Distributions"), *_distributions(model, settings, site)]
     if settings.organs:
@@ -46,37 +49,63 @@ def described(model: Model, settings: Settings, site: Model | None) -> list[Bloc
     return blocks
 
 
-def _grid(caption: str, site: Model | None, panels: int) -> Chart:
+def _grid(caption: str, site: Model | None, panels: int, name: str) -> Chart:
     caption = f"{caption} {_DASHED}" if site else caption
-    return Chart(caption, inches=(max(2.8 * min(panels, 3), 4.5), 0.3 + 2.1 * math.ceil(panels / 3)))
+    return Chart(caption, inches=(max(2.8 * min(panels, 3), 4.5), 0.3 + 2.1 * math.ceil(panels / 3)), name=name)
+
+
+def _not_shown(what: str, names: Sequence[str], bins: int, noise_sd: float) -> list[Block]:
+    if not names:
+        return []
+    if not noise_sd:
+        return [Text(f"Too few patients have a value to show the {what} of: {', '.join(names)}.")]
+    return [
+        Text(
+            f"The noise hides the {what} of: {', '.join(names)}. That does not show that these patients are few: under"
+            f" this noise it takes well over {histograms.least_clear(bins, noise_sd):,.0f} who have a value. A larger"
+            " epsilon, shared noise or fewer columns and organs would lower that."
+        )
+    ]
 
 
 def _distributions(model: Model, settings: Settings, site: Model | None) -> list[Block]:
-    noise_sd, names = float(model.noise.histograms), settings.numbers
-    ranges = [settings.columns[name].range or (0, 1) for name in names]
-    bins = COARSE_BINS if model.noisy else 2 * COARSE_BINS
-    panels = min(len(names), _MOST_PANELS)
+    noise_sd, bins = float(model.noise.histograms), COARSE_BINS if model.noisy else 2 * COARSE_BINS
+    found = {
+        index: name
+        for index, (name, counts) in enumerate(zip(settings.numbers, model.histograms, strict=True))
+        if histograms.is_clear(counts, noise_sd) and not cells.too_few(counts.sum(), noise_sd)
+    }
+    blocks = _not_shown(
+        "distribution", [name for name in settings.numbers if name not in found.values()], bins, noise_sd
+    )
+    if not found:
+        return blocks
+    ranges = {index: settings.columns[name].range or (0, 1) for index, name in found.items()}
+    panels = min(len(found), _MOST_PANELS)
     caption = "Histograms. Whiskers reach over 95% of the noise." if model.noisy else _JOINED
-    with _grid(caption, site, panels) as chart:
-        for index, axes in enumerate(chart.panels(panels, 3)):
+    with _grid(caption, site, panels, "distributions") as chart:
+        for (index, name), axes in zip(found.items(), chart.panels(panels, 3), strict=False):
             low, high = ranges[index]
             edges, counts = np.linspace(low, high, bins + 1), coarse(model.histograms[index], bins)
-            if histograms.is_clear(counts, noise_sd):
-                scale, evened = 100 / counts.sum(), np.zeros(bins)
-                for run in cells.runs(counts, noise_sd):
-                    evened[run] = counts[run].mean()
-                whisker = Z95 * noise_sd * scale if noise_sd else None
-                axes.bar(edges[:-1], scale * evened, np.diff(edges), align="edge", yerr=whisker, color=BLUE, alpha=0.4)
+            scale, evened = 100 / counts.sum(), np.zeros(bins)
+            for run in cells.runs(counts, noise_sd):
+                evened[run] = counts[run].mean()
+            heights, whiskers = scale * (evened - summary.excess(evened)).clip(min=0), None
+            if noise_sd:
+                ends = (scale * (counts + Z95 * noise_sd * np.array([[-1], [1]]))).clip(min=0)
+                whiskers = ((ends - heights) * [[-1], [1]]).clip(min=0)
+            axes.bar(edges[:-1], heights, np.diff(edges), align="edge", yerr=whiskers, color=BLUE, alpha=0.4)
             if site and site.histograms[index].any():
                 counts = coarse(site.histograms[index], bins)
                 axes.stairs(100 * counts / counts.sum(), edges, color="black", linestyle="--")
-            axes.set(title=names[index], xlabel=settings.columns[names[index]].unit, ylabel="%", ylim=(0, None))
-    rows: list[list[Cell]] = [
-        [name, label, *(low + (high - low) * part for part in histograms.reported_quantile(counts, share, noise_sd))]
-        for name, (low, high), counts in zip(names, ranges, model.histograms, strict=True)
-        for label, share in _QUANTILES.items()
-    ]
+            axes.set(title=name, xlabel=settings.columns[name].unit, ylabel="%", ylim=(0, None))
+    rows: list[list[Cell]] = []
+    for index, (low, high) in ranges.items():
+        for label, share in _QUANTILES.items():
+            fractions = histograms.reported_quantile(model.histograms[index], share, noise_sd)
+            rows.append([found[index], label, *(low + (high - low) * fraction for fraction in fractions)])
     return [
+        *blocks,
         chart.plot,
         Text(f"Quantiles are read from {model.histograms.shape[1]} bins over each declared range."),
         Table("quantiles", ["Column", "Quantile", "Value", "95% from", "to"], rows, decimals=1),
@@ -94,13 +123,14 @@ def _dose_quantiles(
 
 def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     found = {organ: _dose_quantiles(model, settings, organ) for organ in range(len(settings.organs))}
-    found = {organ: pair for organ, pair in found.items() if np.isfinite(pair[1]).any()}
+    found = {organ: pair for organ, pair in found.items() if np.isfinite(pair[1][:, 1, 0]).mean() > 0.5}
     lacking = [name for organ, name in enumerate(settings.organs) if organ not in found]
-    why = "The doses are too few to stand out of the noise" if model.noisy else "Too few patients have a dose"
-    blocks: list[Block] = [Text(f"{why} for: {', '.join(lacking)}.")] if lacking else []
+    blocks = _not_shown("DVH", lacking, model.doses.shape[-1], float(model.noise.doses))
     if not found:
         return blocks
-    with _grid("The median DVH, in the band that holds the middle 80% of patients.", site, len(found)) as chart:
+    with _grid(
+        "The median DVH, in the band that holds the middle 80% of patients.", site, len(found), "dvh-bands"
+    ) as chart:
         for axes, (organ, (volumes, doses)) in zip(chart.panels(len(found), 3), found.items(), strict=True):
             axes.fill_betweenx(volumes, doses[:, 0, 0], doses[:, 2, 0], color=BLUE, alpha=0.2, linewidth=0)
             axes.plot(doses[:, 1, 0], volumes, color=BLUE)

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from rtfed.schema.columns import Label
 from rtfed.schema.documents import Document
 from rtfed.tabular.settings import Columns, Follow, TableSettings
+from rtfed.tabular.summary import Event
 
 _MOST_GROUPS = 4
 
@@ -42,6 +43,13 @@ class Settings(TableSettings, Organs, Follow):
         with contextlib.suppress(ValueError):
             return (Curves(time=self.time_column(None), event=self.event_column(None), by=next(few, None)),)
         return ()
+
+    @cached_property
+    def event(self) -> Event | None:
+        """That by which the first table is parted: the first curves', or else the only yes-no outcome."""
+        with contextlib.suppress(ValueError):
+            return Event(self.event_column(self.all_curves[0].event if self.all_curves else None))
+        return None
 
     def groups(self, curves: Curves) -> tuple[str, ...]:
         return self.columns[curves.by].choices if curves.by else ()

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 
 from rtfed.federation.task import StandardTask
+from rtfed.privacy.release import Reason
+from rtfed.schema.derived import Clinical
+from rtfed.tabular import flow
 from rtfed.tabular.rows import Row, column_notices
 from rtfed.tasks.describe import model
 from rtfed.tasks.describe.settings import Organs, Settings
@@ -25,6 +28,9 @@ class Describe(StandardTask[Settings, Row, model.Model]):
     def reads(self, settings: Settings) -> list[str]:
         doses = [f"The DVHs of: {', '.join(settings.organs)}"] if settings.organs else []
         return [f"The columns: {', '.join(settings.table.columns | settings.columns) or 'none'}", *doses]
+
+    def reason(self, row: Clinical, settings: Settings, /, *, other_course: bool) -> Reason | None:
+        return flow.reason_of(row, settings, other_course=other_course, needed=()) if settings.count_left_out else None
 
     def notices(self, patients: Sequence[Row], settings: Settings) -> list[str]:
         organs = [

@@ -28,7 +28,7 @@ _FIGURES = {
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     _, model, settings = results.shown()
-    blocks = [*patient_pages.patient_blocks(settings, model), *score_pages.score_blocks(results, settings, _FIGURES)]
+    blocks = [*patient_pages.study_blocks(results), *score_pages.score_blocks(results, settings, _FIGURES)]
     for index, (classifier, weights) in enumerate(with_weights(classifiers(settings), model.weights)):
         endpoint, (chosen, _) = classifier.endpoint, classifier.candidates.chosen(weights)
         title = f"{endpoint.event}: {endpoint.name}" if len(settings.models) > 1 else f"The risk of {endpoint.event}"

@@ -33,7 +33,7 @@ _FIGURES = {
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     main_arm, model, settings = results.shown()
     shown, single = {arm: results.models[arm].model for arm in pages.shown_arms(results)}, not results.held_out
-    blocks = [*patient_pages.patient_blocks(settings, model), *score_pages.score_blocks(results, settings, _FIGURES)]
+    blocks = [*patient_pages.study_blocks(results), *score_pages.score_blocks(results, settings, _FIGURES)]
     for index, method in enumerate(time_models(settings)):
         endpoint, regression = method.endpoint, method.regression
         scores = {arm: scores_of(results.scores[arm], settings, index) for arm in shown}
