@@ -12,6 +12,7 @@ from rtfed.schema.documents import validated
 from rtfed.schema.study import Study
 from rtfed.studies.registry import budget_of, load_study, refuse_demo_settings
 from rtfed.studies.starting import Start, with_start
+from rtfed.studies.zeros import refuse_possible_zeros
 from rtfed.wire.messages import Terms
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, each_journal
@@ -22,6 +23,7 @@ def real_study(source: str | Path, model: Path | None) -> tuple[Study, Start | N
     """A study as it would be offered to real sites, with the model that it starts from or evaluates."""
     study, start = with_start(load_study(source), model)
     refuse_demo_settings(study)
+    refuse_possible_zeros(study)
     return study, start
 
 

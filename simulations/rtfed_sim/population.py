@@ -18,6 +18,7 @@ from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, LeftOut, extract
 from rtfed.studies.predict import none_usable
 from rtfed.studies.registry import changed, load_task, settings_of
+from rtfed.studies.zeros import refuse_zeros
 from rtfed_sim.options import MOST_SITES, Options, Split
 from rtfed_sim.splitting import Site, dealt_sites, partitions, real_sites, with_counted
 from rtfed_sim.styles import styled
@@ -49,6 +50,7 @@ def gather(study: Study, options: Options) -> Population:
         return find_patients(path, columns=study.table, settings=read_settings(path, options.settings_folder))
 
     records = found(options.data) if options.data else task.demo(settings, options.seed)
+    refuse_zeros(study, (record.row for record in records if record.row))
     test_records = found(options.test_data) if options.test_data else []
     demo = None if options.data else task.demo_sites(settings, options.seed)
     if demo:

@@ -7,7 +7,9 @@ import statsmodels.api as sm
 from patsy import cr
 from scipy.special import expit
 
+from rtfed.errors import InputError
 from rtfed.learners import splines
+from rtfed_server.opening import real_study
 
 COLUMNS = """
 [table.columns]
@@ -202,3 +204,21 @@ def test_a_form_that_cannot_be_is_refused_with_the_cause(runs, rtfed, settings, 
     finished = rtfed("study", "check", runs.study("outcome", settings, TOXIC))
     assert finished.status == 2
     assert message in finished.err
+
+
+def test_a_logarithm_keeps_its_zeros_or_is_refused(runs, rtfed, patients):
+    patients["packs"] = np.maximum(patients.age - 50, 0)
+    columns = """[table.columns]
+        packs = { type = "number", range = [0, 300] }
+        log_packs = { type = "number", range = [-5, 6], log = "packs" }
+        dead = { type = "yes-no", outcome = true }"""
+    study = runs.study("outcome", "", columns)
+    simulated = rtfed("simulate", study, "--data", runs.table(patients), "--out", runs.folder / "out")
+    assert simulated.status == 2
+    assert f"packs is 0 or less for {(patients.packs == 0).sum()} of the patients" in simulated.err
+    with pytest.raises(InputError, match="packs may be 0, which has no logarithm"):
+        real_study(study, None)
+    study = runs.study("outcome", "final_fit = true", columns.replace('"packs"', '"packs", plus = 1'))
+    runs.simulate(study, patients, "--arms", "pooled")
+    peer = sm.Logit(patients.dead, sm.add_constant(np.log1p(patients.packs))).fit(disp=0)
+    assert runs.result("model-ratios-pooled")["Odds ratio"][0] == pytest.approx(np.exp(peer.params.packs), rel=1e-4)

@@ -83,6 +83,8 @@ class Column(Document):
     """The first that is not missing."""
     log: Label | None = None
     """The natural logarithm."""
+    plus: Number = Field(0.0, ge=0)
+    """Added before the `log`: 1 gives log(x + 1), which keeps a zero."""
     present: Label | None = None
     """Yes if that column has a value, as with the date of an event."""
     group: Label | None = None
@@ -108,6 +110,8 @@ class Column(Document):
             raise ValueError("two levels differ only in letter case or spaces")
         if sum(bool(getattr(self, key)) for key in _DERIVATIONS) > 1:
             raise ValueError(f"use only one of {', '.join(_DERIVATIONS)}")
+        if self.plus and not self.log:
+            raise ValueError("plus goes with log")
         if len(set(self.first_of)) < len(self.first_of):
             raise ValueError("first_of names a column twice")
         if bool(self.group) != (bool(self.groups) != bool(self.cuts)) or (self.groups and self.cuts):

@@ -13,6 +13,7 @@ from rtfed.schema.columns import Column, Rule, TableSchema
 from rtfed.schema.patient import Value
 
 OUT_OF_RANGE, NOT_ELIGIBLE, UNREADABLE_ROW = "out of range", "not eligible", "unreadable row"
+NO_LOGARITHM = "no logarithm"
 _OUT_OF_ORDER = "dates out of order"
 
 
@@ -125,9 +126,9 @@ class Completion:
         elif column.cuts:
             return column.value_of(column.choices[bisect_right(column.cuts, given[0])])
         elif column.log:
-            if given[0] <= 0:
-                return Invalid(f"{column.log} is {given[0]:g}, which has no logarithm.", cause=OUT_OF_RANGE)
-            value = math.log(given[0])
+            if given[0] + column.plus <= 0:
+                return Invalid(f"{column.log} is {given[0]:g}, which has no logarithm.", cause=NO_LOGARITHM)
+            value = math.log(given[0] + column.plus)
         elif isinstance(given[0], date):
             value = units.converted(float((given[0] - given[1]).days), "days", column.unit)
             if value < 0 and not column.allows(value):

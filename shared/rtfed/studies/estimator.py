@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from rtfed.arrays import FloatArray, IntArray
 from rtfed.errors import InputError
 from rtfed.events import say
-from rtfed.readers.tables.clinical import read_clinical
+from rtfed.readers.tables.clinical import read_clinical, refuse_doubted
 from rtfed.readers.tables.frames import table_of
 from rtfed.schema.cohort_settings import CohortSettings
 from rtfed.schema.patient import Patient, Unusable
@@ -118,6 +118,7 @@ def estimator_of(file: ModelFile, name: str | None) -> RiskEstimator | SurvivalE
 def _rows(frame: pd.DataFrame, task: EndpointTask[Any], settings: EndpointSettings) -> list[Row]:
     schema = settings.table.without_outcomes()
     read = read_clinical(table_of(frame), schema, CohortSettings())
+    refuse_doubted(read.values())
     rows = []
     for label, clinical in zip(frame.index, read.values(), strict=True):
         if clinical.faults:
