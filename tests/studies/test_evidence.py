@@ -2,11 +2,13 @@ from pathlib import Path
 
 import pytest
 
+from rtfed.errors import InputError
 from rtfed.schema.card import Evidence
 from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score
 from rtfed.scores.binary import AUC
 from rtfed.studies.evidence import allows_advice, evidence_of, on_card, why_no_advice
 from rtfed.studies.model_file import load_model
+from rtfed.studies.predict import predictions_for
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 ERROR = Metric("error_gy", "Error", "Gy", False, "")
@@ -74,6 +76,12 @@ def test_a_sites_own_score_overrules_a_card_of_the_first_release():
     assert "this site's" in why_no_advice(unscored.card, unscored.metric, POOR, predicts_a_dose=True)
 
 
+def test_a_released_dose_model_that_lost_refuses_to_predict_and_says_why():
+    lost = first_release("dose/voxel-private", dose_score_gy=6.1, quick_plan_dose_score_gy=4.5)
+    with pytest.raises(InputError, match=r"no better in its own study: Dose score \(Gy\) 6.10"):
+        predictions_for(lost, [])
+
+
 @pytest.mark.parametrize(("auc", "doubted"), [(0.8, False), (0.45, True)])
 def test_a_page_says_which_model_made_it_from_how_many_and_how_it_scored(auc, doubted, rtfed, tmp_path):
     evidence = evidence_of(AUC, {"auc": Score(auc, error=0.05)})
@@ -86,3 +94,4 @@ def test_a_page_says_which_model_made_it_from_how_many_and_how_it_scored(auc, do
     assert "about 1,259 patients (a noisy count; 95%: 1,239 to 1,279)" in page
     assert f"AUC {auc:.3f} (95%: {auc - 0.098:.3f} to {auc + 0.098:.3f}), where the untrained model has 0.500" in page
     assert ("not been shown to beat" in page) == doubted
+    assert ("It did no better in its own study" in page) == doubted

@@ -19,14 +19,13 @@ from rtfed.schema.cohort_settings import name_key
 from rtfed.schema.patient import Patient, Record, Unusable
 from rtfed.schema.prediction import Prediction
 from rtfed.schema.scores import around
-from rtfed.studies.evidence import allows_advice, in_words, loses_to_untrained, on_card
+from rtfed.studies.evidence import allows_advice, in_words, on_card, why_no_advice
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.model_file import ModelFile
 
 _MOST_NAMED = 30
 _DOSE_FILES = {"dose.csv", "dose.dcm"}
 _TABLES = ("tables/left-out.csv", "tables/doses-not-used.csv")
-_NO_EVIDENCE = "This model has not been shown to beat the untrained one, so it gives no objectives, flags or dose."
 
 
 def predict_all(
@@ -50,7 +49,7 @@ def predict_all(
     _claim(file.task, records, out)
     frame, reference = partial(_page, file.card, [*_about(file, here)]), _Lent(file, cohort) if cohort else ()
     job = PredictionJob(
-        file.model, file.settings, chain([first], patients), out, reference, frame, _advises(file, here)
+        file.model, file.settings, chain([first], patients), out, reference, frame, not _why_no_advice(file, here)
     )
     blocks = [*file.task.predict(job)]
     blocks += left_out_blocks(without_dose, "Doses not used", "doses-not-used")
@@ -60,8 +59,8 @@ def predict_all(
 
 def predictions_for(file: ModelFile, records: Sequence[Record]) -> dict[str, Prediction]:
     """By patient ID, and with nothing written. An unusable patient is left out and named, as by `predict_all`."""
-    if file.task.predicts_a_dose and not _advises(file, None):
-        raise InputError(_NO_EVIDENCE)
+    if file.task.predicts_a_dose and (why := _why_no_advice(file, None)):
+        raise InputError(why)
     task, settings, patients = file.task, file.settings, _usable(file, records, None, [], [])
     return {patient.id: task.prediction(file.model, patient, features, settings) for patient, features in patients}
 
@@ -178,10 +177,8 @@ def left_out_blocks(
     return [Heading(title), Table(name, ["Patient", "Why"], rows)] if rows else []
 
 
-def _advises(file: ModelFile, here: Evidence | None) -> bool:
-    """A file of format 1 still gives its prediction where that is a dose, unless this site has found it wanting."""
-    is_kept = file.card.format == 1 and file.task.predicts_a_dose and not loses_to_untrained(here)
-    return is_kept or allows_advice(on_card(file.card, file.metric), here)
+def _why_no_advice(file: ModelFile, here: Evidence | None) -> str:
+    return why_no_advice(file.card, file.metric, here, predicts_a_dose=file.task.predicts_a_dose)
 
 
 def _page(card: Card, about: Sequence[Block], subject: str, blocks: Sequence[Block]) -> Page:
@@ -206,8 +203,10 @@ def _about(file: ModelFile, here: Evidence | None) -> Iterator[Block]:
         lines.append(f"On this site's held-out patients: {in_words(metric, here)}.")
     yield Text("\n".join(lines))
     has_no_rival = evidence is not None and evidence.gain is None
-    if not (file.task.describes or has_no_rival or allows_advice(evidence, here)):
-        doubt = "This model has not been shown to beat the untrained one." if _advises(file, here) else _NO_EVIDENCE
+    why = _why_no_advice(file, here)
+    is_withheld = bool(why) and file.task.predicts_a_dose
+    if is_withheld or not (file.task.describes or has_no_rival or allows_advice(evidence, here)):
+        doubt = why or "This model has not been shown to beat the untrained one."
         yield Notice(f"{doubt} Do not act on what follows.")
 
 
