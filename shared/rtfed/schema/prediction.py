@@ -25,8 +25,9 @@ class Survival(Prediction):
     """By the study's first model."""
 
     mean_days: float
-    """The restricted mean survival time, up to the last of the study's `years`. Of an SVR, the predicted time."""
+    """Restricted to the last of the study's `years` that follow-up has reached. Of an SVR, the predicted time."""
     days: FloatArray
+    """They end with the follow-up."""
     probability: FloatArray
     """Of being free of the event at each of `days`. Both are empty for a model that predicts only a time."""
 

@@ -87,11 +87,15 @@ class EndpointTask(DescribingTask[S]):
             raise Unusable("the outcome is missing.")
         return row
 
+    def event_counts(self, patients: Sequence[Row], settings: S) -> dict[str, tuple[int, int]]:
+        """By the event's name: those who have it, and those who are known not to."""
+        events = dict.fromkeys(endpoint.event for endpoint in settings.endpoints)
+        values = {event: [row.values[settings.position(event)] for row in patients] for event in events}
+        return {event: (known.count(1), known.count(0)) for event, known in values.items()}
+
     def notices(self, patients: Sequence[Row], settings: S) -> list[str]:
         notices = []
-        for event in dict.fromkeys(endpoint.event for endpoint in settings.endpoints):
-            values = np.array([row.values[settings.position(event)] for row in patients])
-            events, others = int((values == 1).sum()), int((values == 0).sum())
+        for event, (events, others) in self.event_counts(patients, settings).items():
             if not events + others:
                 notices.append(f"{event} is missing for every patient here, so they take no part in its models.")
             elif events < _FEW_EVENTS or (not others and not settings.endpoints[0].time):
