@@ -2,9 +2,9 @@
 
 Usage: python simulations/benchmarks/dose_accuracy.py OPENKBP OUT [PART...]
 
-The parts, by default all: sizes[=CELLS], arms, skewed, unet[=ROUNDS], patch[=ROUNDS].
-`sizes` follows planned_sizes.py, and the others have 4 sites. `arms` writes a whole simulation to OUT. `unet` and
-`patch` start from its models.
+The parts, by default all: sizes[=CELLS], verdicts[=CELLS], arms, skewed, unet[=ROUNDS], patch[=ROUNDS].
+`sizes` and `verdicts` follow planned_sizes.py, the latter without `alone` and `adapted`. The others have 4 sites.
+`arms` writes a whole simulation to OUT. `unet` and `patch` start from its models.
 """
 
 import resource
@@ -29,7 +29,7 @@ from rtfed_sim.output import write_outcome
 from rtfed_sim.population import gather
 from rtfed_sim.simulation import run_simulation
 
-CELLS = "3x10,4x49,16x12,4x4,8x10,4x22"
+CELLS = {"sizes": "3x10,4x49", "verdicts": "4x4,4x10,4x22,16x12"}
 SAMPLED_VOXELS = 10_000
 STUDY, TASK = load_study("dose"), load_task("dose")
 EXACT = changed(STUDY, privacy="none")
@@ -83,7 +83,7 @@ def skewed() -> None:
         print(f"skewed, {arm}: {sampled_score([of_site.model for of_site in fitted]):.3f} Gy on sampled voxels")
 
 
-def sizes(cells: str) -> None:
+def on_grid(cells: str, *, with_alone: bool) -> None:
     """On sampled voxels."""
     untrained = SETTINGS.reference_gy * np.mean([np.abs(inputs[:, PLAN] - dose).mean() for inputs, dose in samples()])
     grid = Grid(
@@ -91,8 +91,9 @@ def sizes(cells: str) -> None:
         [case for site in sites() for case in site.training],
         sites()[0].scored,
         score=lambda model: {METRIC.name: sampled_score([model]), UNTRAINED: untrained},
+        with_alone=with_alone,
     )
-    grid.run(cells or CELLS)
+    grid.run(cells)
 
 
 def convolutional(model: str, rounds: str) -> None:
@@ -109,13 +110,13 @@ def cpu_seconds() -> float:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[3:] or ("sizes", "arms", "skewed", "unet", "patch"):
+    for part in sys.argv[3:] or (*CELLS, "arms", "skewed", "unet", "patch"):
         wall, cpu = time.perf_counter(), cpu_seconds()
         name, _, given = part.partition("=")
         if name in ("unet", "patch"):
             convolutional(name, given)
-        elif name == "sizes":
-            sizes(given)
+        elif name in CELLS:
+            on_grid(given or CELLS[name], with_alone=name == "sizes")
         else:
             {"arms": arms, "skewed": skewed}[name]()
         peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
