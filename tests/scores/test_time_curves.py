@@ -83,3 +83,11 @@ def test_no_curve_goes_past_the_last_follow_up(last_day, years_given, noise_sd):
     (counts,) = with_noise(counts, grid, noise_sd, 1)
     for curve in (kaplan_meier.reported(counts, stated, noise_sd), incidence.reported(counts, EVENT, stated, noise_sd)):
         assert np.isfinite(curve.share[stated]).sum() == years_given
+
+
+def test_two_late_events_end_a_reported_curve_without_hiding_the_stated_years():
+    days = [*range(30, 1800, 30), 2000, 2100, *[3000] * 20]
+    counts, grid, stated = counted(days, [1] * 61 + [0] * 20)
+    survival = kaplan_meier.reported(counts, stated).survival
+    assert survival[stated] == pytest.approx([np.mean(np.array(days) > year * YEAR_DAYS) for year in YEARS])
+    assert np.isnan(survival[grid > 2000]).all()

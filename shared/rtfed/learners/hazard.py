@@ -64,6 +64,16 @@ class Intervals:
         """(patient, time): S(t) = exp(-exp(log ratio) sum_k baseline_k e_k(t))."""
         return np.exp(-np.exp(np.minimum(log_ratios, LARGEST_LOG_RATIO))[..., None] * (self.exposure(days) @ baseline))
 
+    def incidence(self, hazards: FloatArray, days: FloatArray) -> FloatArray:
+        """(cause, ..., time), from each cause's cumulative `hazards` over each whole interval: (cause, ..., interval).
+
+        Of those who have any event within an interval, each cause takes its share of the hazard there.
+        """
+        together = hazards.sum(axis=0)
+        reached = (together[..., None, :] * self.exposure(days)).cumsum(axis=-1)
+        ended = -np.diff(np.exp(-reached), prepend=1)
+        return np.asarray((ended * (hazards / np.maximum(together, 1e-300))[..., None, :]).sum(axis=-1))
+
     def baseline(self, events: FloatArray, exposure: FloatArray) -> FloatArray:
         """Events over exposure. An interval that nobody was followed into takes the mean hazard of the others."""
         per_day = events.sum() / max(exposure @ self.widths_days, 1e-9)
@@ -83,6 +93,8 @@ class ProfileLikelihood(Generic[F]):
         self._release, self._federation, self._centre, self._spread = release, federation, centre, spread
         self._parameters, self._result = _layouts(intervals, len(centre))
         self._ranks = intervals.ranks
+        self._of_inputs: FloatArray = np.eye(len(centre))
+        """Their covariance within the strata, once a call at coefficients of 0 has weighted all patients alike."""
 
     def __call__(self, coefficients: FloatArray) -> newton.Quadratic:
         """sum_k d_k log(exposure_k) - sum_events z.b, over the strata."""
@@ -99,11 +111,17 @@ class ProfileLikelihood(Generic[F]):
         scaled = moments / at_risk[..., None, None]
         self._means = scaled[..., 0, 1:]
         self._covariances = scaled[..., 1:, 1:] - self._means[..., :, None] * self._means[..., None, :]
+        if not coefficients.any():
+            self._of_inputs = np.average(self._covariances[:, 0], axis=0, weights=at_risk[:, 0])
         return newton.Quadratic(
             float(np.sum(self.events * np.log(at_risk)) - event_inputs @ coefficients),
             np.tensordot(self.events, self._means) - event_inputs,
             np.tensordot(self.events, self._covariances),
         )
+
+    def log_ratio_sd(self, coefficients: FloatArray) -> float:
+        """Among the patients."""
+        return math.sqrt(max(coefficients @ self._of_inputs @ coefficients, 0))
 
     def proportional_hazards_p(self, tested: BoolArray) -> FloatArray:
         """Grambsch and Therneau's score test of b(t) = b + c g(t), for each `tested` input and then for all together.

@@ -39,14 +39,14 @@ class LeavingOut(Generic[F]):
     weights: Layout
     """It has `coefficients`, of which the last are those of the `terms`."""
     terms: int
-    pull: Callable[[Parts, FloatArray, float], Pull]
-    """From the unpacked weights, and a patient's inputs and label."""
+    pull: Callable[[Parts, FloatArray, float, float], Pull]
+    """From the unpacked weights, a patient's inputs and label, and the `Footing.radius` or 0 for the least."""
 
     @cached_property
     def layout(self) -> Layout:
         """Of the parameters. With noise the inverse Hessian is taken as a multiple of the identity."""
         inverse = () if self.problem.noisy else (self.terms, self.terms)
-        return Layout(weights=self.weights, mean=self.terms, inverse=inverse)
+        return Layout(weights=self.weights, mean=self.terms, inverse=inverse, radius=())
 
     @property
     def releases(self) -> list[Release[F]]:
@@ -55,7 +55,7 @@ class LeavingOut(Generic[F]):
     def parameters(self, weights: FloatArray, footing: Footing, federation: Sites) -> FloatArray:
         """For `margin`. Without noise, one sum gives the Hessian. A step of 0 says that no patient has moved it."""
         if self.problem.noisy or footing.step == 0:
-            return self.layout.pack(weights=weights, mean=0, inverse=footing.step)
+            return self.layout.pack(weights=weights, mean=0, inverse=footing.step, radius=np.nan_to_num(footing.radius))
         moments = symmetric.unpack(federation.sum(self._curvature(), weights).value)
         mean = moments[0, 1:] / max(moments[0, 0], 1e-9)
         penalty = self.learner.penalty_on(np.ones(self.terms))
@@ -64,7 +64,7 @@ class LeavingOut(Generic[F]):
         free = (penalty.lasso == 0) | (np.abs(self.weights.unpack(weights).coefficients[-self.terms :]) > 1e-9)
         inverse = np.zeros_like(hessian)
         inverse[np.ix_(free, free)] = newton.inverse(hessian[np.ix_(free, free)])
-        return self.layout.pack(weights=weights, mean=mean, inverse=inverse)
+        return self.layout.pack(weights=weights, mean=mean, inverse=inverse, radius=0)
 
     def model(self, parameters: FloatArray) -> Parts:
         """The unpacked weights."""
@@ -73,7 +73,7 @@ class LeavingOut(Generic[F]):
     def margin(self, parameters: FloatArray, x: FloatArray, y: float) -> float:
         """margin + slope h / (1 - curvature h), where h = z' H^-1 z for the centred terms z."""
         given = self._unpack(parameters)
-        pull = self.pull(self.model(parameters), x, y)
+        pull = self.pull(self.model(parameters), x, y, float(given.radius))
         centred = pull.terms - given.mean
         reach = float(np.dot(given.inverse, centred) @ centred)
         return pull.margin + pull.slope * reach / (1 - min(pull.curvature * reach, _MOST_LEVERAGE))
@@ -88,7 +88,7 @@ class LeavingOut(Generic[F]):
 
     def _curvature(self) -> Release[F]:
         def products(x: FloatArray, y: float, model: Parts) -> FloatArray:
-            pull = self.pull(model, x, y)
+            pull = self.pull(model, x, y, 0)
             return pull.curvature * symmetric.outer(np.append(1.0, pull.terms))
 
         return self.problem.release(

@@ -13,8 +13,12 @@ from rtfed.scores.histograms import concordance, tied_share
 from rtfed.scores.kaplan_meier import at_risk, possible
 
 
-def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = True) -> Score | None:
+def c_index(
+    counts: FloatArray, noise_sd: float = 0.0, *, joined: FloatArray | float = 1.0, with_error: bool = True
+) -> Score | None:
     """From (rising risk, 2, point), as in `kaplan_meier`. With its standard error, which includes the noise.
+
+    Each count may have been `joined` from several, each with its own noise.
 
     Its weight is the comparable pairs. Two events at one point of the grid are a pair whose order is unknown, and
     count a half: leaving such close pairs out would flatter the model.
@@ -40,7 +44,8 @@ def c_index(counts: FloatArray, noise_sd: float = 0.0, *, with_error: bool = Tru
     by_event = as_the_later(dead_by - events / 2) + lower - value * outliving.sum(axis=0)
     slopes = possible(np.stack([as_the_later(dead_by), by_event], axis=1)) / pairs
     tied_times = float(events.sum(axis=0) @ events.sum(axis=0) / 2 / pairs)
-    return concordance(value, pairs, counts, slopes, noise_sd, [tied_share(counts.sum(axis=(1, 2))), tied_times])
+    ties = [tied_share(counts.sum(axis=(1, 2))), tied_times]
+    return concordance(value, pairs, counts / joined, slopes * np.sqrt(joined), noise_sd, ties)
 
 
 def shares_over_time(counts: FloatArray, noise_sd: float) -> tuple[FloatArray, FloatArray]:
@@ -56,12 +61,13 @@ def from_ranks(total: Total, counts: FloatArray, noise_sd: float) -> Score | Non
     """From the sums of `ranks`, and the (2, point) `counts` with their noise.
 
     A difference in mean ranks is Spearman's measure, and the C-index is Kendall's. They are the same for an event
-    against a survivor. For the share of pairs in which both have the event, they are related as in a normal copula.
+    against a survivor. For pairs in which both have the event, they are related as in a normal copula. Such pairs are
+    the closer in risk the rarer they are, so by a rule of thumb they weigh as the square of their share.
     """
     outliving, events = shares_over_time(counts, noise_sd)
     middles, new = (outliving[1:] + outliving[:-1]) / 2, np.diff(events)
     if not (found := ranks.concordance(total, spread=float(middles**2 @ new / (middles @ new)))):
         return None
-    both, lead = min(events[-1] ** 2 / 2 / (middles @ new), 1), found.value - 0.5
+    both, lead = min(events[-1] ** 2 / 2 / (middles @ new), 1) ** 2, found.value - 0.5
     kendall = math.asin(np.clip(2 * math.sin(math.pi * lead / 2), -1, 1)) / math.pi
     return replace(found, value=float(0.5 + (1 - both) * lead + both * kendall))

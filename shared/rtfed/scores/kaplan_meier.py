@@ -10,6 +10,7 @@ there. With noise, a count of exactly 0 is one that `possible` has cleared, and 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from rtfed.schema.scores import Z95, Estimate
 YEAR_DAYS = 365.25
 CENSORED, EVENT, COMPETING = range(3)
 """The kinds of a patient's last day."""
-_SHORT_YEAR = 365 / YEAR_DAYS
+SHORT_YEAR = 365 / YEAR_DAYS
 """Follow-up that was cut off at 1,825 days has reached five years."""
 _CLEAR_OF_NOISE = 4.0
 """A curve ends where the number at risk is no longer this many times its noise."""
@@ -95,7 +96,7 @@ def place(days: float, kind: int, grid_days: FloatArray) -> tuple[int, int]:
     if kind:
         return int(kind), max(int(grid_days.searchsorted(days)), 1)
     after = int(grid_days.searchsorted(days, side="right"))
-    if days >= _SHORT_YEAR * grid_days[after] - 1e-9 and is_doubled(grid_days, after):
+    if days >= SHORT_YEAR * grid_days[after] - 1e-9 and is_doubled(grid_days, after):
         return CENSORED, after + 1
     return CENSORED, after if 2 * days >= grid_days[after - 1] + grid_days[after] else after - 1
 
@@ -107,6 +108,11 @@ def possible(counts: FloatArray, grid_days: FloatArray | None = None) -> FloatAr
     if grid_days is not None:
         counts[..., EVENT:, 1 + np.flatnonzero(np.diff(grid_days) == 0)] = 0
     return counts
+
+
+def undoubled(counts: FloatArray, grid_days: FloatArray) -> FloatArray:
+    """On the grid that has each time once."""
+    return np.asarray(np.add.reduceat(counts, np.unique(grid_days, return_index=True)[1], axis=-1))
 
 
 def at_risk(counts: FloatArray) -> FloatArray:
@@ -132,8 +138,12 @@ def is_known(counts: FloatArray, noise_sd: float) -> BoolArray:
 
 def is_seen(counts: FloatArray, noise_sd: float = 0.0) -> BoolArray:
     """The points that follow-up has reached: with five patients or, under noise, with twice its size."""
-    least = np.maximum(_SEEN * np.sqrt(followed(noise_variances(counts, noise_sd))), cells.FEWEST - 0.5)
-    return np.logical_and.accumulate(followed(possible(counts)) > least, axis=-1)
+    return are_enough(followed(possible(counts)), _SEEN * np.sqrt(followed(noise_variances(counts, noise_sd))))
+
+
+def are_enough(patients: FloatArray, least: FloatArray) -> BoolArray:
+    """Until the first time at which they are under five, or under the `least` for that time."""
+    return np.logical_and.accumulate(patients > np.maximum(least, cells.FEWEST - 0.5), axis=-1)
 
 
 def curve(counts: FloatArray, noise_sd: float = 0.0) -> Curve:
@@ -186,12 +196,14 @@ def may_show(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0, c
     if noise_sd:
         return is_seen(counts, noise_sd)
     events = counts[EVENT:].sum(axis=0) if cause is None else counts[cause]
-    shown = np.zeros(len(events), dtype=bool)
-    edges = np.unique([0, *np.add(stated, 1), len(events)])
-    for span in cells.runs(np.add.reduceat(events, edges[:-1])):
-        first, last = edges[span.start], edges[span.stop]
+    shown, seen = np.zeros(len(events), dtype=bool), is_seen(counts)
+    edges = np.unique([0, *(point + 1 for point in stated if seen[point])])
+    spans = cells.runs(np.add.reduceat(events[: edges[-1]], edges[:-1])) if edges[-1] else []
+    # A few events after the last stated point end the curve there, and do not hide that point.
+    ends = [0, *(edges[span.stop] for span in spans), len(events)]
+    for first, last in pairwise(ends):
         shown[[first + run.stop - 1 for run in cells.runs(events[first:last])]] = True
-    return np.asarray(shown & is_seen(counts))
+    return np.asarray(shown & seen)
 
 
 def reported(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0, *, patients: float = math.inf) -> Curve:

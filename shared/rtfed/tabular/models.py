@@ -32,7 +32,8 @@ class Fit:
     covariance: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
     """Of that intercept and the log ratios. A hazard has no intercept, so its first row and column are NaN."""
     competing_ratios: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
-    """As `ratios`, for the hazard of a competing event."""
+    competing_covariance: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
+    """With `competing_ratios`, the same for the hazard of a competing event."""
     choice: FloatArray = field(default_factory=partial(np.zeros, 0))
     """Each learner's AUC in cross-validation, or what the search over an SVR found."""
     curve: FloatArray = field(default_factory=partial(np.zeros, 0))
@@ -41,7 +42,7 @@ class Fit:
     baselines: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
     """(centre, interval)."""
     spans: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
-    """The range of each what-if column that training saw."""
+    """The range of each what-if column that training saw. Only the first release has it."""
     footing: FloatArray = field(default_factory=partial(np.zeros, 0))
     """The `Footing` of the fit on the training patients."""
 

@@ -1,6 +1,5 @@
 """What a model of a time takes from a patient's row, as it is and as it would be. `tabular.rows` makes the row."""
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -11,22 +10,42 @@ from rtfed.learners.problem import Example
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.derived import Completion
 from rtfed.schema.patient import Value
-from rtfed.tabular.rows import Row, Timed, encoded
-from rtfed.tabular.settings import Columns, Endpoint
+from rtfed.scores.kaplan_meier import EVENT
+from rtfed.tabular import summary
+from rtfed.tabular.models import Model
+from rtfed.tabular.ranges import training_ranges
+from rtfed.tabular.rows import Row, encoded
+from rtfed.tabular.settings import Endpoint
+from rtfed.tabular.times import Ending
 from rtfed.tasks.survival.settings import Settings
 
 _POINTS = 9
+_DEVIATIONS = np.array([-2.33, 2.33])
+"""A column that is no predictor is known only by its mean and standard deviation."""
 
 
-def examples(declared: Columns, endpoint: Endpoint) -> Callable[[Row], Example | None]:
-    """From a row to the `endpoint`'s predictors and its days, negated if censored; None if they are missing."""
-    timed = Timed(declared, endpoint.time or "", endpoint.event)
+def examples(ending: Ending, endpoint: Endpoint) -> Callable[[Row], Example | None]:
+    """From a row to the `endpoint`'s predictors and its days, negated without the event; None if they are missing."""
 
     def example(row: Row) -> Example | None:
-        days = timed.signed_days(row)
-        return None if math.isnan(days) else (row.x[endpoint.places], days)
+        if (ended := ending.of(row)) is None:
+            return None
+        days, kind = ended
+        return row.x[endpoint.places], days if kind == EVENT else -days
 
     return example
+
+
+def what_if_spans(settings: Settings, model: Model) -> dict[str, FloatArray]:
+    """For each column that is varied, the middle 98% of the training patients, if that is known."""
+    varied, ranges = settings.varied(settings.endpoints[0]), dict(training_ranges(settings, model))
+    for found in summary.estimates(settings, model.total):
+        if found.level is None and found.column in varied and found.column not in settings.predictor_columns:
+            ends = found.value + _DEVIATIONS * found.sd_or_count
+            ranges[found.column] = tuple(np.clip(ends, *settings.columns[found.column].range or ()))
+    stored = dict(zip(varied, model.spans[0], strict=False))
+    spans = {name: np.array(stored.get(name, ranges.get(name, (0, 0)))) for name in varied}
+    return {name: span for name, span in spans.items() if span[1] > span[0]}
 
 
 class WhatIf:

@@ -1,7 +1,7 @@
 """Every score of a survival model, from a histogram of predicted risk against time and outcome, and from ranks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -14,11 +14,12 @@ from rtfed.privacy.release import Release
 from rtfed.report import cells
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Metric, Point, Score
-from rtfed.scores import binary, kaplan_meier, ranks
+from rtfed.scores import binary, incidence, kaplan_meier, ranks
+from rtfed.scores.at_a_time import Outcomes
 from rtfed.scores.concordance import c_index, from_ranks, shares_over_time
 from rtfed.scores.groups import Scored, Sums
 from rtfed.scores.histograms import cumulative
-from rtfed.scores.kaplan_meier import YEAR_DAYS, points_at
+from rtfed.scores.kaplan_meier import CENSORED, COMPETING, EVENT, YEAR_DAYS, points_at
 from rtfed.tabular.rows import Row
 
 METRIC = Metric(
@@ -37,51 +38,68 @@ _GUIDE_RISKS = np.linspace(-3.5, 3.5, 29)
 _NORMAL_TO_WITHIN = 0.08
 """How far the share of patients in a bin of risk is apt to be from a normal distribution's."""
 
+Competes = Callable[[Row], bool] | None
+"""Whether a patient's follow-up ended with a competing event."""
+
+
+def auc_name(years: float) -> str:
+    return f"auc_at_{years:g}y"
+
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
     """Risks are in about their own standard deviations from the average patient's."""
 
     grid_days: FloatArray
+    """With each stated year twice, as in `kaplan_meier`."""
     risk_edges: FloatArray
     risks: FloatArray
     """Those that stand for each bin."""
+    kinds: int = 2
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return len(self.risks), 2, len(self.grid_days)
+        return len(self.risks), self.kinds, len(self.grid_days)
 
-    def release(self, name: str, scored: Scored[Row], parameters: int) -> Release[Row]:
+    def release(self, name: str, scored: Scored[Row], parameters: int, competes: Competes = None) -> Release[Row]:
         """`scored` gives a patient's risk and their signed days."""
 
         def counts(row: Row, weights: FloatArray) -> FloatArray:
             numbers = np.zeros(self.shape)
             if (pair := scored(row, weights)) and math.isfinite(pair[0]):
-                risk, days = pair
-                numbers[self.risk_edges.searchsorted(risk)][kaplan_meier.place(abs(days), days > 0, self.grid_days)] = 1
+                numbers[self.cell(*pair, competes=bool(competes and competes(row)))] = 1
             return numbers
 
         summary = "A histogram of the predicted risk against the time to the event, or to the end of follow-up."
         size = math.prod(self.shape)
         return Release(name=name, summary=summary, function=counts, size=size, parameters=parameters, clip=1, share=1)
 
-    def ranks_release(self, histogram: Release[Row], scored: Scored[Row]) -> Release[Row]:
+    def cell(self, risk: float, signed_days: float, *, competes: bool) -> tuple[int, int, int]:
+        kind = EVENT if signed_days > 0 else COMPETING if competes else CENSORED
+        return int(self.risk_edges.searchsorted(risk)), *kaplan_meier.place(abs(signed_days), kind, self.grid_days)
+
+    def counts(self, total: Total) -> FloatArray:
+        return kaplan_meier.possible(total.value.reshape(self.shape), self.grid_days)
+
+    def ranks_release(self, histogram: Release[Row], scored: Scored[Row], competes: Competes = None) -> Release[Row]:
         """A patient comes first in a pair with those who outlive their event, and second with the earlier events."""
-        layout = self._guide_layout
+        layout, grid_days = self._guide_layout, self._days
 
         def ranked(row: Row, weights: FloatArray, guide: FloatArray) -> ranks.Ranked | None:
             if (pair := scored(row, weights)) is None:
                 return None
             (risk, days), given = pair, layout.unpack(guide)
-            first, second = (float(np.interp(abs(days), self.grid_days, part)) for part in (given.first, given.second))
+            if days > grid_days[-1] or (competes and competes(row)):
+                days = -grid_days[-1]
+            first, second = (float(np.interp(abs(days), grid_days, part)) for part in (given.first, given.second))
             return ranks.Ranked(float(np.interp(risk, _GUIDE_RISKS, given.below)) - 0.5, first * (days > 0), second)
 
         return ranks.release(histogram, ranked, layout.size, expects=False)
 
     def guide(self, total: Total) -> FloatArray:
         """The share of patients below each risk; and for each time, the weights of `ranks.Ranked`."""
-        counts = total.value.reshape(self.shape)
-        patients, noise_variance = max(counts.sum(), 1), total.noise_sd**2 * counts[0].size
+        counts = self.counts(total)
+        patients, noise_variance = max(counts.sum(), 1), total.noise_sd**2 * np.count_nonzero(counts[0])
         trust = 1 / (1 + noise_variance / (_NORMAL_TO_WITHIN * patients) ** 2)
         normal = np.diff(ndtr([-np.inf, *self.risk_edges, np.inf]))
         shares = np.maximum(trust * counts.sum(axis=(1, 2)) / patients + (1 - trust) * normal, 0.02)
@@ -90,57 +108,68 @@ class Histogram:
         beyond = _GUIDE_RISKS - np.clip(_GUIDE_RISKS, *self.risk_edges[[0, -1]])
         slope = np.ptp(probits) / np.ptp(self.risk_edges)
         below = ndtr(np.interp(_GUIDE_RISKS, self.risk_edges, probits) + slope * beyond)
-        outliving, events = shares_over_time(counts.sum(axis=0), total.noise_sd * math.sqrt(len(counts)))
+        outliving, events = shares_over_time(self._paired(counts).sum(axis=0), total.noise_sd * math.sqrt(len(counts)))
         # The second weight counts only against itself, so it is made as large as the clip allows.
         factor = np.min(np.sqrt(1 - outliving[1:] ** 2) / events[1:])
         return self._guide_layout.pack(below=below, first=outliving, second=factor * events)
 
     @cached_property
+    def _days(self) -> FloatArray:
+        return np.unique(self.grid_days)
+
+    @cached_property
     def _guide_layout(self) -> Layout:
-        return Layout(below=len(_GUIDE_RISKS), first=len(self.grid_days), second=len(self.grid_days))
+        return Layout(below=len(_GUIDE_RISKS), first=len(self._days), second=len(self._days))
+
+    def _paired(self, counts: FloatArray) -> FloatArray:
+        """As the C-index takes them: a patient with a competing event outlives every event (Wolbers et al. 2009)."""
+        plain = kaplan_meier.undoubled(counts, self.grid_days)
+        plain[:, CENSORED, -1] += plain[:, COMPETING:].sum(axis=(1, 2))
+        return plain[:, :COMPETING]
 
     def main_score(self, total: Total, *, with_error: bool = True) -> Score | None:
-        return c_index(total.value.reshape(self.shape), total.noise_sd, with_error=with_error)
+        counts = self.counts(total)
+        joined = np.maximum(self._paired(1.0 * (counts != 0)), 1) if total.noise_sd else 1.0
+        return c_index(self._paired(counts), total.noise_sd, joined=joined, with_error=with_error)
 
     def scores(
-        self, sums: Sums, years: Sequence[float], survival: FloatArray, days: FloatArray, *, reported: bool = False
+        self, sums: Sums, years: Sequence[float], without: FloatArray, days: FloatArray, *, reported: bool = False
     ) -> dict[str, Score]:
-        """`survival` is (bin, point of the grid) and `days` is by bin, both as the model predicts them.
+        """As the model predicts them, `without` is the share without the event by (bin, point of the grid), and `days`
+        the median time by bin. Where they are NaN, the model is not scored.
 
-        The curve of `patients/GROUP` has their Kaplan-Meier against their predicted survival, at each of `years`.
-        If they are `reported` and have no noise, nothing in them rests on fewer than five patients.
+        The curve of `patients/GROUP` has their actual against their predicted share, at each of `years`. If they are
+        `reported` and have no noise, nothing in them rests on fewer than five patients.
         """
-        counts, sd = sums.histogram.value.reshape(self.shape), sums.histogram.noise_sd
+        counts, sd = self.counts(sums.histogram), sums.histogram.noise_sd
         found: dict[str, Score] = {}
-        if reported and cells.too_few(counts[:, 1].sum(), sd):
+        if reported and cells.too_few(counts[:, EVENT].sum(), sd):
             return found
         if sums.ranks:
-            main = from_ranks(sums.ranks, counts.sum(axis=0), sd * math.sqrt(len(counts)))
+            main = from_ranks(sums.ranks, self._paired(counts).sum(axis=0), sd * math.sqrt(len(counts)))
         else:
             main = self.main_score(sums.histogram)
         if main:
             found[METRIC.name] = main
-        groups, stated = np.searchsorted(_GROUP_EDGES, self.risks), points_at(self.grid_days, years)
+        stated = points_at(self.grid_days, years)
+        for year, point in zip(years, stated, strict=True):
+            outcomes = Outcomes(counts, point, sd)
+            if np.isfinite(without[0, point]) and outcomes.is_clear and (auc := outcomes.auc()):
+                found[auc_name(year)] = auc
+        groups = np.searchsorted(_GROUP_EDGES, self.risks)
         hidden = cells.hidden(np.bincount(groups, counts.sum(axis=(1, 2))), sd) & reported
         shown = {name: groups == number for number, name in enumerate(RISK_GROUPS) if not hidden[number]}
         for label, members in {"all": groups >= 0, **shown}.items():
-            curve = kaplan_meier.curve(counts[members].sum(axis=0), sd * math.sqrt(members.sum()))
-            may_show = kaplan_meier.may_show(counts[members].sum(axis=0), stated, sd) | (not reported)
-            sizes = np.maximum(counts[members].sum(axis=(1, 2)), 1e-9)
-            predicted, patients = sizes @ survival[members] / sizes.sum(), float(sizes.sum())
-            points: list[Point | None] = []
-            for point in stated:
-                # A curve that has reached 0 stays there, though nobody is left at risk.
-                known = np.isfinite(curve.survival[point]) or (not sd and (curve.survival[:point] < 1e-9).any())
-                x, y, low, high = np.nan_to_num([predicted, curve.survival, curve.low, curve.high])[:, point].tolist()
-                points.append(Point(x, y, patients, low, high) if known and may_show[point] else None)
-            found[f"patients/{label}"] = Score(patients, curve=tuple(points))
-        return found | self._time_errors(counts, sd, days) | self._early_and_late(counts, sd, reported)
+            found[f"patients/{label}"] = _calibration(counts[members], sd, without[members], stated, reported)
+        plain = kaplan_meier.undoubled(counts, self.grid_days)
+        if np.isfinite(days).all():
+            found |= self._time_errors(plain, sd, days)
+        return found | self._early_and_late(plain, sd, reported)
 
     def _time_errors(self, counts: FloatArray, noise_sd: float, days: FloatArray) -> dict[str, Score]:
         """The error in days, of those who had the event; and the AUC for having it by the median time."""
         found = {}
-        events, middles = counts[:, 1, 1:], (self.grid_days[1:] + self.grid_days[:-1]) / 2
+        events, middles = counts[:, 1, 1:], (self._days[1:] + self._days[:-1]) / 2
         if (count := float(events.sum())) > max(4 * noise_sd * math.sqrt(events.size), 0.5):
             errors = np.abs(days[:, None] - middles)
             mean = float((events * errors).sum() / count)
@@ -149,7 +178,7 @@ class Histogram:
         if len(past := np.flatnonzero(whole <= 0.5)):
             early = counts[:, 1, 1 : past[0] + 1].sum(axis=1)
             late = counts[:, 0, past[0] :].sum(axis=1) + counts[:, 1, past[0] + 1 :].sum(axis=1)
-            cells = max(past[0], 2 * (len(self.grid_days) - past[0]))
+            cells = max(past[0], 2 * (len(self._days) - past[0]))
             if auc := binary.auc(Total(np.concatenate([late, early]), noise_sd * math.sqrt(cells))):
                 found["auc_at_median"] = auc
         return found
@@ -157,7 +186,7 @@ class Histogram:
     def _early_and_late(self, counts: FloatArray, noise_sd: float, reported: bool) -> dict[str, Score]:
         """The log of the higher-risk group's hazard over the lower's, in the early and the late half of the events."""
         events = counts[:, 1, 1:]
-        days = (kaplan_meier.at_risk(counts)[:, 1:] - events / 2) * np.diff(self.grid_days)
+        days = (kaplan_meier.at_risk(counts)[:, 1:] - counts[:, EVENT:, 1:].sum(axis=1) / 2) * np.diff(self._days)
         turn = 1 + int(np.abs(events.sum(axis=0).cumsum() - events.sum() / 2).argmin())
         sides, found = (self.risks > _GROUP_EDGES[1], self.risks < _GROUP_EDGES[0]), {}
         for period, times in (("early", slice(turn)), ("late", slice(turn, None))):
@@ -171,13 +200,38 @@ class Histogram:
         return found
 
 
+def _calibration(
+    counts: FloatArray, noise_sd: float, without: FloatArray, stated: Sequence[int], reported: bool
+) -> Score:
+    """Of these bins together: by Kaplan-Meier or, with a competing event, by one less the cumulative incidence."""
+    sizes, pooled, sd = np.maximum(counts.sum(axis=(1, 2)), 1e-9), counts.sum(axis=0), noise_sd * math.sqrt(len(counts))
+    if len(pooled) > COMPETING:
+        risk = incidence.curve(pooled, EVENT, sd)
+        actual = 1 - np.array([risk.share, risk.high, risk.low])
+    else:
+        curve = kaplan_meier.curve(pooled, sd)
+        actual = np.array([curve.share, curve.low, curve.high])
+    is_followed = kaplan_meier.followed(pooled) > 0.5
+    may_show = kaplan_meier.may_show(pooled, stated, sd, EVENT) if reported else is_followed
+    predicted, patients = sizes @ without / sizes.sum(), float(sizes.sum())
+    points: list[Point | None] = []
+    for point in stated:
+        # A curve that has reached 0 stays there, though nobody is left at risk.
+        has_ended = not reported and not sd and (actual[0, : point + 1] < 1e-9).any()
+        is_known = np.isfinite(predicted[point]) and (has_ended or (np.isfinite(actual[0, point]) and may_show[point]))
+        y, low, high = np.nan_to_num(actual[:, point]).tolist()
+        points.append(Point(float(predicted[point]), y, patients, low, high) if is_known else None)
+    return Score(patients, curve=tuple(points))
+
+
 @cache
-def histogram_for(years: tuple[float, ...], horizon_years: float, *, noisy: bool) -> Histogram:
+def histogram_for(years: tuple[float, ...], horizon_years: float, *, noisy: bool, kinds: int = 2) -> Histogram:
     """With noise, 5 risks by the stated `years`. Without, 80 risks by about 50 times up to the horizon."""
-    stated = np.array([0, years[0] / 2, *years, horizon_years])
+    times = np.array([0, years[0] / 2, *years, horizon_years])
     if noisy:
         edges, risks = np.array([-1, -0.3, 0.3, 1]), np.array([-1.5, -0.63, 0, 0.63, 1.5])
-        return Histogram(np.unique(stated) * YEAR_DAYS, edges, risks)
-    times = np.concatenate([stated, horizon_years * np.linspace(0, 1, 49) ** 2])
-    quantiles = 1.5 * ndtri(np.linspace(0, 1, 161)[1:-1])
-    return Histogram(np.unique(times.round(12)) * YEAR_DAYS, quantiles[1::2], quantiles[::2])
+    else:
+        times = np.concatenate([times, horizon_years * np.linspace(0, 1, 49) ** 2])
+        quantiles = 1.5 * ndtri(np.linspace(0, 1, 161)[1:-1])
+        edges, risks = quantiles[1::2], quantiles[::2]
+    return Histogram(kaplan_meier.doubled(np.unique(times.round(12)) * YEAR_DAYS, years), edges, risks, kinds)
