@@ -8,6 +8,8 @@ from scipy.special import ndtr, ndtri
 from rtfed.federation.forecast import Design, Expected
 from rtfed.learners import bounded, validation
 from rtfed.learners.problem import Learner
+from rtfed.report import cells
+from rtfed.schema.scores import Z95
 from rtfed.scores import ranks
 
 _KINDEST_EVENTS, _KINDEST_BEST = 0.5, 0.9
@@ -19,6 +21,10 @@ _TREES, _TREES_NOISE = 2.0, 4.0
 """Trees and kernels need this many times the patients of a linear model; and trees feel this many times its noise."""
 _LEAST_EIGENVALUE = 0.2
 """Of the information in a usual table, against that of one standardised input, and after what noise takes of it."""
+_LKB_WEIGHT = 0.6
+"""The share of an LKB model's information that the patients' weights leave."""
+_SHAPES = 0.22
+"""How much DVHs differ in shape: the spread of gEUD's slope against log n among equal gEUDs, over that of gEUD."""
 
 
 @dataclass(frozen=True)
@@ -122,3 +128,19 @@ def gives_ratios(
     clip = curvature * radius * math.sqrt(1 + inputs)
     floor = bounded.noise_floor(noise * clip / math.sqrt(bounded.INFORMATION_CALLS), inputs + 1)
     return _LEAST_EIGENVALUE * bounded.weight(1 + inputs, radius) * information > floor
+
+
+def gives_lkb(
+    design: Design, outcomes: Outcomes, best: float, *, fits_n: bool, fitted: str, patients: float
+) -> tuple[bool, bool]:
+    """Whether TD50 and m will have intervals, and whether that of n will span less than a factor of four."""
+    information, radius = outcomes.information * patients, bounded.radius(1 + fits_n)
+    curve, noise_variance = information >= cells.FEWEST, 0.0
+    if noise := design.noise.get(f"{fitted}: information"):
+        clip = radius * math.sqrt(2 + fits_n) / 4
+        floor = bounded.noise_floor(noise * clip / math.sqrt(bounded.INFORMATION_CALLS), 2 + fits_n)
+        curve = _LKB_WEIGHT * information > 5 * floor
+        noise_variance = (design.noise[f"{fitted}: gradient"] * radius / _LKB_WEIGHT) ** 2 / (0.8 * Learner().steps)
+    separation = math.sqrt(2) * float(ndtri(best))
+    worth = information**2 / (information + noise_variance + 1e-9) / (1 + separation**2 / 8)
+    return bool(curve), bool(curve and worth * (_SHAPES * separation * math.log(2)) ** 2 > Z95**2)

@@ -30,11 +30,6 @@ def baseline_shape(intervals: Intervals, curve_days: FloatArray, curve: Total) -
     return np.asarray(np.diff(np.interp(intervals.edges_days, curve_days, cumulative)))
 
 
-def weight(z: FloatArray) -> float:
-    """Of a patient. Beside their standardised inputs `z`, the level's term is 1, and the trend's about 0.7."""
-    return bounded.weight(1.5 + float(z @ z), bounded.radius(len(z) + 1))
-
-
 def counted(z: FloatArray, expected: float, event: bool, radius: float = math.nan) -> tuple[float, bool, float]:
     """A patient's `expected` events and `event` as a fit with this `Footing.radius` counted them, and their weight."""
     most, weighting = _limits(z, max(bounded.radius(len(z) + 1), radius))

@@ -28,6 +28,14 @@ def weight_count(learner: Learner, inputs: int) -> int:
     return _layouts(*_capacity(learner))[0].size
 
 
+def grown(learner: Learner, *, noisy: bool) -> tuple[int, int]:
+    """The number and the depth of the trees that a fit grows."""
+    count, depth = _capacity(learner)
+    if not noisy:
+        return count, depth
+    return (min(count, 10), 1) if learner.kind == "boosting" else (min(count, 20), min(depth, 2))
+
+
 def predict(learner: Learner, weights: FloatArray, x: FloatArray) -> FloatArray:
     start, trees = _unpack(learner, weights)
     total = _total(start, trees, _walk(trees, x, _capacity(learner)[1]))
@@ -92,11 +100,10 @@ class _Growth(Generic[F]):
     def __init__(self, learner: Learner, problem: Problem[F]) -> None:
         self._learner, self._problem = learner, problem
         boosting, forest = learner.kind == "boosting", learner.kind == "forest"
-        count, self.depth = _capacity(learner)
+        count, self.depth = grown(learner, noisy=problem.noisy)
         self.bins, self._fine_bins = 16 if forest else 32, 1024
         """The fine ones span an input's public range, to place the others by."""
         if problem.noisy:
-            count, self.depth = (min(count, 10), 1) if boosting else (min(count, 20), min(self.depth, 2))
             self.bins, self._fine_bins = 4, 16
         self.rounds, self.together = (count, 1) if boosting else (1, count)
         """So many trees grow together in each round."""
