@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from rtfed.federation.local import LocalFederation, in_parts
 from rtfed.federation.protocol import Total, as_parameters
+from rtfed.learners.validation import at_a_site
 from rtfed.privacy.release import Part, clipped_sum
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.scores import Z95
@@ -82,24 +83,30 @@ def run(study, sites, seed):
 
 
 def reported(data, draws, cells=((8, 156, "private"), (4, 75, "none")), names=("metastasis", "survival")):
+    """The truth has an error of its own, since it is from the other patients. An interval is widened by that."""
     for name in names:
         study, rows = table(data, name)
-        metric = load_task(study.task).metric(settings_of(study)).name
+        task = load_task(study.task)
         for sites, each, privacy in cells:
-            variant, found = changed(study, privacy=privacy), []
+            variant, found = changed(study, privacy=privacy), {}
             for seed in range(draws):
                 parts, others = dealt(variant, rows, sites, each, seed)
                 model, scores = run(variant, parts, seed)
-                if metric in scores:
-                    found.append((scores[metric].value, scores[metric].error, exactly(variant, model, others)))
-            told, errors, true = np.transpose(found)
-            print(
-                f"{name}, {sites} x {each}, privacy {privacy}: exact {true.mean():.3f},"
-                f" bias {(told - true).mean():+.3f}, RMSE {np.sqrt(np.mean((told - true) ** 2)):.3f},"
-                f" stated error {errors.mean():.3f},"
-                f" {np.sum(np.abs(told - true) <= Z95 * errors)} of {len(found)} intervals cover; {draws} draws",
-                flush=True,
-            )
+                exact = task.score(model, LocalFederation.of(held_out=others), settings_of(variant))
+                for figure in at_a_site(task.metric(settings_of(study)).name):
+                    if figure in scores and figure in exact:
+                        told, true = scores[figure], exact[figure]
+                        found.setdefault(figure, []).append((told.value, told.error, true.value, true.error))
+            for figure, numbers in found.items():
+                told, errors, true, true_errors = np.transpose(numbers)
+                covering = np.sum(np.abs(told - true) <= Z95 * np.hypot(errors, true_errors))
+                print(
+                    f"{name}, {sites} x {each}, privacy {privacy}, {figure}: exact {true.mean():.3f}"
+                    f" +/- {true_errors.mean():.3f}, bias {(told - true).mean():+.3f},"
+                    f" RMSE {np.sqrt(np.mean((told - true) ** 2)):.3f}, stated error {errors.mean():.3f},"
+                    f" {covering} of {len(told)} intervals cover; {draws} draws",
+                    flush=True,
+                )
 
 
 def sizes(data, draws, cells=((3, 4), (8, 10), (8, 50), (8, 200)), names=("metastasis", "survival", "glioma")):

@@ -1,9 +1,9 @@
 """How often the intervals of a yes-no model's calibration and net benefit cover the truth.
 
-python simulations/benchmarks/validation.py [DRAWS]
+python simulations/benchmarks/validation.py figures|pooled [DRAWS]
 
 The patients are simulated, and drawn anew with the noise each time. The model is fixed, as in an evaluation. The truth
-is what statsmodels and the definitions give on 200,000 patients.
+is what statsmodels and the definitions give on 200,000 patients. For `pooled`, all sites have the same truth.
 """
 
 import math
@@ -13,13 +13,15 @@ from collections import defaultdict
 import numpy as np
 import statsmodels.api as sm
 from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from rtfed.federation.protocol import Total
+from rtfed.learners.validation import at_a_site
 from rtfed.schema.scores import points_of
-from rtfed.scores import binary, calibration, decision
+from rtfed.scores import binary, calibration, decision, ranks
 from rtfed.scores.groups import Sums
-from rtfed.scores.scales import interval_of
+from rtfed.scores.scales import interval_of, pooled_over_sites
 from rtfed.studies.registry import budget_of, changed, load_study
 
 MODELS = {
@@ -33,6 +35,7 @@ MODELS = {
 }
 STUDIES = [(4, 75, 4), (8, 156, 1), (8, 156, 4), (8, 156, 50)]
 """Sites, the patients of each, and epsilon."""
+LEFT_OUT = [(4, 500, 4), (4, 500, 8), (4, 150, 50)]
 
 
 def drawn(model, count, rng):
@@ -48,6 +51,9 @@ def truth_of(risks, events):
         calibration.SLOPE: sm.Logit(events, sm.add_constant(logits)).fit(disp=False).params[1],
         calibration.INTERCEPT: offset.fit().params[0],
         calibration.RATIO: events.sum() / risks.sum(),
+        "auc": roc_auc_score(events, risks),
+        "brier": np.mean((events - risks) ** 2),
+        "accuracy": np.mean(events == (risks >= 0.5)),
     }
 
 
@@ -65,8 +71,8 @@ def noisy_sums(risks, events, noise_sds, rng):
     patients = np.array([1 - events, events])
     histogram = Total(rng.normal(binary.coarse_counts(risks, patients), noise_sds[0]), noise_sds[0])
     guide = binary.guide(histogram)
-    ranks = Total(rng.normal(binary.rank_sums(risks, patients, guide), noise_sds[1]), noise_sds[1])
-    return Sums(histogram, ranks, guide=guide)
+    of_ranks = Total(rng.normal(binary.rank_sums(risks, patients, guide), noise_sds[1]), noise_sds[1])
+    return Sums(histogram, of_ranks, guide=guide)
 
 
 def held_against(scores, truth, benefits):
@@ -89,14 +95,20 @@ def in_words(found):
     )
 
 
-def coverage(draws):
+def noise_of(name, sites, epsilon, **settings):
+    """In one site's histogram and ranks."""
+    study = changed(load_study("outcome"), epsilon=float(epsilon), settings=settings)
+    allowances = budget_of(study.among(sites)).allowances
+    return np.array([allowances[release].noise_sd for release in (name, ranks.name_of(name))])
+
+
+def figures(draws):
     for model in MODELS:
         rng = np.random.default_rng(0)
         population = drawn(model, 200_000, rng)
         truth, benefits = truth_of(*population), benefits_of(*population)
         for sites, each, epsilon in STUDIES:
-            allowances = budget_of(changed(load_study("outcome"), epsilon=float(epsilon)).among(sites)).allowances
-            noise_sds = [allowances[name].noise_sd * sites**0.5 for name in ("model: scores", "model: scores, ranks")]
+            noise_sds = noise_of("model: scores", sites, epsilon) * math.sqrt(sites)
             found = defaultdict(list)
             for _ in range(draws):
                 sums = noisy_sums(*drawn(model, sites * each, rng), noise_sds, rng)
@@ -106,6 +118,26 @@ def coverage(draws):
             print(f"{model}, {sites} x {each}, epsilon {epsilon}: {in_words(found) or 'all withheld'}", flush=True)
 
 
+def pooled(draws, models=("calibrated", "skewed predictor")):
+    """Each site's scores have the noise of `leave_one_site_out`."""
+    for model in models:
+        rng = np.random.default_rng(0)
+        truth = truth_of(*drawn(model, 200_000, rng))
+        for sites, each, epsilon in LEFT_OUT:
+            noise_sds = noise_of("model, other sites: scores", sites, epsilon, leave_one_site_out=sites)
+            found = defaultdict(list)
+            for _ in range(draws):
+                by_site = [binary.scores_of(noisy_sums(*drawn(model, each, rng), noise_sds, rng)) for _ in range(sites)]
+                for name in at_a_site("auc"):
+                    for label, *row in held_against(by_site[0], {name: truth[name]}, {}):
+                        found[f"one site's {label}"].append(row)
+                    if both := pooled_over_sites(name, [own[name] for own in by_site if name in own], noisy=True):
+                        value, low, high = both.estimate
+                        found[name].append((value - truth[name], low <= truth[name] <= high))
+            print(f"{model}, {sites} x {each}, epsilon {epsilon}: {in_words(found) or 'all withheld'}", flush=True)
+
+
 if __name__ == "__main__":
+    part, *count = sys.argv[1:]
     with threadpool_limits(1):
-        coverage(int(sys.argv[1]) if sys.argv[1:] else 200)
+        {"figures": figures, "pooled": pooled}[part](int(count[0]) if count else 200)

@@ -61,13 +61,14 @@ def test_left_out_sites_and_their_pooled_slope_are_those_of_scikit_learn_and_sta
         logits = peer(patients[patients.centre != name])(own)
         slopes.append(slope_of(logits, own.dead))
         expected = roc_auc_score(own.dead, logits), slopes[-1][0], own.dead.sum() / expit(logits).sum()
+        level = sm.GLM(own.dead, np.ones(len(own)), sm.families.Binomial(), offset=logits).fit().params.iloc[0]
         assert row[1] == name
-        assert list(row[[2, 5, 8]]) == pytest.approx(expected, abs=0.003)
+        assert list(row[[2, 5, 8, 11]]) == pytest.approx([*expected, level], abs=0.003)
     values, errors = np.transpose(slopes)
     pooled = tables["left-out-sites-pooled"].set_index(1)
     theirs = combine_effects(values, errors**2, method_re="pm")
     assert pooled[3]["Calibration slope"] == pytest.approx(theirs.mean_effect_re, abs=0.003)
-    assert list(pooled[7]) == ["logit", "own", "log"]
+    assert list(pooled[7]) == ["logit", "own", "log", "own"]
     assert "model-left-out-sites" in figures
 
 

@@ -28,7 +28,7 @@ def in_training(scores: str) -> str:
 
 def at_a_site(metric: str) -> tuple[str, ...]:
     """The scores that are given for single sites."""
-    return metric, calibration.SLOPE, calibration.RATIO
+    return metric, calibration.SLOPE, calibration.RATIO, calibration.INTERCEPT
 
 
 class Validator(ABC, Generic[F]):

@@ -116,5 +116,7 @@ def roc_and_calibration(by_label: Mapping[str, Scores], whose: str, *, name: str
             axes.plot([0, 1], [0, 1], "k:", linewidth=0.8)
         roc.set(title="ROC", xlabel="1 - specificity", ylabel="Sensitivity")
         calibration.set(title="Calibration", xlabel="Predicted risk", ylabel="Share with the event")
-        chart.figure.legend(loc="outside lower center", ncols=5 if scored.keys() <= ARM_COLOURS.keys() else 2)
+        of_arms = scored.keys() <= ARM_COLOURS.keys()
+        if len(by_label) > 1 or not of_arms:
+            chart.figure.legend(loc="outside lower center", ncols=5 if of_arms else 2)
     return [chart.plot]

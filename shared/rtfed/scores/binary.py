@@ -213,7 +213,8 @@ def scores(total: Total) -> dict[str, Score]:
         values = np.array([without, with_event])
         value = float((counts * values).sum() / patients)
         noise_sd = total.noise_sd * float(np.linalg.norm(values - value)) / patients
-        return Score(min(max(value, 0), 1), patients, noise_sd)
+        sampling = float((counts.clip(0) * (values - value) ** 2).sum()) / patients**2
+        return Score(min(max(value, 0), 1), patients, noise_sd, math.sqrt(sampling + noise_sd**2) or None)
 
     found = {"patients": Score(patients, 1, sd), "events": Score(float(counts[1].sum()), 1, sd / math.sqrt(2))}
     if patients > max(3 * sd, 0.5):

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from rtfed.arrays import FloatArray
 from rtfed.schema.scores import Estimate, Score, around
-from rtfed.scores.calibration import RATIO, SLOPE
+from rtfed.scores.calibration import INTERCEPT, RATIO, SLOPE
 from rtfed.scores.meta_analysis import Pooled, random_effects
 
 
@@ -23,7 +23,7 @@ def interval_of(name: str, score: Score) -> Estimate:
 
 def scale_of(name: str, *, noisy: bool) -> str:
     """For pooling. Noise is normal on a score's own scale, and would be skewed on another."""
-    return "own" if noisy or name == SLOPE else "log" if name == RATIO else "logit"
+    return "own" if noisy or name in (SLOPE, INTERCEPT) else "log" if name == RATIO else "logit"
 
 
 def pooled_over_sites(name: str, scores: Sequence[Score], *, noisy: bool) -> Pooled | None:

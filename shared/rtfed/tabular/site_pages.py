@@ -11,15 +11,16 @@ from rtfed.report.charts import BLUE, ORANGE, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Plot, Table, Text
 from rtfed.schema.scores import Score, Scores
-from rtfed.scores.calibration import RATIO, SLOPE
+from rtfed.scores.calibration import INTERCEPT, RATIO, SLOPE
 from rtfed.scores.meta_analysis import Pooled
 from rtfed.scores.scales import interval_of, pooled_over_sites, scale_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LABELS = {SLOPE: "Calibration slope", RATIO: "Observed over expected"}
-_WIDEST = {SLOPE: (-1.0, 3.5), RATIO: (0.0, 4.0)}
+_LABELS = {SLOPE: "Calibration slope", RATIO: "Observed over expected", INTERCEPT: "Calibration intercept"}
+_CALIBRATED = {SLOPE: 1.0, RATIO: 1.0, INTERCEPT: 0.0}
+_WIDEST = {SLOPE: (-1.0, 3.5), RATIO: (0.0, 4.0), INTERCEPT: (-3.0, 3.0)}
 """Of an axis, unless an estimate lies beyond. A metric's is 0 to 1."""
 _FEW_SITES = 5
 
@@ -99,7 +100,7 @@ def _panel(axes: "Axes", name: str, by_site: Mapping[str, Scores], pooled: Poole
         value, low, high = pooled.estimate
         axes.plot(pooled.prediction, [last, last], ":", color=ORANGE)
         axes.fill([low, value, high, value], [last, last - 0.25, last, last + 0.25], color=ORANGE, linewidth=0)
-    reference = 1.0 if name in _LABELS else 0.5
+    reference = _CALIBRATED.get(name, 0.5)
     axes.axvline(reference, color="black", linewidth=0.8)
     (left, right), (least, most) = axes.get_xlim(), _WIDEST.get(name, (0.0, 1.0))
     shown = np.append(values, reference)

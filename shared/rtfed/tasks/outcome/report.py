@@ -29,9 +29,10 @@ _FIGURES = {
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
     _, model, settings = results.shown()
     blocks = [*patient_pages.study_blocks(results), *score_pages.score_blocks(results, settings, _FIGURES)]
+    several = len(settings.models) > 1
     for index, (classifier, weights) in enumerate(with_weights(classifiers(settings), model.weights)):
         endpoint, (chosen, _) = classifier.endpoint, classifier.candidates.chosen(weights)
-        title = f"{endpoint.event}: {endpoint.name}" if len(settings.models) > 1 else f"The risk of {endpoint.event}"
+        title = f"{endpoint.event}: {endpoint.name}" if several else f"The risk of {endpoint.event}"
         blocks.append(Heading(title))
         if not score_pages.is_external(results, index):
             blocks.append(Text(f"Learner: {chosen.label}, fitted on {pages.fitted_on(settings)}."))
@@ -42,9 +43,9 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
             blocks.append(Table(f"{endpoint.name}-learners", ["Learner", header], rows, decimals=3))
         blocks += _validation(results, index)
         shown = model_blocks(settings, {arm: results.models[arm].model for arm in pages.shown_arms(results)}, index)
-        if shown and results.evaluation:
-            blocks.append(Text("Below is the model itself. All its figures are from the study that developed it."))
-        blocks += shown
+        if shown:
+            origin = [Text("All these figures are from the study that developed it.")] if results.evaluation else []
+            blocks += [Heading(f"The model: {endpoint.name}" if several else "The model"), *origin, *shown]
     return blocks if results.evaluation else [*blocks, *score_pages.left_out_blocks(model, settings, binary.AUC)]
 
 
