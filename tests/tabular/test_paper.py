@@ -114,3 +114,18 @@ def test_the_guarantee_is_stated_as_it_holds_and_a_simulation_has_none(studied):
     assert "ab" * 32 in text
     assert not re.search("held out|ridge|We developed", text)
     assert items.Status["12a"] == "does not apply"
+
+
+def test_the_methods_of_a_survival_study_name_only_the_estimators_that_it_used(studied, patients, columns):
+    text, items = paper_of(*studied(task="survival"))
+    assert re.search("with no competing event.*proportional hazards.*Kaplan-Meier method.*Crowson", text, re.S)
+    assert "Aalen" not in text
+    assert list(items.Status[["20a", "22"]]) == ["answered"] * 2
+    patients["toxic"] &= 1 - patients.dead
+    settings, toxic = (
+        'models = [{ event = "dead", competing = "toxic" }]',
+        'toxic = { type = "yes-no", outcome = true }',
+    )
+    text, _ = paper_of(*studied(settings, "survival", columns + toxic))
+    assert re.search("toxic as a competing event.*cause-specific.*Aalen-Johansen.*Wolbers", text, re.S)
+    assert "Survival was estimated" not in text

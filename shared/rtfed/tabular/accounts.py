@@ -1,6 +1,6 @@
 """What a task tells a paper's methods about one of its models, and the words that the tasks share for that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from rtfed.learners.problem import Learner
@@ -18,8 +18,9 @@ class Account:
     """In its terms, so that a number without a spline has a straight effect."""
     scores_training: bool
     """Whether its training patients score it too, each as if left out."""
-    calibration: str
-    """How the calibration figures are defined, if it has any."""
+    estimators: Mapping[str, str]
+    """Whole sentences, each under a pattern for the names of tables, or for the labels of scores, that it explains.
+    One is used only if the report has a match."""
 
 
 def listed(names: Iterable[str], word: str = "and") -> str:

@@ -1,5 +1,6 @@
 """A paper's methods, sentence by sentence. Each is made from the study, and says which items of TRIPOD+AI it serves."""
 
+import fnmatch
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -209,14 +210,20 @@ class Writer:
         )
 
     def _measures(self) -> Iterator[Statement]:
-        if not (table := self._page.tables.get("models")):
-            yield Statement("No score could be given.")
+        rows = self._page.tables["models"].rows if "models" in self._page.tables else ()
+        labels = dict.fromkeys(str(label) for _, _, label, *by_arm in rows if any(by_arm))
+        explained = dict.fromkeys(
+            sentence
+            for account in self._accounts
+            for pattern, sentence in account.estimators.items()
+            if fnmatch.filter([*labels, *self._page.tables], pattern)
+        )
+        if not labels:
+            yield from map(Statement, ["No score could be given.", *explained])
             return
-        labels = dict.fromkeys(str(label) for _, _, label, *by_arm in table.rows if any(by_arm))
         measures = [label[0].lower() + label[1:] if label.split()[0] not in _NAMES else label for label in labels]
         yield Statement(f"Performance is given as: {'; '.join(measures)}.", "12e")
-        if any("alibration" in label or "expected" in label for label in labels):
-            yield from map(Statement, dict.fromkeys(filter(None, (account.calibration for account in self._accounts))))
+        yield from map(Statement, explained)
         if self._page.has("*-decision-curve"):
             yield Statement("Decision curves give the net benefit, against treating all and treating none.")
         if not self._results.comparison:

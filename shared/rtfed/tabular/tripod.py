@@ -110,10 +110,11 @@ def _shown_by(settings: EndpointSettings) -> dict[str, dict[str, str]]:
         updated |= own if endpoint.form.equation else {}
     curves = dict.fromkeys(("arms", "*-calibration", "*-roc-and-calibration", "*-decision-curve"), "")
     return {
+        "11": {"missing-values": ""},
         "16": {"development-and-validation": ""},
         "20a": {"flow": "The flow", **follow_up},
         "20b": {"patients": "Their characteristics", "missing-values": "", "patients-by-outcome": "", "centres": ""},
-        "20c": {"development-and-validation": ""},
+        "20c": {"development-and-validation": "Their characteristics", "*-cohorts": ""},
         "21": {"flow": ""},
         "22": equations,
         "23a": {"models": "The scores", **curves},

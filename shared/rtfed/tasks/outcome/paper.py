@@ -51,7 +51,7 @@ def _account(classifier: Classifier, weights: FloatArray, settings: Settings) ->
         output="the probability of the outcome",
         is_linear=chosen.is_linear and chosen.kernel == "linear",
         scores_training=chosen.is_linear and len(learners) == 1,
-        calibration=_CALIBRATION + (_WITH_NOISE if settings.noisy else ""),
+        estimators={"Calibration *": _CALIBRATION + (_WITH_NOISE if settings.noisy else "")},
     )
 
 
