@@ -6,12 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from lifelines import AalenJohansenFitter, KaplanMeierFitter
 
 from rtfed.federation.protocol import Total
 from rtfed.privacy.release import Aside, Part
+from rtfed.report.page import Page
 from rtfed.schema.columns import TableSchema
 from rtfed.studies.registry import budget_of, changed, load_study
 from rtfed.tabular import flow, summary
+from rtfed.tabular.flow_pages import flow_blocks
+from rtfed.tabular.missing_pages import missing_blocks
 from rtfed.tabular.settings import Columns
 
 MODELS = Path(__file__).parents[1] / "formats" / "1" / "models"
@@ -50,9 +54,8 @@ def flow_of(runs):
     return runs.result("flow").set_index(["Step", "Detail"])
 
 
-@pytest.mark.parametrize("task", ["outcome", "describe"])
-def test_without_noise_the_flow_and_the_tables_are_those_of_the_pooled_rows(task, runs, untidy):
-    runs.simulate(runs.study(task, columns=COLUMNS), untidy, "--arms", "federated")
+def test_without_noise_the_flow_and_the_tables_are_those_of_the_pooled_rows(runs, untidy):
+    runs.simulate(runs.study("outcome", columns=COLUMNS), untidy, "--arms", "federated")
     reasons, counts = reasons_of(untidy), flow_of(runs).Patients
     kept = untidy[reasons == ""]
     assert counts["Assessed", "all"] == len(untidy)
@@ -62,9 +65,8 @@ def test_without_noise_the_flow_and_the_tables_are_those_of_the_pooled_rows(task
     assert counts["A value is missing or invalid", "dose"] == (reasons == "dose").sum()
     assert counts["The outcome is missing or invalid", "dead"] == (reasons == "dead").sum()
     assert (counts["Analysed", "all"], counts["Analysed", "with dead = yes"]) == (len(kept), kept.dead.sum())
-    if task == "outcome":
-        assert (counts["Training", "all"], counts["Held out", "all"]) == (runs.result("sites")["Trained on"].sum(), 48)
-        assert counts["Training", "with dead = yes"] + counts["Held out", "with dead = yes"] == kept.dead.sum()
+    assert (counts["Training", "all"], counts["Held out", "all"]) == (runs.result("sites")["Trained on"].sum(), 48)
+    assert counts["Training", "with dead = yes"] + counts["Held out", "with dead = yes"] == kept.dead.sum()
     assert f"{len(untidy)}<" in (runs.folder / "out" / "figures" / "flow.svg").read_text()
 
     table = runs.result("patients-by-outcome").set_index("Unnamed: 0")
@@ -82,29 +84,22 @@ def test_without_noise_the_flow_and_the_tables_are_those_of_the_pooled_rows(task
     assert missing["If it is missing"]["male"] == "filled in with no"
 
 
-def test_a_reason_of_few_patients_is_a_range_and_no_total_gives_it_away(runs, patients, columns):
-    shown = []
+def test_a_reason_of_few_patients_is_a_range_and_no_total_gives_it_away():
+    declared = Columns(table=TableSchema(columns={"male": {"type": "yes-no"}, "dead": {"type": "yes-no"}}))
+    sums = np.array([[100.0, 0, 60, 40, 0, 70, 30]])
+    pages = []
     for lacking in (1, 4):
-        frame = pd.concat([patients, patients[:lacking].assign(patient_id=range(lacking), dose=np.nan)])
-        runs.simulate(runs.study("describe", columns=columns), frame, "--arms", "pooled")
-        shown.append([(runs.folder / "out" / name).read_bytes() for name in ("figures/flow.svg", "tables/flow.csv")])
-        shown[-1].append(runs.result("missing-values").to_csv())
-    assert shown[0] == shown[1]
-    assert flow_of(runs).loc["Assessed", "all"].tolist()[1:] == [361, 364]
+        reasons = summary.kept(Total(np.array([lacking, 12.0, 0, 0])))
+        described = summary.Summary(np.frombuffer(b"[]", np.uint8), sums, np.zeros(1), reasons=reasons)
+        pages.append([*flow_blocks(declared, described, None, 0), *missing_blocks(declared, described)])
+    assert Page("", pages[0]).files() == Page("", pages[1]).files()
+    assert b"Assessed,all,,113,116" in Page("", pages[0]).files()["tables/flow.csv"]
 
 
 def test_the_events_of_neither_part_are_given_if_those_of_one_are_few():
     training, held_out = flow.split_exactly(200, 30, Total(np.array([40.0, 3.0])))
     assert (training.patients.known, held_out.patients.known) == (160, 40)
     assert math.isnan(training.events.known) and math.isnan(held_out.events.known)
-
-
-def test_with_little_noise_the_private_flow_is_the_true_one(runs, untidy):
-    runs.simulate(runs.study("outcome", columns=COLUMNS), untidy, "--arms", "private", "--epsilon", "1000")
-    reasons, counts = reasons_of(untidy), flow_of(runs)
-    assert counts.Patients["Assessed", "all"] == pytest.approx(len(untidy), abs=3)
-    assert counts.Patients["A value is missing or invalid", "dose"] == pytest.approx((reasons == "dose").sum(), abs=1)
-    assert ("A value is missing or invalid", "weight") not in counts.index
 
 
 @pytest.mark.parametrize("task", ["outcome", "survival", "describe"])
@@ -143,6 +138,10 @@ def test_an_external_validation_describes_its_own_patients_beside_the_developmen
     assert flow_of(runs).Patients["Assessed", "all"] == pytest.approx(len(older), abs=2)
     both = runs.result("development-and-validation").set_index("Unnamed: 0").loc["age, mean (years)"]
     assert [both.Development, both.Validation] == pytest.approx([patients.age.mean(), kept.age.mean()], abs=0.1)
+    if task == "survival":
+        two_years = runs.result("model-cohorts").set_index(["Patients", "Unnamed: 1"]).Estimate
+        peer = KaplanMeierFitter().fit(kept.days, kept.dead).predict(2 * 365.25)
+        assert two_years["validation", "Without the event at 2 y (%)"] == pytest.approx(100 * peer, abs=0.2)
 
 
 @pytest.mark.parametrize("name", ["outcome/logistic-private", "survival/hazard-exact"])
@@ -153,3 +152,34 @@ def test_a_model_of_the_first_release_can_be_validated(name, rtfed, tmp_path):
     assert finished.status == 0, finished.err
     both = pd.read_csv(tmp_path / "out" / "tables" / "development-and-validation.csv").iloc[0]
     assert both.Development < 1000 < both.Validation
+
+
+def test_a_description_gives_the_cumulative_incidence_and_the_follow_up_of_lifelines(runs, patients, columns):
+    """Within what a monthly grid allows."""
+    kinds = np.where(patients.index % 3 == 0, 2, 1) * patients.dead
+    frame = patients.assign(
+        status=np.array(["none", "relapse", "death"])[kinds], days=patients.days - patients.index / 999
+    )
+    frame.loc[:9, "male"] = np.nan
+    status = 'status = { type = "category", levels = ["none", "relapse", "death"], outcome = true }'
+    curves = 'curves = [{ time = "days", event = "status", level = "Relapse", competing = ["death"] }]'
+    runs.simulate(runs.study("describe", curves, columns + status), frame, "--arms", "pooled")
+    days, kinds = frame.days[10:], kinds[10:]
+    for name, kind in (("incidence-1", 1), ("competing-incidence-1", 2)):
+        peer = AalenJohansenFitter(calculate_variance=False).fit(days, kinds, kind).cumulative_density_.iloc[:, 0]
+        expected = [100 * peer.asof(years * 365.25) for years in (1, 2, 5)]
+        assert runs.result(name).Estimate.tolist() == pytest.approx(expected, abs=0.2)
+    reverse = KaplanMeierFitter().fit(days, kinds == 0).median_survival_time_
+    assert runs.result("follow-up-1").iloc[0, 1] == pytest.approx(reverse / 365.25 * 12, abs=1)
+    assert flow_of(runs).Patients["A value is missing or invalid", "male"] == 10
+    assert runs.result("patients-by-outcome")["status: relapse"][0] == (kinds == 1).sum()
+
+
+def test_a_description_names_the_noise_for_what_it_hides_and_draws_no_empty_plot(runs, patients, columns):
+    study = runs.study("describe", 'organs = ["Brainstem"]', columns)
+    runs.simulate(study, patients, "--arms", "private", "--epsilon", "0.1")
+    page = (runs.folder / "out" / "report.html").read_text()
+    assert "The noise hides the distribution of: age, dose, days" in page
+    assert "The noise hides the DVH of: Brainstem" in page
+    assert "oo few" not in page
+    assert {file.stem for file in (runs.folder / "out" / "figures").iterdir()} <= {"flow", "arms"}

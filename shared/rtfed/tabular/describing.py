@@ -10,7 +10,7 @@ from rtfed.federation.protocol import Sites
 from rtfed.federation.task import StandardTask
 from rtfed.privacy.release import HELD_OUT, LEFT_OUT, Reason, Release
 from rtfed.schema.derived import Clinical
-from rtfed.tabular import flow, summary
+from rtfed.tabular import cohort_curves, flow, summary
 from rtfed.tabular.models import Model
 from rtfed.tabular.rows import Row
 from rtfed.tabular.settings import EndpointSettings, TableSettings
@@ -29,7 +29,7 @@ Plan = dict[str, Release[Any]]
 
 def event_of(settings: EndpointSettings) -> summary.Event:
     """That of the first model."""
-    return summary.Event(settings.endpoints[0].event)
+    return summary.Event.of(settings, settings.endpoints[0].event, getattr(settings.models[0], "level", None))
 
 
 def plan_of(
@@ -85,10 +85,11 @@ class DescribingTask(StandardTask[S, Row, Model]):
     def evaluation_releases(self, settings: S) -> Sequence[Release[Any]]:
         own = {release.name for release in self.patient_releases(settings)}
         scores = [release for release in super().evaluation_releases(settings) if release.name not in own]
-        return [*self._evaluation_plan(settings).values(), *scores]
+        return [*self._evaluation_plan(settings).values(), *cohort_curves.releases(settings), *scores]
 
     def cohort_of(self, model: Model, federation: Sites, settings: S, /) -> Model:
-        return replace(model, **vars(measured(federation, self._evaluation_plan(settings))))
+        patients = measured(federation, self._evaluation_plan(settings))
+        return replace(model, **vars(patients), curve=cohort_curves.measure(federation, settings))
 
     def expect(self, design: Design, settings: S, /) -> Expected | None:
         expected: Expected | None = super().expect(design, settings)

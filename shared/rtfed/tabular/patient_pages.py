@@ -9,7 +9,7 @@ from rtfed.report import cells
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Table, Text
 from rtfed.schema.scores import Z95, around
-from rtfed.tabular import summary
+from rtfed.tabular import cohort_curves, summary
 from rtfed.tabular.describing import event_of
 from rtfed.tabular.flow_pages import flow_blocks
 from rtfed.tabular.missing_pages import missing_blocks
@@ -37,7 +37,8 @@ def study_blocks(results: Results[Any, Any, Any]) -> list[Block]:
         where = f"at {results.at_site}" if results.at_site else "in this study"
         whose = f"The validation cohort: all patients {where} on whom the model was scored."
         blocks += [*flow_blocks(settings, cohort, event, 1.0), *patient_blocks(settings, cohort, event, whose)]
-    return [*blocks, *_development(settings, model, cohort)]
+    cohorts = ({} if cohort is None else {"validation": cohort}) | ({"development": model} if model.sums.any() else {})
+    return [*blocks, *_development(settings, model, cohort), *cohort_curves.blocks(settings, cohorts)]
 
 
 def patient_blocks(declared: Columns, patients: Summary, event: Event | None = None, whose: str = _ALL) -> list[Block]:
@@ -85,7 +86,7 @@ def _by_outcome(declared: Columns, patients: Summary, event: Event) -> list[Bloc
 
 def _development(declared: Columns, developed: Summary, validated: Summary | None) -> list[Block]:
     heading = Heading("The development cohort")
-    if not developed.sums.size or not developed.sums.any():
+    if not developed.sums.any():
         return [heading, Text("The model file does not describe the patients on whom the model was developed.")]
     cohorts = {"Development": developed} | ({} if validated is None else {"Validation": validated})
     groups = {label: (*summary.reported(declared, one)[0], one.total.noise_sd) for label, one in cohorts.items()}

@@ -101,6 +101,11 @@ class Event:
     column: str
     level: str = "yes"
 
+    @classmethod
+    def of(cls, declared: Columns, column: str, level: str | None) -> "Event":
+        """A `level` may be in any spelling. A yes-no column has none."""
+        return cls(column) if level is None else cls(column, str(declared.columns[column].value_of(level)))
+
     def __str__(self) -> str:
         return f"{self.column} = {self.level}"
 

@@ -41,8 +41,9 @@ def expect(design: Design, settings: Settings) -> Expected:
         intervals["DVH bands"] = patients > histograms.least_clear(DOSE_BINS, noise["doses"])
     if settings.all_curves:
         groups = max(len(settings.groups(settings.all_curves[0])), 1)
-        intervals["Kaplan-Meier curves"] = kaplan_meier.reaches_a_year(
-            patients / groups, noise["curves"], settings.years, settings.horizon_years
+        kinds = settings.endings[0].kinds
+        intervals["cumulative incidence" if kinds > 2 else "Kaplan-Meier curves"] = kaplan_meier.reaches_a_year(
+            patients / groups, noise["curves"], settings.years, settings.horizon_years, kinds=kinds
         )
     # The kindest view is that a count is all that is wanted.
     score = 0.0 if design.hopeful and patients > _GIVES_A_COUNT * of_sums else fmean(gaps)

@@ -12,9 +12,9 @@ from rtfed.privacy.release import EVERYONE, HELD_OUT, Release
 from rtfed.schema.layout import Layout, Parts
 from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score, Scores
 from rtfed.scores import histograms, kaplan_meier
-from rtfed.scores.kaplan_meier import grid_days
+from rtfed.scores.kaplan_meier import counting_grid
 from rtfed.tabular import describing, summary
-from rtfed.tabular.rows import Row, Timed, histogram_release
+from rtfed.tabular.rows import Row, histogram_release
 from rtfed.tasks.describe.features import PERCENTS
 from rtfed.tasks.describe.settings import Curves, Settings
 
@@ -43,7 +43,7 @@ class Model(summary.Summary):
     doses: FloatArray
     """(organ, volume, bin), from 0 to the highest dose."""
     curves: FloatArray
-    """(set of curves, group, 2, point), as `kaplan_meier` takes them. Group 0 is those of no level."""
+    """(set of curves, group, kind, point), as `kaplan_meier` takes them. Group 0 is those of no level."""
     noise_sd: FloatArray
 
     @property
@@ -154,13 +154,13 @@ def _doses_release(settings: Settings) -> Release[Row]:
 
 def _curves_shape(settings: Settings) -> tuple[int, int, int, int]:
     groups = max((len(settings.groups(curves)) for curves in settings.all_curves), default=0)
-    points = len(grid_days(settings.years, settings.horizon_years, noisy=settings.noisy))
-    return len(settings.all_curves), 1 + groups, 2, points
+    points = len(counting_grid(settings.years, settings.horizon_years, noisy=settings.noisy))
+    return len(settings.all_curves), 1 + groups, max((ending.kinds for ending in settings.endings), default=2), points
 
 
 def _curves_release(settings: Settings) -> Release[Row]:
-    shape, grid = _curves_shape(settings), grid_days(settings.years, settings.horizon_years, noisy=settings.noisy)
-    times = [Timed(settings, curves.time, curves.event) for curves in settings.all_curves]
+    shape, grid = _curves_shape(settings), counting_grid(settings.years, settings.horizon_years, noisy=settings.noisy)
+    endings = settings.endings
 
     def group(row: Row, curves: Curves) -> int:
         level = row.values[settings.position(curves.by)] if curves.by else math.nan
@@ -168,12 +168,12 @@ def _curves_release(settings: Settings) -> Release[Row]:
 
     def counts(row: Row, _: FloatArray) -> FloatArray:
         numbers = np.zeros(shape)
-        for groups, curves, timed in zip(numbers, settings.all_curves, times, strict=True):
-            if not math.isnan(days := timed.signed_days(row)):
-                groups[group(row, curves)][kaplan_meier.place(abs(days), days > 0, grid)] = 1
+        for groups, curves, ending in zip(numbers, settings.all_curves, endings, strict=True):
+            if ended := ending.of(row):
+                groups[group(row, curves)][kaplan_meier.place(*ended, grid)] = 1
         return numbers
 
     text = "For each group, the number of events, and of patients whose follow-up ends, in each interval of time."
     return Release(
-        name="curves", summary=text, function=counts, size=math.prod(shape), clip=math.sqrt(len(times)), share=2
+        name="curves", summary=text, function=counts, size=math.prod(shape), clip=math.sqrt(len(endings)), share=2
     )

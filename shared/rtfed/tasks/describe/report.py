@@ -7,16 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.protocol import Total
 from rtfed.federation.task import Results
 from rtfed.report import cells
 from rtfed.report.charts import BLUE, Chart
 from rtfed.report.files import Cell
-from rtfed.report.page import Block, Heading, Table, Text
+from rtfed.report.page import Block, Heading, Plot, Table, Text
 from rtfed.schema.scores import Z95
-from rtfed.scores import histograms, kaplan_meier
-from rtfed.scores.kaplan_meier import grid_days, points_at
+from rtfed.scores import histograms, incidence, kaplan_meier
+from rtfed.scores.kaplan_meier import COMPETING, EVENT, counting_grid, points_at
 from rtfed.tabular import summary
-from rtfed.tabular.curve_pages import TimedCurves, curve_plot, curve_table
+from rtfed.tabular.cohort_curves import causes_of, curve_of
+from rtfed.tabular.curve_pages import TimedCurves, curve_plot, curve_table, follow_up_blocks
 from rtfed.tabular.flow_pages import flow_blocks
 from rtfed.tabular.pages import p_text
 from rtfed.tabular.patient_pages import patient_blocks
@@ -26,6 +28,7 @@ from rtfed.tasks.describe.model import COARSE_BINS, Model, coarse
 from rtfed.tasks.describe.settings import Settings
 
 _QUANTILES = {"10%": 0.1, "25%": 0.25, "median": 0.5, "75%": 0.75, "90%": 0.9}
+_CURVE_NAMES = {None: "survival", EVENT: "incidence", COMPETING: "competing-incidence"}
 _MOST_PANELS = 36
 _JOINED = "Histograms. Bins of fewer than five patients are joined with their neighbours, and show their mean."
 _DASHED = "Dashed lines are one site's own patients, exactly."
@@ -148,48 +151,79 @@ def _bands(model: Model, settings: Settings, site: Model | None) -> list[Block]:
     return [*blocks, chart.plot, Table("dvh-bands", ["Organ", "", "Quantile", "Gy", "95% from", "to"], rows, 1)]
 
 
-def curves_of(model: Model, settings: Settings, index: int, *, own: bool = False) -> TimedCurves:
-    """Of all patients, and then of each group. Only in a site's `own` may anything rest on fewer than five."""
-    curves, noise_sd = settings.all_curves[index], float(model.noise.curves)
-    levels, grid = settings.groups(curves), grid_days(settings.years, settings.horizon_years, noisy=model.noisy)
-    column = settings.columns[curves.by or curves.time]
-    can_lack = not levels or column.optional or column.if_missing == "keep"
-    everyone = model.curves[index, 0 if can_lack else 1 : 1 + len(levels)]
-
-    def curve(counts: FloatArray, sd: float) -> kaplan_meier.Curve:
-        return (
-            kaplan_meier.curve(counts, sd)
-            if own
-            else kaplan_meier.reported(counts, points_at(grid, settings.years), sd)
-        )
-
-    whole = curve(everyone.sum(axis=0), noise_sd * math.sqrt(len(everyone)))
-    # Less the other groups' numbers at risk, that of all would give a small group's.
-    tells = [cells.hidden(at_risk, noise_sd).any() for at_risk in kaplan_meier.at_risk(everyone).T]
-    found = {"all": replace(whole, at_risk=np.where(tells, np.nan, whole.at_risk))}
-    for level, counts in zip(levels, model.curves[index, 1:] if own else _groups(model, settings, index), strict=False):
-        found[f"{curves.by}: {level}"] = curve(counts, noise_sd)
-    return {label: (grid, drawn) for label, drawn in found.items()}
+def _counts(model: Model, settings: Settings, index: int) -> tuple[FloatArray, FloatArray]:
+    """The grid, and (group, kind, point) of one set of curves. Group 0 is those of no level."""
+    grid = counting_grid(settings.years, settings.horizon_years, noisy=model.noisy, points=model.curves.shape[-1])
+    groups, kinds = 1 + len(settings.groups(settings.all_curves[index])), settings.endings[index].kinds
+    return grid, kaplan_meier.possible(model.curves[index, :groups, :kinds], grid)
 
 
-def _groups(model: Model, settings: Settings, index: int) -> FloatArray:
+def _everyone(model: Model, settings: Settings, index: int) -> tuple[Total, FloatArray]:
+    """The counts of all patients, and of the groups that make them up."""
+    by, (_, counts) = settings.all_curves[index].by, _counts(model, settings, index)
+    groups = counts if by is None or summary.may_lack(settings.columns[by]) else counts[1:]
+    return Total(groups.sum(axis=0), float(model.noise.curves) * math.sqrt(len(groups))), groups
+
+
+def _levels(model: Model, settings: Settings, index: int) -> FloatArray:
     """Each level's counts. Those of a group that must be hidden are zero."""
-    counts = model.curves[index, : 1 + len(settings.groups(settings.all_curves[index]))]
+    _, counts = _counts(model, settings, index)
     hidden = cells.hidden(counts.sum(axis=(1, 2)), float(model.noise.curves))
     return np.where(hidden[:, None, None], 0.0, counts)[1:]
 
 
+def curves_of(model: Model, settings: Settings, index: int, cause: int | None = None) -> TimedCurves:
+    """Of all patients, and then of each group: the cumulative incidence of a `cause`, or else survival."""
+    curves, noise_sd = settings.all_curves[index], float(model.noise.curves)
+    (grid, _), (everyone, groups) = _counts(model, settings, index), _everyone(model, settings, index)
+    (patients, figures), *_ = summary.reported(settings, model)
+    sizes = {figure.level: figure.patients or patients for figure in figures if figure.column == curves.by}
+    whole = curve_of(everyone, cause, stated := points_at(grid, settings.years), patients)
+    # Less the other groups' numbers at risk, that of all would give a small group's.
+    tells = [cells.hidden(at_risk, noise_sd).any() for at_risk in kaplan_meier.followed(groups).T]
+    found = {"all": replace(whole, at_risk=np.where(tells, np.nan, whole.at_risk))}
+    for level, counts in zip(settings.groups(curves), _levels(model, settings, index), strict=True):
+        found[f"{curves.by}: {level}"] = curve_of(Total(counts, noise_sd), cause, stated, sizes[level])
+    return {label: (grid, drawn) for label, drawn in found.items()}
+
+
+def _own_curves(site: Model, settings: Settings, index: int, cause: int | None) -> TimedCurves:
+    """As `curves_of`, but they stay at the site, so they may rest on fewer than five."""
+    curves, (grid, counts) = settings.all_curves[index], _counts(site, settings, index)
+    labels = ["all", *(f"{curves.by}: {level}" for level in settings.groups(curves))]
+    return {
+        label: (grid, kaplan_meier.curve(own) if cause is None else incidence.curve(own, cause))
+        for label, own in zip(labels, [counts.sum(axis=0), *counts[1:]], strict=True)
+    }
+
+
 def _survival(model: Model, settings: Settings, site: Model | None, index: int) -> list[Block]:
-    curves, found = settings.all_curves[index], curves_of(model, settings, index)
-    drawn = {label: found[label] for label in list(found)[1:] or ["all"]}
-    dashed = curves_of(site, settings, index, own=True) if site and site.curves[index].any() else {}
-    blocks: list[Block] = [
-        Heading(f"Time to {curves.event}, by {curves.by}" if curves.by else f"Time to {curves.event}"),
-        curve_plot(drawn, dashed, _DASHED if dashed else ""),
-        curve_table(f"survival-{index + 1}", found, settings.years),
-    ]
-    if test := kaplan_meier.log_rank(_groups(model, settings, index), float(model.noise.curves)):
+    by, ending = settings.all_curves[index].by, settings.endings[index]
+    blocks: list[Block] = [Heading(f"Time to {ending.labels[0]}, by {by}" if by else f"Time to {ending.labels[0]}")]
+    for cause, label in causes_of(ending).items():
+        found = curves_of(model, settings, index, cause)
+        groups = {name: one for name, one in list(found.items())[1:] if np.isfinite(one[1].share[one[0] > 0]).any()}
+        dashed = _own_curves(site, settings, index, cause) if site and site.curves[index].any() else {}
+        name = f"{_CURVE_NAMES[cause]}-{index + 1}"
+        blocks += [Text(f"The competing event is {label}.")] if cause == COMPETING else []
+        if lost := [group for group in list(found)[1:] if group not in groups]:
+            why = "The noise hides the curve of" if model.noisy else "No curve can be shown without telling of a few in"
+            blocks.append(Text(f"{why} {'; '.join(lost)}."))
+        plot = curve_plot(groups or {"all": found["all"]}, dashed, _DASHED if dashed else "", name=name)
+        if isinstance(plot, Plot):
+            blocks += [plot, curve_table(name, found, settings.years)]
+        else:
+            blocks.append(Text("The noise hides the curve of all patients together.") if model.noisy else plot)
+    if test := kaplan_meier.log_rank(_levels(model, settings, index), float(model.noise.curves)):
         rows = [[test.statistic, test.freedom, p_text(test.p)]]
         header = "Log-rank statistic, allowing for the noise" if model.noisy else "Log-rank statistic"
+        if len(ending.labels) > 1:
+            blocks.append(
+                Text(f"The test compares the hazard of {ending.labels[0]} among those who have had no event.")
+            )
         blocks.append(Table(f"log-rank-{index + 1}", [header, "Degrees of freedom", "p"], rows))
-    return blocks
+    (grid, _), (everyone, _) = _counts(model, settings, index), _everyone(model, settings, index)
+    median = kaplan_meier.median_follow_up_days(everyone.value, grid, everyone.noise_sd)
+    if model.noisy and not kaplan_meier.is_known(everyone.value, everyone.noise_sd)[0]:
+        return [*blocks, Text("The noise hides the median follow-up.")]
+    return [*blocks, *follow_up_blocks(f"follow-up-{index + 1}", {"all": median})]

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from rtfed.schema.columns import Label
 from rtfed.schema.documents import Document
+from rtfed.tabular import times
 from rtfed.tabular.settings import Columns, Follow, TableSettings
 from rtfed.tabular.summary import Event
 
@@ -17,6 +18,10 @@ _MOST_GROUPS = 4
 class Curves(Document):
     time: Label
     event: Label
+    level: Label | None = None
+    """The event, if its column is a category."""
+    competing: tuple[Label, ...] = Field((), max_length=20)
+    """Events after which this one cannot occur: other levels of that category, or else yes-no columns."""
     by: Label | None = None
     """A category or yes-no column, whose levels each get a curve and are compared by the log-rank test."""
 
@@ -47,18 +52,28 @@ class Settings(TableSettings, Organs, Follow):
     @cached_property
     def event(self) -> Event | None:
         """That by which the first table is parted: the first curves', or else the only yes-no outcome."""
+        if self.all_curves:
+            return Event.of(self, self.all_curves[0].event, self.all_curves[0].level)
         with contextlib.suppress(ValueError):
-            return Event(self.event_column(self.all_curves[0].event if self.all_curves else None))
+            return Event(self.event_column(None))
         return None
+
+    @cached_property
+    def endings(self) -> tuple[times.Ending, ...]:
+        """Of each of `all_curves`."""
+        return tuple(
+            times.Ending(
+                self, self.time_column(one.time), times.event_column(self, one.event), one.level, one.competing
+            )
+            for one in self.all_curves
+        )
 
     def groups(self, curves: Curves) -> tuple[str, ...]:
         return self.columns[curves.by].choices if curves.by else ()
 
     @model_validator(mode="after")
     def _curves_fit_the_columns(self) -> Self:
-        for curves in self.curves or ():
-            self.time_column(curves.time)
-            self.event_column(curves.event)
+        for curves, _ in zip(self.all_curves, self.endings, strict=True):
             if curves.by and (curves.by not in self.columns or not self.columns[curves.by].choices):
                 raise ValueError(f'by names "{curves.by}", which is neither a category nor a yes-no column')
         return self
