@@ -233,19 +233,25 @@ class Writer:
             yield Statement(f"Intervals are 95% confidence intervals.{noise}")
 
     def _sites(self) -> Iterator[Statement]:
-        if self._page.has("left-out-sites"):
+        if self._page.has("left-out-sites*"):
             done, sites = self._model.left_out_scores.shape[1], len(self._model.centre_names)
             which = "each site" if done == sites else f"each of the first {done} sites"
             text = f"For internal-external validation, {which} in turn scored a model that was fitted at the others."
             if self._settings.open_splines or self._settings.impute:
                 text += " Knots and imputations, which use no outcome, were those of all sites."
             yield Statement(text, "12d")
-        if self._page.has("left-out-sites-pooled") or self._page.has("sites-evaluated-pooled"):
+        if self._page.has("left-out-sites*-pooled") or self._page.has("sites-evaluated-pooled"):
             scales = "the logit scale for discrimination, and the log scale for observed over expected events"
+            if self._settings.noisy:
+                scales = (
+                    f"their own scales with noise, and without it on {scales}"
+                    if self._results.comparison
+                    else "their own scales"
+                )
             yield Statement(
                 "The sites' scores were pooled by random-effects meta-analysis (Paule and Mandel's estimator, with"
                 " Hartung and Knapp's interval, never narrower than that of a common effect), on"
-                f" {'their own scales' if self._settings.noisy else scales}. Heterogeneity is given as tau, I-squared"
+                f" {scales}. Heterogeneity is given as tau, I-squared"
                 " and, with three sites or more, a prediction interval.",
                 "12d",
             )

@@ -13,6 +13,7 @@ from rtfed.scores.calibration import INTERCEPT, RATIO, SLOPE
 from rtfed.scores.scales import interval_of
 from rtfed.tabular import left_out
 from rtfed.tabular.models import Model, scores_of
+from rtfed.tabular.pages import shown_arms
 from rtfed.tabular.settings import EndpointSettings
 from rtfed.tabular.site_pages import site_blocks
 
@@ -88,14 +89,26 @@ def score_blocks(
     return [*blocks, *_held_out_by_site(results, settings, figures)]
 
 
-def left_out_blocks(model: Model, settings: EndpointSettings, metric: Metric) -> list[Block]:
-    """Of the study that developed the `model`."""
+def sites_left_out(results: Results[S, F, Model], settings: EndpointSettings, metric: Metric) -> list[Block]:
+    """Of the study's own model and, in a simulation, of the one without noise too. An evaluation leaves no site out."""
+    blocks: list[Block] = []
+    for number, arm in enumerate([] if results.evaluation else shown_arms(results)):
+        blocks += left_out_blocks(results.models[arm].model, settings, metric, arm if number else "")
+    return blocks
+
+
+def left_out_blocks(model: Model, settings: EndpointSettings, metric: Metric, further_arm: str = "") -> list[Block]:
     if not model.left_out_scores.size:
         return []
     by_model = {
         endpoint.name: left_out.scores_by_site(model, index, metric.name)
         for index, endpoint in enumerate(settings.endpoints)
+        if not endpoint.is_fixed
     }
+    name = f"left-out-sites-{further_arm}" if further_arm else "left-out-sites"
+    found = site_blocks(name, by_model, metric.name, metric.label, noisy=model.noisy)
+    if further_arm:
+        return [Text(f"The same for the {further_arm} model, which has no noise:"), *found]
     done, sites = model.left_out_scores.shape[1], len(model.centre_names)
     some = f" leave_one_site_out allows for only {done} of the {sites} sites." if done < sites else ""
     return [
@@ -104,7 +117,7 @@ def left_out_blocks(model: Model, settings: EndpointSettings, metric: Metric) ->
             "Does the model carry over to another hospital? In this internal-external validation each site's patients,"
             f" all of them, score a model that was fitted at the other sites.{some}"
         ),
-        *site_blocks("left-out-sites", by_model, metric.name, metric.label, noisy=model.noisy),
+        *found,
     ]
 
 

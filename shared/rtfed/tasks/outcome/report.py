@@ -46,7 +46,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
         if shown:
             origin = [Text("All these figures are from the study that developed it.")] if results.evaluation else []
             blocks += [Heading(f"The model: {endpoint.name}" if several else "The model"), *origin, *shown]
-    return blocks if results.evaluation else [*blocks, *score_pages.left_out_blocks(model, settings, binary.AUC)]
+    return [*blocks, *score_pages.sites_left_out(results, settings, binary.AUC)]
 
 
 def _validation(results: Results[Settings, Row, Model], index: int) -> list[Block]:

@@ -47,7 +47,7 @@ def paper(results: Results[Settings, Row, Model], page: Sequence[Block]) -> list
 def _account(settings: Settings, index: int, regression: Hazard | Svr, weights: FloatArray) -> Account:
     analysis, ending, time = settings.models[index], settings.endings[index], settings.time_of(settings.models[index])
     event, *competing = ending.labels
-    outcome = f"the time to {event}, from the column {described(time, settings.columns[time])}"
+    outcome = f"{event}, timed by {described(time, settings.columns[time])}"
     outcome += f", with follow-up censored at {settings.horizon_years:g} years"
     if isinstance(regression, Svr):
         return Account(
