@@ -94,7 +94,7 @@ def test_a_published_equation_is_validated_or_recalibrated_and_never_developed(s
 
 def test_a_model_without_an_equation_is_scored_on_the_held_out_and_leaves_item_22_to_the_authors(studied):
     text, items = paper_of(*studied('models = [{ learners = [{ kind = "tree", depth = 2 }] }]'))
-    assert "a decision tree" in text
+    assert "a decision tree (depth at most 2)" in text
     assert not re.search("optimism|linearly|penalty", text)
     assert items.Status["22"] == "left to the authors"
 

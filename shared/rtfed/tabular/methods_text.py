@@ -261,7 +261,7 @@ class Writer:
         if self._results.simulation:
             yield Statement("No result of a simulation is private: all patients were on one machine.")
             if "private" in self._results.scores:
-                yield Statement(f"The private model had the noise of a real study at epsilon {study.epsilon:g}.")
+                yield Statement(f"The private sums had the noise of a real study at epsilon {study.epsilon:g}.")
             return
         yield Statement("Only sums over patients left a site, under a plan that the site had approved.")
         if study.private:

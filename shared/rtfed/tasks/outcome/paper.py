@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
+from rtfed.learners import trees
 from rtfed.learners.problem import Learner
 from rtfed.report.page import Block
 from rtfed.studies.registry import releases_of
@@ -62,4 +63,6 @@ def _learner_words(learner: Learner, *, noisy: bool) -> str:
             f" with an RBF kernel, as {2 * learner.frequencies} random features" if learner.kernel == "rbf" else ""
         )
         return f"{kind}{features}, {penalty_words(learner, noisy=noisy)}"
-    return f"{kind}, grown from {'noisy' if noisy else 'exact'} histograms that were summed over the sites."
+    count, depth = trees.grown(learner, noisy=noisy)
+    size = f"depth at most {depth}" if learner.kind == "tree" else f"{count} trees of depth at most {depth}"
+    return f"{kind} ({size}), grown from {'noisy' if noisy else 'exact'} histograms that were summed over the sites."
