@@ -38,7 +38,7 @@ def test_noise_puts_no_more_at_risk_than_there_are_patients():
     at_risk = np.array(
         [kaplan_meier.reported(one, stated, 20, patients=900).at_risk for one in with_noise(counts, grid, 20, 20)]
     )
-    assert np.nanmax(at_risk) == 900
+    assert 880 < np.nanmax(at_risk) <= 900
     assert np.nanmax(np.diff(at_risk)) <= 0
 
 

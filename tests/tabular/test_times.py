@@ -95,6 +95,16 @@ def test_absolute_risks_are_within_0_01_of_those_from_two_cox_models():
         assert found.mean_days == pytest.approx(free[:, place].sum(), rel=0.01)
 
 
+def absolute_risk_by_the_tables(runs, dose):
+    """(patient, cause), by five years, as the report's text has it."""
+    baseline = runs.result("baseline-survival").set_index("years").loc[:5]
+    equations = [runs.result(name).coefficient for name in ("coefficients", "competing-coefficients")]
+    ratios = np.exp([intercept + slope * dose for intercept, slope in equations]).T
+    rises = ratios[:, None] * np.diff(-np.log(baseline.to_numpy()), axis=0, prepend=0)
+    falls = -np.diff(np.exp(-rises.sum(axis=2).cumsum(axis=1)), prepend=1)
+    return (falls[..., None] * rises / rises.sum(axis=2, keepdims=True).clip(1e-300)).sum(axis=1)
+
+
 def test_a_report_gives_the_cumulative_incidence_and_predict_the_absolute_risk(runs):
     """Nobody is censored, so the incidence is a plain share."""
     frame = cohort(300, 3, longest_days=1e9).assign(centre=["a", "b", "c"] * 100)
@@ -111,6 +121,8 @@ def test_a_report_gives_the_cumulative_incidence_and_predict_the_absolute_risk(r
     ]
     assert runs.result("model-incidence-pooled").Estimate.tolist() == pytest.approx(shares, abs=0.06)
     risks = runs.predict("pooled", frame)["predictions"]
+    by_hand = absolute_risk_by_the_tables(runs, frame.dose.to_numpy())
+    assert risks[["risk_5y", "competing_risk_5y"]].to_numpy() == pytest.approx(by_hand, abs=1e-6)
     assert 100 * risks[["risk_5y", "competing_risk_5y"]].mean().to_numpy() == pytest.approx(shares[2::3], abs=1)
 
 
@@ -159,6 +171,7 @@ def validated(request):
     main = hazard.causes(weights)[0]
     frame["log_ratio"] = (x - main.centre) / main.spread @ main.coefficients
     frame["risk"] = hazard.incidence(weights, x, np.array([2 * YEAR_DAYS]))[0, :, 0]
+    frame["risk_5y"] = hazard.incidence(weights, x, np.array([5 * YEAR_DAYS]))[0, :, 0]
     last_days = hazard.followed_days(weights)
     baseline = np.interp(
         frame.days.clip(upper=last_days), hazard.intervals.edges_days, np.append(0, main.baseline.cumsum())
@@ -199,6 +212,13 @@ def test_the_auc_at_a_time_is_within_0_002_of_the_weighted_pairs_and_has_their_e
     assert scores["auc_at_2y"].error == pytest.approx(np.std(resampled), rel=0.25)
 
 
+def test_the_calibration_table_is_within_0_002_of_the_mean_risk_and_the_weighted_share(validated):
+    frame, scores = validated
+    *_, point = scores["patients/all"].curve
+    assert 1 - point.x == pytest.approx(frame.risk_5y.mean())
+    assert 1 - point.y == pytest.approx(weighted(frame, 5 * YEAR_DAYS)[0].mean(), abs=0.002)
+
+
 def test_net_benefit_is_within_0_002_of_the_weighted_patients(validated):
     frame, scores = validated
     (cases, controls), points = weighted(frame), points_of(scores, at_time(OVER_NONE, 2))
@@ -219,3 +239,34 @@ def test_a_handful_of_patients_gives_no_validation(model):
     settings, frame = settings_for(model), cohort(200, 8)
     few = LocalFederation.of(held_out=rows_of(frame[frame.relapsed.cumsum() < 5], settings))
     assert not TASK.evaluate(fitted(frame, settings), few, settings)
+
+
+EQUATION = {"coefficients": {"age": 0.03, "dose": -0.05}, "baseline_survival": [[1, 0.7], [2, 0.45], [3, 0.4]]}
+
+
+def test_a_published_equation_predicts_and_is_scored_as_it_was_typed():
+    frame, settings = cohort(200, 9), settings_for(ALONE | {"equation": EQUATION})
+    model, ratios = fitted(frame, settings), np.exp(0.03 * frame.age - 0.05 * frame.dose)
+    (found,) = predicted(model, frame[:1], settings)
+    assert found.probability[[12, 24, -1]] == pytest.approx(np.array([0.7, 0.45, 0.4]) ** ratios[0], abs=1e-9)
+    assert found.mean_until_days == 2 * YEAR_DAYS
+    expected = ratios * np.interp(frame.days / YEAR_DAYS, [0, 1, 2, 3], -np.log([1, 0.7, 0.45, 0.4]))
+    observed = frame.relapsed[frame.days <= 3 * YEAR_DAYS].sum()
+    scores = TASK.validate(model, LocalFederation.of(rows_of(frame, settings)), settings)
+    assert scores["observed_over_expected"].value == pytest.approx(observed / expected.sum())
+
+
+def test_a_recalibrated_equation_is_within_0_01_of_cox_on_its_linear_predictor():
+    frame, settings = cohort(400, 10), settings_for(ALONE | {"equation": EQUATION, "recalibrate": True}, intervals=60)
+    frame["published"] = 0.03 * frame.age - 0.05 * frame.dose
+    cox = CoxPHFitter().fit(frame[["published", "days", "relapsed"]], "days", "relapsed")
+    theirs = cox.predict_survival_function(frame[:5], times=[2 * YEAR_DAYS]).to_numpy()[0]
+    ours = [found.probability[24] for found in predicted(fitted(frame, settings), frame[:5], settings)]
+    assert ours == pytest.approx(theirs, abs=0.01)
+
+
+@pytest.mark.parametrize("model", [BY_LEVELS, BY_COLUMNS], ids=["levels", "columns"])
+def test_generated_patients_have_each_kind_of_ending(model):
+    settings = settings_for(model)
+    rows = [TASK.features(record.load(), settings, labelled=True) for record in TASK.demo(settings, 0)[:50]]
+    assert set(map(settings.endings[0].kind, rows)) == {0, 1, 2}

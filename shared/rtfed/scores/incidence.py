@@ -33,7 +33,7 @@ def reported(
 ) -> Incidence:
     """As `kaplan_meier.reported`."""
     shown = kaplan_meier.may_show(counts, stated, noise_sd, cause)
-    return kaplan_meier.thinned(curve(counts, cause, noise_sd), shown, patients)
+    return kaplan_meier.thinned(curve(counts, cause, noise_sd), shown, counts, patients)
 
 
 def with_slopes(counts: FloatArray, cause: int, risk: FloatArray) -> tuple[FloatArray, FloatArray]:

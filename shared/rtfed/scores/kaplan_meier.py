@@ -207,13 +207,15 @@ def may_show(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0, c
 
 
 def reported(counts: FloatArray, stated: Sequence[int], noise_sd: float = 0.0, *, patients: float = math.inf) -> Curve:
-    """The `curve`, and NaN except where it `may_show`. No more are at risk than the `patients` that a report gives."""
-    return thinned(curve(counts, noise_sd), may_show(counts, stated, noise_sd), patients)
+    """The `curve`, and NaN except where it `may_show`. `patients` is as in `thinned`."""
+    return thinned(curve(counts, noise_sd), may_show(counts, stated, noise_sd), counts, patients)
 
 
-def thinned(whole: B, shown: BoolArray, patients: float) -> B:
-    capped = replace(whole, at_risk=np.minimum(whole.at_risk, patients))
-    return replace(whole, **{name: np.where(shown, values, np.nan) for name, values in vars(capped).items()})
+def thinned(whole: B, shown: BoolArray, counts: FloatArray, patients: float) -> B:
+    """If noise makes the `counts` more than the `patients` that a report gives, those at risk are scaled to them."""
+    scale = min(1, patients / max(float(possible(counts).sum()), 1e-9))
+    scaled = replace(whole, at_risk=np.minimum(scale * whole.at_risk, patients))
+    return replace(whole, **{name: np.where(shown, values, np.nan) for name, values in vars(scaled).items()})
 
 
 def reaches_a_year(

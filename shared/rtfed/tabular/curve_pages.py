@@ -17,7 +17,7 @@ _FEWEST_STEPS = 20
 _MONTH_DAYS = YEAR_DAYS / 12
 _ENDS = (
     "with 95% bands. Each ends where too few are left, or are lost in the noise. Without noise, at least five events"
-    " lie between two points that differ."
+    " lie between two points that differ. With noise, the numbers at risk are rough."
 )
 
 TimedCurves = Mapping[str, tuple[FloatArray, Band]]
@@ -70,12 +70,8 @@ def curve_table(name: str, curves: TimedCurves, years: Sequence[float]) -> Table
 
 def follow_up_blocks(name: str, medians_days: Mapping[str, Estimate]) -> list[Block]:
     """By label, from `kaplan_meier.median_follow_up_days`."""
-    rows: list[list[Cell]] = [
-        [label, *(days / _MONTH_DAYS for days in median)]
-        for label, median in medians_days.items()
-        if math.isfinite(median.value)
-    ]
-    if not rows:
+    rows: list[list[Cell]] = [[label, *(days / _MONTH_DAYS for days in one)] for label, one in medians_days.items()]
+    if not any(math.isfinite(median.value) for median in medians_days.values()):
         return [
             Text(
                 "The median follow-up cannot be given: it lies past the horizon, or those who were followed that long"

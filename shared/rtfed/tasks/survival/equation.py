@@ -26,9 +26,9 @@ _FORMULA = (
 )
 _COMPETING_FORMULA = (
     "Multiply each term by its coefficient, and add them and the intercept up to L: by the first table for the event,"
-    " and by the second for the competing one. Each has a cumulative hazard of -exp(L) times the logarithm of its"
-    " baseline, which is straight between the baseline's times. The chance S of neither is exp(-their sum). If they"
-    " rise by a and b from one time to the next, the absolute risk of the event rises by the fall in S times"
+    " and by the second for the competing one. Each has a cumulative hazard of exp(L) times minus the logarithm of its"
+    " baseline, which is straight between the baseline's times. The chance S of neither is exp(minus their sum). If"
+    " they rise by a and b from one time to the next, the absolute risk of the event rises by the fall in S times"
     " a / (a + b). Either baseline alone gives no patient's chance of anything."
 )
 _MEAN = "The mean survival is the area under the curve up to T = {until}, by trapezoids at the times T (k / 100)^2."

@@ -35,15 +35,16 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
         *score_pages.score_blocks(results, settings, _figures(settings)),
     ]
     for index, method in enumerate(time_models(settings)):
-        name = f": {method.endpoint.name}" if len(settings.models) > 1 else ""
-        blocks.append(Heading(f"Time to {method.causes[0]}{name}"))
+        event, name = method.causes[0], f" ({method.endpoint.name})" if len(settings.models) > 1 else ""
+        model_itself = [Heading(f"The model of {event}{name}"), *_model(results, method, index)]
+        checks = [Heading(f"Are the predictions of {event} right?{name}"), *_validation(results, method, index)]
         if results.evaluation:
-            developed = Text("Below is the model itself. Its equation and ratios are from the study that developed it.")
-            blocks += [*_validation(results, method, index), developed, *_model(results, method, index)]
+            model_itself.insert(1, Text("Its equation and ratios are from the study that developed it."))
+            blocks += [*checks, *model_itself]
         else:
-            arms = {arm: results.models[arm].model for arm in pages.shown_arms(results)}
-            blocks += _observed(method, arms, index) if isinstance(method.regression, Hazard) else []
-            blocks += [*_model(results, method, index), *_validation(results, method, index)]
+            observed = _observed(results, method, index) if isinstance(method.regression, Hazard) else []
+            blocks += [Heading(f"Time to {event}{name}"), *observed] if observed else []
+            blocks += [*model_itself, *checks]
     return blocks if results.evaluation else [*blocks, *score_pages.left_out_blocks(model, settings, METRIC)]
 
 
@@ -83,19 +84,22 @@ def _figures(settings: Settings) -> dict[str, tuple[str, int]]:
     }
 
 
-def _observed(method: TimeModel, arms: Mapping[str, Model], index: int) -> list[Block]:
+def _observed(results: Results[Settings, Row, Model], method: TimeModel, index: int) -> list[Block]:
     """The curves and the follow-up of the patients that each arm's model was fitted on."""
     settings, name = method.settings, method.endpoint.name
     survival: dict[str, tuple[FloatArray, Band]] = {}
     incidences: dict[str, dict[str, tuple[FloatArray, Band]]] = {}
     follow_up = {}
-    for arm, model in arms.items():
+    refitted = settings.final_fit and not method.endpoint.is_fixed
+    share = 1 - results.study.held_out if results.study and not refitted else 1
+    for arm in pages.shown_arms(results):
+        model = results.models[arm].model
         counting = Counting(settings, method.ending, noisy=model.noisy)
         if not (stored := counting.stored(model.curve[index])):
             continue
         grid, (counts, sd) = stored[0], (stored[1].value, stored[1].noise_sd)
         stated = kaplan_meier.points_at(grid, settings.years)
-        patients = max(summary.patient_count(settings, model.total), 0)
+        patients = share * max(summary.patient_count(settings, model.total), 0) if sd else math.inf
         survival[arm] = grid, kaplan_meier.reported(counts, stated, sd, patients=patients)
         incidences[arm] = {
             label: (grid, incidence.reported(counts, cause, stated, sd, patients=patients))

@@ -55,8 +55,8 @@ class Settings(EndpointSettings, Follow):
     intervals: int = Field(24, ge=2, le=100, strict=True)
     """Of the baseline hazard. They are short at first and grow longer."""
     at_years: float | None = None
-    """Of `years`, the time of the decision curve, and with a competing event of every score of the absolute risk. By
-    default the last that the model's patients were followed to."""
+    """Of `years`, the time of the decision curve, and of the risk that orders the patients if an event competes. By
+    default the last that the patients allow."""
     what_if: Annotated[tuple[Label, ...], Field(max_length=4)] | None = None
     """Numbers that `predict` varies. By default, a clinical predictor in Gy and one with "duration" in its name."""
 

@@ -135,8 +135,8 @@ class Histogram:
     def scores(
         self, sums: Sums, years: Sequence[float], without: FloatArray, days: FloatArray, *, reported: bool = False
     ) -> dict[str, Score]:
-        """As the model predicts them, `without` is the share without the event by (bin, point of the grid), and `days`
-        the median time by bin. Where they are NaN, the model is not scored.
+        """As the model predicts them, `without` is the share without the event by (bin, year), and `days` the median
+        time by bin. What is NaN is not scored, nor are the `years` that `without` does not reach.
 
         The curve of `patients/GROUP` has their actual against their predicted share, at each of `years`. If they are
         `reported` and have no noise, nothing in them rests on fewer than five patients.
@@ -152,9 +152,9 @@ class Histogram:
         if main:
             found[METRIC.name] = main
         stated = points_at(self.grid_days, years)
-        for year, point in zip(years, stated, strict=True):
+        for year, point in list(zip(years, stated, strict=True))[: without.shape[1]]:
             outcomes = Outcomes(counts, point, sd)
-            if np.isfinite(without[0, point]) and outcomes.is_clear and (auc := outcomes.auc()):
+            if outcomes.is_clear and (auc := outcomes.auc()):
                 found[auc_name(year)] = auc
         groups = np.searchsorted(_GROUP_EDGES, self.risks)
         hidden = cells.hidden(np.bincount(groups, counts.sum(axis=(1, 2))), sd) & reported
@@ -215,12 +215,12 @@ def _calibration(
     may_show = kaplan_meier.may_show(pooled, stated, sd, EVENT) if reported else is_followed
     predicted, patients = sizes @ without / sizes.sum(), float(sizes.sum())
     points: list[Point | None] = []
-    for point in stated:
+    for point, x in zip(stated, np.append(predicted, [np.nan] * len(stated)).tolist(), strict=False):
         # A curve that has reached 0 stays there, though nobody is left at risk.
         has_ended = not reported and not sd and (actual[0, : point + 1] < 1e-9).any()
-        is_known = np.isfinite(predicted[point]) and (has_ended or (np.isfinite(actual[0, point]) and may_show[point]))
+        is_known = math.isfinite(x) and (has_ended or (np.isfinite(actual[0, point]) and may_show[point]))
         y, low, high = np.nan_to_num(actual[:, point]).tolist()
-        points.append(Point(float(predicted[point]), y, patients, low, high) if is_known else None)
+        points.append(Point(x, y, patients, low, high) if is_known else None)
     return Score(patients, curve=tuple(points))
 
 

@@ -59,7 +59,7 @@ class SvrValidation(_TimeValidation):
 
     def scores(self, sums: Sums, weights: FloatArray, *, reported: bool) -> Scores:
         histogram = self._histogram(noisy=sums.histogram.noise_sd > 0)
-        survival, days = self._svr.expected(weights, histogram.risks, histogram.grid_days)
+        survival, days = self._svr.expected(weights, histogram.risks, np.multiply(self._settings.years, YEAR_DAYS))
         return histogram.scores(sums, self._settings.years, survival, days, reported=reported)
 
     def _scoring(self, name: str, scored: Scored[Row], *, parameters: int, noisy: bool) -> Scoring[Row]:
@@ -77,8 +77,12 @@ class HazardValidation(_TimeValidation):
     def __init__(self, hazard: Hazard, settings: Settings, problem: Problem[Row]) -> None:
         self._hazard, self._settings, self._kinds = hazard, settings, hazard.ending.kinds
         fine = self._histogram(noisy=False)
+        (bins, *times), years = fine.shape, len(settings.years)
         self._exact = Layout(
-            by_risk=fine.shape, by_threshold=(len(THRESHOLDS) + 1, *fine.shape[1:]), calibration=calibration.EXACT
+            by_risk=fine.shape,
+            predicted=(bins, years),
+            by_threshold=(years, len(THRESHOLDS) + 1, *times),
+            calibration=calibration.EXACT,
         )
         """The one sum that is needed without noise."""
         self._last: tuple[FloatArray, AbsoluteRisk] | None = None
@@ -95,20 +99,24 @@ class HazardValidation(_TimeValidation):
         model, noise_sd = self._model(weights), sums.histogram.noise_sd
         histogram = self._histogram(noisy=noise_sd > 0)
         if noise_sd:
-            parted, thresholds = histogram.counts(sums.histogram), model.of(histogram.risk_edges)
+            absolute, counts = model.of(histogram.risks), histogram.counts(sums.histogram)
+            parted = [(counts, thresholds) for thresholds in model.of(histogram.risk_edges).T]
             found = calibration.noisy_scores(sums.calibration, model.sd) if sums.calibration else {}
         else:
             exact = self._exact.unpack(sums.histogram.value)
-            sums, parted, thresholds = Sums(Total(exact.by_risk.round())), exact.by_threshold.round(), THRESHOLDS
+            counts = exact.by_risk.round()  # Masked sums are whole numbers only to within their rounding.
+            absolute = exact.predicted[:, : len(model.years)] / np.maximum(counts.sum(axis=(1, 2)), 1)[:, None]
+            sums, parted = Sums(Total(counts)), [(of_year.round(), THRESHOLDS) for of_year in exact.by_threshold]
             is_enough = not cells.too_few(float(calibration.EXACT.unpack(exact.calibration).events))
             found = calibration.exact_scores(exact.calibration, model.sd) if is_enough else {}
-        if model.years:
-            (point,) = kaplan_meier.points_at(histogram.grid_days, [years := model.at_days / YEAR_DAYS])
-            if (outcomes := Outcomes(parted, point, noise_sd)).is_clear:
+        stated = kaplan_meier.points_at(histogram.grid_days, model.years)
+        for year, point, (counts, thresholds) in zip(model.years, stated, parted, strict=False):
+            is_wanted = self._settings.at_years in (None, year) and np.isfinite(thresholds).all()
+            if is_wanted and (outcomes := Outcomes(counts, point, noise_sd)).is_clear:
                 curves = outcomes.decision_curves(thresholds, reported=reported)
-                found |= {at_time(name, years): curve for name, curve in curves.items()}
-        without, median_days = model.expected(histogram.risks, histogram.grid_days)
-        return histogram.scores(sums, self._settings.years, without, median_days, reported=reported) | found
+                found |= {at_time(name, year): curve for name, curve in curves.items()}
+        medians = model.median_days(histogram.risks)
+        return histogram.scores(sums, self._settings.years, 1 - absolute, medians, reported=reported) | found
 
     def _scoring(self, name: str, scored: Scored[Row], *, parameters: int, noisy: bool) -> Scoring[Row]:
         histogram, ordered = self._histogram(noisy=noisy), self._ordered(scored)
@@ -116,7 +124,7 @@ class HazardValidation(_TimeValidation):
         if noisy:
             ranks = histogram.ranks_release(counts, ordered, self._competes)
             return Scoring(counts, ranks, self._calibration(counts, scored))
-        summary = f"{counts.summary} And by the predicted risk, the events that the model expects."
+        summary = f"{counts.summary} The same by each stated year's risk, and the events that are expected."
         return Scoring(replace(counts, summary=summary, function=self._exact_terms(scored), size=self._exact.size))
 
     def _exact_terms(self, scored: Scored[Row]) -> Callable[[Row, FloatArray], FloatArray]:
@@ -125,11 +133,11 @@ class HazardValidation(_TimeValidation):
         def terms(row: Row, parameters: FloatArray) -> FloatArray:
             numbers = np.zeros(self._exact.size)
             if (pair := scored(row, parameters)) and math.isfinite(pair[0]):
-                model, sums = self._model(parameters), self._exact.unpack(numbers)
-                risk = self._order(model, row, pair[0])
-                of_risk, kind, point = histogram.cell(risk, pair[1], competes=self._competes(row))
-                sums.by_risk[of_risk, kind, point] = 1
-                sums.by_threshold[THRESHOLDS.searchsorted(model.of(risk), side="right"), kind, point] = 1
+                model, sums, x = self._model(parameters), self._exact.unpack(numbers), self._inputs(row)
+                of_risk, kind, point = histogram.cell(model.risk(x, pair[0]), pair[1], competes=self._competes(row))
+                absolute = model.by_year(x, pair[0])
+                sums.by_risk[of_risk, kind, point], sums.predicted[of_risk, : len(absolute)] = 1, absolute
+                sums.by_threshold[range(len(absolute)), THRESHOLDS.searchsorted(absolute, "right"), kind, point] = 1
                 sums.calibration[:] = calibration.exact_terms(model.followed(*pair))
             return numbers
 
@@ -153,14 +161,14 @@ class HazardValidation(_TimeValidation):
     def _ordered(self, scored: Scored[Row]) -> Scored[Row]:
         def ordered(row: Row, parameters: FloatArray) -> tuple[float, float] | None:
             pair = scored(row, parameters)
-            return pair and (self._order(self._model(parameters), row, pair[0]), pair[1])
+            return pair and (self._model(parameters).risk(self._inputs(row), pair[0]), pair[1])
 
         return ordered
 
-    def _order(self, model: AbsoluteRisk, row: Row, own_log_ratio: float) -> float:
+    def _inputs(self, row: Row) -> FloatArray:
         example = self._problem.example(row)
         assert example
-        return model.risk(example[0], own_log_ratio)
+        return example[0]
 
     def _competes(self, row: Row) -> bool:
         return self._hazard.competes and self._hazard.ending.kind(row) == COMPETING
