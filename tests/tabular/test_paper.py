@@ -129,3 +129,11 @@ def test_the_methods_of_a_survival_study_name_only_the_estimators_that_it_used(s
     text, _ = paper_of(*studied(settings, "survival", columns + toxic))
     assert re.search("toxic as a competing event.*cause-specific.*Aalen-Johansen.*Wolbers", text, re.S)
     assert "Survival was estimated" not in text
+
+
+def test_an_lkb_model_is_described_by_its_dose_and_given_in_full_by_its_parameters(studied, columns):
+    toxic = 'toxic = { type = "yes-no", outcome = true }'
+    text, items = paper_of(*studied('models = [{ event = "toxic", lkb = "dose" }]', columns=columns + toxic))
+    assert re.search(r"one predictor was dose \(Gy\).*Lyman.* TD50 and m were fitted by maximum likelihood", text)
+    assert "ridge" not in text
+    assert items.Status["22"] == "answered"

@@ -14,7 +14,7 @@ from rtfed.privacy.release import Release
 from rtfed.report import cells
 from rtfed.schema.scores import points_of
 from rtfed.scores import binary, calibration, decision, ranks
-from rtfed.scores.groups import summed
+from rtfed.scores.groups import Group, summed
 
 _NORMAL = ndtri((np.arange(100) + 0.5) / 100)
 _FIGURES = "observed over expected", "calibration slope", "decision curve"
@@ -30,7 +30,7 @@ def expected(design: Design, *, scored: str, score: float, events: float, on_all
         fewer = min(events, 1 - events) * sum(sizes.values())
         is_given = not cells.too_few(fewer)
         return dict(zip(_FIGURES, (is_given, is_given, not cells.too_few(fewer / 3)), strict=True))
-    groups = [
+    groups: list[Group[None]] = [
         (binary.scoring(name, lambda *_: None, parameters=0, noisy=True), np.zeros(0)) for name in sizes if sizes[name]
     ]
     sums = summed(_OnAverage(design, sizes, score, events), groups, binary.guide)

@@ -21,6 +21,8 @@ class Account:
     estimators: Mapping[str, str]
     """Whole sentences, each under a pattern for the names of tables, or for the labels of scores, that it explains.
     One is used only if the report has a match."""
+    predictor: str = ""
+    """For a model with a form of its own, the sentence that takes the place of the predictors and their forms."""
 
 
 def listed(names: Iterable[str], word: str = "and") -> str:

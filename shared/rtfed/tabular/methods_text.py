@@ -108,6 +108,9 @@ class Writer:
             and column.fill is None
             and (not column.optional or (metric_named(name) and name in settings.predictor_columns))
         ]
+        needed = list(
+            dict.fromkeys(name if name in settings.table.columns else "a DVH that is used" for name in needed)
+        )
         outcomes = {name for endpoint in settings.endpoints for name in (endpoint.event, endpoint.time) if name}
         lacked = listed(needed if outcomes.issubset(needed) else [*needed, "the outcome"], "or")
         yield Statement(f"Patients were left out if they lacked {lacked}.", "11")
@@ -130,10 +133,16 @@ class Writer:
         settings, account = self._settings, self._accounts[index]
         form = settings.endpoints[index].form
         yield Statement(f"The outcome was {account.outcome}.", "8a")
+        if account.predictor:
+            yield Statement(account.predictor, "9a 9b 12b")
+            return
         names = list(dict.fromkeys(item.column for item in form.predictors))
         declared = [described(name, settings.columns[name]) for name in names if name in settings.table.columns]
-        if of_dvhs := len(names) - len(declared):
-            declared.append(f"{of_dvhs} dose-volume metrics of {listed(settings.dvh_sets)}")
+        if computed := [
+            metric for name in names if name not in settings.table.columns and (metric := metric_named(name))
+        ]:
+            structures = dict.fromkeys(metric.structure for metric in computed)
+            declared.append(f"{len(computed)} dose-volume metrics of {listed(structures)}")
         yield Statement(f"The predictors were {listed(declared)}.", "9b")
         knots = Preparation(settings, self._model.preparation).terms[index].knots
         for spline, own in zip(form.splines, knots, strict=True):

@@ -82,7 +82,7 @@ def checklist(
 ) -> Table:
     """`stated` gives, by item, the topics of the methods that speak to it. `kinds` are the study's."""
     rows: list[list[Cell]] = []
-    shown_by = _shown_by(settings)
+    shown_by = _shown_by(settings, page)
     for item in ITEMS:
         needs = shown_by.get(item.number, {})
         where = [*(f"Methods: {topic}" for topic in stated.get(item.number, ())), *page.where([*needs])]
@@ -97,7 +97,7 @@ def checklist(
     return Table("tripod-ai", ["Item", "It asks for", "Status", "Where", "Still to add"], rows)
 
 
-def _shown_by(settings: EndpointSettings) -> dict[str, dict[str, str]]:
+def _shown_by(settings: EndpointSettings, page: Contents) -> dict[str, dict[str, str]]:
     """By item, the tables and figures that answer it, each with what is lacking without it. Some only add to it."""
     equations, updated, follow_up = {}, {"models": "Its performance"}, {}
     for index, endpoint in enumerate(settings.endpoints):
@@ -106,7 +106,7 @@ def _shown_by(settings: EndpointSettings) -> dict[str, dict[str, str]]:
         if endpoint.time:
             own |= {f"{start}baseline-*": lacking, f"{start}competing-coefficients": ""}
             follow_up[f"{endpoint.name}-follow-up"] = "The follow-up"
-        equations |= own
+        equations |= {parameters: ""} if page.has(parameters := f"{endpoint.name}-lkb-*") else own
         updated |= own if endpoint.form.equation else {}
     curves = dict.fromkeys(("arms", "*-calibration", "*-roc-and-calibration", "*-decision-curve"), "")
     return {

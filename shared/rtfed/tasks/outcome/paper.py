@@ -1,6 +1,7 @@
 """What a paper's methods say of a model of a yes-no endpoint."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.task import Results
@@ -13,7 +14,7 @@ from rtfed.tabular.methods_text import described
 from rtfed.tabular.models import Model, with_weights
 from rtfed.tabular.paper import paper_blocks
 from rtfed.tabular.rows import Row
-from rtfed.tasks.outcome.model import Classifier, classifiers
+from rtfed.tasks.outcome.model import Classifier, LkbModel, classifiers
 from rtfed.tasks.outcome.settings import Settings
 
 _CALIBRATION = (
@@ -39,6 +40,16 @@ def paper(results: Results[Settings, Row, Model], page: Sequence[Block]) -> list
 
 def _account(classifier: Classifier, weights: FloatArray, settings: Settings) -> Account:
     event, learners = classifier.endpoint.event, classifier.learners
+    usual = Account(
+        outcome=f"{described(event, settings.columns[event])}, as yes or no",
+        model="",
+        output="the probability of the outcome",
+        is_linear=False,
+        scores_training=True,
+        estimators={"Calibration *": _CALIBRATION + (_WITH_NOISE if settings.noisy else "")},
+    )
+    if isinstance(classifier, LkbModel):
+        return _lkb_account(usual, classifier, settings)
     chosen, _ = classifier.candidates.chosen(weights)
     model = f"The model was {_learner_words(chosen, noisy=settings.noisy)}"
     if len(learners) > 1:
@@ -46,13 +57,27 @@ def _account(classifier: Classifier, weights: FloatArray, settings: Settings) ->
             f" It had the highest AUC in a {classifier.folds}-fold cross-validation, among its own training patients,"
             f" of {len(learners)} candidates: {listed(learner.label for learner in learners)}."
         )
-    return Account(
-        outcome=f"{described(event, settings.columns[event])}, as yes or no",
-        model=model,
-        output="the probability of the outcome",
-        is_linear=chosen.is_linear and chosen.kernel == "linear",
-        scores_training=chosen.is_linear and len(learners) == 1,
-        estimators={"Calibration *": _CALIBRATION + (_WITH_NOISE if settings.noisy else "")},
+    is_linear, is_single = chosen.is_linear and chosen.kernel == "linear", len(learners) == 1
+    return replace(usual, model=model, is_linear=is_linear, scores_training=chosen.is_linear and is_single)
+
+
+def _lkb_account(usual: Account, classifier: LkbModel, settings: Settings) -> Account:
+    lkb, parameters = classifier.lkb, "TD50 and m"
+    if settings.lkb_columns(lkb) == [lkb.dose]:
+        dose = described(lkb.dose, settings.columns[lkb.dose])
+    else:
+        dose = f"the generalised equivalent uniform dose of {lkb.dose}"
+        dose += f", in 2 Gy fractions with an alpha/beta of {lkb.alpha_beta_gy:g} Gy" if lkb.alpha_beta_gy else ""
+        dose += f", with n fixed at {lkb.n:g}" if lkb.n else ""
+        parameters = parameters if lkb.n else "TD50, m and n"
+    fit = "by maximum likelihood on exact sums, with profile-likelihood intervals"
+    if settings.noisy:
+        fit = "by gradient descent on noisy sums, in which patients with unusual doses weighed less"
+    return replace(
+        usual,
+        predictor=f"The one predictor was {dose}.",
+        model=f"The model was that of Lyman, Kutcher and Burman. {parameters} were fitted {fit}. A parameter that the"
+        " patients did not fix is marked in the report; if none is given, the model predicts with a prior.",
     )
 
 

@@ -13,6 +13,7 @@ from rtfed.tabular.decision_pages import decision_blocks
 from rtfed.tabular.models import Model, scores_of, with_weights
 from rtfed.tabular.rows import Row
 from rtfed.tasks.outcome.equation import model_blocks
+from rtfed.tasks.outcome.lkb_pages import lkb_blocks
 from rtfed.tasks.outcome.model import classifiers
 from rtfed.tasks.outcome.settings import Settings
 
@@ -31,18 +32,19 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
     blocks = [*patient_pages.study_blocks(results), *score_pages.score_blocks(results, settings, _FIGURES)]
     several = len(settings.models) > 1
     for index, (classifier, weights) in enumerate(with_weights(classifiers(settings), model.weights)):
-        endpoint, (chosen, _) = classifier.endpoint, classifier.candidates.chosen(weights)
+        endpoint = classifier.endpoint
         title = f"{endpoint.event}: {endpoint.name}" if several else f"The risk of {endpoint.event}"
         blocks.append(Heading(title))
         if not score_pages.is_external(results, index):
-            blocks.append(Text(f"Learner: {chosen.label}, fitted on {pages.fitted_on(settings)}."))
+            blocks.append(Text(f"Learner: {classifier.label(weights)}, fitted on {pages.fitted_on(settings)}."))
         if len(classifier.learners) > 1 and not results.evaluation:
             aucs = zip(classifier.learners, model.choice[index], strict=False)
             rows: list[list[Cell]] = [[learner.label, float(auc)] for learner, auc in aucs]
             header = f"AUC over {classifier.folds} folds of those patients, by which it was chosen"
             blocks.append(Table(f"{endpoint.name}-learners", ["Learner", header], rows, decimals=3))
         blocks += _validation(results, index)
-        shown = model_blocks(settings, {arm: results.models[arm].model for arm in pages.shown_arms(results)}, index)
+        models = {arm: results.models[arm].model for arm in pages.shown_arms(results)}
+        shown = [*model_blocks(settings, models, index), *lkb_blocks(classifier, models, index)]
         if shown:
             origin = [Text("All these figures are from the study that developed it.")] if results.evaluation else []
             blocks += [Heading(f"The model: {endpoint.name}" if several else "The model"), *origin, *shown]
