@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial import KDTree
+import scipy  # It imports each of its parts on first use, which keeps the commands' start quick.
 
 from rtfed.arrays import BoolArray, FloatArray, IntArray
 from rtfed.dosimetry.grid import Grid
@@ -40,7 +39,7 @@ class Shape:
     @cached_property
     def _surface_mm(self) -> FloatArray:
         interior = np.zeros(self.grid.shape, bool)
-        interior[self.box] = ndimage.binary_erosion(self.mask[self.box])
+        interior[self.box] = scipy.ndimage.binary_erosion(self.mask[self.box])
         return self.centres_mm[~interior.ravel()[self.voxels]]
 
     def holds(self, voxels: IntArray) -> BoolArray:
@@ -48,7 +47,7 @@ class Shape:
 
     def signed_distance_mm(self, voxels: IntArray) -> FloatArray:
         """To the nearest voxel of the surface, negative inside."""
-        tree = KDTree(self._surface_mm, balanced_tree=False, compact_nodes=False)
+        tree = scipy.spatial.KDTree(self._surface_mm, balanced_tree=False, compact_nodes=False)
         distance = np.minimum(tree.query(self.grid.voxels_to_mm(voxels))[0], FAR_MM)
         return np.where(self.holds(voxels), -distance, distance)
 

@@ -7,7 +7,7 @@ z rises from foot to head, y from front to back, and x from the patient's right 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from rtfed.arrays import FloatArray, IntArray
 
@@ -51,6 +51,6 @@ class Volume:
     def at(self, points_mm: FloatArray) -> FloatArray:
         """Trilinear interpolation. A point outside the outermost voxels gives NaN."""
         index = self.grid.mm_to_index(points_mm)
-        values = ndimage.map_coordinates(self.values, index.T, order=1, mode="nearest", output=np.float64)
+        values = scipy.ndimage.map_coordinates(self.values, index.T, order=1, mode="nearest", output=np.float64)
         outside = ((index < -0.5) | (index > np.array(self.grid.shape) - 0.5)).any(axis=1)
         return np.where(outside, np.nan, values)

@@ -34,13 +34,14 @@ Label = Annotated[
 """A header, a level or a code, which people write with quotes or without."""
 Number = Annotated[float, Field(strict=True)]
 _YES_NO = {"no": 0.0, "0": 0.0, "yes": 1.0, "1": 1.0}
+_WHOLE_NUMBER = re.compile(r"-?\d+[.,]0")
 _DERIVATIONS = ("difference", "first_of", "log", "group", "present")
 
 
 def code_key(text: str) -> str:
     """Equal for two spellings of a code that differ only in letter case, spaces or a trailing ".0"."""
     key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", key)
+    return key[:-2] if key.endswith("0") and _WHOLE_NUMBER.fullmatch(key) else key
 
 
 @lru_cache(maxsize=MAX_COLUMNS)

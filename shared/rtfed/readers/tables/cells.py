@@ -36,6 +36,13 @@ _MONTHS = (
 )
 _MONTH_NUMBERS = {name: number for number, names in enumerate(_MONTHS, 1) for name in (*names.split(), names[:3])}
 _NUMBER = re.compile(r"([+-]?[\d.,][\d.,' ]*?)(e[+-]?\d{1,3})? ?((?:[^\W\d]|%)\S*)?", re.IGNORECASE)
+_ONE_READING = {
+    None: re.compile(r"-?[0-9]+(\.([0-9]{1,2}|[0-9]{4,}))?"),
+    ".": re.compile(r"-?[0-9]+(\.[0-9]+)?"),
+    ",": re.compile(r"-?[0-9]+"),
+}
+"""By the decimal mark, the plain numbers that most cells are."""
+_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 _TIME = re.compile(r"[t ]\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m|z|[+-]\d\d:?\d\d)?$")
 _LONGEST = 60
 
@@ -47,8 +54,7 @@ class Ambiguous(Exception):
 def _plain(text: str) -> str:
     if len(text) > _LONGEST:
         raise ValueError
-    signs = {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
-    return unicodedata.normalize("NFKC", text).translate(str.maketrans(signs))
+    return unicodedata.normalize("NFKC", text).translate(_SIGNS)
 
 
 def number_in(cell: Cell, decimal: str | None, possible: Callable[[float], bool]) -> tuple[float, str | None]:
@@ -62,6 +68,8 @@ def number_in(cell: Cell, decimal: str | None, possible: Callable[[float], bool]
         return cell.number, cell.unit
     if isinstance(cell, Labelled):
         return number_in(cell.code, decimal, possible)
+    if isinstance(cell, str) and len(cell) <= _LONGEST and _ONE_READING[decimal].fullmatch(cell):
+        return float(cell), None
     if not isinstance(cell, str) or not (found := _NUMBER.fullmatch(_plain(cell))):
         raise ValueError
     digits, exponent, unit = found.groups()

@@ -213,7 +213,8 @@ class ColumnReader:
             raise ValueError from None
 
     def _converted(self, number: float, unit: str | None = None) -> float:
-        return units.converted(number, unit or self.unit, self.column.unit)
+        unit = unit or self.unit
+        return number if unit == self.column.unit else units.converted(number, unit, self.column.unit)
 
 
 def _unaccented(text: str) -> str:

@@ -10,6 +10,9 @@ from rtfed.readers.tables.legends import legend_in
 from rtfed.schema import units
 
 _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|mean|median|average|mittelwert|moyenne)\W*")
+_BEGINS_A_NUMBER = re.compile(r"-?\d")
+_ROUNDED_ID = re.compile(r"(?i)\d[.,]\d+e\+\d+")
+_IN_BRACKETS = re.compile(r"[(\[]\D*")
 _UNDER_THE_ID_HEADER = frozenset(
     ("", "#", "unit", "units", "einheit", "einheiten", "unite", "unites", "text", "string", "number", "na", "none")
 )
@@ -60,7 +63,7 @@ def as_if_with_ids(sheet: Sheet) -> Sheet:
 
 
 def has_no_id(row: Row) -> bool:
-    return header_key(row.id) in _UNDER_THE_ID_HEADER or re.fullmatch(r"[(\[]\D*", row.id) is not None
+    return header_key(row.id) in _UNDER_THE_ID_HEADER or _IN_BRACKETS.fullmatch(row.id) is not None
 
 
 def is_units_row(row: Row, header: Header) -> bool:
@@ -104,11 +107,11 @@ def _has_values(row: Row) -> bool:
 
 
 def _has_no_numbers(row: Row) -> bool:
-    return not any(re.match(r"-?\d", text_of(cell)) for cell in row.cells)
+    return not any(map(_BEGINS_A_NUMBER.match, map(text_of, row.cells)))
 
 
 def _fault_in_content(row: Row) -> str | None:
-    if re.fullmatch(r"(?i)\d[.,]\d+e\+\d+", row.id):
+    if _ROUNDED_ID.fullmatch(row.id):
         return "a spreadsheet has rounded this ID. Enter the IDs again, in a column formatted as text."
     if looks_like_units(row):
         return "it looks like a row of units. If it is one, set units_row = true under [table] in cohort.toml."

@@ -4,17 +4,17 @@ A site finds the signs when a cohort is added. They stand until more than one pa
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from datetime import date
 from functools import cache, cached_property
+from operator import itemgetter
 from statistics import median, quantiles
 from typing import NamedTuple
 
 from rtfed.readers.tables import cells
-from rtfed.readers.tables.files import Cell, Row, quoted
+from rtfed.readers.tables.files import Cell, quoted
 from rtfed.readers.tables.headers import Sheet, header_key
 from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
@@ -59,23 +59,15 @@ class _Seen(NamedTuple):
     """If it is positive and has no unit of its own."""
 
 
-@dataclass
 class _Patients:
-    """Their cells in one column. One who has several counts once in each kind, and with their largest number."""
+    """What some patients have in one column."""
 
-    seen: dict[str, _Seen] = field(default_factory=dict)
-
-    def add(self, patient: str, cell: _Seen) -> None:
-        earlier = self.seen.get(patient)
-        self.seen[patient] = _Seen(earlier.kinds | cell.kinds, max(earlier.number, cell.number)) if earlier else cell
-
-    @cached_property
-    def counts(self) -> Counter[str]:
-        return Counter(kind for cell in self.seen.values() for kind in cell.kinds)
-
-    @cached_property
-    def numbers(self) -> list[float]:
-        return sorted(cell.number for cell in self.seen.values() if cell.number)
+    def __init__(self, seen: Sequence[_Seen]) -> None:
+        self.numbers = sorted(filter(None, map(itemgetter(1), seen)))
+        self.counts = Counter[str]()
+        for kinds, count in Counter(map(itemgetter(0), seen)).items():
+            for kind in kinds:
+                self.counts[kind] += count
 
 
 class Columns:
@@ -92,88 +84,94 @@ class Columns:
                     while number in self.places[key]:
                         key += "'"
                     self.places[key][number] = index
-        self._whose = cache(self._patients_and_centres)
+        self._seen = cache(self._look_at)
 
     def patients(self, key: str, centre: str) -> set[str]:
         """Who has a cell in this column, at this centre if it is one."""
-        return {patient for patient, centres, _ in self._cells(key) if not centre or centre in centres.values()}
+        there = set(self._by_patient(key))
+        if centre:
+            there &= {patient for centres in self._groupings for patient in centres.get(centre, ())}
+        return there
 
     def signs(self, key: str, settled: ColumnSigns | None = None) -> ColumnSigns:
         """Those that were `settled`, as long as all that has changed since may be one patient's doing."""
-        everyone, seen = _Patients(), cache(self._seen)
-        groupings: dict[str, dict[str, _Patients]] = defaultdict(lambda: defaultdict(_Patients))
-        for patient, centres, cell in self._cells(key):
-            everyone.add(patient, seen(cell))
-            for grouping, centre in centres.items():
-                groupings[grouping][centre].add(patient, seen(cell))
+        seen = self._by_patient(key)
+        everyone = _Patients([*seen.values()])
         counts = everyone.counts
         if settled and all(abs(counts[kind] - settled.counts.get(kind, 0)) <= 1 for kind in {*counts, *settled.counts}):
             return settled
         found = [*_of_codes_and_dates(everyone, ""), *_of_numbers(everyone)]
-        for grouped in groupings.values():
-            found += [sign for sign in _of_centres(grouped) if sign.name not in {known.name for known in found}]
+        for centres in self._groupings:
+            known = {sign.name for sign in found}
+            found += [sign for sign in _of_centres(centres, seen, everyone, known) if sign.name not in known]
         number, index = next(iter(self.places[key].items()))
         header = self._table.parts[number].header.texts[index]
         return ColumnSigns(header=header, counts=dict(sorted(counts.items())), signs=tuple(found))
 
-    def _cells(self, key: str) -> Iterator[tuple[str, Mapping[str, str], Cell]]:
+    def _by_patient(self, key: str) -> dict[str, _Seen]:
+        """One who has several cells counts once in each kind, and with their largest number."""
+        found: dict[str, _Seen] = {}
         for number, index in self.places[key].items():
-            for patient, centres, row in self._whose(number):
-                if (cell := row.cell(index)) != "":
-                    yield patient, centres, cell
+            for patient, row in self._rows[number]:
+                if index < len(row) and (cell := row[index]) != "":
+                    seen = self._seen(cell)
+                    if (earlier := found.setdefault(patient, seen)) is not seen:
+                        found[patient] = _Seen(earlier.kinds | seen.kinds, max(earlier.number, seen.number))
+        return found
 
-    def _patients_and_centres(self, number: int) -> list[tuple[str, Mapping[str, str], Row]]:
-        """A row's centre may be told by a column such as "hospital", by its sheet, or by how its ID begins."""
-        part = self._table.parts[number]
-        texts = part.header.texts
-        indices = [index for index, text in enumerate(texts) if _CENTRE.fullmatch(header_key(text))][:3]
+    @cached_property
+    def _rows(self) -> list[list[tuple[str, Sequence[Cell]]]]:
+        parts = self._table.parts
+        return [[(self._same_patient(row.id), row.cells) for row in part.rows if not row.fault] for part in parts]
 
-        @cache
-        def named(prefix: str, *own: Cell) -> dict[str, str]:
-            centres = {
-                header_key(texts[index]): f"where {quoted(texts[index])} is {quoted(cell)}"
-                for index, cell in zip(indices, own, strict=True)
+    @cached_property
+    def _groupings(self) -> list[dict[str, list[str]]]:
+        """The patients of each centre, as told by a column such as "hospital", by sheets, or by how IDs begin."""
+        told: dict[str, dict[str, tuple[str, Cell]]] = defaultdict(dict)
+        for part in self._table.parts:
+            texts = part.header.texts
+            indices = [index for index, text in enumerate(texts) if _CENTRE.fullmatch(header_key(text))][:3]
+            for row in part.rows:  # Of a patient's several rows, the last counts.
+                patient = self._same_patient(row.id)
+                for index in indices:
+                    told[header_key(texts[index])][patient] = f"where {quoted(texts[index])} is", row.cell(index)
+                told["a sheet"][patient] = "sheet", part.name or ""
+                if prefix := _PREFIX.match(row.id):
+                    told["an ID"][patient] = "where the ID begins with", prefix[0].upper()
+        groupings = []
+        for by_patient in told.values():
+            centres: dict[tuple[str, Cell], list[str]] = defaultdict(list)
+            for patient, centre in by_patient.items():
+                centres[centre].append(patient)
+            large = {
+                f"{how} {quoted(name)}": own for (how, name), own in centres.items() if len(own) >= FEWEST_AT_A_CENTRE
             }
-            if len(self._table.parts) > 1:
-                centres["a sheet"] = f"sheet {quoted(part.name or '')}"
-            return centres | ({"an ID": f"where the ID begins with {quoted(prefix)}"} if prefix else {})
+            groupings += [dict(sorted(large.items())[:MOST_CENTRES])] if len(centres) > 1 else []
+        return groupings
 
-        return [
-            (self._same_patient(row.id), named(_prefix(row.id), *map(row.cell, indices)), row)
-            for row in part.rows
-            if not row.fault
-        ]
-
-    def _seen(self, cell: Cell) -> _Seen:
+    def _look_at(self, cell: Cell) -> _Seen:
         if isinstance(cell, date):
             return _Seen(frozenset(("stored date", _day_kind(cell.day, cell.month))))
         if isinstance(cell, float):
             return _seen_number(cell)
         if not isinstance(cell, str):
             return _Seen(frozenset())
-        if cell.isdecimal() or re.fullmatch(r"\d+\.(\d\d?|\d{4,})", cell):  # Most are, and these have one reading.
-            return _seen_number(float(cell[:60]))
+        try:
+            number, unit = cells.number_in(cell, self._decimal, lambda _: False)
+            return _Seen(frozenset()) if unit else _seen_number(number)
+        except (ValueError, cells.Ambiguous):
+            pass
         if typed := _TYPED_DATE.match(cell):
             return _Seen(frozenset(["typed date"] if max(int(typed[1]), int(typed[2])) > 12 else []))
         if iso := _ISO_DATE.match(cell):
             return _Seen(frozenset([_day_kind(int(iso[2]), int(iso[1]))]))
-        if cell.casefold() in cells.NO:
-            return _Seen(frozenset(["no"]))
-        try:
-            number, unit = cells.number_in(cell, self._decimal, lambda _: False)
-        except (ValueError, cells.Ambiguous):
-            return _Seen(frozenset())
-        return _Seen(frozenset()) if unit else _seen_number(number)
+        return _Seen(frozenset(["no"] if cell.casefold() in cells.NO else []))
 
 
 def _key(part: Sheet, index: int) -> str:
     heading = part.header.headings.get(index)
     said = units.named_in(f"{heading.above if heading else ''} {part.units.get(index, '')}")
     return " ".join([header_key(part.header.texts[index]), *said])
-
-
-def _prefix(patient_id: str) -> str:
-    return found[0].upper() if (found := _PREFIX.match(patient_id)) else ""
 
 
 def _day_kind(day: int, month: int) -> str:
@@ -209,7 +207,7 @@ def _of_numbers(patients: _Patients) -> Iterator[Sign]:
     if len(numbers) < FEWEST_FOR_A_UNIT:
         return
     for bound in BOUNDS:
-        over = sum(number > bound for number in numbers)
+        over = len(numbers) - bisect_right(numbers, bound)
         if 20 * over <= len(numbers):
             found = f"is at most {bound} in {len(numbers) - over} of {len(numbers)} patients"
             yield Sign(name=at_most(bound), found=found)
@@ -219,19 +217,28 @@ def _of_numbers(patients: _Patients) -> Iterator[Sign]:
         yield Sign(name=SMALL_FRACTIONS, found="is at most 400, and mostly no whole number")
 
 
-def _of_centres(centres: Mapping[str, _Patients]) -> Iterator[Sign]:
-    large = sorted(centre for centre, own in centres.items() if len(own.seen) >= FEWEST_AT_A_CENTRE)
-    for centre in large[:MOST_CENTRES] if len(centres) > 1 else ():
-        yield from _of_codes_and_dates(centres[centre], centre)
-        if len(own := centres[centre].numbers) >= FEWEST_AT_A_CENTRE:
-            others = [number for name, other in centres.items() if name != centre for number in other.numbers]
-            yield from _apart(own, others, centre)
+def _of_centres(
+    centres: Mapping[str, Sequence[str]], seen: Mapping[str, _Seen], everyone: _Patients, known: Set[str]
+) -> Iterator[Sign]:
+    counts = everyone.counts
+    may_be_coded = any(counts[shared] and counts[own] for name, (shared, own, _) in CODES.items() if name not in known)
+    for centre, patients in centres.items():
+        if len(own := [*filter(None, map(seen.get, patients))]) < FEWEST_AT_A_CENTRE:
+            continue
+        if may_be_coded or counts["typed date"]:
+            yield from _of_codes_and_dates(_Patients(own), centre)
+        yield from _apart(sorted(filter(None, map(itemgetter(1), own))), everyone.numbers, centre)
 
 
-def _apart(own: Sequence[float], others: Sequence[float], centre: str) -> Iterator[Sign]:
+def _apart(own: Sequence[float], everyones: Sequence[float], centre: str) -> Iterator[Sign]:
     """One centre's numbers, many times smaller or larger than all the others' and hardly overlapping with them."""
-    if len(others) < FEWEST_AT_A_CENTRE:
+    if min(len(own), len(everyones) - len(own)) < FEWEST_AT_A_CENTRE:
         return
+    # The others' median lies between these two, which spares most centres the work of finding it.
+    least, most = everyones[(len(everyones) - len(own) - 1) // 2], everyones[(len(everyones) + len(own)) // 2]
+    if most / RATIOS[0] < median(own) < least * RATIOS[0]:
+        return
+    others = [*(Counter(everyones) - Counter(own)).elements()]
     small, large = sorted((own, others), key=median)
     for ratio in RATIOS:
         if median(large) >= ratio * median(small) and quantiles(small, n=10)[-1] < median(large):

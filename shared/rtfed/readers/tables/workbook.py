@@ -21,7 +21,7 @@ from xml.parsers import expat
 
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.utils import range_boundaries
+from openpyxl.utils import column_index_from_string, range_boundaries
 from openpyxl.worksheet._reader import WorkSheetParser
 from openpyxl.xml.constants import REL_NS, SHEET_MAIN_NS
 
@@ -66,6 +66,8 @@ def _nesting(*pairs: str) -> frozenset[tuple[str, ...]]:
 
 _IN_SHEET = _nesting("sheetData/row", "row/c", "c/v", "c/f", "c/is", "is/t")
 _IN_STRINGS = _nesting("sst/si", "si/t")
+_MOST_KNOWN = 100_000
+_column_number = cache(column_index_from_string)
 _ROW, _STRING = f"{SHEET_MAIN_NS} row", f"{SHEET_MAIN_NS} si"
 
 
@@ -94,11 +96,12 @@ def _sheets(file: IO[bytes], path: Path, search_in: Callable[[str], HeaderSearch
 
 
 class _SheetReader:
-    """Hands openpyxl the rows alone: it fails on some filters, and its read-only sheets forget merged cells."""
+    """Hands openpyxl the cells alone: it fails on some filters, and its read-only sheets forget merged cells."""
 
     def __init__(self, sheet: Any, calculation: bytes) -> None:
         book = sheet.parent
         self.merged: list[Span] = []
+        self._known: dict[tuple[str | None, ...], Cell] = {}
         self._source = sheet._get_source
         self._parser: Any = WorkSheetParser(
             "", sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
@@ -113,7 +116,7 @@ class _SheetReader:
         with self._source() as source:
             for _, element in iterparse(source):
                 if element.tag == _ROW_TAG:
-                    number, cells = self._row(element)
+                    number, cells = int(float(element.get("r") or last + 1)), self._row(element)
                     budget.spend(rows=filled(cells) > 0, cells=max(len(cells), 1))
                     if number <= last:
                         raise ValueError("rows come in order")
@@ -125,15 +128,32 @@ class _SheetReader:
                     left, top, right, bottom = range_boundaries(element.get("ref", ""))
                     self.merged.append(Span(top or 1, bottom or _EXCEL_ROWS, (left or 1) - 1, (right or 1) - 1))
 
-    def _row(self, element: Element) -> tuple[int, list[Cell]]:
-        number, parsed = self._parser.parse_row(element)
-        self._parser.row_dimensions.clear()
-        cells: list[Cell] = [""] * min(max((cell["column"] for cell in parsed), default=0), MAX_COLUMNS + 1)
-        for cell, stored in zip(parsed, element, strict=True):
-            if cell["column"] <= len(cells):
-                is_void = len(stored) > 0 and stored[0].tag == _FORMULA_TAG and self._lacks_result(stored)
-                cells[cell["column"] - 1] = UNCALCULATED if is_void else self._cell(cell["value"], cell["style_id"])
-        return number, cells
+    def _row(self, element: Element) -> list[Cell]:
+        cells: list[Cell] = []
+        column = 0
+        for stored in element:
+            place = stored.get("r")
+            column = _column_number(place.rstrip("0123456789")) if place else column + 1
+            if column > len(cells):
+                cells += [""] * (min(column, MAX_COLUMNS + 1) - len(cells))
+            if len(stored) and column <= len(cells):
+                cells[column - 1] = self._stored(stored)
+        return cells
+
+    def _stored(self, element: Element) -> Cell:
+        """Most cells repeat another's type, style and value, and openpyxl parses each such cell once."""
+        first = element[0]
+        if first.tag == _FORMULA_TAG and self._lacks_result(element):
+            return UNCALCULATED
+        key = (
+            (element.get("t"), element.get("s"), first.text) if first.tag == _VALUE_TAG and len(element) == 1 else None
+        )
+        if key is None or (cell := self._known.get(key)) is None:
+            parsed = self._parser.parse_cell(element)
+            cell = self._cell(parsed["value"], parsed["style_id"])
+            if key and len(self._known) < _MOST_KNOWN:
+                self._known[key] = cell
+        return cell
 
     def _lacks_result(self, formula: Element) -> bool:
         result = formula.findtext(_VALUE_TAG)
