@@ -114,7 +114,10 @@ def write_results(
 ) -> Path:
     """Returns the report's path. A simulation says what it is."""
     if not study.evaluate_only:
-        model_file(study, sites, made, start).save(out / MODEL_FILE)
+        file = model_file(study, sites, made, start)
+        if simulation:
+            file = file.with_card(privacy=Privacy(private=False, statement=simulation), simulated=simulated_data)
+        file.save(out / MODEL_FILE)
     task, settings, budget = load_task(study.task), settings_of(study), budget_of(study)
     metric, privacy = task.metric(settings), privacy_of(study, start)
     facts = {"epsilon": study.epsilon if study.private else None, "private": privacy.private and not simulation}

@@ -38,7 +38,7 @@ def simulate(
 ) -> None:
     """Run a study on one machine, and compare what joining is worth."""
     from rtfed_sim.output import claim_for_simulation, summary, write_outcome
-    from rtfed_sim.rehearsal import simulate_evaluation
+    from rtfed_sim.rehearsal import has_no_arms, simulate_once
     from rtfed_sim.simulation import run_simulation, study_of
 
     try:
@@ -63,8 +63,8 @@ def simulate(
         runtime=runtime,
     )
     claim_for_simulation(out, options.arms)
-    if start and loaded.evaluate_only:
-        print(simulate_evaluation(loaded, options, start, out))
+    if has_no_arms(loaded, options):
+        print(simulate_once(loaded, options, start, out))
         return
     outcome = run_simulation(loaded, options, start)
     page = write_outcome(outcome, out)

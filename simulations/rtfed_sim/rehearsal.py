@@ -1,9 +1,10 @@
-"""A study run once as the coordinator would see it: to check it beforehand, or to simulate an evaluation."""
+"""A study run once as the coordinator would see it: to check it beforehand, or if it has no arms to compare."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rtfed.errors import InputError
+from rtfed.events import say
 from rtfed.privacy.release import Aside, Part
 from rtfed.report.privacy import epsilon_in_words
 from rtfed.schema.study import Study
@@ -22,8 +23,8 @@ from rtfed_sim.output import NOT_PRIVATE
 from rtfed_sim.population import gather, with_demo_settings
 
 
-def _run(study: Study, sites: dict[str, SiteCases], setup: Setup) -> Made:
-    return setup.run(study, sites, lambda federation: fit_and_score(study, federation), 0)
+def _run(study: Study, sites: dict[str, SiteCases], setup: Setup, seed: int = 0) -> Made:
+    return setup.run(study, sites, lambda federation: fit_and_score(study, federation), seed)
 
 
 def check_lines(study: Study, start: Start | None, site_count: int | None) -> Iterator[str]:
@@ -67,17 +68,28 @@ def _parts(cases: Sequence[Case], held_out: float) -> SiteCases:
     return {part: [case for case in cases if split.part(case.id, held_out) == part] for part in Part}
 
 
-def simulate_evaluation(study: Study, options: Options, start: Start, out: Path) -> str:
+def has_no_arms(study: Study, options: Options) -> bool:
+    """An evaluation; or a study that scores itself on its training patients, and is given no others."""
+    nobody_else = not (study.held_out or options.test_data or options.folds)
+    return study.evaluate_only or (nobody_else and load_task(study.task).validates_on_all)
+
+
+def simulate_once(study: Study, options: Options, start: Start | None, out: Path) -> str:
     """Writes the coordinator's report, and returns what to print."""
     if options.test_data or options.folds or options.sweep or options.repeats > 1:
-        raise InputError("An evaluation scores all of --data once, so it takes no --test-data, --folds or --sweep.")
+        if study.evaluate_only:
+            raise InputError("An evaluation scores all of --data once, so it takes no --test-data, --folds or --sweep.")
+        raise InputError("The study holds nobody out, so --sweep and --repeats need --test-data or --folds.")
+    if not study.evaluate_only:
+        say(f"The study holds nobody out, so it has no arms to compare. It runs once, as {study.arm}.")
     study = with_demo_settings(study, options)
     dealt = gather(study.model_copy(update={"held_out": 0.5}), options).folds[0]
+    part = Part.HELD_OUT if study.evaluate_only else Part.TRAINING
     sites: dict[str, SiteCases] = {
-        site.name: {Part.HELD_OUT: [*site.training, *site.held_out], Aside.LEFT_OUT: site.counted} for site in dealt
+        site.name: {part: [*site.training, *site.held_out], Aside.LEFT_OUT: site.counted} for site in dealt
     }
     study = study.among(len(sites))
-    made = _run(study, sites, Setup(start.file.model, options.runtime))
+    made = _run(study, sites, Setup(start.file.model if start else None, options.runtime), options.seed)
     label = f"{NOT_PRIVATE} The patients are simulated." if options.simulated_data else NOT_PRIVATE
     page = write_results(study, list(sites), made, start, out, simulation=label, simulated_data=options.simulated_data)
     return f"{main_score(study, made.scores)}{' (simulated data)' if options.simulated_data else ''}\nReport: {page}"
