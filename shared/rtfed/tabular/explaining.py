@@ -1,5 +1,6 @@
 """Why a patient's prediction differs from an average patient's, column by column."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -32,14 +33,15 @@ class Explainer:
     def __init__(self, methods: Sequence[Method], model: Model, settings: EndpointSettings) -> None:
         self._models = with_weights(methods, model.weights)
         preparation = Preparation(settings, model.preparation)
-        self._terms = preparation.terms
+        self._terms, self._group_of = preparation.terms, settings.group_of
         self._average = preparation.means if model.preparation.size else means_of(settings, model.total)
 
     def __call__(self, row: Row) -> dict[str, Explanation]:
         """By model, the main one first. A column's spline and its products go in and out with it."""
         found = {}
         for (method, weights), terms in zip(self._models, self._terms, strict=True):
-            columns, places = [item.column for item in method.endpoint.predictors], method.endpoint.predictor_places
+            columns = [self._group_of(item.column) for item in method.endpoint.predictors]
+            places = method.endpoint.predictor_places
             predict, average = partial(_predicted, method, weights, terms), self._average[None, places]
             found[method.endpoint.name] = explain(predict, row.x[places], columns, average, np.ones(1), quickly=True)
         return found
@@ -66,7 +68,7 @@ class PredictionPage:
         self, patient_id: str, row: Row, cells: Sequence[Cell], explanations: Mapping[str, Explanation]
     ) -> list[Block]:
         """Returns the patient's heading and plot, or nothing once there are enough. `cells` start at `prediction`."""
-        texts = texts_of(row, self._declared)
+        texts = defaultdict(str, texts_of(row, self._declared))
         for model, explanation in explanations.items():
             self._reasons.append([patient_id, model, "the average patient", None, explanation.average])
             self._reasons += [[patient_id, model, name, texts[name], part] for name, part in explanation.ranked]

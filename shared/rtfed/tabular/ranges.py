@@ -55,20 +55,23 @@ class Extrapolation:
         return [number.column for number in self._settings.numbers if number.column not in self._ranges]
 
     def __call__(self, row: Row) -> tuple[str, ...]:
-        return tuple(self._remarks(row))
+        first: dict[str, str] = {}
+        for name, remark in self._remarks(row):
+            first.setdefault(self._settings.group_of(name), remark)
+        return tuple(first.values())
 
-    def _remarks(self, row: Row) -> Iterable[str]:
+    def _remarks(self, row: Row) -> Iterable[tuple[str, str]]:
         for name in self._settings.predictor_columns:
             column, value = self._settings.columns[name], float(row.values[self._settings.position(name)])
             if column.choices or math.isnan(value):
                 level = "missing" if math.isnan(value) else column.choices[int(value)]
                 if (name, level) in self._unseen:
-                    yield f"{name} is {level}, as it was for no training patient"
+                    yield name, f"{name} is {level}, as it was for no training patient"
             elif name in self._ranges:
                 low, high = self._ranges[name]
                 if abs(value - (low + high) / 2) > (0.5 + _MARGIN) * (high - low) + _tolerance(column.range):
-                    unit = f" {column.unit}" if column.unit else ""
-                    yield f"{name} is {value:.4g}{unit}, and nearly all training patients had {low:.3g} to {high:.3g}"
+                    given = f"{value:.4g} {column.unit}".strip()
+                    yield name, f"{name} is {given}, and nearly all training patients had {low:.3g} to {high:.3g}"
 
 
 def _tolerance(declared: tuple[float, float] | None) -> float:

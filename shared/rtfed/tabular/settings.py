@@ -62,6 +62,10 @@ class Columns(Document):
                 known[name] = column.model_copy(update={"if_missing": "keep"})
         return inputs_of(known)
 
+    def group_of(self, column: str) -> str:
+        """The name under which a column is explained. Those that only stand for one DVH share it."""
+        return column
+
     def position(self, name: str) -> int:
         return list(self.columns).index(name)
 
