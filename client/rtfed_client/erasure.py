@@ -112,8 +112,9 @@ def withdraw_report(home: SiteHome, offered: Offered) -> None:
     remaining = len(home.ledger.held_out(offered.terms.id) - home.ledger.excluded())
     if remaining < shown and not metrics.get("report_withdrawn"):
         (out / PAGE_FILE).unlink(missing_ok=True)
-        if (out / "tables").exists():
-            shutil.rmtree(out / "tables")
+        for folder in (out / "tables", out / "figures"):
+            if folder.exists():
+                shutil.rmtree(folder)
         write_output(out / METRICS_FILE, json.dumps(metrics | {"report_withdrawn": True}, indent=2).encode())
 
 

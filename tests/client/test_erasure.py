@@ -209,8 +209,9 @@ def test_a_report_that_shows_an_excluded_patient_is_replaced_and_the_scores_stay
     )
     hospital.command("exclude", trained_on)
     assert (folder / "report.html").exists()
+    assert list(folder.glob("figures/*.svg"))
     hospital.command("exclude", shown)
-    assert not (folder / "report.html").exists()
+    assert not [*folder.glob("report.html"), *folder.glob("figures/*"), *folder.glob("tables/*")]
     assert hospital.command("results", terms.id).out == scores
     hospital.command("studies")
     assert "excluded" in (folder / "report.html").read_text()

@@ -1,6 +1,5 @@
 """The manual's way from the four-centre workbook to a paper, run as it is written."""
 
-import json
 import re
 import shlex
 import shutil
@@ -33,17 +32,14 @@ def test_the_worked_example_gives_the_files_and_figures_that_it_names(real_data,
     named = re.findall(r"`(methods.txt|(?:tables|figures)/[\w.-]+)`", MANUAL)
     assert len(named) > 10
     assert [name for name in named if not Path("paper", name).is_file()] == []
-    scores = [json.loads(Path(out, "metrics.json").read_text())["arms"] for out in ("paper", "validation")]
-    developed, validated = (score for arms in scores for score in arms.values())
-    stated = re.search(r"C-index is (\S+) in development and (\S+) at", MANUAL).groups()
-    assert [developed, validated] == pytest.approx(list(map(float, stated)), abs=0.0051)
-
     fourth = pd.read_excel("workbook.xlsx", "CHUS").dropna(subset="Age")
     days = fourth.filter(like="to Death").iloc[:, 0].fillna(fourth.filter(like="follow-up").iloc[:, 0]).to_numpy(float)
     model = package.load_model("paper/model.rtfed")
-    assert validated == pytest.approx(
-        concordance_index(days, model.estimator().predict(fourth), fourth.Death), abs=0.01
-    )
+    exact = concordance_index(days, model.estimator().predict(fourth), fourth.Death)
+    stated = re.search(r"C-index is (\S+) in development and (\S+) at", MANUAL).groups()
+    assert [model.card.scores["c_index"], exact] == pytest.approx(list(map(float, stated)), abs=0.0051)
+    reported = pd.read_csv("validation/tables/scores.csv").set_index("Score").loc["c_index"]
+    assert reported.Value == pytest.approx(exact, abs=2 * reported["Standard error"])
     assert pd.read_csv("validation/tables/patients.csv").Value[0] == len(fourth)
     assert not model.card.privacy.private
     assert np.isfinite(pd.read_csv("paper/tables/model-ratios-federated.csv")["95% from"]).all()

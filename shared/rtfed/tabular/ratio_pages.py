@@ -108,7 +108,8 @@ def _ratios(effects: Effects) -> Iterator[_Ratio]:
 
 
 def _step(item: Input) -> float:
-    return 1.0 if item.level else round_step(item.half_range)
+    """A stage or a grade goes in whole steps."""
+    return 1.0 if item.level or 1 <= item.half_range < 2 else round_step(item.half_range)
 
 
 def _amount(value: float, number: Input) -> str:
