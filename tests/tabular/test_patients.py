@@ -96,6 +96,11 @@ def test_a_reason_of_few_patients_is_a_range_and_no_total_gives_it_away():
     assert b"Assessed,all,,113,116" in Page("", pages[0]).files()["tables/flow.csv"]
 
 
+def test_a_noisy_total_is_never_below_the_reasons_that_are_listed_under_it():
+    total = flow.together(flow.Count.of(patients, noise_sd=5) for patients in (40, -9, -6, 2))
+    assert total.estimate == pytest.approx((40, 27 - 19.6, 27 + 19.6), abs=0.01)
+
+
 def test_the_events_of_neither_part_are_given_if_those_of_one_are_few():
     training, held_out = flow.split_exactly(200, 30, Total(np.array([40.0, 3.0])))
     assert (training.patients.known, held_out.patients.known) == (160, 40)

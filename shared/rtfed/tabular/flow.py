@@ -120,11 +120,13 @@ class Count:
     variance: float = 0.0
     small_cells: int = 0
     """Of one to four patients each, who are not among the `known`. So no sum of counts gives such a cell away."""
+    least: float = 0.0
+    """The sum of its parts that stand out of the noise. A total is never given as less."""
 
     @classmethod
     def of(cls, patients: float, noise_sd: float) -> "Count":
         if noise_sd:
-            return cls(patients, noise_sd**2)
+            return cls(patients, noise_sd**2, least=patients if patients >= COUNT_IS_CLEAR * noise_sd else 0.0)
         return cls(small_cells=1) if 0 < round(patients) < cells.FEWEST else cls(round(patients))
 
     @property
@@ -134,12 +136,14 @@ class Count:
             return Estimate(math.nan, self.known + self.small_cells, self.known + (cells.FEWEST - 1) * self.small_cells)
         sd = math.sqrt(self.variance)
         value, low, high = around(max(self.known, 0), sd, 0)
-        return Estimate(value if value >= COUNT_IS_CLEAR * sd else math.nan, low, high)
+        if self.least > value:
+            value, high = self.least, max(high, self.least)
+        return Estimate(value if self.least or value >= COUNT_IS_CLEAR * sd else math.nan, low, high)
 
     @property
     def is_nobody(self) -> bool:
         """Or none that stand out of the noise."""
-        return not self.small_cells and self.known <= COUNT_IS_CLEAR * math.sqrt(self.variance)
+        return not (self.small_cells or self.least) and self.known <= COUNT_IS_CLEAR * math.sqrt(self.variance)
 
 
 HIDDEN = Count(math.nan)
@@ -152,6 +156,7 @@ def together(counts: Iterable[Count]) -> Count:
         sum(count.known for count in listed),
         sum(count.variance for count in listed),
         sum(count.small_cells for count in listed),
+        sum(count.least for count in listed),
     )
 
 

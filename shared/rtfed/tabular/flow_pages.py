@@ -45,8 +45,8 @@ def flow_blocks(
         )
     if noisy:
         text += (
-            " The counts carry noise, and come with 95% intervals. Where a count is lost in the noise there is only its"
-            " interval, and such a reason is not listed."
+            " The counts carry noise, so they need not add up, and come with 95% intervals. Where a count is lost in"
+            " the noise there is only its interval, and such a reason is not listed."
         )
         if parts:
             text += " The training and the held-out patients follow from the share that is held out."

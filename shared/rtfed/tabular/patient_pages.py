@@ -91,8 +91,8 @@ def _development(declared: Columns, developed: Summary, validated: Summary | Non
     cohorts = {"Development": developed} | ({} if validated is None else {"Validation": validated})
     groups = {label: (*summary.reported(declared, one)[0], one.total.noise_sd) for label, one in cohorts.items()}
     text = (
-        "The patients on whom the model was developed, as its file describes them. They are no part of this study."
-        " Where the two cohorts differ, the model's scores may too."
+        "The patients on whom the model was developed, as its file describes them. Where the two cohorts differ, the"
+        " model's scores may too."
     )
     if noisy := [label.lower() for label, one in cohorts.items() if one.noisy]:
         text += f" The figures of {' and of '.join(noisy)} carry noise, which their intervals include."
