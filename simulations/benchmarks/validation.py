@@ -1,6 +1,6 @@
 """How often the intervals of a yes-no model's calibration and net benefit cover the truth.
 
-python simulations/benchmarks/validation.py figures|pooled [DRAWS]
+python simulations/benchmarks/validation.py figures|pooled|forecast [DRAWS]
 
 The patients are simulated, and drawn anew with the noise each time. The model is fixed, as in an evaluation. The truth
 is what statsmodels and the definitions give on 200,000 patients. For `pooled`, all sites have the same truth.
@@ -12,11 +12,13 @@ from collections import defaultdict
 
 import numpy as np
 import statsmodels.api as sm
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
+from rtfed.federation.forecast import Design
 from rtfed.federation.protocol import Total
+from rtfed.learners import calibration_forecast
 from rtfed.learners.validation import at_a_site
 from rtfed.schema.scores import points_of
 from rtfed.scores import binary, calibration, decision, ranks
@@ -137,7 +139,28 @@ def pooled(draws, models=("calibrated", "skewed predictor")):
             print(f"{model}, {sites} x {each}, epsilon {epsilon}: {in_words(found) or 'all withheld'}", flush=True)
 
 
+def forecast(draws, patients=1250):
+    """Against whether most studies of a well calibrated model give the figure. The noise is that in a sum of ranks."""
+    rng, right = np.random.default_rng(0), []
+    for events, auc in ((0.12, 0.67), (0.17, 0.72), (0.3, 0.8)):
+        spread = math.sqrt(2) * ndtri(auc)
+        for noise_sd in (3, 5, 7, 10, 14, 20, 28):
+            noise_sds, given = np.array([3.4, 1]) * noise_sd, []
+            noise = {"scores": noise_sds[0], "scores, ranks": noise_sd / ranks.clip(expects=True)}
+            design = Design(training=0, held_out=patients, noise=noise)
+            told = calibration_forecast.expected(design, scored="scores", score=auc, events=events, on_all=False)
+            for _ in range(draws):
+                risks = expit(logit(events) * math.sqrt(1 + 0.35 * spread**2) + spread * rng.normal(size=patients))
+                sums = noisy_sums(risks, 1.0 * (rng.random(patients) < risks), noise_sds, rng)
+                scores = binary.scores_of(sums) | binary.decision_curves(sums, reported=True)
+                has_curve = len(points_of(scores, decision.OVER_NONE)) >= decision.FEWEST_POINTS
+                given.append([calibration.RATIO in scores, calibration.SLOPE in scores, has_curve])
+            right += [said == (share >= 0.5) for said, share in zip(told.values(), np.mean(given, axis=0), strict=True)]
+    print(f"The forecast is right in {sum(right)} of {len(right)} verdicts; {draws} draws of each")
+
+
 if __name__ == "__main__":
     part, *count = sys.argv[1:]
     with threadpool_limits(1):
-        {"figures": figures, "pooled": pooled}[part](int(count[0]) if count else 200)
+        function = {"figures": figures, "pooled": pooled, "forecast": forecast}[part]
+        function(int(count[0]) if count else 40 if part == "forecast" else 200)

@@ -29,10 +29,11 @@ _MEANINGS = {
     INTERCEPT: "So does a calibration intercept above 0.",
 }
 _IN_DEVELOPMENT = (
-    "A model's overall level is fitted to patients from these same sites. Here it is therefore right by construction,"
-    " but for chance and noise in the fit, and is no evidence of calibration elsewhere. For that, leave each site out"
-    " in turn or validate the model at other sites. The slope does show whether the model is overfitted."
+    "A model's overall level is fitted to patients from these same sites. Without noise it is therefore right by"
+    " construction, but for chance; with noise, a wrong level here is a real fault of the fit. A right one is no"
+    " evidence of calibration elsewhere: for that, leave each site out in turn or validate the model at other sites."
 )
+_OVERFITTING = "The slope does show whether the model is overfitted."
 
 
 def is_external(results: Results[S, F, Model], index: int) -> bool:
@@ -77,7 +78,7 @@ def score_blocks(
     blocks.append(Table("models", ["Model", "Endpoint", "Score", *results.scores], rows))
     notes = [meaning for name, meaning in _MEANINGS.items() if name in shown and (name != INTERCEPT or RATIO in shown)]
     if RATIO in shown and not all(external):
-        notes.append(_IN_DEVELOPMENT)
+        notes += [_IN_DEVELOPMENT, _OVERFITTING] if SLOPE in shown else [_IN_DEVELOPMENT]
     if any(None in row for row in rows):
         lost = "is lost in the noise" if single and settings.noisy else "these patients cannot give"
         notes.append(
