@@ -36,12 +36,17 @@ class Endpoint:
     values: Mapping[str, Sequence[Value]]
     events: dict[str, list[bool | None]] = field(default_factory=dict)
     """By the table's column, whether each patient had the event."""
+    competing: dict[str, str] = field(default_factory=dict)
+    """By the drafted column of an event, that of the event which competes with it."""
     times: list[str] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)
     """By column, how it was understood."""
 
     def take(self, given: str, *, is_timed: bool) -> None:
-        """One --outcome: a column, and after "=" either its values that mean the event or its unit of time."""
+        """One --outcome: a column, and after "=" either its values that mean the event or its unit of time.
+
+        In a timed study, the values of a competing event follow the event's after "/".
+        """
         header, _, said = given.rpartition("=")
         if (name := self._named(header)) is None:
             name, said = self._named(given), ""
@@ -51,7 +56,12 @@ class Endpoint:
         if is_number and units.convertible(said or self._time_unit(name), "days"):
             self._take_time(name, said)
         elif said or len(self._levels(name)) == 2:
-            self._take_event(name, said.split(",") if said else self._meaning_the_event(name, is_timed=is_timed))
+            texts, rivals = said.split(","), None
+            if is_timed and "/" in said and not set(map(code_key, texts)) <= set(map(code_key, self._levels(name))):
+                texts, rivals = (part.split(",") if part else [] for part in said.rsplit("/", 1))
+            event = self._take_event(name, texts if said else self._meaning_the_event(name, is_timed=is_timed))
+            if is_timed:
+                self._take_competing(name, event, rivals)
         elif is_number and is_timed and not 0 < len(self._levels(name)) <= 5:
             self._take_time(name, "")
         else:
@@ -115,13 +125,14 @@ class Endpoint:
             f'Say so with --outcome "{name}=VALUE".'
         )
 
-    def _take_event(self, name: str, said: Sequence[str]) -> None:
+    def _take_event(self, name: str, said: Sequence[str]) -> str:
+        """Returns the name of its yes-no column."""
         column, levels = self.columns[name], self._levels(name)
         by_key = {code_key(level): level for level in levels}
         if column.type == "yes-no":
             by_key = dict.fromkeys(YES, "yes") | dict.fromkeys(NO, "no")
         yes = [level for level in levels if level in (by_key.get(code_key(text)) for text in said)]
-        if any(code_key(text) not in by_key for text in said) or len(yes) == len(levels):
+        if any(code_key(text) not in by_key for text in said) or len(yes) in (0, len(levels)):
             held = f"some of {', '.join(levels)}" if levels else "a unit of time"
             raise InputError(f'--outcome "{name}={",".join(said)}": after "=" expected {held}.')
         self.events[name] = [None if x is None else _level(x, column) in yes for x in self.values[name]]
@@ -129,16 +140,41 @@ class Endpoint:
         self.remarks[name] = f"The event is where it is {' or '.join(spelt)}."
         if column.type == "yes-no" and yes == ["yes"]:
             self._mark(name)
-            return
+            return name
         # A level is never taken for another, as a code would be at a site that counts from 0.
         self.columns[name] = Column(
             type="category", levels=tuple(levels), headers=column.headers, optional=column.optional, outcome=True
         )
-        event = f"{name}_event"
-        while event in self.columns:
-            event += "_"
-        groups = {"yes": tuple(yes), "no": tuple(level for level in levels if level not in yes)}
-        self.columns[event] = Column(type="yes-no", group=name, groups=groups, outcome=True)
+        return self._grouped(name, "event", yes)
+
+    def _take_competing(self, name: str, event: str, said: Sequence[str] | None) -> None:
+        """Of several other values, one may be a death. To take that for a censoring would overstate the risk."""
+        others = self.columns[event].groups.get("no", ())
+        if said is None:
+            are_censored = all(NO_EVENT.search(level) or _UNOBSERVED.search(level.lower()) for level in others)
+            if len(others) < 2 or are_censored or "grade" in name:
+                return
+            given = f'--outcome "{name}={",".join(self.columns[event].groups["yes"])}/'
+            raise InputError(
+                f"Besides the event, {name} holds {', '.join(others)}. If one of those prevents the event, as death"
+                f' does a relapse, say so with {given}VALUE". If none does, give {given}".'
+            )
+        rivals = [level for level in others if code_key(level) in map(code_key, said)]
+        if len(rivals) < len(set(map(code_key, said))) or (said and len(rivals) == len(others)):
+            raise InputError(
+                f'--outcome {name}: after "/" expected only values that are neither the event nor censoring.'
+            )
+        if rivals:
+            self.competing[event] = self._grouped(name, "competing", rivals)
+            self.remarks[name] += f" Where it is {' or '.join(rivals)}, a competing event came first."
+
+    def _grouped(self, name: str, ending: str, yes: Sequence[str]) -> str:
+        grouped = f"{name}_{ending}"
+        while grouped in self.columns:
+            grouped += "_"
+        groups = {"yes": tuple(yes), "no": tuple(level for level in self.columns[name].levels if level not in yes)}
+        self.columns[grouped] = Column(type="yes-no", group=name, groups=groups, outcome=True)
+        return grouped
 
     def _take_time(self, name: str, unit: str) -> None:
         if not (unit := unit or self._time_unit(name)):

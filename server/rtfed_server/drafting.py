@@ -17,7 +17,7 @@ from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings, read_settings
 from rtfed.schema.columns import TableSchema
-from rtfed.schema.documents import validated
+from rtfed.schema.documents import as_toml, validated
 from rtfed.schema.patient import Value
 from rtfed.schema.study import Study
 from rtfed.studies.model_file import load_model
@@ -70,10 +70,22 @@ def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str
         say(f"Outcome: {name}. {remark}")
     for name, reason in left_out.items():
         say(f"Left out {name}: {reason}.")
+    start += _competing(endpoint, predicts=predicts)
     text = start + draft_toml(drafted.model_copy(update={"columns": endpoint.columns}), endpoint.remarks, left_out)
     if fault := _fault(text):
         say(f"The draft needs an edit before it can run. {fault}")
     return text
+
+
+def _competing(endpoint: Endpoint, *, predicts: bool) -> str:
+    """Lines that end a survival study's model, or a description's settings."""
+    if not endpoint.competing:
+        return ""
+    event, rival = next(iter(endpoint.competing.items()))
+    keys = {"event": event, "competing": [rival]}
+    if predicts:
+        return "".join(f"{key} = {as_toml(value)}\n" for key, value in keys.items()) + "\n"
+    return f"curves = {as_toml([{'time': time, **keys} for time in endpoint.times[:1]])}\n\n"
 
 
 def _values(table: Table, drafted: TableSchema, settings: CohortSettings) -> dict[str, list[Value]]:

@@ -91,7 +91,7 @@ def validation(draws, patients=600, sites=3):
 
 def fit(draws, patients=400):
     """At one site. The truth of a curve is that of the whole population, and of an absolute risk its formula."""
-    private, exact = studies(competing=["dead"], steps=16)
+    private, exact = studies(competing=["dead"], steps=12)
     settings, population = settings_of(private), generated(exact, POPULATION, 2)
     hazard, counting = TASK.methods(settings)[0].regression, TASK.methods(settings_of(exact))[0].regression.counts
     whole = counting.found(LocalFederation.of(population).sum(counting.release("curve", share=1))).value

@@ -6,6 +6,7 @@ import pytest
 
 from rtfed.readers.cohort import find_patients
 from rtfed.studies.registry import load_study, settings_of
+from rtfed.tabular.rows import row_of
 
 PATIENTS = 120
 RNG = np.random.default_rng(0)
@@ -67,6 +68,8 @@ def test_a_drafts_event_is_the_true_one_and_its_meaning_is_said(
         ({"os_days": DAYS, "status": EVENT + 1}, ("status",), "status holds 1 and 2"),
         ({"os_days": DAYS, "status": EVENT + 1}, ("status=3",), "expected some of 1, 2"),
         ({"os_days": DAYS, "status": DAYS % 3}, ("status",), "status holds 0, 1 and 2"),
+        ({"os_days": DAYS, "status": DAYS % 3}, ("status=1",), 'holds 0, 2. .* --outcome "status=1/VALUE"'),
+        ({"os_days": DAYS, "status": DAYS % 3}, ("status=1/0,2",), "neither the event nor censoring"),
         ({"os_days": DAYS, "cens": EVENT + 0}, (), "which means the event"),
         ({"os_days": DAYS, "relapse_free": EVENT + 0}, (), "which means the event"),
         ({"os_days": DAYS, "death": EVENT, "relapse": ~EVENT}, (), "It could be death, relapse"),
@@ -86,6 +89,15 @@ def test_a_times_unit_and_several_values_of_the_event_can_be_given(new, tmp_path
     endpoint, rows = drafted(tmp_path)
     assert [row[endpoint.event] for row in rows] == list(DAYS % 4 >= 2)
     assert load_study(tmp_path / "study.toml").table.columns[endpoint.time].unit == "months"
+
+
+@pytest.mark.parametrize("task", ["survival", "describe"])
+@pytest.mark.parametrize(("given", "kinds"), [("status=1/2", DAYS % 3), ("status=1/", DAYS % 3 == 1)])
+def test_a_competing_event_can_be_given(new, tmp_path, task, given, kinds):
+    new(task, {"os_days": DAYS, "status": DAYS % 3}, given, "os_days")
+    settings = settings_of(load_study(tmp_path / "study.toml"))
+    patients = [record.load() for record in find_patients(tmp_path / "table.csv", columns=settings.table)]
+    assert [settings.endings[0].kind(row_of(patient, settings)) for patient in patients] == list(kinds)
 
 
 def test_columns_that_give_the_outcome_away_are_left_out_and_named_with_the_reason(new, tmp_path):

@@ -59,8 +59,8 @@ class Ending:
             return None
         if (kind := self._kinds[int(value)]) != CENSORED or not self._rivals:
             return kind
-        rivals = row.values[self._rivals]
-        return COMPETING if (rivals == 1).any() else None if np.isnan(rivals).any() else CENSORED
+        rivals = [row.values.item(place) for place in self._rivals]
+        return COMPETING if 1 in rivals else None if any(map(math.isnan, rivals)) else CENSORED
 
     def of(self, row: Row) -> tuple[float, int] | None:
         """The days and the kind; None if either is missing."""

@@ -13,6 +13,7 @@ from rtfed.readers.tables.finding import split_unit
 from rtfed.readers.tables.layout import Table
 from rtfed.readers.tables.signs import (
     CODES,
+    FURTHER_CODES,
     HALF_CONVERTED,
     SMALL_FRACTIONS,
     THREE_CODES,
@@ -105,6 +106,8 @@ def _feared(reader: ColumnReader, settings: CohortSettings) -> dict[str, _Doubt]
         return {HALF_CONVERTED: (HALF_CONVERTED, rest)} if settings.table.swapped_dates is None else {}
     if len(reader.column.choices) == 2:
         feared = {name: doubt for name in CODES if (doubt := _of_codes(reader, name))}
+        if reader.column.outcome and isinstance(reader.judged("1"), str | float):
+            return feared | dict(_of_further_outcomes(reader))
         if isinstance(reader.judged("2"), Invalid) and isinstance(reader.judged("1"), str | float):
             rest = (
                 f", so some rows may be coded 1 and 2. Correct those rows. If 2 means something else, say what {_WHERE}"
@@ -115,6 +118,18 @@ def _feared(reader: ColumnReader, settings: CohortSettings) -> dict[str, _Doubt]
     if reader.column.range and not reader.said.unit:
         return dict(_of_units(reader))
     return {}
+
+
+def _of_further_outcomes(reader: ColumnReader) -> Iterator[tuple[str, _Doubt]]:
+    """To leave out the patients with a third outcome would bias every figure."""
+    for sign, code in FURTHER_CODES.items():
+        rest = (
+            f". If {code} is a competing event, such as death before a relapse, the study must declare {reader.name} as"
+            " a category and name that level under competing. If some rows are coded 1 and 2, correct them. Otherwise"
+            f" give its codes {_WHERE}, or missing = [{code}] if it means that the outcome is unknown."
+        )
+        if isinstance(reader.judged(code), Invalid):
+            yield sign, ("a further outcome", rest)
 
 
 def _of_codes(reader: ColumnReader, sign: str) -> _Doubt | None:

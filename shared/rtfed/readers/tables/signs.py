@@ -28,6 +28,8 @@ CODES = {"coded 1 and 2": ("1", "2", "0"), "coded 0 and 1": ("1", "0", "2"), "co
 BOUNDS = (1, 12, 50, 100, 240, 600)
 RATIOS = (5, 20, 50)
 HALF_CONVERTED, SMALL_FRACTIONS, THREE_CODES = "dates half converted", "small and not whole", "coded 0, 1 and 2"
+FURTHER_CODES = {"2 beside 0 and 1": "2", "3 beside 0 and 1": "3"}
+"""A code that is too common to be a slip, though it may be rare."""
 _CENTRE = re.compile(
     r"(treating|treatment|study|source|data)?(cent(re|er|rum|ro)|zentrum|site|hosp(ital)?|hopital|ospedale|inst(itut\w*)?"
     r"|clinic|klinik(um)?|krankenhaus|standort|facility|country|cohort|dataset|source)(id|no|nr|#|num(ber)?|name|code)?"
@@ -193,6 +195,9 @@ def _of_codes_and_dates(patients: _Patients, centre: str) -> Iterator[Sign]:
             yield Sign(name=name, centre=centre, found=f"is {name}")
     if not centre and counts["1"] and counts["2"] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 9):
         yield Sign(name=THREE_CODES, found=f"is 2 in {counts['2']} patients, beside 0 and 1")
+    for name, code in FURTHER_CODES.items():
+        if not centre and counts["1"] and counts[code] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 100):
+            yield Sign(name=name, found=f"is {code} in {counts[code]} patients, beside 0 and 1")
     # A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest as text.
     early = counts["early day"] + counts["day as month"]
     days = early + counts["late day"]  # Six in ten of all days are late.

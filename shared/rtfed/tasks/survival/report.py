@@ -29,7 +29,7 @@ from rtfed.tasks.survival.settings import Settings
 
 
 def report(results: Results[Settings, Row, Model]) -> list[Block]:
-    _, model, settings = results.shown()
+    _, _, settings = results.shown()
     blocks = [
         *patient_pages.study_blocks(results),
         *score_pages.score_blocks(results, settings, _figures(settings)),
@@ -45,7 +45,7 @@ def report(results: Results[Settings, Row, Model]) -> list[Block]:
             observed = _observed(results, method, index) if isinstance(method.regression, Hazard) else []
             blocks += [Heading(f"Time to {event}{name}"), *observed] if observed else []
             blocks += [*model_itself, *checks]
-    return blocks if results.evaluation else [*blocks, *score_pages.left_out_blocks(model, settings, METRIC)]
+    return [*blocks, *score_pages.sites_left_out(results, settings, METRIC)]
 
 
 def _model(results: Results[Settings, Row, Model], method: TimeModel, index: int) -> list[Block]:
