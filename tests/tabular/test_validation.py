@@ -18,6 +18,7 @@ from rtfed.federation.task import Fitted, Results
 from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.report.page import Plot, Table, Text
+from rtfed.schema.scores import mean_score
 from rtfed.studies.extraction import extract
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
 
@@ -134,3 +135,5 @@ def test_a_site_gets_no_score_or_curve_from_a_handful_of_held_out_patients(runs,
     tables, figures, text = reported(study, model, scores, held_out=rows)
     assert not {"models", "model-decision-curve", "model-roc-and-calibration"} & {*tables, *figures}
     assert "too few for any score" in text
+    at_five_sites = {name: mean_score([score] * 5) for name, score in scores.items()}
+    assert "models" not in reported(study, model, at_five_sites, held_out=rows, sites="ABCDE", comparison="Dealt.")[0]

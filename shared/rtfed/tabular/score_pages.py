@@ -48,7 +48,9 @@ def rests_on_too_few(results: Results[S, F, Model], scores: Scores) -> bool:
     counts = [float(len(results.held_out))]
     if "events" in scores and "patients" in scores:  # Their means over sites and folds, and the number of those.
         patients, events = (scores[name].value * scores[name].weight for name in ("patients", "events"))
-        counts = [events, patients - events]
+        # Simulated sites all score the same patients, while a real centre has at most half of them on average.
+        copies = len(results.sites) if results.comparison and scores["patients"].value > 0.75 * counts[0] else 1
+        counts = [events / copies, (patients - events) / copies]
     return cells.too_few(min(counts))
 
 
