@@ -73,7 +73,7 @@ def test_a_table_that_is_replaced_after_add_is_judged_anew(site, column, sound, 
     ("column", "sound", "doubted"),
     [
         (DEAD, [1] * 12, [1] * 12 + [2]),
-        (DEAD, [1, 1, 2, 2, 0], [1, 1, 2, 2]),
+        (DEAD, [1, 1, 2, 0], [1, 1, 2]),
         (DEAD, [1, 0] * 5 + [2, 2, 0], [1, 0] * 5 + [2, 2, 2]),
         (DAYS, [10] * 9, [10] * 10),
         (DAYS, [10] * 12 + [900], [10] * 12),

@@ -126,3 +126,9 @@ def test_a_second_measure_of_the_time_is_left_out_whatever_its_name(new):
 def test_a_description_keeps_every_column_and_needs_no_endpoint(new, tmp_path):
     new("describe", {"os_days": DAYS, "status": EVENT + 1})
     assert list(load_study(tmp_path / "study.toml").table.columns) == ["age", "smoker", "os_days", "status"]
+
+
+def test_a_legend_in_the_header_tells_the_draft_which_code_is_the_event(new, tmp_path):
+    new("survival", {"os_days": DAYS, "status (0=dead, 1=alive)": np.where(EVENT, 0, 1)})
+    endpoint, rows = drafted(tmp_path)
+    assert [row[endpoint.event] for row in rows] == list(EVENT)

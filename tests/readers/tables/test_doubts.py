@@ -29,7 +29,7 @@ DOUBTED = {
     "1 and 2": (DEAD, ONE_TWO, "coded 1 and 2", 80),
     "1 and 2 at one centre": (DEAD, np.where(AT_D, ONE_TWO, DAYS % 2), "coded 1 and 2", 20),
     "1 and 2 in a third of the rows": (DEAD, DAYS % 2 + (np.arange(80) > 52), "coded 0, 1 and 2", 80),
-    "a rare third outcome": (DEAD | {"outcome": True}, [*DAYS[3:] % 2, 2, 2, 2], "a further outcome", 80),
+    "a competing event": (DEAD | {"outcome": True}, [*DAYS[:-3] % 2, 2, 2, 2], "a further outcome", 80),
     "Gy at one centre": (DOSE, np.where(AT_D, 60, 6000), "another unit at one centre", 20),
     "0 and 1 for 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, DAYS % 2, "coded 0 and 1", 80),
     "months": (TIME, (DAYS / 30).round(1), "months typed as days", 80),
@@ -50,7 +50,9 @@ DOUBTED = {
 }
 SOUND = {
     "0 and 1 with a stray 2": (DEAD, [2, *DAYS[1:] % 2]),
+    "three stray 2s in a predictor": (DEAD, [*DAYS[:-3] % 2, 2, 2, 2]),
     "an outcome with a stray 2": (DEAD | {"outcome": True}, [2, *DAYS[1:] % 2]),
+    "a declared third outcome": ({"type": "category", "levels": (0, 1, 2), "outcome": True}, DAYS % 3),
     "2 for unknown": (DEAD | {"missing": ("2",)}, ONE_TWO),
     "the study's own 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, ONE_TWO),
     "a centre whose patients live a third as long": (TIME, np.where(AT_D, DAYS / 3, DAYS)),
@@ -105,6 +107,8 @@ def test_a_centre_is_known_by_how_its_ids_begin(tables, form):
     rows = "".join(f"{name},{x:.0f}\n" for name, x in zip(ids, np.where(AT_D, DAYS / 30, DAYS), strict=True))
     with pytest.raises(InputError, match=r'where the ID begins with "(D|HN-D|03)": x has a median'):
         tables.read(tables.csv(f"id,x\n{rows}"), {"x": TIME})
+    rows = "".join(f"{name},{x:.0f}\n" for name, x in zip(ids, np.where(AT_D, DAYS / 7, DAYS), strict=True))
+    assert len(tables.read(tables.csv(f"id,x\n{rows}"), {"x": TIME})) == 80  # Those may be a graver diagnosis.
 
 
 def test_dates_that_only_look_swapped_are_the_sites_to_vouch_for(tables):

@@ -84,6 +84,7 @@ def test_a_legend_in_below_or_above_a_header_needs_no_setting(tables, start):
             for header in ("time (total)", "Time (from start of RT)", "time to dry mouth", "time (dy) days")
         ),
         ("time_hours", 0.5),
+        ("time\N{FULLWIDTH LEFT PARENTHESIS}y\N{FULLWIDTH RIGHT PARENTHESIS}", 12 * 365.25),
     ],
 )
 def test_a_known_abbreviation_is_converted_and_a_harmless_word_passed_over(tables, header, days):

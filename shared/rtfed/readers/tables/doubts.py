@@ -104,32 +104,12 @@ def _feared(reader: ColumnReader, settings: CohortSettings) -> dict[str, _Doubt]
             "date_order under [table] in cohort.toml. If they are right, set swapped_dates = false there."
         )
         return {HALF_CONVERTED: (HALF_CONVERTED, rest)} if settings.table.swapped_dates is None else {}
-    if len(reader.column.choices) == 2:
-        feared = {name: doubt for name in CODES if (doubt := _of_codes(reader, name))}
-        if reader.column.outcome and isinstance(reader.judged("1"), str | float):
-            return feared | dict(_of_further_outcomes(reader))
-        if isinstance(reader.judged("2"), Invalid) and isinstance(reader.judged("1"), str | float):
-            rest = (
-                f", so some rows may be coded 1 and 2. Correct those rows. If 2 means something else, say what {_WHERE}"
-                f': "{reader.name}" = {{ missing = [2] }}, or give its codes.'
-            )
-            feared[THREE_CODES] = THREE_CODES, rest
-        return feared
+    if reader.column.choices:
+        two = CODES if len(reader.column.choices) == 2 else ()
+        return {name: doubt for name in two if (doubt := _of_codes(reader, name))} | _of_further_codes(reader)
     if reader.column.range and not reader.said.unit:
         return dict(_of_units(reader))
     return {}
-
-
-def _of_further_outcomes(reader: ColumnReader) -> Iterator[tuple[str, _Doubt]]:
-    """To leave out the patients with a third outcome would bias every figure."""
-    for sign, code in FURTHER_CODES.items():
-        rest = (
-            f". If {code} is a competing event, such as death before a relapse, the study must declare {reader.name} as"
-            " a category and name that level under competing. If some rows are coded 1 and 2, correct them. Otherwise"
-            f" give its codes {_WHERE}, or missing = [{code}] if it means that the outcome is unknown."
-        )
-        if isinstance(reader.judged(code), Invalid):
-            yield sign, ("a further outcome", rest)
 
 
 def _of_codes(reader: ColumnReader, sign: str) -> _Doubt | None:
@@ -144,6 +124,28 @@ def _of_codes(reader: ColumnReader, sign: str) -> _Doubt | None:
         f", which the study does not read as {no} and {yes}, so a code may mean the opposite of what is read. Say what "
         f'each means {_WHERE}, as in "{reader.name}" = {{ codes = {{ {first} = "{no}", {second} = "{yes}" }} }}.'
     )
+
+
+def _of_further_codes(reader: ColumnReader) -> dict[str, _Doubt]:
+    """A code that recurs is no slip. Of an outcome, to leave out even a few such patients would bias the rest."""
+    if not isinstance(reader.judged("1"), str | float):
+        return {}
+    unknown = {sign: code for sign, code in FURTHER_CODES.items() if isinstance(reader.judged(code), Invalid)}
+
+    def settled_by(code: str) -> str:
+        return f'{_WHERE}: "{reader.name}" = {{ missing = [{code}] }}, or give its codes.'
+
+    if reader.column.outcome:
+        rest = (
+            f"; expected {reader.column.expected}. To leave them out would bias every figure. If it is a competing "
+            f"event, such as death before relapse, the study must declare {reader.name} as a category with that level, "
+            "and name it under competing. If some rows count from 1, correct them. Otherwise say what it means "
+        )
+        return {sign: ("a further outcome", rest + settled_by(code)) for sign, code in unknown.items()}
+    if len(reader.column.choices) == 2 and "2" in unknown.values():
+        rest = ", so some rows may be coded 1 and 2. Correct those rows. If 2 means something else, say what "
+        return {THREE_CODES: (THREE_CODES, rest + settled_by("2"))}
+    return {}
 
 
 def _of_units(reader: ColumnReader) -> Iterator[tuple[str, _Doubt]]:

@@ -18,6 +18,8 @@ ID_HEADERS = (
 """The first of these that a table has is its ID column."""
 NO_ID = -1
 """As the index of the ID column."""
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
+"""The brackets, signs and letters of an East Asian keyboard."""
 
 
 @lru_cache(maxsize=1 << 14)
@@ -28,7 +30,7 @@ def header_key(header: str) -> str:
 
 
 def header_text(cell: Cell) -> str:
-    return " ".join(text_of(cell).split())
+    return " ".join(text_of(cell).translate(_FULL_WIDTH).split())
 
 
 @dataclass(frozen=True)

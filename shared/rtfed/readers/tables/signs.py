@@ -25,16 +25,20 @@ FEWEST_FOR_A_UNIT = 10
 MOST_CENTRES = 100
 CODES = {"coded 1 and 2": ("1", "2", "0"), "coded 0 and 1": ("1", "0", "2"), "coded 2 and 3": ("2", "3", "1")}
 """A code that two ways of counting share, the one that only this way has, and the one that only the other has."""
+FURTHER_CODES = {f"also coded {code}": code for code in "234"}
+"""A code that is too common to be a slip, though it may be rare."""
 BOUNDS = (1, 12, 50, 100, 240, 600)
 RATIOS = (5, 20, 50)
 HALF_CONVERTED, SMALL_FRACTIONS, THREE_CODES = "dates half converted", "small and not whole", "coded 0, 1 and 2"
-FURTHER_CODES = {"2 beside 0 and 1": "2", "3 beside 0 and 1": "3"}
-"""A code that is too common to be a slip, though it may be rare."""
 _CENTRE = re.compile(
     r"(treating|treatment|study|source|data)?(cent(re|er|rum|ro)|zentrum|site|hosp(ital)?|hopital|ospedale|inst(itut\w*)?"
-    r"|clinic|klinik(um)?|krankenhaus|standort|facility|country|cohort|dataset|source)(id|no|nr|#|num(ber)?|name|code)?"
+    r"|clinic|klinik(um)?|krankenhaus|standort|facility)(id|no|nr|#|num(ber)?|name|code)?"
     r"|(redcap)?dataaccessgroup"
 )
+_GROUP = re.compile(r"(data)?(country|cohort|set|source)(id|name|code)?")
+_BY_ID = "an ID"
+LEAST_BETWEEN_GROUPS = 12
+"""The ratio of medians, where a group may as well be a diagnosis as a centre: gliomas differ fivefold by grade."""
 _PREFIX = re.compile(r"[^\W_]+(?:[-_/][^\W\d_]+)?(?=[-_/]\d)|[^\W\d_]+(?=\d)")
 """Of an ID such as "CHUM007", "HN-HGJ-001" or "02-117"."""
 _TYPED_DATE = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-]\d\d(\d\d)?\b")
@@ -92,7 +96,7 @@ class Columns:
         """Who has a cell in this column, at this centre if it is one."""
         there = set(self._by_patient(key))
         if centre:
-            there &= {patient for centres in self._groupings for patient in centres.get(centre, ())}
+            there &= {patient for centres in self._groupings.values() for patient in centres.get(centre, ())}
         return there
 
     def signs(self, key: str, settled: ColumnSigns | None = None) -> ColumnSigns:
@@ -103,9 +107,10 @@ class Columns:
         if settled and all(abs(counts[kind] - settled.counts.get(kind, 0)) <= 1 for kind in {*counts, *settled.counts}):
             return settled
         found = [*_of_codes_and_dates(everyone, ""), *_of_numbers(everyone)]
-        for centres in self._groupings:
+        for grouping, centres in self._groupings.items():
+            least = LEAST_BETWEEN_GROUPS if grouping == _BY_ID or _GROUP.fullmatch(grouping) else RATIOS[0]
             known = {sign.name for sign in found}
-            found += [sign for sign in _of_centres(centres, seen, everyone, known) if sign.name not in known]
+            found += [sign for sign in _of_centres(centres, seen, everyone, known, least) if sign.name not in known]
         number, index = next(iter(self.places[key].items()))
         header = self._table.parts[number].header.texts[index]
         return ColumnSigns(header=header, counts=dict(sorted(counts.items())), signs=tuple(found))
@@ -127,28 +132,33 @@ class Columns:
         return [[(self._same_patient(row.id), row.cells) for row in part.rows if not row.fault] for part in parts]
 
     @cached_property
-    def _groupings(self) -> list[dict[str, list[str]]]:
+    def _groupings(self) -> dict[str, dict[str, list[str]]]:
         """The patients of each centre, as told by a column such as "hospital", by sheets, or by how IDs begin."""
         told: dict[str, dict[str, tuple[str, Cell]]] = defaultdict(dict)
         for part in self._table.parts:
             texts = part.header.texts
-            indices = [index for index, text in enumerate(texts) if _CENTRE.fullmatch(header_key(text))][:3]
+            indices = [
+                index
+                for index, text in enumerate(texts)
+                if _CENTRE.fullmatch(key := header_key(text)) or _GROUP.fullmatch(key)
+            ][:3]
             for row in part.rows:  # Of a patient's several rows, the last counts.
                 patient = self._same_patient(row.id)
                 for index in indices:
                     told[header_key(texts[index])][patient] = f"where {quoted(texts[index])} is", row.cell(index)
                 told["a sheet"][patient] = "sheet", part.name or ""
                 if prefix := _PREFIX.match(row.id):
-                    told["an ID"][patient] = "where the ID begins with", prefix[0].upper()
-        groupings = []
-        for by_patient in told.values():
+                    told[_BY_ID][patient] = "where the ID begins with", prefix[0].upper()
+        groupings = {}
+        for grouping, by_patient in told.items():
             centres: dict[tuple[str, Cell], list[str]] = defaultdict(list)
             for patient, centre in by_patient.items():
                 centres[centre].append(patient)
             large = {
                 f"{how} {quoted(name)}": own for (how, name), own in centres.items() if len(own) >= FEWEST_AT_A_CENTRE
             }
-            groupings += [dict(sorted(large.items())[:MOST_CENTRES])] if len(centres) > 1 else []
+            if len(centres) > 1:
+                groupings[grouping] = dict(sorted(large.items())[:MOST_CENTRES])
         return groupings
 
     def _look_at(self, cell: Cell) -> _Seen:
@@ -181,7 +191,7 @@ def _day_kind(day: int, month: int) -> str:
 
 
 def _seen_number(number: float) -> _Seen:
-    kinds = [f"{number:.0f}"] if number in (0, 1, 2, 3) else []
+    kinds = [f"{number:.0f}"] if number in (0, 1, 2, 3, 4) else []
     if not 0 < number < 1e15 or number in _NO_NUMBER:
         return _Seen(frozenset(kinds))
     kinds += [f"size {bisect_left(BOUNDS, number)}", *([] if number.is_integer() else ["not whole"])]
@@ -195,9 +205,9 @@ def _of_codes_and_dates(patients: _Patients, centre: str) -> Iterator[Sign]:
             yield Sign(name=name, centre=centre, found=f"is {name}")
     if not centre and counts["1"] and counts["2"] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 9):
         yield Sign(name=THREE_CODES, found=f"is 2 in {counts['2']} patients, beside 0 and 1")
-    for name, code in FURTHER_CODES.items():
-        if not centre and counts["1"] and counts[code] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 100):
-            yield Sign(name=name, found=f"is {code} in {counts[code]} patients, beside 0 and 1")
+    for name, code in FURTHER_CODES.items() if not centre and counts["1"] else ():
+        if counts[code] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 100):
+            yield Sign(name=name, found=f"is {code} in {counts[code]} patients")
     # A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest as text.
     early = counts["early day"] + counts["day as month"]
     days = early + counts["late day"]  # Six in ten of all days are late.
@@ -223,7 +233,11 @@ def _of_numbers(patients: _Patients) -> Iterator[Sign]:
 
 
 def _of_centres(
-    centres: Mapping[str, Sequence[str]], seen: Mapping[str, _Seen], everyone: _Patients, known: Set[str]
+    centres: Mapping[str, Sequence[str]],
+    seen: Mapping[str, _Seen],
+    everyone: _Patients,
+    known: Set[str],
+    least_ratio: int,
 ) -> Iterator[Sign]:
     counts = everyone.counts
     may_be_coded = any(counts[shared] and counts[own] for name, (shared, own, _) in CODES.items() if name not in known)
@@ -232,20 +246,20 @@ def _of_centres(
             continue
         if may_be_coded or counts["typed date"]:
             yield from _of_codes_and_dates(_Patients(own), centre)
-        yield from _apart(sorted(filter(None, map(itemgetter(1), own))), everyone.numbers, centre)
+        yield from _apart(sorted(filter(None, map(itemgetter(1), own))), everyone.numbers, centre, least_ratio)
 
 
-def _apart(own: Sequence[float], everyones: Sequence[float], centre: str) -> Iterator[Sign]:
+def _apart(own: Sequence[float], everyones: Sequence[float], centre: str, least_ratio: int) -> Iterator[Sign]:
     """One centre's numbers, many times smaller or larger than all the others' and hardly overlapping with them."""
     if min(len(own), len(everyones) - len(own)) < FEWEST_AT_A_CENTRE:
         return
     # The others' median lies between these two, which spares most centres the work of finding it.
     least, most = everyones[(len(everyones) - len(own) - 1) // 2], everyones[(len(everyones) + len(own)) // 2]
-    if most / RATIOS[0] < median(own) < least * RATIOS[0]:
+    if most / least_ratio < median(own) < least * least_ratio:
         return
     others = [*(Counter(everyones) - Counter(own)).elements()]
     small, large = sorted((own, others), key=median)
     for ratio in RATIOS:
-        if median(large) >= ratio * median(small) and quantiles(small, n=10)[-1] < median(large):
+        if median(large) >= max(ratio, least_ratio) * median(small) and quantiles(small, n=10)[-1] < median(large):
             found = f"has a median of {median(own):.5g}, against {median(others):.5g} in the other rows"
             yield Sign(name=apart_by(ratio), centre=centre, found=found)
