@@ -96,11 +96,11 @@ def sites_left_out(results: Results[S, F, Model], settings: EndpointSettings, me
     """Of the study's own model and, in a simulation, of the one without noise too. An evaluation leaves no site out."""
     blocks: list[Block] = []
     for number, arm in enumerate([] if results.evaluation else shown_arms(results)):
-        blocks += left_out_blocks(results.models[arm].model, settings, metric, arm if number else "")
+        blocks += _left_out(results.models[arm].model, settings, metric, arm if number else "")
     return blocks
 
 
-def left_out_blocks(model: Model, settings: EndpointSettings, metric: Metric, further_arm: str = "") -> list[Block]:
+def _left_out(model: Model, settings: EndpointSettings, metric: Metric, further_arm: str) -> list[Block]:
     if not model.left_out_scores.size:
         return []
     by_model = {
