@@ -12,7 +12,7 @@ from rtfed.federation.protocol import Total
 from rtfed.privacy.release import Aside, Part
 from rtfed.report.page import Page
 from rtfed.schema.columns import TableSchema
-from rtfed.studies.registry import budget_of, changed, load_study
+from rtfed.studies.registry import budget_of, changed, load_study, settings_of
 from rtfed.tabular import flow, summary
 from rtfed.tabular.flow_pages import flow_blocks
 from rtfed.tabular.missing_pages import missing_blocks
@@ -94,6 +94,26 @@ def test_a_reason_of_few_patients_is_a_range_and_no_total_gives_it_away():
         pages.append([*flow_blocks(declared, described, None, 0), *missing_blocks(declared, described)])
     assert Page("", pages[0]).files() == Page("", pages[1]).files()
     assert b"Assessed,all,,113,116" in Page("", pages[0]).files()["tables/flow.csv"]
+
+
+def test_one_missing_value_leaves_each_groups_mean_but_a_mean_of_few_is_hidden_with_the_other():
+    weight = {"type": "number", "range": [0.0, 100.0], "if_missing": "keep"}
+    declared = Columns(table=TableSchema(columns={"weight": weight}))
+
+    def means(missing):
+        groups = [Total(np.array([40.0, missing, 0, 0])), Total(np.array([150.0, 0, 0, 0]))]
+        found = summary.reported_among(declared, Total(groups[0].value + groups[1].value), groups)
+        return [figures[0].value for _, figures in found]
+
+    assert means(1) == [50, 50, 50]
+    assert means(37) == pytest.approx([50, math.nan, math.nan], nan_ok=True)
+
+
+def test_a_dose_that_every_patient_must_have_is_not_given_as_missing_by_the_noise():
+    settings = settings_of(load_study("outcome"))
+    total = Total(np.full(summary.release(settings, share=1, by_site=False).size, 90.0), noise_sd=10)
+    ((_, figures),) = summary.reported_among(settings, total, [])
+    assert [figure.level for figure in figures if figure.column == "Mandible:D30%"] == [None]
 
 
 def test_a_noisy_total_is_never_below_the_reasons_that_are_listed_under_it():

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.forecast import Design, Expected
 from rtfed.federation.protocol import Sites
 from rtfed.federation.task import StandardTask
@@ -75,11 +74,7 @@ class DescribingTask(StandardTask[S, Row, Model]):
             return None
         outcomes = [[name for name in (one.event, one.time) if name] for one in settings.endpoints]
         has_one = any(all(row.values.get(name) is not None for name in names) for names in outcomes)
-        doses = [
-            name
-            for name, column in settings.table.columns.items()
-            if name in settings.predictor_columns and metric_named(name) and column.if_missing == "leave-out"
-        ]
+        doses = [name for name in settings.table.columns if summary.is_always_there(settings, name)]
         return flow.reason_of(row, settings, other_course=other_course, needed=doses if has_one else outcomes[0])
 
     def evaluation_releases(self, settings: S) -> Sequence[Release[Any]]:

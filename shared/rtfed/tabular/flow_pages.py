@@ -159,7 +159,7 @@ def _diagram(steps: Sequence[_Step], parts: Mapping[str, Group], event: Event | 
         boxes.append((_MAIN_X, top, lines := _box_lines(step.label, step.group, event)))
         bottom = top + len(lines) + 0.4
         top = bottom + 2.5
-        if step.leaving:
+        if any(count != Count() for counts in step.leaving.values() for count in counts.values()):
             boxes.append((_SIDE_X, bottom + 0.6, lines := _leaving_lines(step.leaving)))
             middle = bottom + 0.6 + len(lines) / 2
             arrows.append(((_MAIN_X, middle), (_SIDE_X - 0.01, middle)))

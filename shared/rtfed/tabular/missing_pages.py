@@ -23,7 +23,9 @@ def missing_blocks(declared: Columns, patients: summary.Summary) -> list[Block]:
     analysed = summary.patient_count(declared, patients.total)
     rows: list[list[Cell]] = []
     for name, column in (declared.table.columns | declared.columns).items():
-        may_lack = column.fill is not None or summary.may_lack(column)
+        if not summary.is_listed(declared, name):
+            continue
+        may_lack = column.fill is not None or (summary.may_lack(column) and not summary.is_always_there(declared, name))
         count = missing.get(name, flow.HIDDEN if may_lack else Count())
         percent = min(100 * count.estimate.value / analysed, 100.0) if analysed > 0.5 else math.nan
         row: list[Cell] = [name, _handling(declared, name, column), _cell(count), percent]
@@ -45,7 +47,8 @@ def _among_those_analysed(declared: Columns, patients: summary.Summary) -> dict[
     for figure in figures:
         if figure.level == MISSING:
             count = Count.of(*summary.level_count(declared, patients.total, figure.column, MISSING))
-            missing[figure.column] = count if patients.noisy or (figure.column, figure.level) in shown else flow.HIDDEN
+            is_given = patients.noisy or count.small_cells or (figure.column, figure.level) in shown
+            missing[figure.column] = count if is_given else flow.HIDDEN
     if total := summary.total_of(patients.filled):
         for name, filled in zip(summary.filled_columns(declared), total.value.tolist(), strict=True):
             # Those who were filled in are among these, so the rest of them must not follow by subtraction.
@@ -66,7 +69,7 @@ def _handling(declared: Columns, name: str, column: Column) -> str:
     if column.fill is not None:
         return f"filled in with {_fill_level(column) or f'{column.fill:g} {column.unit}'.strip()}"
     if column.optional and metric_named(name):
-        return "computed from the dose, if possible"
+        return "computed from the dose, or else " + ("left out" if summary.is_always_there(declared, name) else "kept")
     if not summary.may_lack(column):
         return "the patient is left out"
     if isinstance(declared, EndpointSettings) and name in declared.impute:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray, IntArray
+from rtfed.dosimetry.metrics import metric_named
 from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import EVERYONE, Release
 from rtfed.report import cells
@@ -18,7 +19,7 @@ from rtfed.schema.layout import Layout, Parts
 from rtfed.scores.groups import pooled
 from rtfed.scores.ratios import share_variance
 from rtfed.tabular.rows import MISSING, Row
-from rtfed.tabular.settings import Columns
+from rtfed.tabular.settings import Columns, EndpointSettings
 
 SHARE_IS_CLEAR, MEAN_IS_CLEAR = 3.0, 4.0
 """The patients must be this many times the noise for such a figure to be given."""
@@ -119,6 +120,17 @@ def may_lack(column: Column) -> bool:
     return column.fill is None and (column.optional or column.if_missing == "keep")
 
 
+def is_always_there(declared: Columns, name: str) -> bool:
+    """Whether it is a predictor that the table may lack, but that every patient who is analysed has from the dose."""
+    is_predictor = isinstance(declared, EndpointSettings) and name in declared.predictor_columns
+    return is_predictor and metric_named(name) is not None and declared.columns[name].if_missing == "leave-out"
+
+
+def is_listed(declared: Columns, name: str) -> bool:
+    """Of the columns that only stand for one DVH, a report lists the mean dose."""
+    return declared.group_of(name) == name or ":mean" in name
+
+
 def release(declared: Columns, *, share: float, by_site: bool) -> Release[Row]:
     """A number is summed as u, its range brought to -1 to 1, and as u^2 - 1/2, which is shorter than u^2."""
     size = _layout(declared).size
@@ -210,17 +222,21 @@ def _level_counts(column: Column, sums: Parts, patients: float) -> tuple[list[tu
     return [(level, count + part * shortfall) for level, count in counts], part
 
 
-def estimates(declared: Columns, total: Total, *, adding_up: bool = False) -> Iterator[Statistic]:
+def estimates(declared: Columns, total: Total, *, to_show: bool = False) -> Iterator[Statistic]:
     """From the `total` of `release`. An estimate that rests on no patients, or on too few for the noise, is NaN.
 
-    Noise can put a count below 0, which is then given as 0. With `adding_up` the other levels make up for that.
+    Noise can put a count below 0, which is then given as 0. In figures that are `to_show`, the other levels make up
+    for that, and a column that `is_always_there` has no missing values.
     """
     patients, parts = _unpack(declared, total.value)
     for name, column in declared.columns.items():
+        if to_show and not is_listed(declared, name):
+            continue
         counts, part = _level_counts(column, parts[name], patients)
         if column.range:
+            counts = [] if to_show and is_always_there(declared, name) else counts
             yield _mean(name, column.range, patients - sum(count for _, count in counts), parts[name], total.noise_sd)
-        surplus = excess([count for _, count in counts]) if adding_up and column.choices and total.noise_sd else 0.0
+        surplus = excess([count for _, count in counts]) if to_show and column.choices and total.noise_sd else 0.0
         for level, count in counts:
             yield _share(name, level, count - surplus, patients, total.noise_sd, part)
 
@@ -243,17 +259,18 @@ def reported_among(declared: Columns, whole: Total, groups: Sequence[Total]) -> 
     """
     totals = [whole, *groups]
     counts = np.array([patient_count(declared, total) for total in totals])
-    found = [list(estimates(declared, total, adding_up=True)) for total in totals]
+    found = [list(estimates(declared, total, to_show=True)) for total in totals]
     if whole.noise_sd:
         return list(zip(counts.tolist(), found, strict=True))
     small = np.append(cells.too_few(counts[0]), cells.hidden(counts[1:]))
-    for name in declared.columns:
+    for name in dict.fromkeys(statistic.column for statistic in found[0]):
         places = [place for place, statistic in enumerate(found[0]) if statistic.column == name]
         table = np.array([[row[place].patients for place in places] for row in found])
         hidden = np.vstack([cells.hidden(table[0]), cells.hidden(table[1:])]) | small[:, None]
-        for row, sizes, marks in zip(found, table, hidden | hidden[0], strict=True):
+        of_few = np.append(cells.too_few(table[0, 0]), cells.hidden(table[1:, 0])) | small
+        for row, marks, rests_on_few in zip(found, hidden | hidden[0], of_few | of_few[0], strict=True):
             for place in np.array(places)[marks]:
-                row[place] = _hidden(row[place], keeps_its_mean=row is found[0] and not cells.too_few(sizes[0]))
+                row[place] = _hidden(row[place], keeps_its_mean=not rests_on_few)
     return list(zip(np.where(small, np.nan, counts).tolist(), found, strict=True))
 
 

@@ -104,7 +104,7 @@ def coarse(counts: FloatArray, bins: int = COARSE_BINS) -> FloatArray:
 
 def _percentages(settings: Settings, sums: Total, counts: FloatArray, noise_sd: float) -> FloatArray:
     """Of each level, and below each tenth of each number's range. NaN where a report would give none."""
-    levels = [estimate.value for estimate in summary.estimates(settings, sums, adding_up=True) if estimate.level]
+    levels = [estimate.value for estimate in summary.estimates(settings, sums, to_show=True) if estimate.level]
     nothing = np.full(COARSE_BINS - 1, np.nan)
     below = [
         100 * histograms.cumulative(row)[1:-1] if histograms.is_clear(row, noise_sd) else nothing for row in counts
