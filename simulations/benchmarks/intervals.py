@@ -7,6 +7,7 @@ Sums are clipped and noised as the gate does it, with a whole study's budget, an
 
 import math
 import sys
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -14,6 +15,7 @@ import statsmodels.api as sm
 from lifelines import CoxPHFitter
 from lifelines.datasets import load_gbsg2
 from scipy.special import expit, ndtr
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 from threadpoolctl import threadpool_limits
 
 from rtfed.federation.protocol import Total, as_parameters
@@ -122,11 +124,12 @@ def odds(draws):
 
 
 def hazards(draws):
-    ratio_coverage("survival", draws, [(1, 300, 4.0)])
+    ratio_coverage("survival", draws, [(1, 400, 4.0)])
 
 
 def lkb(draws):
     """On the DVHs of 60 generated patients. Where n is held, the truth is the best curve for that n."""
+    warnings.simplefilter("ignore", PerfectSeparationWarning)  # The best curve is fitted to the true risks.
     rng = np.random.default_rng(0)
     for patients, model in ((400, {"dose": "Lungs", "n": demo.N}), (1000, "Lungs")):
         trial = Trial("outcome", EVENT, 3, lkb=model)
