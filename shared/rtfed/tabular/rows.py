@@ -22,7 +22,6 @@ from rtfed.scores.histograms import bins_of
 from rtfed.tabular.settings import Columns
 
 MISSING = "missing"
-_SHORTEST_DAYS = 0.5
 _LOTS = 30
 """Enough to part patients with equal values evenly over the usual numbers of folds, and too few to tell an ID by."""
 
@@ -80,19 +79,6 @@ def as_text(value: Value, column: Column, *, digits: int = 4) -> str:
     if isinstance(value, float):
         return column.choices[int(value)] if column.choices else f"{value:.{digits}g} {column.unit}".strip()
     return MISSING if value is None else str(value)
-
-
-class Timed:
-    """Reads a time and an event from rows."""
-
-    def __init__(self, declared: Columns, time: str, event: str) -> None:
-        self._time, self._event = declared.position(time), declared.position(event)
-        self._unit_days = units.converted(1, declared.columns[time].unit, "days")
-
-    def signed_days(self, row: Row) -> float:
-        """Negative if censored, and NaN if either is missing."""
-        days = float(row.values[self._time]) * self._unit_days
-        return (_SHORTEST_DAYS if days < _SHORTEST_DAYS else days) * (2 * float(row.values[self._event]) - 1)
 
 
 def histogram_release(name: str, declared: Columns, numbers: Sequence[str], *, bins: int) -> Release[Row]:
