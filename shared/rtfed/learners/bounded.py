@@ -32,7 +32,7 @@ _CLEAR_TO_GROW, _MOST_NOISE = 6.0, 0.8
 it. Sooner would cost prediction. The noise that it brings is never more than this share of that chance."""
 _USUAL_LENGTH, _LONG_TAIL = 3.0, 12.0
 """Of a patient's standardised inputs: the least that is allowed for, and that at the end of a long tail."""
-_CLEAR_PRODUCTS, _CLEAR_TO_STEER = 15.0, 12.0
+_CLEAR_PRODUCTS, _CLEAR_TO_STEER = 15.0, 25.0
 _WRONG_FORM = 0.25
 """The share of a long-tailed input's coefficient by which the weights may move it, as a standard deviation."""
 _UNKNOWN_SD = 1.0
@@ -175,7 +175,7 @@ def fit(
     information = guess.information * bounds.growth
     # The ridge is a prior's precision. Noise inflates the gradient's variance, and the prior gains as much.
     ridge = (1 + noise**2 / information) * penalty.ridge
-    steering = np.diag(1 / (information + ridge))
+    steering: FloatArray = np.diag(1 / (information + ridge))
     if bounds.steers:
         steering = _steering(summed(for_information[0], start, bounds.radius, bounds.products), ridge)
 

@@ -71,7 +71,7 @@ def releases(
         if y > 0 and residual < most * (1 - 1e-9):
             residuals[intervals.index(y)] -= 1
             residual -= 1
-        return weighting * np.concatenate(((residual, residuals @ model.trend), residual * z))
+        return np.asarray(weighting * np.concatenate(((residual, residuals @ model.trend), residual * z)))
 
     def information(x: FloatArray, y: float, model: Parts, radius: float) -> FloatArray:
         z = scaling.standardised(x, model)

@@ -84,7 +84,7 @@ def fit_own(doses: lkb.Doses, problem: Problem[F], local: Sites, shared: Fitted 
     level, slope = theirs.coefficients
     per_gy = slope / theirs.spread[0]
     mean = np.array([level + per_gy * (here.centre_gy[0] - theirs.centre[0]), per_gy * here.spread_gy[0]])
-    worth = np.maximum([shared.footing.worth, shared.footing.worth, theirs.log_n_precision], 1e-9)
+    worth = np.maximum(np.append([shared.footing.worth] * 2, theirs.log_n_precision), 1e-9)
     *of_point, of_log_n = 1 / (1 / worth + _UNLIKENESS)
     precision = _USUAL.precision + of_point
     prior_n = Normal(float(theirs.log_n), max(of_log_n, USUAL_N.precision))

@@ -28,7 +28,8 @@ def demo(settings: Settings, seed: int, count: int = PATIENTS) -> list[Record]:
 
 def _with_lkb(record: Record, settings: Settings, rng: np.random.Generator) -> dict[str, Value]:
     """An organ's gEUDs come from one DVH. Of several models of an endpoint, the first decides it."""
-    row, dvhs = dict(record.load().clinical), {}
+    row = dict(record.load().clinical)
+    dvhs: dict[str, Dvh] = {}
     for analysis, endpoint in reversed(list(zip(settings.models, settings.endpoints, strict=True))):
         if not (lkb := analysis.lkb):
             continue

@@ -26,8 +26,8 @@ _FORMULA = (
 _EXACT = "The parameters are maximum-likelihood estimates, with profile-likelihood intervals."
 _NOISY = "The intervals include the noise."
 _POORLY = (
-    "n is poorly identified: these DVHs differ too little in shape, or the events are too few. TD50 moves with n, so"
-    " quote the three together. For narrower intervals, fix n from the literature."
+    "n is poorly identified: these DVHs differ too little in shape, or the patients are too few. TD50 moves with n,"
+    " so quote the three together. For narrower intervals, fix n from the literature."
 )
 _HELD = (
     "n is poorly identified: it cannot be told from the noise, and its value here is only a rough guess. TD50 and m are"
@@ -64,8 +64,8 @@ def lkb_blocks(method: Classifier, models: Mapping[str, Model], index: int) -> l
 def _dose_in_words(method: LkbModel) -> str:
     if method.lkb.dose == method.endpoint.inputs[0].column:
         return f"{method.lkb.dose} in Gy"
-    scale = f", each dose as its EQD2 with an alpha/beta of {ratio:g} Gy" if (ratio := method.lkb.alpha_beta_gy) else ""
-    return f"the gEUD of {method.lkb.dose}: (Σ v D^(1/n))^n over the shares v of its volume{scale}"
+    scale = f", taken as its EQD2 with an alpha/beta of {ratio:g} Gy" if (ratio := method.lkb.alpha_beta_gy) else ""
+    return f"the gEUD of {method.lkb.dose}: (Σ v d^(1/n))^n, where the share v of its volume gets the dose d{scale}"
 
 
 def _fixed_n(method: LkbModel) -> float | None:
