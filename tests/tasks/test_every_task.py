@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from rtfed.privacy.release import clipped_sum
+from rtfed.privacy.release import LEFT_OUT, Reason, clipped_sum
 from rtfed.privacy.training import Schedule, Training, noisy_round
 from rtfed.schema import tensors
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of, task_names
@@ -49,6 +49,10 @@ def demo_features(name):
     return [task.features(record.load(), settings, labelled=True) for record in task.demo(settings, 0)[:3]]
 
 
+def patients_for(release, name):
+    return [Reason(np.array(index)) for index in range(3)] if release.parts == LEFT_OUT else demo_features(name)
+
+
 def with_settings(task, settings):
     return changed(STUDIES[task], settings=STUDIES[task].settings | settings)
 
@@ -67,9 +71,9 @@ def plain_releases(name):
 
 @every_study
 def test_adding_any_one_patient_moves_each_sum_by_at_most_its_clip(name):
-    *others, one = demo_features(name)
     rng = np.random.default_rng(0)
     for release in plain_releases(name):
+        *others, one = patients_for(release, name)
         parameters = rng.normal(0, 0.1, release.parameters)
         before = clipped_sum(release, others, parameters, bound=release.clip)
         moves = [
@@ -84,7 +88,8 @@ def test_no_parameters_make_a_release_fail_like_the_machine(name, caplog):
     rng = np.random.default_rng(0)
     for release in plain_releases(name):
         for scale in (1e12, -1e9):
-            clipped_sum(release, demo_features(name)[:1], scale * rng.random(release.parameters), bound=release.clip)
+            parameters = scale * rng.random(release.parameters)
+            clipped_sum(release, patients_for(release, name)[:1], parameters, bound=release.clip)
     assert not caplog.records
 
 
