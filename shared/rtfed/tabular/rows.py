@@ -37,7 +37,7 @@ class Row:
     lot: FloatArray = field(default_factory=lambda: np.zeros(()))
     """One of 30 numbers, by a hash of the patient's ID. It parts patients with equal values in folds and resamples."""
     filled: FloatArray = field(default_factory=lambda: np.zeros(0))
-    """For each column, 1 if the study's `fill` stands for a missing value. Empty if it does in none."""
+    """For each column, 1 if the study's `fill` stands for a missing value. A row of the first release has none."""
 
 
 def row_of(patient: Patient, declared: Columns, *, needed: frozenset[str] = frozenset()) -> Row:
@@ -52,7 +52,7 @@ def row_of(patient: Patient, declared: Columns, *, needed: frozenset[str] = froz
                 if name in needed and column.if_missing == "leave-out":
                     raise Unusable(f"{name} is not in the table, and {error}") from None
     digest = hashlib.sha256(canonical_id(patient.id).encode(errors="backslashreplace")).digest()
-    filled = np.isin(list(declared.columns), patient.filled).astype(float) if patient.filled else np.zeros(0)
+    filled = np.array([name in patient.filled for name in declared.columns], dtype=float)
     return replace(encoded(values, declared), lot=np.array(float(int.from_bytes(digest) % _LOTS)), filled=filled)
 
 
