@@ -270,3 +270,12 @@ def test_generated_patients_have_each_kind_of_ending(model):
     settings = settings_for(model)
     rows = [TASK.features(record.load(), settings, labelled=True) for record in TASK.demo(settings, 0)[:50]]
     assert set(map(settings.endings[0].kind, rows)) == {0, 1, 2}
+
+
+def test_a_model_of_chance_alone_has_a_wider_interval_in_its_own_study_than_in_an_evaluation():
+    """Without any signal, leaving each patient out doubles the variance."""
+    frame, settings = cohort(200, 11, strength=0), settings_for(ALONE)
+    model, rows = fitted(frame, settings), rows_of(frame, settings)
+    own = TASK.validate(model, LocalFederation.of(rows), settings)["c_index"]
+    other = TASK.evaluate(model, LocalFederation.of(held_out=rows), settings)["c_index"]
+    assert own.error / other.error == pytest.approx(2**0.5, rel=0.15)

@@ -12,6 +12,9 @@ from rtfed.scores import ranks
 from rtfed.scores.histograms import concordance, tied_share
 from rtfed.scores.kaplan_meier import at_risk, possible
 
+_STEP = 0.01
+_MOST_ERROR_IN_WEIGHTS = 0.1
+
 
 def c_index(
     counts: FloatArray, noise_sd: float = 0.0, *, joined: FloatArray | float = 1.0, with_error: bool = True
@@ -69,5 +72,23 @@ def from_ranks(total: Total, counts: FloatArray, noise_sd: float) -> Score | Non
     if not (found := ranks.concordance(total, spread=float(middles**2 @ new / (middles @ new)))):
         return None
     both, lead = min(events[-1] ** 2 / 2 / (middles @ new), 1) ** 2, found.value - 0.5
-    kendall = math.asin(np.clip(2 * math.sin(math.pi * lead / 2), -1, 1)) / math.pi
-    return replace(found, value=float(0.5 + (1 - both) * lead + both * kendall))
+
+    def corrected(lead: float) -> float:
+        kendall = math.asin(np.clip(2 * math.sin(math.pi * lead / 2), -1, 1)) / math.pi
+        return float((1 - both) * lead + both * kendall)
+
+    slope = max(corrected(abs(lead)) - corrected(abs(lead) - _STEP), _STEP) / _STEP
+    # The noise in the counts has gone into the patients' weights, and so into which pairs count most.
+    of_weights = lead * min(noise_sd / max(float(counts.sum()), 1), _MOST_ERROR_IN_WEIGHTS)
+    blur, error = (math.hypot(slope * part, of_weights) for part in (found.noise_sd, found.error or 0))
+    return replace(found, value=0.5 + corrected(lead), noise_sd=blur, error=error)
+
+
+def widening(c_index: Score, terms: int) -> float:
+    """The factor on the variance of a score of patients who were each left out of a fit of this many `terms`.
+
+    They are not independent, since each is in the others' fits. For a linear model whose signal is z standard errors,
+    that adds p / (z^2 + p) to the chance in the patients.
+    """
+    sampling = max((c_index.error or 0) ** 2 - c_index.noise_sd**2, 1e-12)
+    return 1 + terms / (max(c_index.value - 0.5, 0) ** 2 / sampling + terms)
