@@ -24,7 +24,7 @@ from rtfed.privacy.release import Part
 from rtfed.readers.cohort import find_patients
 from rtfed.schema.scores import Z95
 from rtfed.scores import histograms
-from rtfed.scores.kaplan_meier import YEAR_DAYS, grid_days, points_at
+from rtfed.scores.kaplan_meier import YEAR_DAYS, counting_grid, points_at
 from rtfed.studies.extraction import Case, Traits, extract
 from rtfed.studies.registry import budget_of, changed, load_study, load_task, settings_of
 from rtfed.tabular import demo, summary
@@ -169,12 +169,12 @@ def describe_intervals(study, draws):
     population = generated(study)
     whole = load_task("describe").fit(LocalFederation.of(population), exact)
     true_figures, (_, true_curve) = list(summary.estimates(exact, whole.total)), curves_of(whole, exact, 0)["all"]
-    coarse, fine = (points_at(grid_days(exact.years, 10, noisy=noisy), exact.years) for noisy in (True, False))
+    coarse, fine = (points_at(counting_grid(exact.years, 10, noisy=noisy), exact.years) for noisy in (True, False))
     for seed in range(draws):
         model, _ = private_run(study, population, seed)
         noise_sd, patients = model.total.noise_sd, summary.patient_count(settings, model.total)
         yield "count", patients - Z95 * noise_sd, patients + Z95 * noise_sd, 400
-        for found, true in zip(summary.estimates(settings, model.total), true_figures, strict=True):
+        for found, true in zip(summary.estimates(settings, model.total, to_show=True), true_figures, strict=True):
             ends = found.value - Z95 * found.error, found.value + Z95 * found.error
             yield "shares" if found.level else "means", *ends, true.value
         for counts, true in zip(model.histograms, whole.histograms, strict=True):

@@ -93,6 +93,15 @@ def test_two_predictors_that_noise_cannot_tell_apart_get_no_ratio_and_leave_the_
     assert np.isnan(twins).all()
 
 
+def test_under_much_noise_the_mean_predicted_risk_is_still_the_share_with_the_event(noisy_federation):
+    rng = np.random.default_rng(5)
+    x = rng.normal(0, 0.3, (300, 8))
+    y = (rng.random(300) < expit(2 * x[:, 0] - 2)).astype(float)
+    fits = [private_logistic(x, y, noisy_federation, ratios=False, sites=10, seed=seed) for seed in range(5)]
+    risks = [linear.predict(Learner(), fitted.weights, x) for fitted in fits]
+    assert np.mean(risks) == pytest.approx(y.mean(), rel=0.2)
+
+
 def test_the_exact_intercept_and_covariance_are_those_of_statsmodels():
     y = (np.random.default_rng(0).random(len(X)) < expit(MARGIN)).astype(float)
     problem = Problem(name="p", inputs=2, example=lambda row: row, noisy=False)

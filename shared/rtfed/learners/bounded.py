@@ -47,6 +47,8 @@ class Descent(NamedTuple):
     """With the penalty, as is best for predicting."""
     estimates: Estimates
     footing: Footing
+    jitter: float = 0.0
+    """The variance of a patient's margin among the iterates that were averaged, times a typical weight."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -196,13 +198,15 @@ def fit(
         worth=guess.sureness * curvature**2 / (typical * curvature + noise**2),
         radius=bounds.radius,
     )
+    of_terms = np.pad(guess.variances, (len(start) - len(guess.variances), 0), constant_values=1)
+    jitter = typical * float(np.var(points[burn_in + 1 :], axis=0) @ of_terms)
     if not for_information or for_information[0].calls < INFORMATION_CALLS:
-        return Descent(coefficients, Estimates.unknown(len(start)), footing)
+        return Descent(coefficients, Estimates.unknown(len(start)), footing, jitter)
     point, calls = np.mean(points[burn_in:-1], axis=0), INFORMATION_CALLS - bounds.steers
     matrices = [summed(for_information[0], point, bounds.radius, bounds.products) for _ in range(calls)]
     matrix = Total(np.mean([total.value for total in matrices], axis=0), matrices[0].noise_sd / math.sqrt(calls))
     estimates = _one_step(point, Total(np.mean(gradients[burn_in:], axis=0), noise), matrix, bounds.radius)
-    return Descent(coefficients, _allowing_for_tails(estimates, guess, bounds.radius), footing)
+    return Descent(coefficients, _allowing_for_tails(estimates, guess, bounds.radius), footing, jitter)
 
 
 def noise_floor(noise_sd: float, terms: int) -> float:

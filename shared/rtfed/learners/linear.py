@@ -99,7 +99,11 @@ def fit_fully(
             sureness=scale.sureness,
         )
         sums = _noisy_releases(learner, problem, ratios)
-        coefficients, estimates, footing = bounded.fit(federation, sums, weights_at, start, penalty, guess)
+        coefficients, estimates, footing, jitter = bounded.fit(federation, sums, weights_at, start, penalty, guess)
+        if problem.tends_to_exact and learner.is_plain_logistic:
+            # The iterates' mean risk is calibrated, and their mean margin is not. This makes the one of the other.
+            factor = 1 / math.sqrt(1 + math.pi * jitter / 8)
+            coefficients, footing = factor * coefficients, footing._replace(step=factor * footing.step)
     else:
         loss = _loss(learner, problem, federation, weights)
         coefficients, hessian = newton.minimise(loss, start, penalty)
