@@ -11,6 +11,8 @@ from rtfed.schema.columns import code_key
 _CODE = r"(?<![\w.+-])(-?\d{1,4})(?![\w.%]\w|[\w%])"
 _MEANS = r"\s*(?:=>?|:|->|\N{RIGHTWARDS ARROW}|\bif\b|\bfor\b|\bmeans\b)\s*"
 _BETWEEN = " ,;/|&-\N{EN DASH}\"'"
+_LONGEST = 500
+"""Of the text that is searched, since the time for that grows with the square of its length."""
 _OTHER_CODE = {"0": "1", "1": "0", "2": "1"}
 _BRACKETED = re.compile(r"[(\[{]([^()\[\]{}]*)[)\]}]?")
 _DEAD = re.compile(
@@ -34,7 +36,7 @@ _NEGATION = re.compile(
 @lru_cache(maxsize=1 << 12)
 def legend_in(text: str) -> Mapping[str, str]:
     """The labels by their codes; none if the text has no legend. "Grade >= 2" and "(n = 120)" are no legends."""
-    if not re.search(r"\d", text):
+    if not re.search(r"\d", text := text[:_LONGEST]):
         return {}
     for said in (*(found[1] for found in _BRACKETED.finditer(text)), text):
         legend = _marked(said) or _unmarked(said)
