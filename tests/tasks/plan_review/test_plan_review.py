@@ -10,12 +10,16 @@ from rtfed.federation.local import LocalFederation
 from rtfed.federation.task import PredictionJob
 from rtfed.learners import table
 from rtfed.phantoms.dicom import write_dicom
+from rtfed.privacy.release import Part
 from rtfed.report.page import Notice
+from rtfed.studies.counting import Counting
+from rtfed.studies.extraction import Case, Traits
 from rtfed.studies.forecast import Forecaster
-from rtfed.studies.registry import changed, load_study, settings_of
+from rtfed.studies.registry import budget_of, changed, load_study, settings_of
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.model import candidates, explained
 from rtfed.tasks.plan_review.task import TASK
+from rtfed_sim.consortium import run_consortium
 
 BRAIN = Path(__file__).parents[3] / "simulations" / "studies" / "plan-review-brain.toml"
 LABELLED = '\nlabel = "verdict"\n[table.columns]\nverdict = { type = "yes-no", outcome = true }\n'
@@ -161,6 +165,29 @@ def test_a_model_without_evidence_gives_its_probability_but_no_flag(tmp_path):
         blocks = TASK.predict(PredictionJob(model, settings, [(patient, plan)], tmp_path, advises=advises))
         (verdict,) = (block for block in blocks if "a trade-off is 90%" in getattr(block, "text", ""))
         assert isinstance(verdict, Notice) == advises
+
+
+@pytest.mark.parametrize("choose", [False, True])
+def test_the_first_sum_of_a_private_study_counts_all_its_plans(choose):
+    brain, traits = load_study(BRAIN), Traits(marks=frozenset(), target_cc=None)
+    study = changed(brain, settings=brain.settings | {"choose": choose}, held_out=0).among(3)
+    cases = [Case(str(number), plan, traits) for number, plan in enumerate(plans(lambda rows: rows[:, 0] > 0))]
+    sites = {f"site-{turn}": {Part.TRAINING: cases[turn::3]} for turn in range(3)}
+
+    class OneSum(Counting):
+        def sum(self, release, parameters=()):
+            super().sum(release, parameters)
+            raise StopIteration
+
+    def first_count(federation):
+        counting = OneSum(federation, study)
+        with pytest.raises(StopIteration):
+            TASK.fit(counting, settings_of(study))
+        return counting.count
+
+    count = run_consortium(study, budget_of(study), sites, first_count, seed=0)
+    assert count.noise_sd < 30
+    assert count.patients == pytest.approx(240, abs=3 * count.noise_sd)
 
 
 def test_a_review_needs_fewer_plans_than_a_forecast():

@@ -9,17 +9,19 @@ from rtfed.arrays import FloatArray
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites
 from rtfed.learners import linear, own, selection, table
+from rtfed.learners.counting import count_release
 from rtfed.learners.explain import Explanation, explain
 from rtfed.learners.problem import Footing, Problem
 from rtfed.learners.validation import Validation
 from rtfed.privacy.release import Release
+from rtfed.report.cells import FEWEST
 from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Scores
 from rtfed.tasks.plan_review.features import Features, names
 from rtfed.tasks.plan_review.settings import Settings
 
 PROBLEM = "model"
-_FEWEST_IN_A_MEAN = 5
+_COUNT = count_release(share=0.04)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,8 @@ def name_of_learner(number: int) -> str:
 
 
 def releases(settings: Settings) -> list[Release[Features]]:
-    planned = selection.releases(settings.candidates, _problem(settings, "choice"), settings.folds)
+    planned: list[Release[Features]] = [_COUNT] if _counts_apart(settings) else []
+    planned += selection.releases(settings.candidates, _problem(settings, "choice"), settings.folds)
     # Only the chosen learner's releases are used, but the budget is fixed before anyone knows which that is.
     for number, learner in enumerate(settings.candidates):
         planned += table.releases(learner, _final(settings, number))
@@ -62,6 +65,8 @@ def releases(settings: Settings) -> list[Release[Features]]:
 
 def fit(federation: Sites, settings: Settings) -> Model:
     """Cross-validation chooses a learner, which is fitted on all plans. Mean plans are the background for SHAP."""
+    if _counts_apart(settings):
+        federation.sum(_COUNT)
     best, aucs = selection.choose(settings.candidates, _problem(settings, "choice"), settings.folds, federation)
     learner, problem = settings.learners[best], _final(settings, best)
     fitted = table.fit_fully(learner, problem, federation)
@@ -80,15 +85,14 @@ def alone(local: LocalFederation[Features], settings: Settings) -> Model:
     return Model(_padded(weights, settings), _of_each_learner(aucs, settings), *_typical(local, settings))
 
 
-def adapt(model: Model, local: Sites, settings: Settings) -> Model:
-    weights = candidates(settings).adapt(model.weights, _problem(settings, "adapting"), local)
-    return Model(weights, model.inner_aucs, *_typical(local, settings))
-
-
 def adapted(shared: Model, alone: Model, local: LocalFederation[Features], settings: Settings) -> Model:
     problem, footing = _problem(settings, PROBLEM), Footing.of(shared.footing)
     weights = own.adapted(candidates(settings), shared.weights, footing, alone.weights, problem, local, settings.folds)
     return replace(alone, weights=weights)
+
+
+def adapt(model: Model, local: LocalFederation[Features], settings: Settings) -> Model:
+    return adapted(model, alone(local, settings), local, settings)
 
 
 def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
@@ -143,6 +147,11 @@ def _final(settings: Settings, number: int) -> Problem[Features]:
     return replace(fitting, name=name_of_learner(number), share=fitting.share / len(settings.candidates))
 
 
+def _counts_apart(settings: Settings) -> bool:
+    """No fold counts all the plans, and a hopeless study must stop before the folds have spent its budget."""
+    return settings.noisy and len(settings.candidates) > 1
+
+
 def _has_a_mean(settings: Settings) -> bool:
     """A linear learner releases the mean plan anyway, and under noise a second release would cost accuracy."""
     return settings.noisy and [learner.kind for learner in settings.candidates] in (["logistic"], ["svm"])
@@ -168,7 +177,7 @@ def _typical(federation: Sites, settings: Settings) -> tuple[FloatArray, FloatAr
     """The mean of a handful of plans would be nearly a patient's row, so it gives way to a broader one."""
     total = federation.sum(_means(settings))
     sums = _sums_of_a_kind(settings).unpack(total.value.reshape(2, -1))
-    fewest, plans = _FEWEST_IN_A_MEAN - 0.5 + 4 * total.noise_sd, sums.plans.sum()
+    fewest, plans = FEWEST - 0.5 + 4 * total.noise_sd, sums.plans.sum()
     if sums.plans.min() > fewest:
         return np.clip(sums.inputs / sums.plans[:, None], -1, 1), sums.plans / plans
     overall = sums.inputs.sum(axis=0) / plans if plans > fewest else np.zeros(len(names(settings)))
