@@ -27,7 +27,7 @@ from rtfed.tasks.pneumonitis import demo
 from rtfed.tasks.pneumonitis.methods.dosiomic import screened_components
 from rtfed.tasks.pneumonitis.model import predictors
 from rtfed.tasks.pneumonitis.task import TASK
-from rtfed_sim.arms import fit_together
+from rtfed_sim.arms import Setup, fit_together
 from rtfed_sim.splitting import Site
 
 QUICK = {"dosiomics": False, "small": {"schedule": {"rounds": 30, "sampling": 0.3}}}
@@ -173,6 +173,27 @@ def test_a_private_study_reports_on_all_patients_unless_it_trains_a_network(form
     assert scores["auc"].error == pytest.approx(
         Forecaster(chosen, 2).expect(scored * 5 if form == "small" else scored).error, rel=0.6
     )
+
+
+@pytest.mark.parametrize("baselines", [["dvh"], ["regional", "dvh"]])
+def test_a_sites_regional_model_is_evaluated_with_the_main_share_of_a_networks_study(baselines):
+    trained, patients = study(baselines=baselines, small={"schedule": {"rounds": 2}}), by_dose_at_the_base()
+    own = Fitted(TASK.alone(LocalFederation.of(patients[:20]), settings_of(trained)), settings_of(trained))
+    sites = [replace(site, training=[], held_out=site.training) for site in sites_of(patients[20:])]
+    expected = aucs(own, patients[20:])
+    assert next(iter(expected)) == "regional"
+
+    def evaluated(privacy):
+        evaluation, reported = changed(trained, privacy=privacy, start_from="0" * 64, evaluate_only=True), {}
+        fit_together(evaluation, sites, 0, Setup(own.model), reported)
+        return reported[evaluation.arm].scores
+
+    exact, private = evaluated("none"), evaluated("private")
+    assert [exact["auc"].value, exact["auc/dvh"].value] == pytest.approx(
+        [expected["regional"], expected["dvh"]], abs=2e-3
+    )
+    assert private["patients"].noise_sd == pytest.approx(private["patients/dvh"].noise_sd / 10**0.5, rel=0.01)
+    assert "The federated models" in Page("", TASK.report(Results({"federated": exact}, {"federated": own}))).html()
 
 
 def test_exact_sums_give_no_auc_of_four_events():

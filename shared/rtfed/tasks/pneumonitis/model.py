@@ -16,7 +16,7 @@ from rtfed.schema.scores import Scores
 from rtfed.scores import binary
 from rtfed.scores.groups import Scoring
 from rtfed.tasks.pneumonitis.features import Features
-from rtfed.tasks.pneumonitis.methods.contest import clearly_better
+from rtfed.tasks.pneumonitis.methods.contest import Winner, clearly_better
 from rtfed.tasks.pneumonitis.methods.dosiomic import Dosiomic
 from rtfed.tasks.pneumonitis.methods.hybridnet import Hybrid
 from rtfed.tasks.pneumonitis.methods.logistic import Logistic, Regional
@@ -66,6 +66,7 @@ class Predictor:
     member: Member
     risk: RiskFunction
     weights: FloatArray
+    is_baseline: bool = True
 
 
 def member(name: str, settings: Settings) -> Member:
@@ -96,9 +97,11 @@ def releases(settings: Settings) -> list[Release[Features]]:
         planned += method.releases(share)
         if isinstance(method, Logistic) and (validation := method.validation(share)):
             planned += validation.releases()
-            continue
-        for key in method.variants:
-            planned += _scoring(key, method.risk(key), method.size, noisy=settings.noisy, share=share).releases
+        elif name == "hybrid":
+            planned += _scoring_of_winner(settings).releases
+        else:
+            for key in method.variants:
+                planned += _scoring(key, method.risk(key), method.size, noisy=settings.noisy, share=share).releases
     return planned
 
 
@@ -119,11 +122,6 @@ def alone(local: LocalFederation[Features], settings: Settings) -> Model:
     return _with_neighbours(_model(weights, "hybrid" if wins else "regional"), local, settings)
 
 
-def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    weights = {name: member(name, settings).adapt(weights, local) for name, weights in model.fitted().items()}
-    return replace(_model(weights), preferred=model.preferred)
-
-
 def adapted(shared: Model, alone: Model, local: LocalFederation[Features], settings: Settings) -> Model:
     """Each shared member is tuned. Then `regional` and the network compete again, each as shared if it was."""
     methods = {name: member(name, settings) for name in ("regional", next(iter(alone.fitted())), *shared.fitted())}
@@ -135,6 +133,10 @@ def adapted(shared: Model, alone: Model, local: LocalFederation[Features], setti
     entrants = {name: (methods[name], fits[name]) for name in methods}
     wins = "hybrid" in methods and clearly_better(entrants["hybrid"], entrants["regional"], local)
     return _model(weights, "hybrid" if wins else "regional")
+
+
+def adapt(model: Model, local: LocalFederation[Features], settings: Settings) -> Model:
+    return adapted(model, alone(local, settings), local, settings)
 
 
 def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
@@ -161,8 +163,8 @@ def validate(model: Model, federation: Sites, settings: Settings) -> Scores:
 
 
 def evaluate(model: Model, federation: Sites, settings: Settings) -> Scores:
-    """As `score`, without what exact sums would tell of fewer than five patients."""
-    found = predictors(model, settings)
+    """As `score`, without what exact sums would tell of fewer than five patients, and without a network that lost."""
+    found = [each for each in predictors(model, settings) if not (each.is_baseline and each.name == "hybrid")]
     return _named({each.name: binary.reportable(_held_out(each, federation, settings)) for each in found})
 
 
@@ -172,7 +174,7 @@ def predictors(model: Model, settings: Settings) -> list[Predictor]:
     for name, weights in model.fitted().items():
         method = member(name, settings)
         found += [Predictor(key, label, method, method.risk(key), weights) for key, label in method.variants.items()]
-    return found + model.neighbours
+    return [replace(found[0], is_baseline=False), *found[1:], *model.neighbours]
 
 
 def _with_neighbours(model: Model, federation: Federation, settings: Settings) -> Model:
@@ -187,6 +189,9 @@ def _with_neighbours(model: Model, federation: Federation, settings: Settings) -
 def _held_out(predictor: Predictor, sites: Sites, settings: Settings) -> Scores:
     if isinstance(method := predictor.member, Logistic) and (validation := method.validation()):
         return validation.score(method.packed(predictor.weights), sites)
+    if not predictor.is_baseline:
+        packed = _winner(settings).packed(predictor.name, predictor.weights)
+        return binary.measured(sites, [(_scoring_of_winner(settings), packed)])
     scoring = _scoring(predictor.name, predictor.risk, len(predictor.weights), noisy=settings.noisy)
     return binary.measured(sites, [(scoring, predictor.weights)])
 
@@ -204,6 +209,16 @@ def _scoring(name: str, risk: RiskFunction, size: int, *, noisy: bool, share: fl
         noisy=noisy,
         share=share,
     )
+
+
+def _winner(settings: Settings) -> Winner:
+    return Winner(member("hybrid", settings), Regional(settings))
+
+
+def _scoring_of_winner(settings: Settings) -> Scoring[Features]:
+    """In a study of a network. It may evaluate a site's own model, for which `regional` predicts."""
+    winner = _winner(settings)
+    return _scoring("hybrid", winner.risk, winner.layout.size, noisy=settings.noisy)
 
 
 def _model(weights: Mapping[str, FloatArray], *preferred: str) -> Model:

@@ -21,7 +21,14 @@ _CHOICE = "Each site chooses its own for alone and adapted; these are the first 
 
 
 def report(results: Results[Settings, Features, Model]) -> list[Block]:
-    by_arm = {arm: predictors(fitted.model, fitted.settings) for arm, fitted in results.models.items()}
+    by_arm = {
+        arm: [
+            model
+            for model in predictors(fitted.model, fitted.settings)
+            if not model.is_baseline or _scores_of(model, results.scores[arm])
+        ]
+        for arm, fitted in results.models.items()
+    }
     arm, _, settings = results.shown(exact=True)
     by_model = {model: _scores_of(model, results.scores[arm]) for model in by_arm[arm]}
     dosiomic = {model.label: scores for model, scores in by_model.items() if model.name.startswith("dosiomic")}

@@ -73,8 +73,8 @@ class Dosiomic(Member):
             getattr(model, kind)[:] = table.fit(learner, self._problem(kind), _Reduced(federation, self, model))
         return Fitted(weights)
 
-    def adapt(self, weights: FloatArray, local: Sites) -> FloatArray:
-        adapted = weights.copy()
+    def adapted(self, shared: Fitted, local: Sites) -> FloatArray:
+        adapted = shared.weights.copy()
         model = self._layout.unpack(adapted)
         for kind, learner in _CLASSIFIERS.items():
             classifier = getattr(model, kind)

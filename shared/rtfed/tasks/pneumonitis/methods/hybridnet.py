@@ -51,14 +51,14 @@ class Hybrid(Member):
         trained = federation.train(self._training(), start, scale.patients, public)
         return Fitted(self._layout.pack(public=public, network=trained))
 
-    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray:
-        shared = self._layout.unpack(weights)
+    def adapted(self, shared: Fitted, local: Federation) -> FloatArray:
+        start = self._layout.unpack(shared.weights)
         usual = self.settings.network.schedule
         gentle = {"adam_rate": _ADAPTING_PACE * usual.adam_rate, "local_rate": _ADAPTING_PACE * usual.local_rate}
         training = replace(self._training(), schedule=usual.model_copy(update=gentle))
         patients = scaling.measure(self._problem(), local).patients
-        trained = local.train(training, shared.network, patients, shared.public)
-        return self._layout.pack(public=shared.public, network=trained)
+        trained = local.train(training, start.network, patients, start.public)
+        return self._layout.pack(public=start.public, network=trained)
 
     def risk(self, variant: str) -> RiskFunction:
         def risk(features: Features, weights: FloatArray) -> float:

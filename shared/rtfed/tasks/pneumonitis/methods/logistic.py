@@ -65,9 +65,6 @@ class Logistic(Member):
     def adapted(self, shared: Fitted, local: LocalFederation[Features]) -> FloatArray:
         return linear.fit_own(LOGISTIC, self.problem(), local, shared)
 
-    def adapt(self, weights: FloatArray, local: Sites) -> FloatArray:
-        return table.adapt(LOGISTIC, weights, self.problem(), local)
-
     def risk(self, variant: str) -> RiskFunction:
         return lambda features, weights: float(table.predict(LOGISTIC, weights, self._row(features)))
 

@@ -38,9 +38,6 @@ class Member(ABC):
     def alone(self, local: LocalFederation[Features]) -> FloatArray:
         return self.fit(local).weights
 
-    def adapted(self, shared: Fitted, local: LocalFederation[Features]) -> FloatArray:
-        return self.adapt(shared.weights, local)
-
     @property
     @abstractmethod
     def size(self) -> int: ...
@@ -49,6 +46,6 @@ class Member(ABC):
     @abstractmethod
     def fit(self, federation: Federation) -> Fitted: ...
     @abstractmethod
-    def adapt(self, weights: FloatArray, local: Federation) -> FloatArray: ...
+    def adapted(self, shared: Fitted, local: LocalFederation[Features]) -> FloatArray: ...
     @abstractmethod
     def risk(self, variant: str) -> RiskFunction: ...
