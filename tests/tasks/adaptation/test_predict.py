@@ -1,5 +1,6 @@
 import csv
 import json
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -78,9 +79,11 @@ def test_a_model_whose_patients_are_lost_in_the_noise_gives_no_dose(lungs):
     assert all(advise(blind, patient, lungs.settings).gy_per_fraction is None for patient in lungs.patients[:5])
 
 
-def test_the_doses_marked_as_received_are_those_of_the_training_patients(lungs):
-    given_gy = {round(float(course.dose_gy[2]), 1) for course in lungs.training if np.isfinite(course.dose_gy[2])}
-    assert set((np.flatnonzero(lungs.model.received) + 10) / 10) == given_gy
+def test_the_doses_marked_as_received_are_those_of_at_least_five_training_patients(lungs):
+    given = Counter(round(float(course.dose_gy[2]), 1) for course in lungs.training if np.isfinite(course.dose_gy[2]))
+    assert min(given.values()) < 5
+    common_gy = {dose_gy for dose_gy, patients in given.items() if patients >= 5}
+    assert set((np.flatnonzero(lungs.model.received) + 10) / 10) == common_gy
 
 
 def test_a_table_is_scored_by_its_outcomes_and_its_model_gives_doses(lungs, rtfed, tmp_path):

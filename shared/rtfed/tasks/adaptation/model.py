@@ -34,7 +34,7 @@ class Model(agents.Policy):
     generator: FloatArray
     """Empty without the GAN."""
     received: FloatArray
-    """For each dose, 1 if it is known that patients in training received it."""
+    """For each dose, 1 if enough patients in training are known to have received it."""
     learning_curve: FloatArray
     worth: FloatArray = field(default_factory=partial(np.zeros, 0))
     """One number: the patients without noise who would have taught it as much. Empty if that is not known."""
@@ -69,32 +69,16 @@ def alone(local: LocalFederation[Course], settings: Settings) -> Model:
     return _learnt(local, settings, patients, scales, normal, width.best_prior(local, settings, scales, prior))
 
 
-def adapt(model: Model, local: Federation, settings: Settings) -> Model:
-    """The nets move towards the site's patients, the less the more the model is worth. The agents learn again."""
-    nets, scales, worth = Nets.of(settings), model.scaling(len(settings.columns)), model.worth.sum()
-    usual, patients = fitting.prior(nets, scales, model.covariance, local.rng), patient_count(local, _COUNT)
-    prior = replace(usual, mean=model.weights, sd=usual.sd / np.sqrt(1 + worth / _PRIOR_WORTH))
-    fitted = fitting.fit(local, settings, scales, prior, patients)
-    # The shared model may have seen these patients, so their numbers are not added.
-    fitted = replace(fitted, effective_sizes=np.maximum(fitted.effective_sizes, worth))
-    tuned = replace(
-        model,
-        weights=fitted.weights,
-        variances=fitted.variances,
-        doubt=fitting.doubt(nets, fitted, usual, model.normal.draw(_GENERATED, local.rng)[:, nets.state]),
-        lung_edge_gy=np.maximum(model.lung_edge_gy, coverage.lung_edge_gy(local, settings, scales, patients)),
-        received=np.maximum(model.received, coverage.received(local, settings)),
-        worth=fitted.effective_sizes[OUTCOMES].mean(keepdims=True),
-    )
-    return with_agents(tuned, settings, local.rng)
-
-
 def adapted(shared: Model, alone: Model, local: LocalFederation[Course], settings: Settings) -> Model:
     """The site keeps its own model if the shared one is worth little more, or lacks a column that the site selected."""
     has_more_columns = len(alone.columns(settings)) > len(shared.columns(settings))
     if has_more_columns or shared.worth.sum() < _LEAST_WORTH + _WORTH_A_PATIENT * alone.worth.sum():
         return alone
-    return adapt(shared, local, settings)
+    return _tuned(shared, local, settings)
+
+
+def adapt(model: Model, local: LocalFederation[Course], settings: Settings) -> Model:
+    return adapted(model, alone(local, settings), local, settings)
 
 
 def score(model: Model, held_out: Sites, settings: Settings) -> Scores:
@@ -157,6 +141,26 @@ def _learnt(
         learning_curve=empty,
     )
     return with_agents(without_agents, settings, rng)
+
+
+def _tuned(model: Model, local: Federation, settings: Settings) -> Model:
+    """The nets move towards the site's patients, the less the more the model is worth. The agents learn again."""
+    nets, scales, worth = Nets.of(settings), model.scaling(len(settings.columns)), model.worth.sum()
+    usual, patients = fitting.prior(nets, scales, model.covariance, local.rng), patient_count(local, _COUNT)
+    prior = replace(usual, mean=model.weights, sd=usual.sd / np.sqrt(1 + worth / _PRIOR_WORTH))
+    fitted = fitting.fit(local, settings, scales, prior, patients)
+    # The shared model may have seen these patients, so their numbers are not added.
+    fitted = replace(fitted, effective_sizes=np.maximum(fitted.effective_sizes, worth))
+    tuned = replace(
+        model,
+        weights=fitted.weights,
+        variances=fitted.variances,
+        doubt=fitting.doubt(nets, fitted, usual, model.normal.draw(_GENERATED, local.rng)[:, nets.state]),
+        lung_edge_gy=np.maximum(model.lung_edge_gy, coverage.lung_edge_gy(local, settings, scales, patients)),
+        received=np.maximum(model.received, coverage.received(local, settings)),
+        worth=fitted.effective_sizes[OUTCOMES].mean(keepdims=True),
+    )
+    return with_agents(tuned, settings, local.rng)
 
 
 def _totals(model: Model, held_out: Sites, settings: Settings) -> list[Total]:

@@ -76,7 +76,7 @@ def _advice(model: Model, patient: Patient, course: Course, settings: Settings, 
         notes.append("No dose is given: the model has not been shown to beat the untrained one.")
     elif not model.received.any():
         choice = dqn = -1
-        notes.append("No dose qualifies: the model's training patients were too few to show through its noise.")
+        notes.append("No dose qualifies: too few patients in training are known to have received any one dose.")
     elif not outlook.in_range.any():
         notes.append("No dose qualifies: none keeps the total within {:g} to {:g} Gy.".format(*settings.total_gy))
     elif choice < 0:
@@ -86,7 +86,7 @@ def _advice(model: Model, patient: Patient, course: Course, settings: Settings, 
             f" pneumonitis risk of {curves.risk[lowest]:.1%}, above the limit of {settings.risk_limit:.1%}."
         )
     elif not model.received[choice]:
-        notes.append("No patient in training is known to have received this dose.")
+        notes.append("Few patients in training, or none, are known to have received this dose.")
     if choice != dqn:
         notes.append(f"The dose is the search's: the Q-network's {ACTIONS_GY[dqn]:.1f} Gy is expected to do worse.")
     return Advice(
@@ -171,7 +171,7 @@ def _chances(advice: Advice, model: Model, settings: Settings) -> Plot:
             axes.plot(ACTIONS_GY, 100 * middle, color="#0072b2")
             for marked, height, style in (
                 (~advice.in_range, 100, {"color": "0.9", "label": "outside the total-dose range", "zorder": 0}),
-                (model.received == 0, 3, {"color": "#d55e00", "label": "no one in training is known to have had it"}),
+                (model.received == 0, 3, {"color": "#d55e00", "label": "few or none had it in training"}),
             ):
                 axes.bar(ACTIONS_GY, height * marked, width=0.1, linewidth=0, **style)
             if advice.gy_per_fraction is not None:

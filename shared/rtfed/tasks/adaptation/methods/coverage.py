@@ -5,6 +5,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Federation
 from rtfed.privacy.release import Release
+from rtfed.report.cells import FEWEST
 from rtfed.tasks.adaptation.methods.courses import ACTIONS_GY, LUNG, Course
 from rtfed.tasks.adaptation.methods.scaling import Scaling
 from rtfed.tasks.adaptation.settings import Settings
@@ -38,9 +39,9 @@ def releases(settings: Settings) -> tuple[Release[Course], Release[Course]]:
 
 
 def received(federation: Federation, settings: Settings) -> FloatArray:
-    """For each dose per fraction, 1 if patients received it. Under noise, a few of them do not show."""
+    """For each dose per fraction, 1 if at least five patients received it. Under noise it may take more to show."""
     total = federation.sum(releases(settings)[0])
-    shown = total.value > 0.5 + _NOISE_MARGIN * total.noise_sd
+    shown = total.value > max(FEWEST - 0.5, 0.5 + _NOISE_MARGIN * total.noise_sd)
     return shown.repeat(settings.dose_bin)[: len(ACTIONS_GY)].astype(float)
 
 
