@@ -1,9 +1,9 @@
 """Small studies of adaptation, pneumonitis and plan-review, at epsilon 4 and with five seeds.
 
-python simulations/benchmarks/task_sizes.py arms|forecast STUDY GRID [OPENKBP_FOLDER]
+python simulations/benchmarks/task_sizes.py arms|forecast STUDY GRID [OPENKBP_FOLDER] [--seed FIRST]
 
 GRID is sites and their patients, held out or not, as in 4x10,4x50. Each seed deals them anew, and the patients who are
-left over score exactly. Without a folder the patients are generated.
+left over score exactly. Without a folder the patients are generated, from the first seed.
 
 arms: the untrained model, alone, pooled, private and adapted, and two paired differences with standard errors.
 forecast: whether the forecast's verdict is right. A study answers if its exact score is on average half way from the
@@ -11,7 +11,7 @@ untrained model's to that of all the training patients pooled, and if four of th
 standard errors.
 """
 
-import sys
+import argparse
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,6 +39,8 @@ ARMS = "alone", "pooled", "private", "adapted"
 RIVALS = {"private": UNTRAINED, "adapted": "alone"}
 GENERATED_SETTINGS = {"pneumonitis": {"model": "regional", "dosiomics": False, "baselines": ["dvh"]}}
 """Every arm then has the same kind of model."""
+FOR_FORECASTS = {"adaptation": {"dqn_steps": 20}}
+"""The Brier score does not depend on the agents."""
 ASSUMED = {"pneumonitis": Assumed(best=0.9)}
 """The phantoms are easier than the forecast takes real patients to be."""
 
@@ -49,6 +51,7 @@ class Trial:
     training: Sequence[Case]
     others: Sequence[Case]
     """They only ever score."""
+    seeds: range
 
     def sites(self, count: int, size: int, seed: int) -> list[Site]:
         order = np.random.default_rng([seed, count, size]).permutation(len(self.training))
@@ -57,17 +60,21 @@ class Trial:
         own = [cases[turn : count * size : count] for turn in range(count)]
         return [Site(f"site-{turn}", some[held_out:], some[:held_out], scored) for turn, some in enumerate(own)]
 
+    def score(self, fitted: Fitted, cases: Sequence[Case]) -> Scores:
+        """Exact."""
+        held_out = LocalFederation.of([], [case.features for case in cases])
+        return load_task(self.study.task).score_briefly(fitted.model, held_out, fitted.settings)
+
     def scores(self, fitted: Fitted, cases: Sequence[Case]) -> dict[str, Scores]:
-        """Exact, by each of the task's metrics that these patients allow."""
-        task, held_out = load_task(self.study.task), LocalFederation.of([], [case.features for case in cases])
-        variants = [fitted.settings]
+        """By each of the task's metrics that these patients allow."""
+        task, variants = load_task(self.study.task), [fitted.settings]
         if len(getattr(cases[0].features, "truth", ())):
             variants.append(fitted.settings.model_copy(update={"score_by": "truth"}))
-        return {task.metric(each).name: task.score_briefly(fitted.model, held_out, each) for each in variants}
+        return {task.metric(each).name: self.score(Fitted(fitted.model, each), cases) for each in variants}
 
     def arms(self, count: int, size: int) -> None:
         values = defaultdict(lambda: defaultdict(list))
-        for seed in range(SEEDS):
+        for seed in self.seeds:
             sites = self.sites(count, size, seed)
             for arm, models in fit_arms(self.study, sites, ARMS, seed, quiet=True):
                 distinct = {id(fitted.model): fitted for fitted in models}.values()
@@ -88,10 +95,10 @@ class Trial:
         for count, size in grid:
             for trust in Trust:
                 study, gains, shown, errors = under(self.study, trust), [], 0, []
-                for seed in range(SEEDS):
+                for seed in self.seeds:
                     sites, reported = self.sites(count, size, seed), {}
                     fitted = fit_together(study, sites, seed, reported=reported)
-                    gains.append(evidence_of(metric, self.scores(fitted, sites[0].scored)[metric.name]).gain)
+                    gains.append(evidence_of(metric, self.score(fitted, sites[0].scored)).gain)
                     if (told := evidence_of(metric, reported[study.arm].scores)) and told.gain_error is not None:
                         shown += told.gain > 1.645 * told.gain_error
                         errors.append(told.gain_error)
@@ -116,32 +123,34 @@ class Trial:
             training = [case.features for number, case in enumerate(self.training) if number % 5 != fold]
             fitted = Fitted(task.fit(LocalFederation.of(training), settings), settings)
             scored = [*self.others, *self.training[fold::5]][:MOST_SCORED]
-            gains.append(evidence_of(metric, self.scores(fitted, scored)[metric.name]).gain)
+            gains.append(evidence_of(metric, self.score(fitted, scored)).gain)
         return float(np.mean(gains))
 
 
-def trial_of(source: str, most: int, folder: str | None) -> Trial:
-    study = load_study(source)
+def trial_of(study: Study, most: int, folder: Path | None, seed: int) -> Trial:
     study = changed(study, settings=study.settings | GENERATED_SETTINGS.get(study.task, {}))
     task, settings = load_task(study.task), settings_of(study)
     if folder:
-        parts = [find_patients(Path(folder) / part) for part in ("train-pats", "validation-pats")]
+        parts = [find_patients(folder / part) for part in ("train-pats", "validation-pats")]
     elif study.task == "adaptation":
         from rtfed.tasks.adaptation.demo import sites
 
-        made = sites(settings, 0, trained=most + 400, scored=MOST_SCORED + 5)
+        made = sites(settings, seed, trained=most + 400, scored=MOST_SCORED + 5)
         parts = [[record for records in made.training.values() for record in records], made.scored]
     else:
         from rtfed.tasks.pneumonitis.demo import demo
 
-        everyone = demo(settings, 0, MOST_SCORED + most + 200)
+        everyone = demo(settings, seed, MOST_SCORED + most + 200)
         parts = [everyone[MOST_SCORED:], everyone[:MOST_SCORED]]
-    return Trial(study, *(extract(task, settings, part).cases for part in parts))
+    return Trial(study, *(extract(task, settings, part).cases for part in parts), seeds=range(seed, seed + SEEDS))
 
 
-def main(what: str, source: str, sizes: str, folder: str | None = None) -> None:
+def main(what: str, source: str, sizes: str, folder: Path | None, seed: int) -> None:
     grid = [(int(count), int(size)) for count, size in (cell.split("x") for cell in sizes.split(","))]
-    trial = trial_of(source, max(count * size for count, size in grid), folder)
+    study = load_study(source)
+    if what == "forecast":
+        study = changed(study, settings=study.settings | FOR_FORECASTS.get(study.task, {}))
+    trial = trial_of(study, max(count * size for count, size in grid), folder, seed)
     if what == "forecast":
         trial.forecast(grid)
     else:
@@ -150,7 +159,11 @@ def main(what: str, source: str, sizes: str, folder: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (4, 5) or sys.argv[1] not in ("arms", "forecast"):
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["arms", "forecast"])
+    parser.add_argument("source", metavar="STUDY")
+    parser.add_argument("sizes", metavar="GRID")
+    parser.add_argument("folder", type=Path, nargs="?", metavar="OPENKBP_FOLDER")
+    parser.add_argument("--seed", type=int, default=0, metavar="FIRST")
     with threadpool_limits(1):
-        main(*sys.argv[1:])
+        main(**vars(parser.parse_args()))
