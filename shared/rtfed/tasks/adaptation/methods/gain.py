@@ -50,11 +50,15 @@ class Paired:
         untrained = Score(score.value - self._sign * gain.value, patients, math.hypot(*noises))
         return {self.metric.name: score, UNTRAINED: untrained, GAIN: gain}
 
-    def expected_errors(self, patients: float, noise_sd: float) -> tuple[float, float]:
-        """Of the score and of the gain. Infinite if `scores` will give none in one study of five or more."""
+    def expected_errors(self, patients: float, noise_sd: float, departure: float = 1.0) -> tuple[float, float]:
+        """Of the score and of the gain. Infinite if `scores` will give none in one study of five or more.
+
+        `departure` is the spread of the patients' gains, over the usual one.
+        """
         if patients <= max(3.85 * noise_sd / _PATIENT_UNIT, 0):
             return math.inf, math.inf
-        score, gain = np.hypot(np.array(self.usual_sds) / patients**0.5, np.array(self.units) * noise_sd / patients)
+        sds = np.multiply(self.usual_sds, (1, departure))
+        score, gain = np.hypot(sds / patients**0.5, np.array(self.units) * noise_sd / patients)
         return float(score), float(gain)
 
     @property
