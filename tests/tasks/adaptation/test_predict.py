@@ -86,7 +86,8 @@ def test_the_doses_marked_as_received_are_those_of_at_least_five_training_patien
     assert set((np.flatnonzero(lungs.model.received) + 10) / 10) == common_gy
 
 
-def test_a_table_is_scored_by_its_outcomes_and_its_model_gives_doses(lungs, rtfed, tmp_path):
+def test_a_table_is_scored_by_its_outcomes_and_its_model_gives_doses(lungs, rtfed, tmp_path, monkeypatch):
+    monkeypatch.setattr("rtfed.tasks.adaptation.methods.agents.EPISODES", 300)
     study = tmp_path / "study.toml"
     quick = 'gan = true\ngan_steps = 2\nsteps = 6\ndqn_steps = 40\nstate = "three-level"'
     study.write_text(TASK.study_file.read_text().replace("gan = false", quick))

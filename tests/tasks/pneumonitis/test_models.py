@@ -258,7 +258,7 @@ def test_under_noise_one_patient_moves_the_networks_step_by_at_most_the_clip():
 def test_a_private_study_gives_a_risk_and_its_page_for_a_new_patient_in_dicom(rtfed, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "PATIENTS", 20)
     monkeypatch.setattr(demo, "SCORED", 20)
-    text = TASK.study_file.read_text().replace("dosiomics = true", "dosiomics = false")
+    text = TASK.study_file.read_text().replace("dosiomics = true", "dosiomics = false\nsmall.schedule.rounds = 2")
     (tmp_path / "study.toml").write_text(text)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     run = rtfed(
