@@ -45,7 +45,7 @@ QUICK = {
     "dose": {"net": BRIEF},
     "plan-review": {},
     "pneumonitis": {"small": {"schedule": BRIEF}},
-    "adaptation": {},
+    "adaptation": {"dqn_steps": 200, "gan_steps": 10},
 }
 SLOW = {
     "outcome/selection": {"models": [{"learners": [TREES[0], {}]}, {"predictors": ["age"]}], "final_fit": True},
@@ -123,6 +123,7 @@ def results_of(kind, patients, out):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_seeded_results_are_those_that_were_pinned(kind, new_patients, tmp_path, monkeypatch):
     use_only(PATIENTS.get(kind.partition("/")[0], 240), monkeypatch)
+    monkeypatch.setattr("rtfed.tasks.adaptation.predict.MOST_PAGES", 2)  # Its CSV files still hold every patient.
     results, file = results_of(kind, new_patients, tmp_path), FOLDER / f"{kind.replace('/', '-')}.json"
     if MODE == "write":
         rounded = {name: [float(f"{number:.7g}") for number in numbers] for name, numbers in results.items()}
