@@ -127,7 +127,7 @@ def followed(counts: FloatArray) -> FloatArray:
 
 def noise_variances(counts: FloatArray, noise_sd: float) -> FloatArray:
     """Of each count."""
-    return noise_sd**2 * (possible(counts) != 0)
+    return np.where(possible(counts) != 0, noise_sd**2, 0.0)
 
 
 def is_known(counts: FloatArray, noise_sd: float) -> BoolArray:
