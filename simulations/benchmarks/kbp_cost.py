@@ -59,7 +59,9 @@ if __name__ == "__main__":
         os.environ["RTFED_CACHE"] = scratch
         data = ["--data", Path(sys.argv[1], "train-pats"), "--test-data", Path(sys.argv[1], "validation-pats")]
         for state in ("cold", "cached"):
-            seconds, cpu_seconds, megabytes = cost("-m", "rtfed", "simulate", "kbp", *data, "--out", Path(scratch, "out"))
+            seconds, cpu_seconds, megabytes = cost(
+                "-m", "rtfed", "simulate", "kbp", *data, "--out", Path(scratch, "out")
+            )
             print(f"simulate kbp, {state}: {seconds:.0f} s, {cpu_seconds:.0f} CPU s, {megabytes:.0f} MB", flush=True)
     ours, peer = (min(cost("-m", module, "--help")[1] for _ in range(5)) for module in ("rtfed", "pip"))
     print(f"rtfed --help: {ours:.2f} CPU s, {ours / peer:.1f} times pip --help")

@@ -76,16 +76,17 @@ def open_questions(settings: CohortSettings) -> list[str]:
     coded, timed, dated = [], [], []
     for column in settings.column_signs.values():
         names, own = {sign.name for sign in column.signs}, said.get(column.header.casefold())
-        if "coded 1 and 2" in names and column.counts.get("3", 0) < column.counts["2"] / 10 and not (own and own.codes):
-            coded.append(column.header)
-        elif _LIKE_A_TIME.search(column.header) and not (own and own.unit) and not names.intersection(CODES):
+        numbers = sum(count for kind, count in column.counts.items() if kind.startswith("size"))
+        if column.counts.get("1", 0) + column.counts.get("2", 0) >= 0.9 * numbers:
+            coded += [column.header] if "coded 1 and 2" in names and not (own and own.codes) else []
+        elif _LIKE_A_TIME.search(column.header) and not (own and own.unit):
             is_small = at_most(240) in names and not units.named_in(column.header)
             timed += [column.header] if is_small or apart_by(OUTCOME_RATIO) in names else []
         if HALF_CONVERTED in names and settings.table.swapped_dates is None:
             dated.append(column.header)
     kinds = (
-        (coded, "Coded 1 and 2", "as yes and no", f'{_WHERE} gives codes, such as {{ 1 = "no", 2 = "yes" }}'),
-        (timed, "Perhaps not in days, or not at every centre", "as a time", f"unit {_WHERE} says which"),
+        (coded, "Coded 1 and 2", "as yes and no", f'it has codes {_WHERE}, such as {{ 1 = "no", 2 = "yes" }}'),
+        (timed, "Perhaps not in days, or not at every centre", "as a time", f"it has a unit {_WHERE}"),
         (dated, "Perhaps with days and months swapped", "", "it is imported again as text"),
     )
     return [
