@@ -37,6 +37,19 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unarranged_charts():
+    """Every chart is still drawn, but its margins are not worked out, which takes most of a page's time.
+
+    The tests that start real processes get whole charts.
+    """
+    from matplotlib.figure import Figure
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "get_layout_engine", lambda figure: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "RTFED_TEST_DATA" not in os.environ:
