@@ -66,7 +66,8 @@ class Outcome:
             return {arm: Estimate(value, np.nan, np.nan) for arm, value in self.arms.items()}
         found = {arm: estimate(value, mean_draws(self._all(arm))) for arm, value in self.arms.items()}
         least = 0.0 if self.task.describes else -np.inf
-        return {arm: Estimate(value, max(low, least), high) for arm, (value, low, high) in found.items()}
+        greatest = 1.0 if self.metric.untrained == 0.5 else np.inf  # An AUC or a C-index.
+        return {arm: Estimate(value, max(low, least), min(high, greatest)) for arm, (value, low, high) in found.items()}
 
     @cached_property
     def has_intervals(self) -> bool:

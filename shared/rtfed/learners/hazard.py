@@ -121,7 +121,7 @@ class ProfileLikelihood(Generic[F]):
 
     def log_ratio_sd(self, coefficients: FloatArray) -> float:
         """Among the patients."""
-        return math.sqrt(max(coefficients @ self._of_inputs @ coefficients, 0))
+        return math.sqrt(max(float(coefficients @ self._of_inputs @ coefficients), 0))
 
     def proportional_hazards_p(self, tested: BoolArray) -> FloatArray:
         """Grambsch and Therneau's score test of b(t) = b + c g(t), for each `tested` input and then for all together.

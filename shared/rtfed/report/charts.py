@@ -111,7 +111,7 @@ def roc_and_calibration(by_label: Mapping[str, Scores], whose: str, *, name: str
             roc.plot([0, *(point.x for point in rates)], [0, *(point.y for point in rates)], label=label, **style)
             calibration.plot([group.x for group in groups], [group.y for group in groups], "o-", **style)
             if len(scored) == 1 and (bars := [(g.x, g.low, g.high) for g in groups if g.low is not None]):
-                calibration.vlines(*np.transpose(bars), color=style["color"], linewidth=0.8)
+                calibration.vlines(*np.array(bars, dtype=float).T, color=style["color"], linewidth=0.8)
         for axes in (roc, calibration):
             axes.plot([0, 1], [0, 1], "k:", linewidth=0.8)
         roc.set(title="ROC", xlabel="1 - specificity", ylabel="Sensitivity")

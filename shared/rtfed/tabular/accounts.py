@@ -35,7 +35,8 @@ def penalty_words(learner: Learner, *, noisy: bool) -> str:
     if not learner.penalty:
         penalty = "without a penalty"
     else:
-        kind = {0: "a ridge", 1: "a lasso"}.get(learner.l1_ratio, f"an elastic-net (lasso share {learner.l1_ratio:g})")
+        mixed = f"an elastic-net (lasso share {learner.l1_ratio:g})"
+        kind = {0.0: "a ridge", 1.0: "a lasso"}.get(learner.l1_ratio, mixed)
         penalty = f"with {kind} penalty of {learner.penalty:g} on the summed loss, which was fixed beforehand"
     text = f"on terms scaled by their mean and standard deviation, {penalty}."
     if not noisy:

@@ -202,10 +202,12 @@ class EndpointTask(DescribingTask[S]):
                 fit = replace(final, footing=fit.footing)
             fits.append(fit)
             at_sites.append(left_out.measure(method, settings, sites, [] if is_fixed else patients.centre_names))
-        stacked = {part.name: _stacked([getattr(fit, part.name) for fit in fits]) for part in fields(Fit)}
+        stacked: dict[str, Any] = {
+            part.name: _stacked([getattr(fit, part.name) for fit in fits]) for part in fields(Fit)
+        }
         stacked |= {"scored_weights": _stacked(scored), "left_out_scores": _stacked(at_sites)}
         ranges = self._ranges_by_spread(preparation, fits, settings) if settings.noisy else ranges
-        return Model(**(vars(patients) | stacked), preparation=preparation.values, ranges=ranges)
+        return Model(**vars(patients), **stacked, preparation=preparation.values, ranges=ranges)
 
     def _ranges_by_spread(self, preparation: Preparation, fits: Sequence[Fit], settings: S) -> FloatArray:
         """With noise no histogram gives them, but a linear model has measured its terms' spreads."""

@@ -90,7 +90,8 @@ class Effects:
         intercept = float(self.model.intercept[self.index, 0]) if self.model.intercept.size else math.nan
         whole = np.append(1, terms)
         error = float(np.sqrt(abs(whole @ self._covariance @ whole)))
-        return Effect(intercept + self._estimates @ terms, error, self.linear.intercept + self.linear.slopes @ terms)
+        in_equation = self.linear.intercept + float(self.linear.slopes @ terms)
+        return Effect(intercept + float(self._estimates @ terms), error, in_equation)
 
     def wald_p(self, places: IntArray) -> float:
         """Of the test that all these terms are 0."""

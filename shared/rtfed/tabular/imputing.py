@@ -56,7 +56,7 @@ class Imputation:
         """Of 1, the sources and the targets, if this patient has a value."""
         centred = (x - means) / _SPREAD
         terms = np.concatenate([[1], centred[self.sources], centred[self.targets]])
-        return (1 - x[self._mark]) * symmetric.outer(terms)
+        return (1 - float(x[self._mark])) * symmetric.outer(terms)
 
     def coefficients(self, products: Total, means: FloatArray) -> FloatArray:
         """From the summed `products`. As the noise grows they fall to those of the mean."""

@@ -126,7 +126,7 @@ def _range(number: Input, counts: FloatArray) -> FloatArray:
 
 
 def _values(number: Input, fractions: FloatArray | list[float]) -> FloatArray:
-    return number.value_at(2 * np.asarray(fractions) - 1)
+    return np.asarray(number.value_at(2 * np.asarray(fractions) - 1))
 
 
 def _rounded(number: Input, values: FloatArray) -> FloatArray:

@@ -99,7 +99,8 @@ def checklist(
 
 def _shown_by(settings: EndpointSettings, page: Contents) -> dict[str, dict[str, str]]:
     """By item, the tables and figures that answer it, each with what is lacking without it. Some only add to it."""
-    equations, updated, follow_up = {}, {"models": "Its performance"}, {}
+    equations: dict[str, str] = {}
+    updated, follow_up = {"models": "Its performance"}, {}
     for index, endpoint in enumerate(settings.endpoints):
         start, lacking = f"{endpoint.name}-" if index else "", f"The file of {endpoint.name}, which has no equation"
         own = {f"{start}coefficients": lacking} | {f"{start}{name}": "" for name in ("terms", "imputation")}
