@@ -26,7 +26,7 @@ class Fit:
 
     weights: FloatArray
     ratios: FloatArray = field(default_factory=partial(np.zeros, (0, 2)))
-    """(input, 2): the log ratio for a unit of the input, and its standard error. Without an error it is not to be shown."""
+    """(input, 2): the log ratio for a unit of the input, and its standard error. Without that it is not shown."""
     intercept: FloatArray = field(default_factory=partial(np.zeros, 0))
     """The log odds at inputs of 0, without a penalty."""
     covariance: FloatArray = field(default_factory=partial(np.zeros, (0, 0)))
