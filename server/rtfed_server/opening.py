@@ -10,7 +10,7 @@ from rtfed.locks import in_turn
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
 from rtfed.schema.documents import validated
 from rtfed.schema.study import Study
-from rtfed.studies.registry import budget_of, load_study, refuse_demo_settings
+from rtfed.studies.registry import budget_of, load_study, load_task, refuse_demo_settings
 from rtfed.studies.starting import Start, with_start
 from rtfed.studies.zeros import refuse_possible_zeros
 from rtfed.wire.messages import Terms
@@ -49,7 +49,7 @@ def claim_for(folder: StudyFolder, out: Path) -> None:
     """Refuses a folder with results, unless they are this study's own."""
     model = out / MODEL_FILE
     if not (folder.is_made and model.is_file() and model.read_bytes() == folder.model()):
-        _claim(out)
+        _claim(folder.terms.study, out)
 
 
 def awaiting_model(home: ServerHome, folder: StudyFolder) -> dict[str, str]:
@@ -83,15 +83,15 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
 def _new(home: ServerHome, study: Study, out: Path) -> Journal:
     terms = _terms(home, study)
     releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
-    _claim(out)
+    _claim(study, out)
     manifest = Manifest(terms=terms, reply_bytes=8 * max(release.size for release in releases))
     return Journal.create(home.studies_folder, manifest, out, sum(release.calls for release in releases))
 
 
-def _claim(out: Path) -> None:
+def _claim(study: Study, out: Path) -> None:
     if (out / MODEL_FILE).exists() and not (out / METRICS_FILE).exists():
         raise InputError(f"{out} holds a model, which this would overwrite. Choose another --out.")
-    claim(out)
+    claim(out, files=("tables/scores.csv", *load_task(study.task).study_files))
 
 
 def _terms(home: ServerHome, study: Study) -> Terms:

@@ -46,7 +46,7 @@ def simulate(
     if loaded.evaluate_only:
         raise InputError("A study with evaluate_only has no arms to compare. Run it with the rtfed simulate command.")
     if out is not None:
-        claim_for_simulation(Path(out), arms)
+        claim_for_simulation(Path(out), loaded, arms)
     with tempfile.TemporaryDirectory() as scratch:
         for name, patients in (("data", data), ("test_data", test_data)):
             options[name] = _path(patients, Path(scratch, f"{name}.csv"), loaded)

@@ -62,7 +62,7 @@ def simulate(
         seed=seed,
         runtime=runtime,
     )
-    claim_for_simulation(out, options.arms)
+    claim_for_simulation(out, loaded, options.arms)
     if has_no_arms(loaded, options):
         print(simulate_once(loaded, options, start, out))
         return

@@ -9,8 +9,10 @@ from rtfed.report.arms import metrics_json
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, PAGE_FILE, claim
 from rtfed.report.written import replace_files, require_plain_folder
 from rtfed.schema.card import Privacy
+from rtfed.schema.study import Study
 from rtfed.studies.bootstrap import mean_scores
 from rtfed.studies.model_file import ModelFile
+from rtfed.studies.registry import load_task
 from rtfed_server.results import Made, model_file
 from rtfed_sim.page import reported_lines, simulation_page
 from rtfed_sim.simulation import Outcome
@@ -18,11 +20,11 @@ from rtfed_sim.simulation import Outcome
 NOT_PRIVATE = "Not private: it comes from a simulation, in which a seed fixes the noise and no ledger is charged."
 
 
-def claim_for_simulation(out: Path, arms: Sequence[str]) -> None:
+def claim_for_simulation(out: Path, study: Study, arms: Sequence[str]) -> None:
     """Before the work: refuses a folder in which `write_outcome` would meet a user's file."""
     require_plain_folder(out / "models")
     files = MODEL_FILE, *_models_in(out, arms), "tables/arms.csv", "tables/sites.csv", "tables/scores.csv"
-    claim(out, replace_simulation=True, files=files)
+    claim(out, replace_simulation=True, files=(*files, "figures/arms.svg", *load_task(study.task).study_files))
 
 
 def write_outcome(outcome: Outcome, out: Path) -> Path:

@@ -44,6 +44,15 @@ def test_a_simulation_is_refused_before_it_trains_if_a_users_file_is_in_the_way(
     assert "Training" not in done.err
 
 
+@pytest.mark.parametrize("name", ["methods.txt", "figures", "figures/flow.svg"])
+def test_a_study_with_a_paper_is_refused_at_once_if_the_user_has_a_file_of_it(rtfed, contents, tmp_path, name):
+    file = mine(tmp_path / "out" / name)
+    done = rtfed("simulate", "survival", "--out", tmp_path / "out")
+    assert (done.status, contents(tmp_path / "out")) == (2, {file: b"mine"})
+    assert str(file) in done.err
+    assert "Training" not in done.err
+
+
 def test_a_second_simulation_replaces_the_first_and_leaves_the_users_files(simulate, tmp_path):
     out = tmp_path / "out"
     assert simulate(out, "--arms", "alone,private").status == 0

@@ -118,6 +118,8 @@ class Task(ABC, Generic[S, F, M]):
     """What `predict` writes beside the page, so that a user's file of such a name is found before any work."""
     patient_files: tuple[str, ...] = ()
     """Likewise in each patient's folder, if patients get one."""
+    study_files: tuple[str, ...] = ()
+    """Likewise beside the page of a study, as far as their names are known beforehand."""
     demo_settings: Mapping[str, object] = MappingProxyType({})
     """Settings that apply when a simulation generates the patients."""
     for_scores: Mapping[str, object] = MappingProxyType({})

@@ -8,6 +8,7 @@ from rtfed.federation.forecast import Design, Expected
 from rtfed.federation.protocol import Sites
 from rtfed.federation.task import StandardTask
 from rtfed.privacy.release import HELD_OUT, LEFT_OUT, Reason, Release
+from rtfed.report.written import METHODS_FILE
 from rtfed.schema.derived import Clinical
 from rtfed.tabular import cohort_curves, flow, summary
 from rtfed.tabular.models import Model
@@ -16,6 +17,8 @@ from rtfed.tabular.settings import EndpointSettings, TableSettings
 
 S = TypeVar("S", bound=EndpointSettings)
 
+FILES = ("figures/flow.svg", "tables/flow.csv", "tables/patients.csv", "tables/missing-values.csv")
+"""That a report of the patients may write."""
 BY_OUTCOME = "the table by outcome"
 _SUMMARY_SHARE, _CONTRAST_SHARE, _FILLED_SHARE = 0.05, 0.025, 0.005
 _IN_AN_EVALUATION = 4
@@ -60,6 +63,8 @@ def gives_the_table_by_outcome(plan: Plan, design: Design) -> bool:
 
 
 class DescribingTask(StandardTask[S, Row, Model]):
+    study_files = (*FILES, METHODS_FILE, "tables/tripod-ai.csv", "tables/models.csv", "tables/coefficients.csv")
+
     def patient_releases(self, settings: S) -> list[Release[Row]]:
         return list(self._plan(settings).values())
 

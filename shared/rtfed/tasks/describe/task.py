@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rtfed.federation.task import StandardTask
 from rtfed.privacy.release import Reason
 from rtfed.schema.derived import Clinical
-from rtfed.tabular import flow
+from rtfed.tabular import describing, flow
 from rtfed.tabular.rows import Row, column_notices
 from rtfed.tasks.describe import model
 from rtfed.tasks.describe.settings import Organs, Settings
@@ -19,6 +19,7 @@ class Describe(StandardTask[Settings, Row, model.Model]):
     features_type = Row
     model_type = model.Model
     prediction_files = ("predictions.csv", "explanations.csv", "tables/unusual.csv")
+    study_files = describing.FILES
     arms = ("alone", "pooled", "federated", "private")
     describes = True
 
