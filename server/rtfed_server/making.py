@@ -22,6 +22,7 @@ from rtfed.studies.counting import Count
 from rtfed.studies.model_file import load_model
 from rtfed.studies.starting import Start, with_start
 from rtfed_server.federation import GridFederation
+from rtfed_server.remaking import can_be_remade, remade
 from rtfed_server.replay import Replay
 from rtfed_server.results import Made, fit_only, model_file, scored, write_results
 from rtfed_server.study_folder import StudyFolder
@@ -44,6 +45,7 @@ class _Scored(Document):
     format: Literal[1, 2] = 2
     scores: dict[str, Score]
     cut_short: bool
+    remade: bool = False
 
     @field_validator("scores", mode="before")
     @classmethod
@@ -60,6 +62,9 @@ def start_of(folder: StudyFolder) -> Start | None:
 def make(
     folder: StudyFolder, rounds: Replay, start: Start | None, on_count: Callable[[Count], None] | None = None
 ) -> None:
+    if can_be_remade(rounds.journal):
+        keep_made(folder, remade(rounds.journal, SEED), start)
+        return
     study = folder.terms.study
     federation = GridFederation(folder.terms, rounds, SEED, start.file.model if start else None)
     trained = Made(federation.start, {})
@@ -80,7 +85,8 @@ def trained_model(folder: StudyFolder) -> Made:
 
 
 def keep_made(folder: StudyFolder, made: Made, start: Start | None) -> None:
-    _keep(folder, folder.made, made, start, _Scored(scores=dict(made.scores), cut_short=made.cut_short))
+    notes = _Scored(scores=dict(made.scores), cut_short=made.cut_short, remade=made.remade)
+    _keep(folder, folder.made, made, start, notes)
 
 
 def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
@@ -88,7 +94,8 @@ def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:
     study, start, notes = folder.terms.study, start_of(folder), read_stored(_Scored, folder.made / _NOTES)
     file = start.file if start and study.evaluate_only else load_model(folder.made / MODEL_FILE)
     cohort = load_model(folder.made / _COHORT).model if (folder.made / _COHORT).exists() else None
-    made = Made(file.model, notes.scores, notes.cut_short, file.card.patients, file.card.patients_noise_sd, cohort)
+    counted = file.card.patients, file.card.patients_noise_sd
+    made = Made(file.model, notes.scores, notes.cut_short, *counted, cohort, notes.remade)
     return made, write_results(study, folder.sites, made, start, out)
 
 

@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 
 from rtfed.arrays import FloatArray
 from rtfed.errors import RtfedError
-from rtfed.events import say
 from rtfed.wire.messages import Packet, Request
 from rtfed_server.journal import Asked, Journal
-from rtfed_server.rounds import Rounds, Sums, added
+from rtfed_server.rounds import ALL_SITES, Rounds, Sum, Sums, added
 
 TOLERANCE = 1e-4
 """Relative for a parameter above 1, and absolute for a smaller one. It leaves room for the rounding of float32."""
 _SUMS = 256
-_TRAINED_AS_IN_FORMAT_1 = ("describe", "outcome", "survival")
 
 
 class Unanswered(Exception):
@@ -46,7 +44,6 @@ class Replay:
         self._old_choices: io.BytesIO | None = None
         self._choices = io.BytesIO()
         self._may_have_strayed = False
-        self._has_warned = False
 
     def sums(self, packet: Packet[Request], size: int, *, by_site: bool) -> Sums:
         asked, _ = self.recall(packet)
@@ -54,6 +51,10 @@ class Replay:
             raise Unanswered
         replies, sites = self._kept_replies(asked.digest), self.journal.files.sites
         return self.journal.totals(packet.header.round) or added(replies, sites, size, by_site=by_site)
+
+    def zeros(self, size: int, *, by_site: bool) -> Sums:
+        names = self.journal.files.sites if by_site else [ALL_SITES]
+        return dict.fromkeys(names, Sum(np.zeros(size, "<u8"), 0.0))
 
     def _kept_replies(self, request: str) -> Iterator[tuple[str, Packet[Any]]]:
         for site in self.journal.terms.roster:
@@ -91,16 +92,12 @@ class Replay:
             then, now = np.frombuffer(asked.witness, "<f8"), witness_of(packet.payload)
             if then.shape != now.shape or not np.allclose(then, now, rtol=0, atol=TOLERANCE):
                 raise Diverged(self._round, "its parameters differ by more than rounding")
-        elif self.journal.terms.study.task not in _TRAINED_AS_IN_FORMAT_1:
-            raise Diverged(self._round, "rtfed 0.1 began it, and trained this task in another way")
-        elif self._may_have_strayed:
-            raise Diverged(self._round, "its parameters differ, and rtfed 0.1 has not kept the choices behind them")
-        elif not self._has_warned:
-            self._has_warned = True
-            say(
-                f"From round {self._round} on, the parameters differ from those of the first run, of which rtfed 0.1"
-                " kept only a hash. The task has made no choice that rounding could turn, so its totals are used."
-            )
+        else:
+            self._check_unwitnessed()
+
+    def _check_unwitnessed(self) -> None:
+        """For a request of rtfed 0.1, of which the journal has only a hash, and another one."""
+        raise Diverged(self._round, "rtfed 0.1 began it, and trained this task in another way")
 
 
 class Journaled(Replay):

@@ -23,6 +23,11 @@ from rtfed.studies.model_file import ModelFile
 from rtfed.studies.registry import budget_of, load_task, settings_of
 from rtfed.studies.starting import Start
 
+_REMADE = (
+    "The model was remade from a journal of rtfed 0.1, and has no scores. What this page says of the methods and of"
+    " what left the sites describes the present release. For the study as it ran, see the report that 0.1 wrote."
+)
+
 
 @dataclass(frozen=True)
 class Made:
@@ -35,6 +40,8 @@ class Made:
     patients_noise_sd: float = 0.0
     cohort: Any = None
     """Of an evaluation: what `Task.cohort_of` gave."""
+    remade: bool = False
+    """Whether it is from a journal of rtfed 0.1. Such a study counts as `cut_short`."""
 
 
 def fit_only(study: Study, federation: Federation, on_count: Callable[[Count], None] | None = None) -> Made:
@@ -129,7 +136,9 @@ def write_results(
         origin = start.origin
         role = "The model under evaluation" if study.evaluate_only else "The starting model"
         blocks.append(Text(f"{role} (SHA-256 {origin.sha256}) is from {', '.join(origin.sites)}. {origin.statement}"))
-    if made.cut_short:
+    if made.remade:
+        blocks.append(Notice(_REMADE))
+    elif made.cut_short:
         blocks.append(Text("The study was stopped after its training was complete, so the model has no scores."))
     if made.scores:
         whole = {name: score for name, score in made.scores.items() if "/" not in name}

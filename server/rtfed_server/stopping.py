@@ -5,8 +5,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
 from rtfed.federation.settling import settled_by
@@ -18,7 +16,7 @@ from rtfed_server.journal import Journal
 from rtfed_server.making import SEED, keep_made, make, start_of, trained_model
 from rtfed_server.replay import Replay, Unanswered
 from rtfed_server.results import fit_only, model_file
-from rtfed_server.rounds import ALL_SITES, Sum, Sums
+from rtfed_server.rounds import Sums
 from rtfed_server.study_folder import StudyFolder
 
 
@@ -29,8 +27,7 @@ class _Padded(Replay):
         try:
             return super().sums(packet, size, by_site=by_site)
         except Unanswered:
-            names = self.journal.files.sites if by_site else [ALL_SITES]
-            return dict.fromkeys(names, Sum(np.zeros(size, "<u8"), 0.0))
+            return self.zeros(size, by_site=by_site)
 
 
 def stop(folder: StudyFolder) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from rtfed.arrays import FloatArray
 from rtfed.federation.descent import Optimiser
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.protocol import Sites, Total
 from rtfed.federation.settling import settled
 from rtfed.learners import symmetric
@@ -171,7 +172,7 @@ def fit(
 
     first, bounds = summed(gradient, start, least, 1), Bounds(least)
     noise = first.noise_sd / math.sqrt(averaged)
-    if for_information:
+    if for_information and not replays_first_release():
         bounds = Bounds.allowed(guess, noise=noise / least, information_clip=for_information[0].clip)
     noise *= bounds.radius / least
     information = guess.information * bounds.growth
@@ -202,7 +203,8 @@ def fit(
     jitter = typical * float(np.var(points[burn_in + 1 :], axis=0) @ of_terms)
     if not for_information or for_information[0].calls < INFORMATION_CALLS:
         return Descent(coefficients, Estimates.unknown(len(start)), footing, jitter)
-    point, calls = np.mean(points[burn_in:-1], axis=0), INFORMATION_CALLS - bounds.steers
+    point = np.mean(points[burn_in:-1], axis=0)
+    calls = 1 if replays_first_release() else INFORMATION_CALLS - bounds.steers
     matrices = [summed(for_information[0], point, bounds.radius, bounds.products) for _ in range(calls)]
     matrix = Total(np.mean([total.value for total in matrices], axis=0), matrices[0].noise_sd / math.sqrt(calls))
     estimates = _one_step(point, Total(np.mean(gradients[burn_in:], axis=0), noise), matrix, bounds.radius)

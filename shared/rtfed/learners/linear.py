@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.protocol import Sites
 from rtfed.learners import bounded, newton, priors, scaling, symmetric
 from rtfed.learners.leaving_out import Pull
@@ -100,7 +101,7 @@ def fit_fully(
         )
         sums = _noisy_releases(learner, problem, ratios)
         coefficients, estimates, footing, jitter = bounded.fit(federation, sums, weights_at, start, penalty, guess)
-        if problem.tends_to_exact and learner.is_plain_logistic:
+        if problem.tends_to_exact and learner.is_plain_logistic and not replays_first_release():
             # The iterates' mean risk is calibrated, and their mean margin is not. This makes the one of the other.
             factor = 1 / math.sqrt(1 + math.pi * jitter / 8)
             coefficients, footing = factor * coefficients, footing._replace(step=factor * footing.step)

@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.report import cells
 from rtfed.schema.scores import Z95, Estimate
 
@@ -73,7 +74,7 @@ def counting_grid(years: Sequence[float], horizon_years: float, *, noisy: bool, 
     For stored counts, give their number of `points`: those of the first release have each time once.
     """
     grid = grid_days(years, horizon_years, noisy=noisy)
-    return grid if points == len(grid) else doubled(grid, [*years, horizon_years])
+    return grid if points == len(grid) or replays_first_release() else doubled(grid, [*years, horizon_years])
 
 
 def doubled(grid: FloatArray, years: Sequence[float]) -> FloatArray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.forecast import Design, Expected
 from rtfed.federation.protocol import Sites
 from rtfed.federation.task import StandardTask
@@ -50,6 +51,8 @@ def plan_of(
 
 def measured(federation: Sites, plan: Plan) -> summary.Summary:
     patients = summary.measure(federation, plan["sums"])
+    if replays_first_release():
+        return patients
     further: dict[str, Any] = {name: summary.kept(federation.sum(one)) for name, one in plan.items() if name != "sums"}
     return replace(patients, **further)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.forecast import Design
 from rtfed.federation.protocol import Sites
 from rtfed.learners import forecast
@@ -70,6 +71,8 @@ def _validation(method: Method, settings: EndpointSettings) -> Validator[Row]:
 
 def _left_out(method: Method, settings: EndpointSettings, federation: Sites, site: str) -> FloatArray:
     fit = method.fit(problem_of(method, _OTHERS, noisy=settings.noisy), OtherSites(federation, site), findings=False)
+    if replays_first_release():  # The fit had to draw from `rng` as it did then. The scores now need other sums.
+        return np.full(_NUMBERS, np.nan)
     validation = _validation(method, settings)
     scores = validation.score(fit.weights, OneSite(federation, site), reported=True)
     found = [scores.get(name, Score(math.nan)) for name in at_a_site(validation.metric.name)]

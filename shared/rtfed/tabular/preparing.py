@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.local import LocalFederation
 from rtfed.federation.protocol import Sites, Total
 from rtfed.privacy.release import Release
@@ -62,7 +63,7 @@ class Preparation:
 
     def sites(self, federation: Sites) -> Sites:
         """The same sites, with their rows prepared."""
-        if not self.settings.prepares:
+        if not self.settings.prepares or replays_first_release():
             return federation
         return federation.mapped(self) if isinstance(federation, LocalFederation) else _Prepared(federation, self)
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.protocol import Sites, Total
 from rtfed.federation.settling import settled
 from rtfed.learners import splines
@@ -44,6 +45,8 @@ def survey(federation: Sites, settings: EndpointSettings, patients: Total) -> Su
     """`patients` is the total of the first table's release."""
     values = np.zeros((layout := layout_of(settings)).size)
     parts, ranges = layout.unpack(values), np.zeros((0, 2))
+    if replays_first_release():
+        return Survey(Preparation(settings, values), ranges)
     parts.means[:] = means_of(settings, patients)
     for imputation in settings.imputations:
         products = federation.sum(_products(imputation, settings), parts.means)

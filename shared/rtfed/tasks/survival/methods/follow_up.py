@@ -5,6 +5,7 @@ from bisect import bisect_left
 import numpy as np
 
 from rtfed.arrays import FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.protocol import Sites, Total
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
@@ -37,6 +38,8 @@ def followed_days(
 
     With noise it is one of the stated `years`, and the patients must also stand out of the noise.
     """
+    if replays_first_release():
+        return np.inf
     reached = grid_days[kaplan_meier.is_seen(curve.value, curve.noise_sd)]
     for release in releases(problem, years):
         total, stated = federation.sum(release), kaplan_meier.points_at(grid_days, years)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rtfed.arrays import BoolArray, FloatArray
+from rtfed.federation.first_release import replays_first_release
 from rtfed.federation.protocol import Sites, Total
 from rtfed.learners import hazard, hazard_noisy, newton, priors, scaling
 from rtfed.learners.hazard import LARGEST_LOG_RATIO
@@ -276,6 +277,8 @@ class Hazard:
 
     def _curve(self, problem: Problem[Row]) -> Release[Row]:
         curve = self.counts.release(f"{problem.name}: curve", share=_CURVE_SHARE * problem.share)
+        if replays_first_release():  # It sets the unit of an exact total.
+            curve = replace(curve, exact_bound=2.0**18)
         return replace(curve, parts=problem.parts)
 
     def _gradients(self, problem: Problem[Row], findings: bool) -> list[Release[Row]]:
