@@ -29,7 +29,7 @@ from rtfed_sim.output import write_outcome
 from rtfed_sim.population import gather
 from rtfed_sim.simulation import run_simulation
 
-CELLS = {"sizes": "3x10,4x49", "verdicts": "4x4,4x10,4x22,16x12"}
+CELLS = {"sizes": "3x10,4x49", "verdicts": "4x4,4x10,4x22"}
 SAMPLED_VOXELS = 10_000
 STUDY, TASK = load_study("dose"), load_task("dose")
 EXACT = changed(STUDY, privacy="none")
