@@ -96,6 +96,22 @@ def test_a_reason_of_few_patients_is_a_range_and_no_total_gives_it_away():
     assert b"Assessed,all,,113,116" in Page("", pages[0]).files()["tables/flow.csv"]
 
 
+@pytest.mark.parametrize("told_by", ["the events", "a grouping"])
+def test_a_small_level_is_not_covered_by_one_that_the_report_gives_elsewhere(told_by):
+    """Three died. With 100 and 30 both given, of 133, that would follow."""
+    columns = {
+        "status": {"type": "category", "levels": ["none", "relapse", "death"], "outcome": told_by == "the events"}
+    }
+    sums = [133.0, 0, 100, 30, 3]
+    if told_by == "a grouping":
+        columns["relapsed"] = {"type": "yes-no", "group": "status", "groups": {"yes": ["relapse"]}, "other": "no"}
+        sums += [0, 103, 30]
+    declared = Columns(table=TableSchema(columns=columns))
+    described = summary.Summary(np.frombuffer(b"[]", np.uint8), np.array([sums]), np.zeros(1))
+    ((_, figures),) = summary.reported(declared, described)
+    assert [figure.sd_or_count for figure in figures] == pytest.approx([math.nan] * 3 + sums[6:], nan_ok=True)
+
+
 def test_one_missing_value_leaves_each_groups_mean_but_a_mean_of_few_is_hidden_with_the_other():
     weight = {"type": "number", "range": [0.0, 100.0], "if_missing": "keep"}
     declared = Columns(table=TableSchema(columns={"weight": weight}))

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from rtfed.report import cells
 from rtfed.report.charts import BLUE, Chart
 from rtfed.report.files import Cell
 from rtfed.report.page import Block, Heading, Plot, Table, Text
@@ -78,13 +79,9 @@ def _steps(declared: Columns, patients: summary.Summary, event: Event | None) ->
 
 
 def _events(declared: Columns, patients: summary.Summary, event: Event) -> Count:
-    if not patients.noisy:
-        (_, figures), *_ = summary.reported(declared, patients)
-        if any(
-            math.isnan(found.value) for found in figures if (found.column, found.level) == (event.column, event.level)
-        ):
-            return flow.HIDDEN
-    return Count.of(*summary.level_count(declared, patients.total, event.column, event.level))
+    events, noise_sd = summary.level_count(declared, patients.total, event.column, event.level)
+    others = summary.patient_count(declared, patients.total) - events
+    return flow.HIDDEN if cells.hidden([events, others], noise_sd).any() else Count.of(events, noise_sd)
 
 
 def _parts(

@@ -267,6 +267,9 @@ def reported_among(declared: Columns, whole: Total, groups: Sequence[Total]) -> 
         places = [place for place, statistic in enumerate(found[0]) if statistic.column == name]
         table = np.array([[row[place].patients for place in places] for row in found])
         hidden = np.vstack([cells.hidden(table[0]), cells.hidden(table[1:])]) | small[:, None]
+        if name in declared.outcomes | declared.sources:
+            # The events, or a column that groups these levels, may tell the one cell that covers a small one.
+            hidden |= hidden.any(axis=1, keepdims=True) & (table > 0.5)
         of_few = np.append(cells.too_few(table[0, 0]), cells.hidden(table[1:, 0])) | small
         for row, marks, rests_on_few in zip(found, hidden | hidden[0], of_few | of_few[0], strict=True):
             for place in np.array(places)[marks]:
