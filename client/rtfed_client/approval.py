@@ -1,6 +1,7 @@
 """Opens a study: fixes its patients and its timetable, and charges its whole cost.
 
-Whether that succeeds shows at the coordinator, so it never turns on what any patient's row or files hold.
+Whether that succeeds shows at the coordinator, so it never turns on who meets the study's rules. The few things that
+one row can tip, such as a doubt about a whole column, are listed in docs/tables.md.
 """
 
 from collections.abc import Collection

@@ -13,7 +13,7 @@ from typing import Self
 from rtfed.errors import InputError, Refusal, RtfedError
 from rtfed.privacy.accounting import renyi_budget
 from rtfed.privacy.budget import PrivacyBudget
-from rtfed.privacy.release import ALL_PARTS, AnyPart, Aside, Part, part_named
+from rtfed.privacy.release import ALL_PARTS, EVERYONE, AnyPart, Aside, Part, part_named
 from rtfed.sqlite import Database, DatabaseError
 from rtfed.wire.messages import Packet, Receipt, Request, Terms, digest_of
 from rtfed_client.patients import Alias, Participant
@@ -214,7 +214,10 @@ class Ledger(Database):
                 raise InputError("This study has been approved before.")
             excluded = self.excluded()
             participants = [patient for patient in participants if patient.key not in excluded]
-            if over := self.over_budget(budget, participants, policy):
+            over = self.over_budget(budget, participants, policy)
+            # Another approval may have come between. One who is only counted never holds a study up.
+            participants = [patient for patient in participants if patient.part in EVERYONE or patient.key not in over]
+            if over := over & {patient.key for patient in participants}:
                 raise InputError(f"{len(over)} patients have too little of their lifetime budget left for this study.")
             if twice := self.same_data(participants):
                 raise InputError(f"{len(twice)} patients have a dose or DICOM objects that are known under another ID.")

@@ -6,6 +6,8 @@ from rtfed.privacy.randomness import Keystream
 from rtfed.studies.registry import changed, load_study, settings_of
 from rtfed.tabular.flow import grounds
 from rtfed.wire.messages import Notice, Packet
+from rtfed_client.approval import decide, propose
+from rtfed_client.offers import Offered
 
 DEFAULT = load_study("outcome")
 STUDY = changed(DEFAULT, table=DEFAULT.table.model_dump() | {"eligible": [{"column": "age", "at_most": 85.0}]})
@@ -69,6 +71,18 @@ def test_one_who_cannot_afford_it_is_not_counted(site):
     site.home.policy_file.write_text("reply_step_seconds = 0\nlifetime_epsilon = 7.65\n")
     before = spent(site, "old")
     assert counted(site, site.approved(STUDY, "--leave-out")) == BY_REASON | {"age is above 85": 1}
+    assert spent(site, "old") == before
+
+
+def test_one_whose_budget_goes_while_the_admin_reads_does_not_hold_the_study_up(site):
+    offered = Offered(site.home, site.offer(STUDY).id)
+    proposal = propose(site.home, offered, None)
+    oldest = DEFAULT.table.model_dump() | {"eligible": [{"column": "age", "at_least": 91.0}]}
+    site.approved(changed(DEFAULT, table=oldest, settings={**DEFAULT.settings, "count_left_out": False}))
+    site.home.policy_file.write_text("reply_step_seconds = 0\nlifetime_epsilon = 7.65\n")
+    before = spent(site, "old")
+    decide(site.home, proposal, leave_out=True, unattended=True)
+    assert counted(site, offered.terms) == BY_REASON | {"age is above 85": 1}
     assert spent(site, "old") == before
 
 
