@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 
 from rtfed.errors import InputError
@@ -33,10 +34,12 @@ def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: P
     if outcomes and not table:
         raise InputError("--outcome names a column of the table that --from gives.")
     if model:
-        if (its_task := load_model(model).card.task) != task:
+        card = load_model(model).card
+        if (its_task := card.task) != task:
             raise InputError(f'{model} is a model of the task "{its_task}".')
         if not (evaluate or load_task(task).starts_from_a_model):
             raise InputError(f'The task "{task}" always trains afresh. It can only evaluate a model: --evaluate-only')
+        top = _for_validating(top, card.study.title or task) if evaluate else top
         top = f'{top.rstrip()}\n\nstart_from = "{file_sha256(model)}"  # give the file with --model\n\n'
     if evaluate:
         return f"{top.rstrip()}\nevaluate_only = true  # on every patient, with the model's own settings and columns\n"
@@ -44,6 +47,15 @@ def draft_study(task: str, table: Path | None, outcomes: Sequence[str], model: P
         return top + "".join(sections)
     start = top + "".join(section for section in sections if not re.match(r"\[+table\b", section))
     return _with_columns(load_study(task), start.rstrip() + "\n\n", table, outcomes)
+
+
+def _for_validating(top: str, title: str) -> str:
+    """The default study's purpose would tell the sites' admins, and a paper's methods, of another study."""
+    lines = list(dropwhile(lambda line: line.startswith("#"), top.splitlines(keepends=True)))
+    texts = {"title": title, "purpose": "Validate a model that has been developed before. Nothing is trained."}
+    keys = (line.partition(" = ")[0] for line in lines)
+    own = (f"{key} = {as_toml(texts[key])}\n" if key in texts else line for key, line in zip(keys, lines, strict=True))
+    return "".join(own)
 
 
 def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str]) -> str:

@@ -156,8 +156,11 @@ def write_results(
         sites=sites,
         simulation=bool(simulation),
         simulated_data=simulated_data,
+        developed_at=start.file.card.sites if start and study.evaluate_only else (),
         cohort=made.cohort,
     )
+    if doubt := results.doubt_of_externality:
+        blocks.insert(1, Notice(doubt))
     blocks += task.report(results)
     blocks += [Heading("What left the sites"), Text(epsilon_in_words(budget)), budget_table(budget)]
     blocks += task.paper(results, blocks)

@@ -1,10 +1,14 @@
 """`rtfed study new --from`, on simulated patients whose true events are known."""
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from rtfed.readers.cohort import find_patients
+from rtfed.studies.model_file import load_model
 from rtfed.studies.registry import load_study, settings_of
 from rtfed.tabular.rows import row_of
 
@@ -132,3 +136,14 @@ def test_a_legend_in_the_header_tells_the_draft_which_code_is_the_event(new, tmp
     new("survival", {"os_days": DAYS, "status (0=dead, 1=alive)": np.where(EVENT, 0, 1)})
     endpoint, rows = drafted(tmp_path)
     assert [row[endpoint.event] for row in rows] == list(EVENT)
+
+
+def test_a_validation_has_its_models_title_and_not_the_purpose_of_the_default_study(rtfed, tmp_path):
+    file = load_model(Path(__file__).parents[1] / "formats" / "1" / "models" / "survival" / "hazard-exact.rtfed")
+    file.with_card(study=file.card.study.model_copy(update={"title": 'A "relapse"'})).save(
+        model := tmp_path / "m.rtfed"
+    )
+    draft = rtfed("study", "new", "survival", "--model", model, "--evaluate-only").out
+    assert tomllib.loads(draft)["title"] == 'A "relapse"'
+    assert tomllib.loads(draft)["purpose"].startswith("Validate")
+    assert "glioma" not in draft

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rtfed.errors import InputError
 from rtfed.studies.registry import load_study, load_task
 from rtfed_server.opening import open_study
 from rtfed_server.service import CoordinatorService, Stopped
@@ -23,6 +24,15 @@ def test_threads_that_change_and_read_the_roster_at_once_lose_nothing(home, tmp_
         call.result()
     states = {site.id: site.state for site in service.sites()}
     assert states == {"a": "revoked", "b": "server not running"} | dict.fromkeys(names, "invited")
+
+
+def test_a_users_own_methods_are_found_before_any_site_is_asked(home, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "methods.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"methods\.txt"):
+        open_study(home, load_study("outcome"), tmp_path / "out")
+    assert CoordinatorService(home.folder).studies() == []
+    open_study(home, load_study("kbp"), tmp_path / "out").close()
 
 
 def test_a_stop_is_told_to_the_sink_and_prints_nothing(home, tmp_path, capsys):

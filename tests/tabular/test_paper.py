@@ -114,6 +114,10 @@ def test_the_guarantee_is_stated_as_it_holds_and_a_simulation_has_none(studied):
     assert "ab" * 32 in text
     assert not re.search("held out|ridge|We developed", text)
     assert items.Status["12a"] == "does not apply"
+    assert "validated a prediction model externally" in text
+    text, _ = paper_of(replace(private, study=evaluation, developed_at=["B", "D"]), page)
+    assert "also developed the model (B)" in text
+    assert "externally" not in text
 
 
 def test_the_methods_of_a_survival_study_name_only_the_estimators_that_it_used(studied, patients, columns):

@@ -57,6 +57,8 @@ class Results(Generic[S, F, M]):
     """In a simulation of the arms, how the patients were dealt and scored."""
     at_site: str = ""
     """In a site's own report, its name. The scores are then exact, and of its held-out patients."""
+    developed_at: Sequence[str] = ()
+    """In an evaluation, the sites that made the model."""
     cohort: M | None = None
     """In an evaluation, what `Task.cohort_of` gave."""
 
@@ -64,6 +66,16 @@ class Results(Generic[S, F, M]):
     def evaluation(self) -> bool:
         """Whether the model was trained elsewhere, and this study only scored it."""
         return self.study is not None and self.study.evaluate_only
+
+    @property
+    def doubt_of_externality(self) -> str:
+        """A sentence, if some of an evaluation's sites also made the model. No coordinator can tell with whom."""
+        if not (both := [site for site in self.sites if site in self.developed_at]):
+            return ""
+        return (
+            f"Some of these sites also developed the model ({', '.join(both)}). The validation is external only if"
+            " none of its patients took part in that."
+        )
 
     def shown(self, *, exact: bool = False) -> tuple[str, M, S]:
         """The arm that a page shows in detail, with its model and settings: the study's own, or one without noise."""

@@ -62,7 +62,7 @@ class Writer:
         count, equations = len(self.fitted), [endpoint.form.equation for endpoint in self._settings.endpoints]
         models = "a prediction model" if count == 1 else f"{count} prediction models"
         if not any(self.fitted):
-            aim = f"validated {models} externally"
+            aim = f"validated {models}" if results.doubt_of_externality else f"validated {models} externally"
         elif any(equations):
             aim = f"validated and recalibrated {models}" if all(equations) else f"developed or validated {models}"
         else:
@@ -72,6 +72,8 @@ class Writer:
             yield Statement(f"We {aim} in a simulation of a federated study at {sites}, run on one machine.", "4")
         else:
             yield Statement(f"We {aim} in a federated study at {sites}. No patient record left a site.", "4 6a")
+        if results.doubt_of_externality:
+            yield Statement(results.doubt_of_externality)
         if results.comparison:
             arms = " ".join(f"{arm}: {ARMS[arm]}" for arm in results.scores)
             yield Statement(f"These ways to train were run. {arms} The model below is the {self._arm} one.")
@@ -90,6 +92,8 @@ class Writer:
             yield Statement(f"Of each site's cohort, a patient was eligible if {'; and '.join(rules)}.", "6b")
         else:
             yield Statement("The study set no rule of eligibility beyond each site's choice of its cohort.")
+        if not self._results.simulation:
+            yield Statement("Anyone whom a site had excluded, or who had no privacy budget left, was not counted.")
         lenient = [name for name, column in table.columns.items() if column.if_invalid == "missing"]
         text = "Units, ranges and levels were declared beforehand, and were the same at all sites."
         if len(lenient) == len(table.columns):
@@ -180,8 +184,8 @@ class Writer:
         if self.fitted[index]:
             yield Statement("No correction for class imbalance was made.", "13")
             if self._page.has(f"{self._settings.endpoints[index].name}-ratios-{self._arm}"):
-                how = "and its interval includes the noise" if self._model.noisy else "with Wald's interval"
-                yield Statement(f"Any ratio that is given is from a regression without a penalty, {how}.")
+                how = "and that includes the noise" if self._model.noisy else "with Wald's interval"
+                yield Statement(f"Any ratio that has an interval is from a regression without a penalty, {how}.")
         yield Statement(f"The model gives {account.output}. No threshold for a decision was chosen.", "15")
 
     def _scoring(self) -> Iterator[Statement]:
@@ -285,11 +289,14 @@ class Writer:
                 )
         else:
             yield Statement(
-                "No noise was added, so there is no formal guarantee of privacy. The report hides figures that rest on"
-                " one to four patients."
+                "No noise was added, so there is no formal guarantee of privacy. The report hides counts and scores of"
+                " one to four patients, but gives any equation whole, and the model's file holds the exact sums."
             )
         if len(self._results.sites) > 1:
-            masked = "Pairwise masks let the coordinator read only the total of all sites"
+            masked = (
+                "Provided that a site had confirmed the key of one other that was honest, pairwise masks let the"
+                " coordinator read only the total of all sites"
+            )
             if any(release.by_site for release in self._releases):
                 yield Statement(f"{masked}, except for the sums that the plan asks for by site.")
             else:

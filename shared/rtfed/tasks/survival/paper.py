@@ -78,6 +78,8 @@ def _hazard_words(settings: Settings, analysis: SurvivalAnalysis) -> str:
         f"The model had proportional hazards, with a baseline that is constant over each of {settings.intervals}"
         f" intervals, {penalty_words(analysis.learner, noisy=settings.noisy)}"
     )
+    if settings.noisy:
+        text += " The baseline took its shape from noisy counts of the events; only its level and its tilt were fitted."
     if analysis.baseline == "centre" and not settings.noisy:
         text += " Each site had its own baseline; predictions use those pooled."
     if analysis.competing:
