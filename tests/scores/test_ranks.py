@@ -29,6 +29,13 @@ def test_the_auc_from_ranks_is_scikit_learns_even_if_the_risks_crowd_into_one_bi
     assert found.value == pytest.approx(roc_auc_score(LABEL, RISK), abs=0.015)
 
 
+@pytest.mark.parametrize("cuts", [[0], [1.28], [0, 1]], ids=["halves", "a tenth", "three levels"])
+def test_the_auc_from_ranks_is_scikit_learns_if_the_risks_are_few(cuts):
+    risks = expit(np.array([-2.5, -0.4, 0.9])[np.searchsorted(cuts, RISK)])
+    found = binary.scores_of(sums_of(risks, LABEL))["auc"]
+    assert found.value == pytest.approx(roc_auc_score(LABEL, risks), abs=0.01)
+
+
 def test_it_knows_its_noise_which_is_well_under_a_histograms():
     sums, noise = sums_of(expit(RISK - 2), LABEL), np.random.default_rng(0).normal
     sd = 5 * ranks.clip(expects=True)
@@ -38,17 +45,17 @@ def test_it_knows_its_noise_which_is_well_under_a_histograms():
     assert spread < 0.75 * binary.auc(Total(sums.histogram.value, 5)).noise_sd
 
 
-@pytest.mark.parametrize("followed_days", [600, 3600])
-def test_the_c_index_from_ranks_is_that_of_lifelines(followed_days):
+@pytest.mark.parametrize(("followed_days", "risk"), [(600, RISK), (3600, RISK), (1500, 2.5 * (RISK > 0.84) - 0.5)])
+def test_the_c_index_from_ranks_is_that_of_lifelines(followed_days, risk):
     rng = np.random.default_rng(1)
     dies, leaves = 900 * rng.exponential(size=1500) * np.exp(-RISK), rng.uniform(30, followed_days, 1500)
     days, event, histogram = np.minimum(dies, leaves), dies < leaves, histogram_for((1, 2, 5), 10, noisy=True)
     release = histogram.release("scores", lambda pair, _: pair, 0)
     scoring = groups.Scoring(release, histogram.ranks_release(release, lambda pair, _: pair))
-    patients = LocalFederation.of(list(zip(RISK, np.where(event, days, -days), strict=True)))
+    patients = LocalFederation.of(list(zip(risk, np.where(event, days, -days), strict=True)))
     sums = groups.summed(patients, [(scoring, np.zeros(0))], histogram.guide)
     found = histogram.scores(sums, [1], np.ones((5, len(histogram.grid_days))), np.ones(5))["c_index"]
-    assert found.value == pytest.approx(concordance_index(days, -RISK, event), abs=0.012)
+    assert found.value == pytest.approx(concordance_index(days, -risk, event), abs=0.012)
 
 
 def test_patients_in_perfect_order_still_leave_some_doubt():

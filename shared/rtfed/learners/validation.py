@@ -14,8 +14,8 @@ from rtfed.learners.problem import Footing, Problem
 from rtfed.learners.selection import Candidates
 from rtfed.privacy.release import HELD_OUT, F, Release
 from rtfed.schema.scores import Metric, Score, Scores
-from rtfed.scores import binary, calibration
-from rtfed.scores.groups import TRAINING_SHARE, Group, Scored, Scoring, Sums, summed
+from rtfed.scores import binary, calibration, optimism
+from rtfed.scores.groups import TRAINING_SHARE, Group, Scored, Scoring, Sums, pooled, summed
 
 
 def scores_name(problem: str) -> str:
@@ -71,7 +71,13 @@ class Validator(ABC, Generic[F]):
         if leaving_out := self._leaving_out:
             parameters = partial(leaving_out.parameters, self._linear_weights(weights), footing, federation)
             groups.append((self._training(leaving_out), parameters))
-        return self._with_sites(summed(federation, groups, self._guide), weights, reported=True)
+        sums = summed(federation, groups, self._guide)
+        scores = self._with_sites(sums, weights, reported=True)
+        if not leaving_out or self._problem.noisy or footing.step == 0:
+            return scores
+        unmoved = leaving_out.parameters(self._linear_weights(weights), Footing(step=0.0), federation)
+        as_fitted = pooled([sums.of_groups[0], federation.sum(self._training(leaving_out).histogram, unmoved)])
+        return {**scores, **self._mended(scores, sums.histogram, as_fitted, weights, leaving_out.terms)}
 
     def held_out(self, *, noisy: bool) -> Scoring[F]:
         scored = self._scored(lambda weights, x, _: self._risk(weights, x))
@@ -86,6 +92,10 @@ class Validator(ABC, Generic[F]):
 
     @abstractmethod
     def _scoring(self, name: str, scored: Scored[F], *, parameters: int, noisy: bool) -> Scoring[F]: ...
+
+    def _pairs(self, histogram: Total, weights: FloatArray) -> dict[str, optimism.Pairs]:
+        """Of each score that compares pairs of patients, from exact sums. Only a model that leaves out needs them."""
+        return {}
 
     @abstractmethod
     def _guide(self, histogram: Total) -> FloatArray: ...
@@ -103,7 +113,17 @@ class Validator(ABC, Generic[F]):
         problem, scored = self._problem, self._scored(partial(self._risk_left_out, leaving_out))
         name = in_training(scores_name(problem.name))
         scoring = self._scoring(name, scored, parameters=leaving_out.layout.size, noisy=problem.noisy)
-        return scoring.planned(share=self.training_share * problem.share, parts=problem.parts)
+        planned = scoring.planned(share=self.training_share * problem.share, parts=problem.parts)
+        # Without noise they are counted as if left out, and then as they were fitted.
+        return planned if problem.noisy else Scoring(replace(planned.histogram, calls=2))
+
+    def _mended(self, scores: Scores, left_out: Total, as_fitted: Total, weights: FloatArray, terms: int) -> Scores:
+        apparent = self.scores(Sums(as_fitted), weights, reported=True)
+        first, second = (self._pairs(histogram, weights) for histogram in (left_out, as_fitted))
+        return {
+            name: optimism.mended(scores[name], apparent[name], (first[name], second[name]), terms)
+            for name in first.keys() & second.keys() & scores.keys() & apparent.keys()
+        }
 
     def _scored(self, risk: Callable[[FloatArray, FloatArray, float], float]) -> Scored[F]:
         def scored(features: F, parameters: FloatArray) -> tuple[float, float] | None:
@@ -145,6 +165,10 @@ class Validation(Validator[F]):
 
     def _guide(self, histogram: Total) -> FloatArray:
         return binary.guide(histogram)
+
+    def _pairs(self, histogram: Total, weights: FloatArray) -> dict[str, optimism.Pairs]:
+        without, with_event = histogram.value.reshape(2, -1).round()
+        return {self.metric.name: optimism.Pairs.of(with_event, without)}
 
     def _risk(self, weights: FloatArray, x: FloatArray) -> float:
         return float(self._candidates.predict(weights, x))

@@ -52,15 +52,15 @@ class Outcomes:
         )
         """Whether the cases, the controls and those still followed are five or more, and stand out of any noise."""
 
-    def auc(self) -> Score | None:
-        """The cumulative/dynamic AUC. None if it is lost in the noise."""
+    def auc(self, gap: float = 0.0) -> Score | None:
+        """The cumulative/dynamic AUC. None if it is lost in the noise. `gap` is that of `histograms.gap_in`."""
         cases, controls = float(self.cases.sum()), float(self.controls.sum())
         below = (self.controls.cumsum() - self.controls / 2) / controls
         above = 1 - (self.cases.cumsum() - self.cases / 2) / cases
         area = float(self.cases @ below / cases)
         slopes = self._slopes((below - area) / cases, (above - area) / controls) * (self._counts != 0)
         pairs, tied = float(self.counted.sum(axis=1).prod()), tied_share(self._counts.sum(axis=(1, 2)))
-        found = concordance(area, pairs, self._counts, slopes, self._noise_sd, [tied])
+        found = concordance(area, pairs, self._counts, slopes, self._noise_sd, [(1 - gap) * tied])
         return found if found.noise_sd < _MOST_NOISE_IN_AUC else None
 
     def decision_curves(self, thresholds: FloatArray, *, reported: bool) -> dict[str, Score]:

@@ -15,7 +15,7 @@ from rtfed.report import cells
 from rtfed.schema.scores import Metric, Point, Score, around
 from rtfed.scores import calibration, decision, ranks, refining
 from rtfed.scores.groups import Group, Scored, Scoring, Sums, summed
-from rtfed.scores.histograms import concordance, cumulative, tied_share
+from rtfed.scores.histograms import concordance, cumulative, gap_in, tied_share
 from rtfed.scores.ratios import ratio, share_variance
 
 AUC = Metric(
@@ -109,7 +109,9 @@ def scores_of(sums: Sums) -> dict[str, Score]:
     coarse = found.pop(AUC.name, None)
     for name, count in zip(("patients", "events"), ranks.counts(sums.unweighted_ranks or sums.ranks), strict=True):
         found[name] = replace(count, value=max(count.value, 0))
-    if area := ranks.concordance(sums.ranks):
+    by_risk, noise_sd = sums.histogram.value.reshape(2, -1).sum(axis=0), math.sqrt(2) * sums.histogram.noise_sd
+    ties = ranks.ties_in(by_risk, noise_sd, gap_in(by_risk, noise_sd, np.diff(_GUIDE_LOGITS).clip(max=1)))
+    if area := ranks.concordance(sums.ranks, ties=ties):
         # A curve that is much less sure than its area would mislead.
         is_drawn = coarse and coarse.noise_sd < max(area.error or 0, _NOISIEST_CURVE)
         found[AUC.name] = replace(area, curve=coarse.curve if coarse and is_drawn else ())
@@ -241,10 +243,10 @@ def _calibration(counts: FloatArray, risks: FloatArray, noise_sd: float) -> Poin
     return Point(predicted, share, patients, low, high)
 
 
-def auc(total: Total) -> Score | None:
+def auc(total: Total, gap: float = 0.0) -> Score | None:
     """Weighted by its pairs. None if either outcome has no patients, or is lost in the noise.
 
-    Its standard error is DeLong's, which needs only the histograms, with the noise added.
+    Its standard error is DeLong's, which needs only the histograms, with the noise added. `gap` is `gap_in`'s.
     """
     without, events = total.value.reshape(2, -1)
     others, cases = float(without.sum()), float(events.sum())
@@ -254,7 +256,8 @@ def auc(total: Total) -> Score | None:
     other_placements = 1 - (events.cumsum() - events / 2) / cases
     area = float(events @ case_placements / cases)
     slopes = np.concatenate([(other_placements - area) / others, (case_placements - area) / cases])
-    return concordance(area, cases * others, total.value, slopes, total.noise_sd, [tied_share(without + events)])
+    close = (1 - gap) * tied_share(without + events)
+    return concordance(area, cases * others, total.value, slopes, total.noise_sd, [close])
 
 
 def _middles(counts: FloatArray) -> FloatArray:

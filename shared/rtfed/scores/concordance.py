@@ -11,6 +11,7 @@ from rtfed.schema.scores import Score
 from rtfed.scores import ranks
 from rtfed.scores.histograms import concordance, tied_share
 from rtfed.scores.kaplan_meier import at_risk, possible
+from rtfed.scores.optimism import Pairs
 
 _STEP = 0.01
 _MOST_ERROR_IN_WEIGHTS = 0.1
@@ -51,6 +52,16 @@ def c_index(
     return concordance(value, pairs, counts / joined, slopes * np.sqrt(joined), noise_sd, ties)
 
 
+def pairs_of(counts: FloatArray) -> Pairs:
+    """From the exact counts of `c_index`. Two events at one point count a half whatever their risks, so are not tied.
+
+    By chance alone a C-index has at most the variance of Kendall's measure without censoring, 1 / (9 events).
+    """
+    events, risk = counts[:, 1], at_risk(counts)
+    pairs = float(events.sum(axis=0) @ (risk - events / 2).sum(axis=0) - events.sum() / 2)
+    return Pairs(float((events * (risk - events)).sum()) / max(pairs, 0.5), 1 / (3 * math.sqrt(max(events.sum(), 1))))
+
+
 def shares_over_time(counts: FloatArray, noise_sd: float) -> tuple[FloatArray, FloatArray]:
     """From (2, point): at each point, the share of patients who are still followed, and who have had the event."""
     censored, events = possible(np.maximum(counts - noise_sd / 2, 0) + noise_sd / 4 + 1e-6)
@@ -60,8 +71,8 @@ def shares_over_time(counts: FloatArray, noise_sd: float) -> tuple[FloatArray, F
     return 1 - left / patients, events.cumsum() / patients
 
 
-def from_ranks(total: Total, counts: FloatArray, noise_sd: float) -> Score | None:
-    """From the sums of `ranks`, and the (2, point) `counts` with their noise.
+def from_ranks(total: Total, counts: FloatArray, noise_sd: float, ties: float = 0.0) -> Score | None:
+    """From the sums of `ranks` and their `ties`, and the (2, point) `counts` with their noise.
 
     A difference in mean ranks is Spearman's measure, and the C-index is Kendall's. They are the same for an event
     against a survivor. For pairs in which both have the event, they are related as in a normal copula. Such pairs are
@@ -69,7 +80,7 @@ def from_ranks(total: Total, counts: FloatArray, noise_sd: float) -> Score | Non
     """
     outliving, events = shares_over_time(counts, noise_sd)
     middles, new = (outliving[1:] + outliving[:-1]) / 2, np.diff(events)
-    if not (found := ranks.concordance(total, spread=float(middles**2 @ new / (middles @ new)))):
+    if not (found := ranks.concordance(total, spread=float(middles**2 @ new / (middles @ new)), ties=ties)):
         return None
     both, lead = min(events[-1] ** 2 / 2 / (middles @ new), 1) ** 2, found.value - 0.5
 

@@ -67,6 +67,8 @@ class Sums:
     guide: FloatArray = field(default_factory=lambda: np.zeros(0))
     """By which the patients found their ranks."""
     calibration: Total | None = None
+    of_groups: Sequence[Total] = ()
+    """Without noise, each group's own histogram."""
 
 
 def pooled(totals: Collection[Total], weights: FloatArray | float = 1.0) -> Total:
@@ -83,7 +85,8 @@ def summed(federation: Sites, groups: Sequence[Group[F]], guide_of: Callable[[To
         counted.append(_by_site(federation, scoring.histogram, models[-1]))
     histograms = [pooled(totals.values()) for totals in counted]
     if groups[0][0].ranks is None:
-        return Sums(pooled(histograms), by_site={site: Sums(total) for site, total in counted[0].items() if site})
+        by_site = {site: Sums(total) for site, total in counted[0].items() if site}
+        return Sums(pooled(histograms), by_site=by_site, of_groups=histograms)
     cells = histograms[0].value.size
     patients = [float(total.value.sum()) - total.noise_sd * math.sqrt(cells) for total in histograms]
     guide = guide_of(pooled(histograms, _weights(histograms, patients, cells)))

@@ -9,6 +9,9 @@ from rtfed.arrays import FloatArray, IntArray
 from rtfed.report import cells
 from rtfed.schema.scores import Z95, Score
 
+_GAP_DEPTHS = 0.5, 1.5
+"""By how many standard deviations a bin lies below half of the peaks on both sides: in no gap, and surely in one."""
+
 
 def bins_of(fractions: FloatArray, bins: int) -> IntArray:
     """For values given as fractions of their range. A round value on an edge falls in the bin above it."""
@@ -28,6 +31,17 @@ def tied_share(counts: FloatArray) -> float:
     """Of all pairs of patients, those that fall in one bin."""
     shares = np.maximum(counts, 0) / max(np.maximum(counts, 0).sum(), 1e-9)
     return float(shares @ shares)
+
+
+def gap_in(counts: FloatArray, noise_sd: float, widths: FloatArray | float = 1.0) -> float:
+    """From 0 to 1: how surely a coarse histogram has a gap, which a few distinct risks leave and a continuum does not.
+
+    Nothing else tells whether the patients of a full bin share one risk, or only lie close.
+    """
+    density = counts / widths
+    peaks = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1]) * widths
+    depth = np.max((peaks / 2 - np.maximum(counts, 0)) / np.sqrt(noise_sd**2 + np.maximum(peaks, 1) / 4))
+    return float(np.interp(depth, _GAP_DEPTHS, [0, 1]))
 
 
 def concordance(

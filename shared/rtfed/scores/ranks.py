@@ -102,16 +102,25 @@ def counts(total: Total) -> tuple[Score, Score]:
     return Score(first.patients + second.patients, 1, math.sqrt(2) * noise_sd), Score(first.patients, 1, noise_sd)
 
 
-def concordance(total: Total, spread: float | None = None) -> Score | None:
+def ties_in(counts: FloatArray, noise_sd: float, gap: float) -> float:
+    """The part of their variance that true ranks lack because patients share a risk: the sum of such shares cubed.
+
+    From a histogram, whose bins are each taken for one risk as far as it has a `gap`. See `histograms.gap_in`.
+    """
+    clear = np.where(counts > CLEAR * noise_sd, counts, 0)
+    return gap * float(np.sum((clear / max(clear.sum(), 1)) ** 3))
+
+
+def concordance(total: Total, spread: float | None = None, *, ties: float = 0.0) -> Score | None:
     """None if either role is lost in the noise.
 
     The chance in the patients gives it the variance A (1 - A) / 3 times `spread` over the count of the first role. By
-    default `spread` is that of an AUC: the patients over those without the event.
+    default `spread` is that of an AUC: the patients over those without the event. `ties` are from `ties_in`.
     """
     first, second = _roles(total)
     if min(first.patients, second.patients) <= max(CLEAR * total.noise_sd / COUNT, 0.5):
         return None
-    stretch, stretch_error = _stretch(total)
+    stretch, stretch_error = _stretch(total, ties)
     means = [role.ranks / role.patients for role in (first, second)]
     lead = stretch * (means[0] - means[1])
     slopes = [math.hypot(1, mean / COUNT) / role.patients for mean, role in zip(means, (first, second), strict=True)]
@@ -131,7 +140,7 @@ def _roles(total: Total) -> tuple[_Role, _Role]:
     return first, second
 
 
-def _stretch(total: Total) -> tuple[float, float]:
+def _stretch(total: Total, ties: float) -> tuple[float, float]:
     """The factor that gives the patients' ranks the variance of true ones, and its relative error.
 
     They have another if the histogram was too coarse or too noisy. What is measured of that is shrunk by its noise.
@@ -142,5 +151,7 @@ def _stretch(total: Total) -> tuple[float, float]:
     measured = 0.25 - inner / patients / 2 - (ranks / patients) ** 2
     noise_variance = (total.noise_sd / patients) ** 2  # Of `inner` and of the count, a half each.
     trust = _EVEN_SD**2 / (_EVEN_SD**2 + noise_variance)
-    variance = max(_EVEN + trust * (measured - _EVEN), _EVEN / 10)
-    return math.sqrt(_EVEN / variance), math.sqrt(trust * noise_variance) / variance / 2
+    true = _EVEN * max(1 - ties, 0.1)
+    least = min(max(true**2 / _EVEN / 10, math.sqrt(noise_variance)), _EVEN / 10)
+    variance = max(true + trust * (measured - true), least)
+    return math.sqrt(true / variance), math.sqrt(trust * noise_variance) / variance / 2

@@ -16,10 +16,11 @@ from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Metric, Point, Score
 from rtfed.scores import binary, incidence, kaplan_meier, ranks
 from rtfed.scores.at_a_time import Outcomes
-from rtfed.scores.concordance import c_index, from_ranks, shares_over_time
+from rtfed.scores.concordance import c_index, from_ranks, pairs_of, shares_over_time
 from rtfed.scores.groups import Scored, Sums
-from rtfed.scores.histograms import cumulative
+from rtfed.scores.histograms import cumulative, gap_in
 from rtfed.scores.kaplan_meier import CENSORED, COMPETING, EVENT, YEAR_DAYS, points_at
+from rtfed.scores.optimism import Pairs
 from rtfed.tabular.rows import Row
 
 METRIC = Metric(
@@ -33,6 +34,7 @@ METRIC = Metric(
     untrained=0.5,
 )
 RISK_GROUPS = ("lower", "middle", "higher")
+_AT_MEDIAN = "auc_at_median"
 _GROUP_EDGES = (-0.45, 0.45)
 _GUIDE_RISKS = np.linspace(-3.5, 3.5, 29)
 _NORMAL_TO_WITHIN = 0.08
@@ -145,8 +147,11 @@ class Histogram:
         found: dict[str, Score] = {}
         if reported and cells.too_few(counts[:, EVENT].sum(), sd):
             return found
+        by_risk, of_a_bin = counts.sum(axis=(1, 2)), sd * math.sqrt(np.count_nonzero(counts[0]))
+        gap = gap_in(by_risk, of_a_bin)
         if sums.ranks:
-            main = from_ranks(sums.ranks, self._paired(counts).sum(axis=0), sd * math.sqrt(len(counts)))
+            ties = ranks.ties_in(by_risk, of_a_bin, gap)
+            main = from_ranks(sums.ranks, self._paired(counts).sum(axis=0), sd * math.sqrt(len(counts)), ties)
         else:
             main = self.main_score(sums.histogram)
         if main:
@@ -154,19 +159,19 @@ class Histogram:
         stated = points_at(self.grid_days, years)
         for year, point in list(zip(years, stated, strict=True))[: without.shape[1]]:
             outcomes = Outcomes(counts, point, sd)
-            if outcomes.is_clear and (auc := outcomes.auc()):
+            if outcomes.is_clear and (auc := outcomes.auc(gap)):
                 found[auc_name(year)] = auc
         groups = np.searchsorted(_GROUP_EDGES, self.risks)
-        hidden = cells.hidden(np.bincount(groups, counts.sum(axis=(1, 2))), sd) & reported
+        hidden = cells.hidden(np.bincount(groups, by_risk), sd) & reported
         shown = {name: groups == number for number, name in enumerate(RISK_GROUPS) if not hidden[number]}
         for label, members in {"all": groups >= 0, **shown}.items():
             found[f"patients/{label}"] = _calibration(counts[members], sd, without[members], stated, reported)
         plain = kaplan_meier.undoubled(counts, self.grid_days)
         if np.isfinite(days).all():
-            found |= self._time_errors(plain, sd, days)
+            found |= self._time_errors(plain, sd, days, gap)
         return found | self._early_and_late(plain, sd, reported)
 
-    def _time_errors(self, counts: FloatArray, noise_sd: float, days: FloatArray) -> dict[str, Score]:
+    def _time_errors(self, counts: FloatArray, noise_sd: float, days: FloatArray, gap: float) -> dict[str, Score]:
         """The error in days, of those who had the event; and the AUC for having it by the median time."""
         found = {}
         events, middles = counts[:, 1, 1:], (self._days[1:] + self._days[:-1]) / 2
@@ -174,13 +179,29 @@ class Histogram:
             errors = np.abs(days[:, None] - middles)
             mean = float((events * errors).sum() / count)
             found["error_days"] = Score(max(mean, 0), count, noise_sd * float(np.linalg.norm(errors - mean)) / count)
+        if (by_median := self._by_median(counts, noise_sd)) and (auc := binary.auc(by_median, gap)):
+            found[_AT_MEDIAN] = auc
+        return found
+
+    def _by_median(self, counts: FloatArray, noise_sd: float) -> Total | None:
+        """By bin, those without the event by the median time and then those with it. None if it is not reached."""
         whole = kaplan_meier.curve(counts.sum(axis=0), noise_sd * math.sqrt(len(counts))).survival
-        if len(past := np.flatnonzero(whole <= 0.5)):
-            early = counts[:, 1, 1 : past[0] + 1].sum(axis=1)
-            late = counts[:, 0, past[0] :].sum(axis=1) + counts[:, 1, past[0] + 1 :].sum(axis=1)
-            cells = max(past[0], 2 * (len(self._days) - past[0]))
-            if auc := binary.auc(Total(np.concatenate([late, early]), noise_sd * math.sqrt(cells))):
-                found["auc_at_median"] = auc
+        if not len(past := np.flatnonzero(whole <= 0.5)):
+            return None
+        early = counts[:, 1, 1 : past[0] + 1].sum(axis=1)
+        late = counts[:, 0, past[0] :].sum(axis=1) + counts[:, 1, past[0] + 1 :].sum(axis=1)
+        cells = max(past[0], 2 * (len(self._days) - past[0]))
+        return Total(np.concatenate([late, early]), noise_sd * math.sqrt(cells))
+
+    def pairs(self, counts: FloatArray, years: Sequence[float]) -> dict[str, Pairs]:
+        """Of the C-index and each AUC, from exact counts."""
+        found = {METRIC.name: pairs_of(self._paired(counts))}
+        for year, point in zip(years, points_at(self.grid_days, years), strict=True):
+            if (outcomes := Outcomes(counts, point)).is_clear:
+                _, chance_sd = Pairs.of(*outcomes.counted)
+                found[auc_name(year)] = Pairs(Pairs.of(outcomes.cases, outcomes.controls).tied, chance_sd)
+        if by_median := self._by_median(kaplan_meier.undoubled(counts, self.grid_days), 0.0):
+            found[_AT_MEDIAN] = Pairs.of(*by_median.value.reshape(2, -1))
         return found
 
     def _early_and_late(self, counts: FloatArray, noise_sd: float, reported: bool) -> dict[str, Score]:

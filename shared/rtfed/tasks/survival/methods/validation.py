@@ -22,6 +22,7 @@ from rtfed.scores.concordance import widening
 from rtfed.scores.decision import THRESHOLDS
 from rtfed.scores.groups import Scored, Scoring, Sums
 from rtfed.scores.kaplan_meier import COMPETING, YEAR_DAYS
+from rtfed.scores.optimism import Pairs
 from rtfed.tabular.rows import Row
 from rtfed.tasks.survival.methods import calibration
 from rtfed.tasks.survival.methods.absolute_risk import AbsoluteRisk
@@ -138,6 +139,10 @@ class HazardValidation(_TimeValidation):
             return Scoring(counts, ranks, self._calibration(counts, scored))
         summary = f"{counts.summary} The same by each stated year's risk, and the events that are expected."
         return Scoring(replace(counts, summary=summary, function=self._exact_terms(scored), size=self._exact.size))
+
+    def _pairs(self, histogram: Total, weights: FloatArray) -> dict[str, Pairs]:
+        counts = self._exact.unpack(histogram.value).by_risk.round()
+        return self._histogram(noisy=False).pairs(counts, self._model(weights).years)
 
     def _exact_terms(self, scored: Scored[Row]) -> Callable[[Row, FloatArray], FloatArray]:
         histogram = self._histogram(noisy=False)
