@@ -29,8 +29,10 @@ run dose python $scripts/dose_accuracy.py $kbp $out/dose sizes verdicts arms ske
 for study in plan-review simulations/studies/plan-review-forecast.toml; do
     run "$(basename $study .toml)" python $scripts/task_sizes.py arms $study 3x10,3x50 $kbp
 done
-run plan-review-verdicts python $scripts/task_sizes.py forecast plan-review 3x12,4x20,4x40,6x15 $kbp
-run plan-forecast-verdicts python $scripts/task_sizes.py forecast simulations/studies/plan-review-forecast.toml 3x12,4x40,6x28 $kbp
+run plan-review-verdicts python $scripts/task_sizes.py forecast plan-review 5x10,3x25,5x30 $kbp --seed 100
+run plan-forecast-verdicts python $scripts/task_sizes.py forecast simulations/studies/plan-review-forecast.toml 5x15,3x55 $kbp --seed 100
+run adaptation-verdicts python $scripts/adaptation_forecast.py 3x12,4x50,4x100,6x100,4x200,8x150,4x400 500
+run adaptation-five-draws python $scripts/task_sizes.py forecast adaptation 3x12,4x50,4x100,6x100,4x200,8x150,4x400 --seed 100
 for task in pneumonitis adaptation; do
     run $task-sizes python $scripts/task_sizes.py arms $task 4x10,4x50,4x200
 done

@@ -67,12 +67,6 @@ class Candidates:
 
         return binary.release(name, scored, parameters=self.layout.size, noisy=noisy)
 
-    def adapt(self, packed: FloatArray, problem: Problem[F], local: Sites) -> FloatArray:
-        adapted = packed.copy()
-        learner, weights = self.chosen(adapted)
-        weights[:] = table.adapt(learner, weights, problem, local)
-        return adapted
-
 
 def releases(learners: Sequence[Learner], problem: Problem[F], folds: int) -> list[Release[F]]:
     """For `choose`. With noise they share the problem's budget, so each fit gets little of it."""
