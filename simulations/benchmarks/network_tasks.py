@@ -109,7 +109,7 @@ def check_everyone_counts(offered: Offered) -> None:
     for patient in read_snapshot(offered.features_file, load_task(study.task).features_type):
         for release in (allowance.release for allowance in budget_of(study).allowances.values()):
             if patient.part in release.parts and not isinstance(release, Training):
-                parameters = np.frombuffer(np.full(release.parameters, 0.01).tobytes())
+                parameters = np.frombuffer(np.linspace(0.01, 0.02, release.parameters).tobytes())  # Knots must rise.
                 assert np.isfinite(release.function(patient.features, parameters)).all(), release.name
 
 
