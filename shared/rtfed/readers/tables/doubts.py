@@ -16,6 +16,7 @@ from rtfed.readers.tables.signs import (
     FURTHER_CODES,
     HALF_CONVERTED,
     SMALL_FRACTIONS,
+    STATUS,
     THREE_CODES,
     apart_by,
     at_most,
@@ -55,9 +56,12 @@ def doubts_about(
         if reader.index is not None and places.get(number) == reader.index
     }
     for key, reader in by_key.items():
-        if not (feared := _feared(reader, settings)):
+        feared, is_status = _feared(reader, settings), bool(reader.column.outcome and reader.column.choices)
+        if not (feared or is_status):
             continue
-        found = [sign for sign in columns.signs(key, settings.column_signs.get(key)).signs if sign.name in feared]
+        shown = columns.signs(key, settings.column_signs.get(key))
+        feared |= _of_further_words(reader, shown) if is_status else {}
+        found = [sign for sign in shown.signs if sign.name in feared]
         for sign in [sign for sign in found if sign.centre] or found[:1]:
             cause, rest = feared[sign.name]
             text = f"{', '.join(filter(None, (file, sign.centre)))}: {reader.name} {sign.found}{rest}"
@@ -132,21 +136,35 @@ def _of_further_codes(reader: ColumnReader) -> dict[str, _Doubt]:
     if not isinstance(reader.judged("1"), str | float):
         return {}
     unknown = {sign: code for sign, code in FURTHER_CODES.items() if isinstance(reader.judged(code), Invalid)}
-
-    def settled_by(code: str) -> str:
-        return f'{_WHERE}: "{reader.name}" = {{ missing = [{code}] }}, or give its codes.'
-
     if reader.column.outcome:
-        rest = (
-            f"; expected {reader.column.expected}. To leave them out would bias every figure. If it is a competing "
-            f"event, such as death before relapse, the study must declare {reader.name} as a category with that level, "
-            "and name it under competing. If some rows count from 1, correct them. Otherwise say what it means "
-        )
-        return {sign: ("a further outcome", rest + settled_by(code)) for sign, code in unknown.items()}
+        advice = " If some rows count from 1, correct them."
+        return {sign: _further_outcome(reader, code, advice) for sign, code in unknown.items()}
     if len(reader.column.choices) == 2 and "2" in unknown.values():
         rest = ", so some rows may be coded 1 and 2. Correct those rows. If 2 means something else, say what "
-        return {THREE_CODES: (THREE_CODES, rest + settled_by("2"))}
+        return {THREE_CODES: (THREE_CODES, rest + _settled_by(reader, "2"))}
     return {}
+
+
+def _of_further_words(reader: ColumnReader, shown: ColumnSigns) -> dict[str, _Doubt]:
+    """As for codes. If the study can read nothing in the column, each patient's own fault says so."""
+    words = [sign.name.removeprefix(STATUS) for sign in shown.signs if sign.name.startswith(STATUS)]
+    written = [*words, *filter(shown.counts.get, "01")]
+    if not any(isinstance(reader.judged(cell), str | float) for cell in written):
+        return {}
+    unknown = (word for word in words if isinstance(read := reader.judged(word), Invalid) and not read.for_the_site)
+    return {STATUS + word: _further_outcome(reader, quoted(word)) for word in unknown}
+
+
+def _further_outcome(reader: ColumnReader, code: str, advice: str = "") -> _Doubt:
+    return "a further outcome", (
+        f"; expected {reader.column.expected}. To leave them out would bias every figure. If it is a competing event, "
+        f"such as death before relapse, the study must declare {reader.name} as a category with that level, and name "
+        f"it under competing.{advice} Otherwise say what it means {_settled_by(reader, code)}"
+    )
+
+
+def _settled_by(reader: ColumnReader, code: str) -> str:
+    return f'{_WHERE}: "{reader.name}" = {{ missing = [{code}] }}, or give its codes.'
 
 
 def _of_units(reader: ColumnReader) -> Iterator[tuple[str, _Doubt]]:

@@ -4,6 +4,7 @@ A site finds the signs when a cohort is added. They stand until more than one pa
 """
 
 import re
+import zlib
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -19,6 +20,7 @@ from rtfed.readers.tables.headers import Sheet, header_key
 from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import ColumnSigns, Sign
+from rtfed.schema.columns import code_key
 
 FEWEST_AT_A_CENTRE = 5
 FEWEST_FOR_A_UNIT = 10
@@ -27,6 +29,9 @@ CODES = {"coded 1 and 2": ("1", "2", "0"), "coded 0 and 1": ("1", "0", "2"), "co
 """A code that two ways of counting share, the one that only this way has, and the one that only the other has."""
 FURTHER_CODES = {f"also coded {code}": code for code in "234"}
 """A code that is too common to be a slip, though it may be rare."""
+STATUS = "status "
+"""With a word, the sign of one that recurs in a column of only a few, such as "died" beside "yes" and "no"."""
+_MOST_STATUSES, _KINDS_OF_WORD = 8, 16
 BOUNDS = (1, 12, 50, 100, 240, 600)
 RATIOS = (5, 20, 50)
 HALF_CONVERTED, SMALL_FRACTIONS, THREE_CODES = "dates half converted", "small and not whole", "coded 0, 1 and 2"
@@ -63,6 +68,7 @@ class _Seen(NamedTuple):
     kinds: frozenset[str]
     number: float = 0.0
     """If it is positive and has no unit of its own."""
+    word: str = ""
 
 
 class _Patients:
@@ -70,10 +76,12 @@ class _Patients:
 
     def __init__(self, seen: Sequence[_Seen]) -> None:
         self.numbers = sorted(filter(None, map(itemgetter(1), seen)))
+        self.words = Counter(filter(None, map(itemgetter(2), seen)))
         self.counts = Counter[str]()
         for kinds, count in Counter(map(itemgetter(0), seen)).items():
             for kind in kinds:
                 self.counts[kind] += count
+        self.patients = len(seen)
 
 
 class Columns:
@@ -106,7 +114,7 @@ class Columns:
         counts = everyone.counts
         if settled and all(abs(counts[kind] - settled.counts.get(kind, 0)) <= 1 for kind in {*counts, *settled.counts}):
             return settled
-        found = [*_of_codes_and_dates(everyone, ""), *_of_numbers(everyone)]
+        found = [*_of_codes_and_dates(everyone, ""), *_of_numbers(everyone), *_of_words(everyone)]
         for grouping, centres in self._groupings.items():
             least = LEAST_BETWEEN_GROUPS if grouping == _BY_ID or _GROUP.fullmatch(grouping) else RATIOS[0]
             known = {sign.name for sign in found}
@@ -123,7 +131,7 @@ class Columns:
                 if index < len(row) and (cell := row[index]) != "":
                     seen = self._seen(cell)
                     if (earlier := found.setdefault(patient, seen)) is not seen:
-                        found[patient] = _Seen(earlier.kinds | seen.kinds, max(earlier.number, seen.number))
+                        found[patient] = _Seen(earlier.kinds | seen.kinds, max(earlier.number, seen.number), seen.word)
         return found
 
     @cached_property
@@ -177,7 +185,12 @@ class Columns:
             return _Seen(frozenset(["typed date"] if max(int(typed[1]), int(typed[2])) > 12 else []))
         if iso := _ISO_DATE.match(cell):
             return _Seen(frozenset([_day_kind(int(iso[2]), int(iso[1]))]))
-        return _Seen(frozenset(["no"] if cell.casefold() in cells.NO else []))
+        kinds = ["no"] if cell.casefold() in cells.NO else []
+        if code_key(cell) in cells.MISSING:
+            return _Seen(frozenset(kinds))
+        # The counts are stored, so they hold no text of a patient's. Yet they must change if a word is corrected.
+        word = " ".join(cell.casefold().split())
+        return _Seen(frozenset([*kinds, f"word {zlib.crc32(ascii(word).encode()) % _KINDS_OF_WORD}"]), word=word)
 
 
 def _key(part: Sheet, index: int) -> str:
@@ -215,6 +228,16 @@ def _of_codes_and_dates(patients: _Patients, centre: str) -> Iterator[Sign]:
     if counts["typed date"] and counts["early day"] and 5 * counts["late day"] <= days and not may_be_typed:
         found = f"has dates as text, such as 25/03/2020, while the others fall on days 1 to 12 ({early} of {days})"
         yield Sign(name=HALF_CONVERTED, centre=centre, found=found)
+
+
+def _of_words(patients: _Patients) -> Iterator[Sign]:
+    """Names and remarks are no statuses: at most a tenth of the patients may have a word that is not common."""
+    words = patients.words
+    least = max(3, (words.total() + patients.counts["0"] + patients.counts["1"]) / 100)
+    common = {word: count for word, count in words.items() if count >= least}
+    if len(common) <= _MOST_STATUSES and 10 * (words.total() - sum(common.values())) <= patients.patients:
+        for word, count in sorted(common.items()):
+            yield Sign(name=STATUS + word, found=f"is {quoted(word)} in {count} patients")
 
 
 def _of_numbers(patients: _Patients) -> Iterator[Sign]:
