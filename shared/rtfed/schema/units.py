@@ -28,7 +28,7 @@ _UNITS = {
 _ALSO_WORDS = frozenset(("d", "y", "m", "l", "g", "in", "fraction"))
 """In a header these may as well be a side, a preposition or an ejection fraction."""
 _SPELT_OUT = ("days", "weeks", "months", "years", "wochen", "monate", "jahre", "semaines", "centigray", "percent")
-_NEARLY_UNITS = frozenset(("yes", "mouth", "cent", "per", "pre", "pet", "sans", "mean", "mate"))
+_NEARLY_UNITS = frozenset(("yes", "mouth", "cent", "per", "pre", "pet", "sans", "mean", "mate", "when", "sein"))
 _GLUED = re.compile(r"(?i)months|monaten?|weeks|wochen|years|jahren?\b|days|cgy")
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _WORD = re.compile(r"(?:m?mol|[uμ]mol|[mnuμ]?g)/[dm]?l\b|[^\W_]+|%")

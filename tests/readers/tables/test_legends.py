@@ -151,3 +151,45 @@ def test_a_unit_that_rtfed_does_not_know_is_the_studys_if_it_is_spelt_alike(tabl
     assert read(tables, "Tobacco (Pack years)", "x", column, [12]) == [12]
     with pytest.raises(InputError, match="may be a unit"):
         read(tables, "Tobacco (cigarettes)", "x", column, [12])
+
+
+@pytest.mark.parametrize(
+    "header", ["Alive (1=yes, 0=no)", "alive (0/1)", "Alive Y/N", "censored (1=yes)", "Relapse-free", "alive [y/n]"]
+)
+def test_a_header_that_asks_the_opposite_is_refused_whatever_it_says_of_yes_and_no(tables, header):
+    with pytest.raises(InputError, match="may mean no for event"):
+        read(tables, header, "event")
+
+
+@pytest.mark.parametrize("codes", [{"Dead": "yes", "Alive": "no"}, {"1": "yes", "0": "no", "Dead": "yes"}])
+def test_codes_that_a_study_wrote_for_another_header_do_not_make_the_living_dead(tables, codes):
+    text, columns = "id,alive\nA,1\nB,Dead\nC,\n", {"dead": YES_NO | {"codes": codes, "if_missing": "keep"}}
+    found = tables.read(tables.csv(text, 'columns.dead.header = "alive"'), columns)
+    assert "may mean no for dead" in found.pop("A")
+    assert found == {"B": {"dead": 1}, "C": {"dead": None}}
+    settings = 'columns.dead = { header = "alive", codes = { 1 = "no", 0 = "yes" } }'
+    assert tables.read(tables.csv(text, settings), columns)["A"] == {"dead": 0}
+
+
+def test_a_header_that_asks_the_opposite_is_read_by_labels_that_answer_the_column(tables):
+    assert read(tables, "alive (0=dead, 1=alive)", "dead") == [1, 0]
+
+
+def test_a_legend_of_the_sexes_in_unknown_words_is_not_overruled_by_the_studys_codes(tables):
+    sex = {"type": "category", "levels": ("male", "female"), "codes": {"1": "male", "2": "female"}}
+    assert all("either sex" in reason for reason in read(tables, "Sexo (1=mujer, 2=hombre)", "sex", sex, (1, 2)))
+
+
+def test_a_legend_of_zero_alone_makes_no_code_of_one(tables):
+    column = {"type": "number", "unit": "pack-years", "range": (0, 200)}
+    assert read(tables, "smoking (0 = never)", "smoking", column, (0, 1, 30)) == [0, 1, 30]
+
+
+def test_an_ordinary_word_is_no_misspelt_unit(tables):
+    assert read(tables, "Age when diagnosed", "age", DAYS | {"unit": "years"}, [61]) == [61]
+
+
+@pytest.mark.parametrize("row", [',1,"Moved away. dead: 0 = yes, 1 = no"', '"dead: 0 = yes, 1 = no",1,'])
+def test_a_note_in_one_patients_row_does_not_turn_the_others_round(tables, row):
+    found = tables.read(tables.csv(f"id,dead,note\nA,0,\nB,1,\n{row}\n"), {"dead": YES_NO}, at_site=True)
+    assert (found["A"], found["B"]) == ({"dead": 0}, {"dead": 1})

@@ -79,12 +79,23 @@ class ColumnReader:
         for source in (column, said):
             self._codes |= dict.fromkeys(map(code_key, source.missing)) | self._coded(source.codes)
         self._meanings |= self._codes
-        header = "" if index is None else part.header.texts[index]
-        if self._no_and_yes and not (self._codes or self._legend) and legends.asks_the_opposite(header, name):
-            raise InputError(
-                f'{part.place}: yes under "{header}" may mean no for {name}. Say what its values mean under [columns] '
-                f'in cohort.toml, as in "{name}" = {{ header = "{header}", codes = {{ 0 = "yes", 1 = "no" }} }}.'
+        self._turned = self._if_turned_round(index) if self._no_and_yes and index is not None else None
+        # The study's codes were written for the study's headers.
+        self._vouched = set(map(code_key, (*said.codes, *(() if said.header else column.codes))))
+        may_be_explained = column.codes or said.codes or index in part.header.titles
+        if self._turned and not may_be_explained and legends.is_yes_and_no(self._legend):
+            raise InputError(f"{part.place}: {self._turned}")
+
+    def _if_turned_round(self, index: int) -> str | None:
+        """What to say if the header, or an SPSS variable's label, asks the opposite of the column's name."""
+        header, title = self.part.header.texts[index], self.part.header.titles.get(index, "")
+        texts = (header, "" if legends.legend_in(title) else title)
+        if opposite := next((text for text in texts if legends.asks_the_opposite(text, self.name)), None):
+            return (
+                f'yes under "{opposite}" may mean no for {self.name}. Say what its values mean under [columns] in '
+                f'cohort.toml, as in "{self.name}" = {{ header = "{header}", codes = {{ 0 = "yes", 1 = "no" }} }}.'
             )
+        return None
 
     def cell(self, row: Row) -> Cell:
         if self.index is None:
@@ -140,17 +151,25 @@ class ColumnReader:
         code, label = code_key(text_of(cell.code)), code_key(cell.label)
         if code in map(code_key, (*self.said.codes, *self.said.missing)) and label not in self._codes:
             return self._meanings[code]
+        self._require_polarity(label)
+        if label == legends.OTHERWISE and legends.is_yes_and_no(cell.legend):
+            self._require_polarity(code)
         if label in self._meanings and (self.column.choices or label not in cells.MISSING_QUANTITY):
             return self._meanings[label]
         if self.column.type == "number" and re.fullmatch(r"-?\d+(\.\d+)?", label):  # R saves a factor so.
             return self._value(float(label))
         is_mark = code != "0" and code not in self._meanings and text_of(cell.code) not in cell.label
-        if self.column.unit and is_mark:
+        if self.column.unit and is_mark and label != legends.OTHERWISE:
             raise cells.Ambiguous(
                 f"with the code {text_of(cell.code)}, which may be no number of {self.unit}. Under [columns] in "
                 f'cohort.toml, set "{self.name}" = {{ missing = [{text_of(cell.code)}] }}, or give its codes.'
             )
         if self._no_and_yes is None:
+            if self._usual and self._codes.get(code) is not None:  # The sexes, which sites number either way.
+                raise cells.Ambiguous(
+                    f"with the code {text_of(cell.code)}, which could be either sex. Say which under [columns] in "
+                    f'cohort.toml: "{self.name}" = {{ codes = {{ {text_of(cell.code)} = "..." }} }}.'
+                )
             return self._value(cell.code)
         no, yes = self._no_and_yes
         if (coded := self._meanings.get(code, "")) is None:
@@ -170,8 +189,13 @@ class ColumnReader:
         """The study lists this code, and no label speaks against that."""
         return code in self._codes and not legends.says_anything(legend, self.name)
 
+    def _require_polarity(self, key: str) -> None:
+        if self._turned and key in self._usual and key not in self._vouched and self._meanings[key] is not None:
+            raise cells.Ambiguous(f"and {self._turned}")
+
     def _value(self, cell: Cell) -> Value | Invalid:
         key = code_key(text_of(cell))
+        self._require_polarity(key)
         if key in self._meanings:
             return self._meanings[key]
         if not self.column.choices:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rtfed.readers.tables.files import Cell, text_of
 from rtfed.readers.tables.headers import Sheet
 from rtfed.readers.tables.legends import legend_in
+from rtfed.readers.tables.rows import has_values
 
 _LONGEST = 2000
 _CODED = re.compile(r"\d ?[=:]|[=:] ?\d")
@@ -15,10 +16,11 @@ _CODED = re.compile(r"\d ?[=:]|[=:] ?\d")
 def explained(part: Sheet, others: Iterable[Sheet]) -> Sheet:
     """With a title for each column whose header begins a legend, as in "status: 0 = alive, 1 = dead".
 
-    `others` are the sheets without patients. A row with a patient's ID explains nothing.
+    `others` are the sheets without patients. A row with a patient's ID or with values explains nothing.
     """
     header = part.header
-    below = (row.cells for row in part.rows if not row.id or (" " in row.id and _CODED.search(row.id)))
+    without_id = (row for row in part.rows if not row.id or (" " in row.id and _CODED.search(row.id)))
+    below = (row.cells for row in without_id if not has_values(row))
     lines = (*header.preamble, *below, *(row.cells for sheet in others for row in sheet.rows))
     if not (texts := [text for text in map(_as_text, lines) if _CODED.search(text)]):
         return part

@@ -13,6 +13,8 @@ _MEANS = r"\s*(?:=>?|:|->|\N{RIGHTWARDS ARROW}|\bif\b|\bfor\b|\bmeans\b)\s*"
 _BETWEEN = " ,;/|&-\N{EN DASH}\"'"
 _LONGEST = 500
 """Of the text that is searched, since the time for that grows with the square of its length."""
+OTHERWISE = "otherwise"
+"""The label of the code that a legend such as "1 = dead" leaves unsaid."""
 _OTHER_CODE = {"0": "1", "1": "0", "2": "1"}
 _BRACKETED = re.compile(r"[(\[{]([^()\[\]{}]*)[)\]}]?")
 _DEAD = re.compile(
@@ -21,7 +23,8 @@ _DEAD = re.compile(
 )
 _ALIVE = re.compile(r"(?i)alive|living|surviv(ed|ing|or)|lebt|lebend|vivant")
 _NO_EVENT_ASKED = re.compile(
-    r"(?i)((is|was|still|patient)[ _])?(alive|living|survived|censored|lebt)([ _]at[ _].*)?\W*"
+    r"(?i)((is|was|still|patient)[ _])*(alive|living|survived|censored|lebt"
+    r"|(disease|relapse|recurrence|progression|event)[ _-]?free)([ _]at[ _].*|[ _]y(es)?[ _/]?no?)?\W*"
 )
 _AN_EVENT = re.compile(
     r"(?i)event|ereignis|relapse|recur|rezidiv|récidive|progress|fail|metasta|present|vorhanden|"
@@ -46,7 +49,7 @@ def legend_in(text: str) -> Mapping[str, str]:
             if code_key(label) in cells.MISSING:
                 return legend
             if code in _OTHER_CODE and (said is not text or _affirms(label) is not None):
-                return {code: label, _OTHER_CODE[code]: "otherwise"}
+                return {code: label, _OTHER_CODE[code]: OTHERWISE}
     return {}
 
 
@@ -128,9 +131,15 @@ def _answers(label: str, name: str) -> bool | None:
 
 def asks_the_opposite(header: str, name: str) -> bool:
     """Whether yes under this header may be no to the column of this name, as under "alive" for `dead`."""
+    header = _BRACKETED.sub("", without_legend(header[:_LONGEST])).strip()
     if _NO_EVENT_ASKED.fullmatch(header):
-        return not (cells.NO_EVENT.search(name) or re.search("(?i)cens|surviv", name))
+        return not (cells.NO_EVENT.search(name) or re.search("(?i)cens|surviv|control|free", name))
     return bool(_NO_EVENT_ASKED.fullmatch(name) and _DEAD.search(header) and not _ALIVE.search(header))
+
+
+def is_yes_and_no(legend: Mapping[str, str]) -> bool:
+    """Whether its labels only answer the header, as "1 = yes" does, and so say nothing by themselves."""
+    return set(map(code_key, legend.values())) <= cells.YES | cells.NO | cells.MISSING | {OTHERWISE}
 
 
 def says_anything(legend: Mapping[str, str], name: str) -> bool:

@@ -71,8 +71,8 @@ def is_units_row(row: Row, header: Header) -> bool:
     is_about_ids = _ABOUT_IDS.match(row.id) or header_key(row.id) == header_key(header.id_name)
     if has_no_id(row) and _has_no_numbers(row):
         return True
-    explains = (has_no_id(row) or is_about_ids) and not _has_values(row) and _legends_in(row)
-    names_a_unit = not row.id and any(len(unit) > 1 for unit in _units_in(row).values()) and not _has_values(row)
+    explains = (has_no_id(row) or is_about_ids) and not has_values(row) and _legends_in(row)
+    names_a_unit = not row.id and any(len(unit) > 1 for unit in _units_in(row).values()) and not has_values(row)
     return bool(explains or names_a_unit or (is_about_ids and looks_like_units(row)))
 
 
@@ -101,7 +101,7 @@ def _legends_in(row: Row) -> dict[int, str]:
     return {index: cell for index, cell in enumerate(row.cells) if isinstance(cell, str) and legend_in(cell)}
 
 
-def _has_values(row: Row) -> bool:
+def has_values(row: Row) -> bool:
     """A legend such as "0/1" or "1 = yes" is none."""
     return any(not isinstance(cell, str) or is_bare_number(cell) for cell in row.cells)
 
