@@ -28,6 +28,8 @@ from rtfed.terminal import printable
 CAP_WITH_FILES = 200
 CAP_OF_A_TABLE = 2000
 _FILE = "cohorts.json"
+_MOST_BYTES = 8 << 20
+"""As many as `read_stored` reads."""
 
 Layout = Literal["DICOM", "OpenKBP", "table only"]
 
@@ -57,8 +59,8 @@ class AddedCohort(Document):
         """One for each canonical ID, usable or not.
 
         It fails for a column whose settled signs cast doubt on the study's reading, but no one patient's row or files,
-        added, removed or changed since then, decide that. A table beside the files is not opened for a study that has
-        no columns.
+        added, removed or changed since then, decide that while the others stay as they were. A table beside the files
+        is not opened for a study that has no columns.
         """
         settings, alone = self.settings(), self._is_table_alone
         files = find_files(self.path, settings)
@@ -145,8 +147,8 @@ class Addition:
 
 
 class _Cohorts(Document):
-    format: Literal[1, 2] = 2
-    """Format 1 had only the paths."""
+    format: Literal[1, 2, 3] = 3
+    """Format 1 had only the paths, and format 2 no signs."""
     cohorts: dict[Name, AddedCohort] = Field(default_factory=dict)
 
 
@@ -204,4 +206,9 @@ def changing_cohorts(home: Path) -> Iterator[dict[str, AddedCohort]]:
             content = validated(_Cohorts, {"cohorts": cohorts}, "")
         except InputError:
             raise InputError("A cohort's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
+        if len(content.model_dump_json(indent=2).encode()) >= _MOST_BYTES:
+            raise InputError(
+                "This site's tables have more columns than it can keep notes on, so nothing was changed. Export the"
+                " table without the columns that no study needs."
+            )
         write_stored(home / _FILE, content)

@@ -290,7 +290,7 @@ def test_a_cohort_of_the_first_format_is_settled_and_stored_at_its_first_use(sit
     first_format(site)
     site.write("mrn,psa,dose\n", "m,1,2\n")
     assert list(site.read()) == ["m"]
-    assert json.loads((site.home / "cohorts.json").read_text())["format"] == 2
+    assert json.loads((site.home / "cohorts.json").read_text())["format"] == 3
     site.write("patient_id,mrn,psa,dose\n", "p,m,1,2\n")
     assert list(site.read()) == ["m"]
 

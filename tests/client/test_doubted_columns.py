@@ -54,6 +54,7 @@ def test_a_status_coded_1_and_2_is_named_at_add_and_is_approved_only_with_its_co
 
 def test_add_names_a_time_that_may_not_be_in_days_and_no_other_small_number(site):
     assert 'Perhaps not in days, or not at every centre: "OS"' in site.add(range(1, 40), "OS").questions()[0]
+    assert '"os_days"' in site.add(range(1, 40), "os_days").questions()[0]
     assert site.add(range(1, 40), "age").questions() == site.add(range(4, 40), "OS (months)").questions() == []
 
 
@@ -72,8 +73,8 @@ def test_a_table_that_is_replaced_after_add_is_judged_anew(site, column, sound, 
 @pytest.mark.parametrize(
     ("column", "sound", "doubted"),
     [
-        (DEAD, [1] * 12, [1] * 12 + [2]),
-        (DEAD, [1, 1, 2, 0], [1, 1, 2]),
+        (DEAD, [1] * 12 + [2], [1] * 12 + [2, 2]),
+        (DEAD, [1, 1, 2, 2, 0], [1, 1, 2, 2]),
         (DEAD, [1, 0] * 5 + [2, 2, 0], [1, 0] * 5 + [2, 2, 2]),
         (DAYS, [10] * 9, [10] * 10),
         (DAYS, [10] * 12 + [900], [10] * 12),
@@ -85,6 +86,57 @@ def test_one_row_that_comes_goes_or_changes_after_add_neither_raises_nor_ends_a_
     site.add(doubted)
     with pytest.raises(InputError, match=r"cohort\.toml"):
         site.read(column, sound)
+
+
+@pytest.mark.parametrize(
+    ("column", "others", "one"),
+    [
+        (DEAD, [1, 1, *range(5, 35)], 2),
+        (DEAD, [2, 2, *range(5, 35)], 1),
+        (DEAD, [0, 0, 0, 2, 2, 2], 1),
+        (DEAD, ["left", "right"] * 5, 1),
+        ({"type": "date"}, [f"2020-{month:02}-01" for month in range(2, 12)], "25/03/2020"),
+        (DAYS, [10.5 * n + 0.25 for n in range(30)], 500),
+    ],
+)
+def test_no_study_learns_from_approval_that_somebody_has_a_value_which_nobody_else_has(site, column, others, one):
+    def is_refused(values):
+        try:
+            site.add(values).records(TableSchema(columns={"x": column}))
+        except InputError:
+            return True
+        return False
+
+    assert is_refused(others) == is_refused([*others, one])
+
+
+@pytest.mark.parametrize("events", [0, 1, 2])
+def test_an_event_that_is_coded_2_is_doubted_however_rare_and_one_line_says_that_everyone_died(site, events):
+    site.add([1] * 30 + [2] * events)
+    with pytest.raises(InputError, match='1 = "no", 2 = "yes"'):
+        site.read(DEAD)
+    site.add([1] * 30)
+    assert site.read({"type": "yes-no"}) == 1
+    (site.table.parent / "cohort.toml").write_text('columns.x.codes = { 1 = "yes" }')
+    assert site.read(DEAD) == 1
+
+
+def test_a_centres_doubt_does_not_end_when_one_of_its_five_patients_goes(site):
+    rows = [f"P{n},A,{600 + 10 * n}\n" for n in range(20)] + [f"P{n},B,{n}\n" for n in range(20, 25)]
+    rows += [f"P{n},C{n},700\n" for n in range(25, 40)]
+    site.table.write_text("id,centre,x\n" + "".join(rows[5:]))
+    add_cohort(site.home, "c", site.table, None, None)
+    site.table.write_text("id,centre,x\n" + "".join(rows[5:20] + rows[21:]))
+    with pytest.raises(InputError, match=r'"B": x has a median of 22.* add it again'):
+        site.read(DAYS)
+
+
+def test_notes_on_too_many_columns_are_refused_before_they_make_the_sites_cohorts_unreadable(site, monkeypatch):
+    site.add([0, 1])
+    monkeypatch.setattr("rtfed_client.cohorts._MOST_BYTES", 5000)
+    with pytest.raises(InputError, match="more columns"):
+        site.add([",".join("7" * 50)] * 12, ",".join(f"x{n}" for n in range(50)))
+    assert list(added_cohort(site.home, "c").signs) == ["x"]
 
 
 def test_neither_a_studys_range_nor_its_rules_can_ask_about_the_patients_through_a_doubt(site):

@@ -3,6 +3,7 @@
 from datetime import date, timedelta
 
 import numpy as np
+import openpyxl
 import pytest
 
 from rtfed.errors import InputError
@@ -19,6 +20,8 @@ DAYS = np.random.default_rng(0).exponential(600, 80).round() + 1
 STARTS = [date(2020, 1, 1) + timedelta(int(days)) for days in DAYS]
 AT_D = np.arange(80) % 4 == 3
 ONE_TWO = [1 + n // 4 % 2 for n in range(80)]
+GRADE_2_OR_WORSE = DEAD | {"outcome": True, "codes": {"0": "no", "1": "no", "2": "yes", "3": "yes"}}
+STAGE = {"type": "category", "levels": ("early", "late"), "codes": {"1": "early", "2": "early", "3": "late"}}
 
 
 def half_converted(day):
@@ -34,6 +37,7 @@ DOUBTED = {
     "a third word": (DEAD | {"outcome": True}, np.resize(["yes", "no", "lost"], 80).tolist(), "a further outcome", 80),
     "Gy at one centre": (DOSE, np.where(AT_D, 60, 6000), "another unit at one centre", 20),
     "0 and 1 for 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, DAYS % 2, "coded 0 and 1", 80),
+    "yes and no for grades": (GRADE_2_OR_WORSE, DAYS % 2, "coded 0 and 1", 80),
     "months": (TIME, (DAYS / 30).round(1), "months typed as days", 80),
     "months at one centre": (TIME, np.where(AT_D, DAYS / 30, DAYS), "another unit at one centre", 20),
     "weeks at one centre": (TIME, np.where(AT_D, DAYS / 7, DAYS), "another unit at one centre", 20),
@@ -58,6 +62,8 @@ SOUND = {
     "an outcome that is often unknown": (DEAD | {"outcome": True}, np.resize(["yes", "no", "n/a"], 80).tolist()),
     "a third word with its code": (DEAD | {"outcome": True, "codes": {"Lost": "no"}}, ["yes", "LOST"] * 40),
     "a declared third outcome": ({"type": "category", "levels": (0, 1, 2), "outcome": True}, DAYS % 3),
+    "a rare high grade": (GRADE_2_OR_WORSE, [2, 3, *DAYS[2:] % 2]),
+    "stages that the study merges": (STAGE, 1 + DAYS % 3),
     "2 for unknown": (DEAD | {"missing": ("2",)}, ONE_TWO),
     "the study's own 1 and 2": (DEAD | {"codes": {"1": "no", "2": "yes"}}, ONE_TWO),
     "a centre whose patients live a third as long": (TIME, np.where(AT_D, DAYS / 3, DAYS)),
@@ -132,6 +138,28 @@ def test_codes_that_name_only_the_2_do_not_make_everyone_dead(tables):
     (tables.folder / "cohort.toml").write_text('columns.x.codes = { 2 = "yes" }')
     with pytest.raises(InputError, match="coded 1 and 2"):
         tables.read(saved(tables, ONE_TWO), {"x": DEAD})
+
+
+def test_a_row_of_units_vouches_for_a_short_follow_up_as_brackets_do(tables):
+    rows = "".join(f"P{n},{n}\n" for n in range(1, 40))
+    assert tables.read(tables.csv(f"id,x\nunit,days\n{rows}"), {"x": TIME})["P7"] == {"x": 7}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_sheets_legend_neither_vouches_for_another_sheet_nor_casts_doubt_on_it(tables, order):
+    def saved_with(codes):
+        book = openpyxl.Workbook()
+        for name, title, values in [("A", "dead: 1 = yes, 2 = no", (1, 2)), ("B", "Centre B", codes)][::order]:
+            sheet = book.create_sheet(name)
+            for row in ([title], [], ["id", "dead"], *([f"{name}{n}", values[n % 2]] for n in range(10))):
+                sheet.append(row)
+        book.save(path := tables.folder / "clinical.xlsx")
+        return path
+
+    with pytest.raises(InputError, match="coded 1 and 2"):
+        tables.read(saved_with((1, 2)), {"dead": DEAD})
+    found = tables.read(saved_with((0, 1)), {"dead": DEAD})
+    assert [found[name]["dead"] for name in ("A0", "A1", "B0", "B1")] == [1, 0, 0, 1]
 
 
 def test_each_fault_of_a_row_has_its_cause_and_column(tables):

@@ -96,7 +96,7 @@ def _doubts(
     same_patient: Callable[[str], str],
 ) -> dict[str, list[Flaw]]:
     """By patient."""
-    columns = Columns(table, settings.table.decimal, same_patient)
+    columns = Columns(table, settings, same_patient)
     doubts: dict[str, list[Flaw]] = defaultdict(list)
     for readers in by_column:
         for doubt, patients in doubts_about(readers, columns, settings, table.path.name):

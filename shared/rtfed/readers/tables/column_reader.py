@@ -62,7 +62,7 @@ class ColumnReader:
         self.name, self.column, self.said, self.part, self.index = name, column, said, part, index
         self._settings = site.table
         self._shared = part.header.shared.get(-1 if index is None else index)
-        self._legend = {} if index is None else stated_legend(part, index, is_yes_no=column.type == "yes-no")
+        self.legend = {} if index is None else stated_legend(part, index, is_yes_no=column.type == "yes-no")
         self.judged = cache(self._judge)
         self.unit = column.unit
         """That of the table's numbers, unless a cell has its own."""
@@ -83,7 +83,7 @@ class ColumnReader:
         # The study's codes were written for the study's headers.
         self._vouched = set(map(code_key, (*said.codes, *(() if said.header else column.codes))))
         may_be_explained = column.codes or said.codes or index in part.header.titles
-        if self._turned and not may_be_explained and legends.is_yes_and_no(self._legend):
+        if self._turned and not may_be_explained and legends.is_yes_and_no(self.legend):
             raise InputError(f"{part.place}: {self._turned}")
 
     def _if_turned_round(self, index: int) -> str | None:
@@ -110,7 +110,7 @@ class ColumnReader:
     def _judge(self, cell: Cell) -> Value | Invalid:
         if cause := illegible(cell):
             return Invalid(f"{self.name} {cause}", True, _ILLEGIBLE.get(str(cell), "another encoding"))
-        cell = legends.labelled(cell, self._legend)
+        cell = legends.labelled(cell, self.legend)
         try:
             return self._labelled(cell) if isinstance(cell, Labelled) else self._value(cell)
         except ValueError as hint:

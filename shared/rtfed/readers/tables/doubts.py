@@ -15,12 +15,14 @@ from rtfed.readers.tables.signs import (
     CODES,
     FURTHER_CODES,
     HALF_CONVERTED,
+    HARDLY_A_0,
     SMALL_FRACTIONS,
     STATUS,
     THREE_CODES,
     apart_by,
     at_most,
     often_over,
+    only,
 )
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings, ColumnSigns
@@ -59,18 +61,20 @@ def doubts_about(
         feared, is_status = _feared(reader, settings), bool(reader.column.outcome and reader.column.choices)
         if not (feared or is_status):
             continue
-        shown = columns.signs(key, settings.column_signs.get(key))
+        shown = columns.signs(key, settled := settings.column_signs.get(key))
         feared |= _of_further_words(reader, shown) if is_status else {}
         found = [sign for sign in shown.signs if sign.name in feared]
         for sign in [sign for sign in found if sign.centre] or found[:1]:
             cause, rest = feared[sign.name]
             text = f"{', '.join(filter(None, (file, sign.centre)))}: {reader.name} {sign.found}{rest}"
+            if shown is settled and columns.has_changed(key, settled):
+                text += " If you have corrected the table, add it again: rtfed client add COHORT PATH"
             yield Flaw(cause, reader.name, text, "doubted"), columns.patients(key, sign.centre)
 
 
 def signs_of(table: Table, settings: CohortSettings, same_patient: Callable[[str], str]) -> dict[str, ColumnSigns]:
     """Of every column, for a site to keep."""
-    columns = signs.Columns(table, settings.table.decimal, same_patient)
+    columns = signs.Columns(table, settings, same_patient)
     return {key: columns.signs(key) for key in columns.places}
 
 
@@ -84,7 +88,8 @@ def open_questions(settings: CohortSettings) -> list[str]:
         if column.counts.get("1", 0) + column.counts.get("2", 0) >= 0.9 * numbers:
             coded += [column.header] if "coded 1 and 2" in names and not (own and own.codes) else []
         elif _LIKE_A_TIME.search(column.header) and not (own and own.unit):
-            is_small = at_most(240) in names and not units.named_in(column.header)
+            may_be_days = all(units.same(unit, "days") for unit in units.named_in(column.header))
+            is_small = at_most(240) in names and may_be_days and split_unit(column.header)[1] is None
             timed += [column.header] if is_small or apart_by(OUTCOME_RATIO) in names else []
         if HALF_CONVERTED in names and settings.table.swapped_dates is None:
             dated.append(column.header)
@@ -111,24 +116,46 @@ def _feared(reader: ColumnReader, settings: CohortSettings) -> dict[str, _Doubt]
         return {HALF_CONVERTED: (HALF_CONVERTED, rest)} if settings.table.swapped_dates is None else {}
     if reader.column.choices:
         two = CODES if len(reader.column.choices) == 2 else ()
-        return {name: doubt for name in two if (doubt := _of_codes(reader, name))} | _of_further_codes(reader)
+        doubts = [*(_of_codes(reader, name) for name in two), _of_ones(reader)]
+        return dict(filter(None, doubts)) | _of_further_codes(reader)
     if reader.column.range and not reader.said.unit:
         return dict(_of_units(reader))
     return {}
 
 
-def _of_codes(reader: ColumnReader, sign: str) -> _Doubt | None:
-    """The two codes that a column has should read as its two values. If only one is read, it may mean the other."""
+def _of_codes(reader: ColumnReader, sign: str) -> tuple[str, _Doubt] | None:
+    """The two codes that a column has should read as its two values. If only one is read, it may mean the other.
+
+    A study may well merge them, as with grades 0 and 1 below a rare 2. That is doubted only if no other code is there.
+    """
     first, second = pair = sorted(CODES[sign][:2])
     readings = [reader.judged(code) for code in pair]
     values = {reading for reading in readings if not isinstance(reading, Invalid)}
     if None in values or len(values) != 1 or set(pair) <= set(map(code_key, reader.said.codes)):
         return None
     no, yes = reader.column.choices
-    return sign, (
+    meanings = {code_key(code): code_key(meaning) for code, meaning in reader.column.codes.items()}
+    are_merged = first in meanings and meanings[first] == meanings.get(second)
+    rest = (
         f", which the study does not read as {no} and {yes}, so a code may mean the opposite of what is read. Say what "
         f'each means {_WHERE}, as in "{reader.name}" = {{ codes = {{ {first} = "{no}", {second} = "{yes}" }} }}.'
     )
+    return only(sign) if are_merged else sign, (sign, rest)
+
+
+def _of_ones(reader: ColumnReader) -> tuple[str, _Doubt] | None:
+    """An outcome that everyone seems to have had, where nothing says that the table counts from 0."""
+    is_explained = reader.legend or "1" in map(code_key, reader.said.codes)
+    if is_explained or not reader.column.outcome or len(reader.column.choices) != 2:
+        return None
+    if not isinstance(reader.judged("2"), Invalid) or isinstance(reader.judged("1"), Invalid):
+        return None
+    no, yes = reader.column.choices
+    rest = (
+        f", so the table may count from 1. Say what 1 means {_WHERE}, as in "
+        f'"{reader.name}" = {{ codes = {{ 1 = "{yes}" }} }} or {{ codes = {{ 1 = "{no}", 2 = "{yes}" }} }}.'
+    )
+    return HARDLY_A_0, (HARDLY_A_0, rest)
 
 
 def _of_further_codes(reader: ColumnReader) -> dict[str, _Doubt]:
@@ -148,7 +175,7 @@ def _of_further_codes(reader: ColumnReader) -> dict[str, _Doubt]:
 def _of_further_words(reader: ColumnReader, shown: ColumnSigns) -> dict[str, _Doubt]:
     """As for codes. If the study can read nothing in the column, each patient's own fault says so."""
     words = [sign.name.removeprefix(STATUS) for sign in shown.signs if sign.name.startswith(STATUS)]
-    written = [*words, *filter(shown.counts.get, "01")]
+    written = [*words, *(code for code in "01" if shown.counts.get(code, 0) > 1)]
     if not any(isinstance(reader.judged(cell), str | float) for cell in written):
         return {}
     unknown = (word for word in words if isinstance(read := reader.judged(word), Invalid) and not read.for_the_site)
@@ -180,7 +207,9 @@ def _of_units(reader: ColumnReader) -> Iterator[tuple[str, _Doubt]]:
         )
         ratio = DOSE_RATIO if is_dose else OUTCOME_RATIO if column.outcome else OTHER_RATIO
         yield apart_by(ratio), ("another unit at one centre", rest)
-    is_stated = split_unit(reader.part.header.text(reader.index or 0))[1] is not None
+    header, index = reader.part.header, reader.index or 0
+    bracketed = (split_unit(text)[1] for text in (header.text(index), header.titles.get(index, "")))
+    is_stated = any(bracketed) or units.is_unit(reader.part.units.get(index, ""))
     if (is_time and not column.outcome) or (is_stated and not units.same(unit, "%")):
         return
     most = units.converted(column.range[1], column.unit, unit)

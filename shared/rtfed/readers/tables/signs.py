@@ -1,6 +1,7 @@
-"""What a whole column shows of how it is kept, such as codes of 1 and 2. No study has a say, so none can probe with it.
+"""What a whole column shows of how it is kept, such as codes of 1 and 2. No study has a say in the counts.
 
-A site finds the signs when a cohort is added. They stand until more than one patient's cell has changed its kind.
+A site finds the signs when a cohort is added. They stand until more than one patient's cell has changed its kind. A
+coordinator sees whether a site approves, so there a code or a kind of date that only one patient has is no sign.
 """
 
 import re
@@ -16,14 +17,18 @@ from typing import NamedTuple
 
 from rtfed.readers.tables import cells
 from rtfed.readers.tables.files import Cell, quoted
+from rtfed.readers.tables.finding import stated_legend
 from rtfed.readers.tables.headers import Sheet, header_key
 from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
-from rtfed.schema.cohort_settings import ColumnSigns, Sign
+from rtfed.schema.cohort_settings import CohortSettings, ColumnSigns, Sign
 from rtfed.schema.columns import code_key
 
 FEWEST_AT_A_CENTRE = 5
 FEWEST_FOR_A_UNIT = 10
+FEWEST_OF_A_KIND_AT_A_SITE = 2
+FEWEST_FOR_ONLY_TWO_CODES = 30
+FEWEST_WITHOUT_A_0 = 20
 MOST_CENTRES = 100
 CODES = {"coded 1 and 2": ("1", "2", "0"), "coded 0 and 1": ("1", "0", "2"), "coded 2 and 3": ("2", "3", "1")}
 """A code that two ways of counting share, the one that only this way has, and the one that only the other has."""
@@ -35,6 +40,7 @@ _MOST_STATUSES, _KINDS_OF_WORD = 8, 16
 BOUNDS = (1, 12, 50, 100, 240, 600)
 RATIOS = (5, 20, 50)
 HALF_CONVERTED, SMALL_FRACTIONS, THREE_CODES = "dates half converted", "small and not whole", "coded 0, 1 and 2"
+HARDLY_A_0 = "hardly a 0"
 _CENTRE = re.compile(
     r"(treating|treatment|study|source|data)?(cent(re|er|rum|ro)|zentrum|site|hosp(ital)?|hopital|ospedale|inst(itut\w*)?"
     r"|clinic|klinik(um)?|krankenhaus|standort|facility)(id|no|nr|#|num(ber)?|name|code)?"
@@ -50,6 +56,10 @@ _TYPED_DATE = re.compile(r"(\d\d?)[/.-](\d\d?)[/.-]\d\d(\d\d)?\b")
 _ISO_DATE = re.compile(r"\d{4}-(\d\d)-(\d\d)")
 _NO_NUMBER = (999, 9999, 99999)
 """Often typed for a missing value."""
+
+
+def only(coded: str) -> str:
+    return f"only {coded}"
 
 
 def at_most(bound: int) -> str:
@@ -85,10 +95,11 @@ class _Patients:
 
 
 class Columns:
-    """A table's columns. Those of several sheets are one if they have the same header and say the same of a unit."""
+    """A table's columns. Those of several sheets are one if they have the same header, unit and legend."""
 
-    def __init__(self, table: Table, decimal: str | None, same_patient: Callable[[str], str]) -> None:
-        self._table, self._decimal, self._same_patient = table, decimal, same_patient
+    def __init__(self, table: Table, settings: CohortSettings, same_patient: Callable[[str], str]) -> None:
+        self._table, self._decimal, self._same_patient = table, settings.table.decimal, same_patient
+        self._fewest = FEWEST_OF_A_KIND_AT_A_SITE if settings.at_site else 1
         self.places: dict[str, dict[int, int]] = defaultdict(dict)
         """By a column's key, and then by the number of the sheet, its index."""
         for number, part in enumerate(table.parts):
@@ -101,11 +112,13 @@ class Columns:
         self._seen = cache(self._look_at)
 
     def patients(self, key: str, centre: str) -> set[str]:
-        """Who has a cell in this column, at this centre if it is one."""
+        """Who has a cell in this column, at this centre if it is one. A settled sign outlives its centre."""
         there = set(self._by_patient(key))
-        if centre:
-            there &= {patient for centres in self._groupings.values() for patient in centres.get(centre, ())}
-        return there
+        own = {patient for centres in self._groupings.values() for patient in centres.get(centre, ())}
+        return there & own or there
+
+    def has_changed(self, key: str, settled: ColumnSigns) -> bool:
+        return _Patients([*self._by_patient(key).values()]).counts != Counter(settled.counts)
 
     def signs(self, key: str, settled: ColumnSigns | None = None) -> ColumnSigns:
         """Those that were `settled`, as long as all that has changed since may be one patient's doing."""
@@ -114,11 +127,13 @@ class Columns:
         counts = everyone.counts
         if settled and all(abs(counts[kind] - settled.counts.get(kind, 0)) <= 1 for kind in {*counts, *settled.counts}):
             return settled
-        found = [*_of_codes_and_dates(everyone, ""), *_of_numbers(everyone), *_of_words(everyone)]
+        found = [*_of_codes_and_dates(everyone, "", self._fewest), *_of_two_codes(everyone), *_of_numbers(everyone)]
+        found += _of_words(everyone)
         for grouping, centres in self._groupings.items():
             least = LEAST_BETWEEN_GROUPS if grouping == _BY_ID or _GROUP.fullmatch(grouping) else RATIOS[0]
             known = {sign.name for sign in found}
-            found += [sign for sign in _of_centres(centres, seen, everyone, known, least) if sign.name not in known]
+            of_centres = _of_centres(centres, seen, everyone, known, least, self._fewest)
+            found += [sign for sign in of_centres if sign.name not in known]
         number, index = next(iter(self.places[key].items()))
         header = self._table.parts[number].header.texts[index]
         return ColumnSigns(header=header, counts=dict(sorted(counts.items())), signs=tuple(found))
@@ -196,7 +211,8 @@ class Columns:
 def _key(part: Sheet, index: int) -> str:
     heading = part.header.headings.get(index)
     said = units.named_in(f"{heading.above if heading else ''} {part.units.get(index, '')}")
-    return " ".join([header_key(part.header.texts[index]), *said])
+    legend = sorted(x for x in stated_legend(part, index, is_yes_no=False).items() if x[0] in ("0", "1", "2"))
+    return " ".join([header_key(part.header.texts[index]), *said, *(f"{x}={label.casefold()}" for x, label in legend)])
 
 
 def _day_kind(day: int, month: int) -> str:
@@ -211,21 +227,25 @@ def _seen_number(number: float) -> _Seen:
     return _Seen(frozenset(kinds), number)
 
 
-def _of_codes_and_dates(patients: _Patients, centre: str) -> Iterator[Sign]:
+def _of_codes_and_dates(patients: _Patients, centre: str, fewest: int) -> Iterator[Sign]:
     counts = patients.counts
     for name, (shared, own, other) in CODES.items():
-        if counts[shared] and counts[own] > 10 * (counts[other] + (counts["no"] if other == "0" else 0)):
+        others = counts[other] + (counts["no"] if other == "0" else 0)
+        if min(counts[shared], counts[own]) >= fewest and counts[own] > 10 * others:
             yield Sign(name=name, centre=centre, found=f"is {name}")
-    if not centre and counts["1"] and counts["2"] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 9):
+    if not centre and counts["1"] >= fewest and counts["2"] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 9):
         yield Sign(name=THREE_CODES, found=f"is 2 in {counts['2']} patients, beside 0 and 1")
-    for name, code in FURTHER_CODES.items() if not centre and counts["1"] else ():
+    for name, code in FURTHER_CODES.items() if not centre and counts["1"] >= fewest else ():
         if counts[code] >= max(3, (counts["0"] + counts["no"] + counts["1"]) / 100):
             yield Sign(name=name, found=f"is {code} in {counts[code]} patients")
+    # Where a lone 2 may not count, this stands in for it: a rare event that is coded 2 leaves nothing but 1s.
+    if not centre and fewest > 1 and counts["1"] >= FEWEST_WITHOUT_A_0 and counts["0"] + counts["no"] < fewest:
+        yield Sign(name=HARDLY_A_0, found=f"is 1 in {counts['1']} patients, and 0 in one at most")
     # A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest as text.
     early = counts["early day"] + counts["day as month"]
     days = early + counts["late day"]  # Six in ten of all days are late.
     may_be_typed = days < FEWEST_AT_A_CENTRE and not counts["stored date"]
-    if counts["typed date"] and counts["early day"] and 5 * counts["late day"] <= days and not may_be_typed:
+    if min(counts["typed date"], counts["early day"]) >= fewest and 5 * counts["late day"] <= days and not may_be_typed:
         found = f"has dates as text, such as 25/03/2020, while the others fall on days 1 to 12 ({early} of {days})"
         yield Sign(name=HALF_CONVERTED, centre=centre, found=found)
 
@@ -240,6 +260,15 @@ def _of_words(patients: _Patients) -> Iterator[Sign]:
             yield Sign(name=STATUS + word, found=f"is {quoted(word)} in {count} patients")
 
 
+def _of_two_codes(patients: _Patients) -> Iterator[Sign]:
+    """Many patients, and all but one at most have one of two codes: a yes and no, and no grade with a rare high end."""
+    coded = sum(patients.counts[code] for code in "01234")
+    for name, (shared, own, _) in CODES.items():
+        pair = patients.counts[shared], patients.counts[own]
+        if min(pair) > 1 and sum(pair) >= max(FEWEST_FOR_ONLY_TWO_CODES, coded - 1):
+            yield Sign(name=only(name), found=f"is {name}")
+
+
 def _of_numbers(patients: _Patients) -> Iterator[Sign]:
     numbers = patients.numbers
     if len(numbers) < FEWEST_FOR_A_UNIT:
@@ -251,8 +280,10 @@ def _of_numbers(patients: _Patients) -> Iterator[Sign]:
             yield Sign(name=at_most(bound), found=found)
         elif 5 * over >= len(numbers):
             yield Sign(name=often_over(bound), found=f"is over {bound} in {over} of {len(numbers)} patients")
-    if numbers[-1] <= 400 and 2 * patients.counts["not whole"] > len(numbers):
-        yield Sign(name=SMALL_FRACTIONS, found="is at most 400, and mostly no whole number")
+    if 20 * (len(numbers) - bisect_right(numbers, 400)) <= len(numbers) and 2 * patients.counts["not whole"] > len(
+        numbers
+    ):
+        yield Sign(name=SMALL_FRACTIONS, found="is nearly always at most 400, and mostly no whole number")
 
 
 def _of_centres(
@@ -261,6 +292,7 @@ def _of_centres(
     everyone: _Patients,
     known: Set[str],
     least_ratio: int,
+    fewest: int,
 ) -> Iterator[Sign]:
     counts = everyone.counts
     may_be_coded = any(counts[shared] and counts[own] for name, (shared, own, _) in CODES.items() if name not in known)
@@ -268,7 +300,7 @@ def _of_centres(
         if len(own := [*filter(None, map(seen.get, patients))]) < FEWEST_AT_A_CENTRE:
             continue
         if may_be_coded or counts["typed date"]:
-            yield from _of_codes_and_dates(_Patients(own), centre)
+            yield from _of_codes_and_dates(_Patients(own), centre, fewest)
         yield from _apart(sorted(filter(None, map(itemgetter(1), own))), everyone.numbers, centre, least_ratio)
 
 
