@@ -58,6 +58,29 @@ def test_the_c_index_from_ranks_is_that_of_lifelines(followed_days, risk):
     assert found.value == pytest.approx(concordance_index(days, -risk, event), abs=0.012)
 
 
+def test_one_groups_hidden_events_do_not_follow_from_the_other_groups():
+    histogram = histogram_for((1,), 10, noisy=False)
+    counts = np.zeros(histogram.shape)
+    for risk, events in ((-1, 7), (0, 1), (1, 12)):
+        counts[histogram.cell(risk, 100, competes=False)] = events
+        counts[histogram.cell(risk, -900, competes=False)] = 30
+    sums, bins = groups.Sums(Total(counts.ravel())), len(histogram.risks)
+    found = histogram.scores(sums, [1], np.ones((bins, 1)), np.ones(bins), reported=True)
+    shown = [name for name in ("all", "lower", "middle", "higher") if any(found[f"patients/{name}"].curve)]
+    assert shown == ["all", "higher"]
+
+
+@pytest.mark.parametrize(("early", "is_given"), [(275, True), (225, False)])
+def test_with_noise_the_auc_by_the_median_is_not_that_of_a_far_later_time(early, is_given):
+    histogram = histogram_for((1, 2, 5), 10, noisy=True)
+    counts = np.zeros(histogram.shape)
+    for risk in histogram.risks:
+        for days, patients in ((700, early), (1500, 400 - early), (-3000, 100)):
+            counts[histogram.cell(risk, days, competes=False)] = patients
+    found = histogram.scores(groups.Sums(Total(counts.ravel(), 1.0)), [1], np.ones((5, 1)), np.ones(5))
+    assert ("auc_at_median" in found) == is_given
+
+
 def test_patients_in_perfect_order_still_leave_some_doubt():
     auc = binary.scores_of(sums_of([0.1] * 6 + [0.9] * 6, [0] * 6 + [1] * 6, noisy=False))["auc"]
     value, low, high = around(auc.value, auc.error, 0, 1)

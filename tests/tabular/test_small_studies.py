@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from rtfed.federation.local import LocalFederation
+from rtfed.federation.protocol import Total
 from rtfed.federation.task import PredictionJob
+from rtfed.learners import bounded, symmetric
 from rtfed.studies.counting import Count, why_hopeless
 from rtfed.studies.forecast import Forecaster, Trust, under
 from rtfed.studies.registry import changed, load_study, load_task, settings_of
@@ -98,3 +100,24 @@ def test_the_forecast_improves_with_patients_and_with_trust(task):
 def test_a_description_that_can_give_a_count_goes_on_where_a_model_would_be_stopped():
     assert not why_hopeless(load_study("describe"), 3, Count(36, 32))
     assert why_hopeless(load_study("outcome"), 3, Count(36, 21))
+
+
+@pytest.mark.parametrize("task", ["outcome", "survival"])
+def test_an_exact_study_gives_no_ratios_from_three_events(runs, patients, task):
+    patients["dead"] = 1 * (patients.index < 6)
+    study = runs.study(task)
+    study.write_text(f'privacy = "none"\nheld_out = 0\n{study.read_text()}')
+    runs.simulate(study, patients[::2])
+    assert not [*runs.folder.glob("out/*/*-ratios-*")]
+    assert "ratios for dead are not given" in (runs.folder / "out" / "report.html").read_text()
+
+
+def test_a_baselines_tilt_that_is_lost_in_the_noise_costs_no_hazard_ratio():
+    """The level, the tilt and a predictor that goes with it, as in the default study."""
+    information = Total(symmetric.pack(np.array([[400, 0, 0], [0, 50, 70], [0, 70, 300.0]])), 50)
+    as_any, as_nuisance = (
+        bounded._one_step(np.zeros(3), Total(np.zeros(3), 5), information, 2, nuisance) for nuisance in (None, 1)
+    )
+    assert not as_any.known[2]
+    assert as_nuisance.known[2]
+    assert 1 / 300 < as_nuisance.covariance[2, 2] < 0.15**2

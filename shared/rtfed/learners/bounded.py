@@ -38,6 +38,8 @@ _WRONG_FORM = 0.25
 """The share of a long-tailed input's coefficient by which the weights may move it, as a standard deviation."""
 _UNKNOWN_SD = 1.0
 """Of the standardised coefficients, along a direction in which the information is lost in the noise."""
+_NUISANCE_SD = 0.3
+"""The same of `Guess.nuisance`."""
 
 OfPatient = Callable[[FloatArray, float, Parts, float], FloatArray]
 """From a patient's inputs and label, the unpacked model, and the radius."""
@@ -65,6 +67,8 @@ class Guess:
     tails: FloatArray
     sureness: float
     """These three are as in `Scale`, for the penalised terms, which come last."""
+    nuisance: int | None = None
+    """The place of a coefficient that is a small correction, and of no interest itself."""
 
     def typical_weight(self, radius: float) -> float:
         return weight(1 + float(self.variances.sum()), radius)
@@ -207,7 +211,8 @@ def fit(
     calls = 1 if replays_first_release() else INFORMATION_CALLS - bounds.steers
     matrices = [summed(for_information[0], point, bounds.radius, bounds.products) for _ in range(calls)]
     matrix = Total(np.mean([total.value for total in matrices], axis=0), matrices[0].noise_sd / math.sqrt(calls))
-    estimates = _one_step(point, Total(np.mean(gradients[burn_in:], axis=0), noise), matrix, bounds.radius)
+    mean_gradient = Total(np.mean(gradients[burn_in:], axis=0), noise)
+    estimates = _one_step(point, mean_gradient, matrix, bounds.radius, guess.nuisance)
     return Descent(coefficients, _allowing_for_tails(estimates, guess, bounds.radius), footing, jitter)
 
 
@@ -227,12 +232,13 @@ def _steering(information: Total, ridge: FloatArray) -> FloatArray:
     return settled(np.linalg.inv((directions * np.maximum(eigenvalues, least)) @ directions.T + np.diag(ridge)))
 
 
-def _one_step(point: FloatArray, gradient: Total, information: Total, radius: float) -> Estimates:
+def _one_step(point: FloatArray, gradient: Total, information: Total, radius: float, nuisance: int | None) -> Estimates:
     """The one-step estimate b + d, where d = -J^-1 g, along the eigenvectors of J that are clear of its noise.
 
     g is the `gradient` without the penalty and J the packed `information`, both at the `point` b. The covariance is
     w J^-1 + (s_g^2 + s_J^2 |d|^2) J^-2, with w a typical patient's weight and s the noise of each sum. The other
-    directions add `_UNKNOWN_SD`, and a coefficient whose variance that would double is not given.
+    directions add `_UNKNOWN_SD`, and a coefficient whose variance that would double is not given. One that is mostly
+    the `nuisance` adds only `_NUISANCE_SD`, and withholds nothing.
     """
     matrix = symmetric.unpack(information.value)
     eigenvalues, directions = np.linalg.eigh(matrix)
@@ -242,11 +248,16 @@ def _one_step(point: FloatArray, gradient: Total, information: Total, radius: fl
     clear, lost = directions[:, eigenvalues > floor], directions[:, eigenvalues <= floor]
     inverse = (clear / eigenvalues[eigenvalues > floor]) @ clear.T
     step = -inverse @ gradient.value
-    squared_distance = step @ step + lost.shape[1] * _UNKNOWN_SD**2
+    onto_lost, of_nuisance = lost @ lost.T, np.zeros_like(matrix)
+    if nuisance is not None and (share := onto_lost[nuisance, nuisance]) > 0.5:
+        along = np.outer(onto_lost[nuisance], onto_lost[nuisance]) / share
+        onto_lost, of_nuisance = onto_lost - along, _NUISANCE_SD**2 / share * along
+    unknown = _UNKNOWN_SD**2 * onto_lost
+    squared_distance = step @ step + np.trace(unknown + of_nuisance)
     noise_variance = gradient.noise_sd**2 + information.noise_sd**2 / 2 * squared_distance
     # The gradient's variance has each patient's weight twice, and the information has it once.
     typical_weight = weight(max(np.trace(matrix) / matrix[0, 0], 1), 1.1 * radius)
-    covariance, unknown = typical_weight * inverse + noise_variance * inverse @ inverse, _UNKNOWN_SD**2 * lost @ lost.T
+    covariance = typical_weight * inverse + noise_variance * inverse @ inverse + of_nuisance
     return Estimates(point + step, covariance + unknown, np.diag(unknown) < np.diag(covariance))
 
 

@@ -118,6 +118,7 @@ def fit(
         variances=scale.variances,
         tails=scale.tails,
         sureness=scale.sureness,
+        nuisance=int(coefficients.pack(level=0, tilt=1, log_ratios=0).argmax()),
     )
     found = bounded.fit(federation, sums, at, np.zeros(coefficients.size), penalty, guess)
     shrunk = coefficients.unpack(found.coefficients)

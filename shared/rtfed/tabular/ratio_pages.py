@@ -51,9 +51,14 @@ class _Ratio(NamedTuple):
     """Those of the table that it is about."""
 
 
-def ratio_blocks(kind: str, effects: Effects, arm: str, *, event: str, name: str) -> list[Block]:
-    """`kind` is "Odds" or "Hazard". `name` starts the names of the tables."""
+def ratio_blocks(kind: str, effects: Effects, arm: str, *, event: str, name: str, fewest: float) -> list[Block]:
+    """`kind` is "Odds" or "Hazard". `name` starts the names of the tables.
+
+    `fewest` are the patients with the event or, for odds, those without it if they are fewer.
+    """
     noisy, total = effects.model.noisy, effects.model.total
+    if cells.too_few(fewest, total.noise_sd):
+        return [Text(f"{kind} ratios for {event} are not given: they would rest on fewer than five patients.")]
     rare = {
         (found.column, found.level)
         for found in summary.estimates(effects.settings, total)

@@ -23,6 +23,7 @@ _ON_ALL = (
     " the held-out patients."
 )
 _EXTERNAL = "Nothing was fitted to these patients, so this is an external validation on all of them."
+_UNFITTED = "Nothing was fitted in this study, and all its patients were scored."
 _MEANINGS = {
     SLOPE: "A calibration slope below 1 says that the predicted risks are too extreme, and above 1 too cautious.",
     RATIO: "Observed over expected events above 1 say that the risks are too low overall.",
@@ -75,7 +76,8 @@ def score_blocks(
         return [*blocks, Text("The patients are too few for any score, or it is lost in the noise.")]
     external = [is_external(results, index) for index in range(len(settings.endpoints))]
     if single:
-        whom = _EXTERNAL if all(external) else _ON_ALL
+        unfitted = _UNFITTED if results.doubt_of_externality else _EXTERNAL
+        whom = unfitted if all(external) else _ON_ALL
         blocks.append(Text(f"{whom} In brackets are 95% intervals, for the chance in the patients and in any noise."))
     blocks.append(Table("models", ["Model", "Endpoint", "Score", *results.scores], rows))
     notes = [meaning for name, meaning in _MEANINGS.items() if name in shown and (name != INTERCEPT or RATIO in shown)]

@@ -1,5 +1,6 @@
 """A logistic model as an equation: read from its weights, typed in from a paper, and shown in a report."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,7 +12,7 @@ from rtfed.learners import linear
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
 from rtfed.report.page import Block, Text
-from rtfed.tabular import equation_pages, ratio_pages, response_pages
+from rtfed.tabular import equation_pages, ratio_pages, response_pages, summary
 from rtfed.tabular.equation import Effects, Linear
 from rtfed.tabular.forms import Equation
 from rtfed.tabular.models import Fit, Model, with_weights
@@ -61,7 +62,10 @@ def model_blocks(settings: Settings, models: Mapping[str, Model], index: int) ->
         method, weights = with_weights(classifiers(settings), model.weights)[index]
         effects, endpoint = Effects.of(settings, model, index, linear_of(method, weights)), method.endpoint
         if method.gives_ratios is not None and not endpoint.form.equation:
-            blocks += ratio_pages.ratio_blocks("Odds", effects, arm, event=endpoint.event, name=endpoint.name)
+            of_event = (found for found in summary.estimates(settings, model.total) if found.column == endpoint.event)
+            fewest = min((found.patients for found in of_event if found.level in ("no", "yes")), default=math.inf)
+            event, name = endpoint.event, endpoint.name
+            blocks += ratio_pages.ratio_blocks("Odds", effects, arm, event=event, name=name, fewest=fewest)
         if effects.linear and not number:
             blocks += [
                 *response_pages.risk_blocks(effects, arm),

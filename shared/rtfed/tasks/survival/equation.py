@@ -8,7 +8,7 @@ from rtfed.federation.protocol import Sites
 from rtfed.learners.problem import Problem
 from rtfed.privacy.release import Release
 from rtfed.report.page import Block, Table, Text
-from rtfed.scores.kaplan_meier import YEAR_DAYS
+from rtfed.scores.kaplan_meier import EVENT, YEAR_DAYS
 from rtfed.tabular import equation_pages, ratio_pages, response_pages
 from rtfed.tabular.equation import Effects, Linear
 from rtfed.tabular.forms import Equation
@@ -84,9 +84,12 @@ def model_blocks(settings: Settings, model: Model, index: int, arm: str, *, with
         effects.append(Effects(settings, model, index, other, ratios, covariance))
     blocks: list[Block] = []
     kind = "Cause-specific hazard" if competing else "Hazard"
-    for of_cause, event, ending in zip(effects, method.causes, ("", "-competing"), strict=False):
+    stored = hazard.counts.stored(model.curve[index])
+    counts = stored[1].value[EVENT:].sum(axis=1) if stored else np.full(len(effects), np.inf)
+    for of_cause, event, ending, events in zip(effects, method.causes, ("", "-competing"), counts, strict=False):
         if not endpoint.form.equation:
-            blocks += ratio_pages.ratio_blocks(kind, of_cause, arm, event=event, name=endpoint.name + ending)
+            name = endpoint.name + ending
+            blocks += ratio_pages.ratio_blocks(kind, of_cause, arm, event=event, name=name, fewest=events)
     if not with_equation:
         return blocks
     main, shift = effects[0], 0.0

@@ -1,8 +1,8 @@
 """Every score of a survival model, from a histogram of predicted risk against time and outcome, and from ranks."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ METRIC = Metric(
 )
 RISK_GROUPS = ("lower", "middle", "higher")
 _AT_MEDIAN = "auc_at_median"
+_NEAR_A_HALF = 0.4
+"""With noise the grid is coarse. Its first time past the median stands for that only if survival is still this."""
 _GROUP_EDGES = (-0.45, 0.45)
 _GUIDE_RISKS = np.linspace(-3.5, 3.5, 29)
 _NORMAL_TO_WITHIN = 0.08
@@ -166,6 +168,9 @@ class Histogram:
         shown = {name: groups == number for number, name in enumerate(RISK_GROUPS) if not hidden[number]}
         for label, members in {"all": groups >= 0, **shown}.items():
             found[f"patients/{label}"] = _calibration(counts[members], sd, without[members], stated, reported)
+        if reported and not sd:
+            events = (np.eye(len(RISK_GROUPS))[:, groups] @ counts[:, EVENT]).cumsum(axis=1)[:, stated]
+            found |= _covered(found, events)
         plain = kaplan_meier.undoubled(counts, self.grid_days)
         if np.isfinite(days).all():
             found |= self._time_errors(plain, sd, days, gap)
@@ -186,7 +191,7 @@ class Histogram:
     def _by_median(self, counts: FloatArray, noise_sd: float) -> Total | None:
         """By bin, those without the event by the median time and then those with it. None if it is not reached."""
         whole = kaplan_meier.curve(counts.sum(axis=0), noise_sd * math.sqrt(len(counts))).survival
-        if not len(past := np.flatnonzero(whole <= 0.5)):
+        if not len(past := np.flatnonzero(whole <= 0.5)) or (noise_sd and whole[past[0]] < _NEAR_A_HALF):
             return None
         early = counts[:, 1, 1 : past[0] + 1].sum(axis=1)
         late = counts[:, 0, past[0] :].sum(axis=1) + counts[:, 1, past[0] + 1 :].sum(axis=1)
@@ -219,6 +224,19 @@ class Histogram:
                 error, weight = math.sqrt((1 / dead + noise / dead**2).sum()), float(1 / (1 / dead).sum())
                 found[f"log_ratio_{period}"] = Score(float(-np.diff(np.log(dead / exposed))[0]), weight, error=error)
         return found
+
+
+def _covered(found: Mapping[str, Score], events: FloatArray) -> dict[str, Score]:
+    """The groups' scores, where no hidden figure follows from that of all. `events` are by (group, stated time)."""
+    names = [f"patients/{label}" for label in RISK_GROUPS]
+    curves = [list(found[name].curve) if name in found else [None] * events.shape[1] for name in names]
+    for time, so_far in enumerate(events.T):
+        hidden = [count for count, curve in zip(so_far, curves, strict=True) if count and not curve[time]]
+        shown = [group for group in so_far.argsort() if so_far[group] and curves[group][time]]
+        if hidden and shown and (len(hidden) == 1 or cells.too_few(sum(hidden))):
+            curves[shown[0]][time] = None
+    pairs = zip(names, curves, strict=True)
+    return {name: replace(found[name], curve=tuple(curve)) for name, curve in pairs if name in found}
 
 
 def _calibration(
