@@ -55,6 +55,7 @@ def test_a_status_coded_1_and_2_is_named_at_add_and_is_approved_only_with_its_co
 def test_add_names_a_time_that_may_not_be_in_days_and_no_other_small_number(site):
     assert 'Perhaps not in days, or not at every centre: "OS"' in site.add(range(1, 40), "OS").questions()[0]
     assert '"os_days"' in site.add(range(1, 40), "os_days").questions()[0]
+    assert site.add(range(1, 40), "rt_duration_days").questions() == []
     assert site.add(range(1, 40), "age").questions() == site.add(range(4, 40), "OS (months)").questions() == []
 
 

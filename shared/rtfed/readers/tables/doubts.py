@@ -88,8 +88,7 @@ def open_questions(settings: CohortSettings) -> list[str]:
         if column.counts.get("1", 0) + column.counts.get("2", 0) >= 0.9 * numbers:
             coded += [column.header] if "coded 1 and 2" in names and not (own and own.codes) else []
         elif _LIKE_A_TIME.search(column.header) and not (own and own.unit):
-            may_be_days = all(units.same(unit, "days") for unit in units.named_in(column.header))
-            is_small = at_most(240) in names and may_be_days and split_unit(column.header)[1] is None
+            is_small = at_most(240) in names and _may_be_an_outcome_in_days(column.header)
             timed += [column.header] if is_small or apart_by(OUTCOME_RATIO) in names else []
         if HALF_CONVERTED in names and settings.table.swapped_dates is None:
             dated.append(column.header)
@@ -104,6 +103,14 @@ def open_questions(settings: CohortSettings) -> list[str]:
         for headers, what, how, remedy in kinds
         if headers
     ]
+
+
+def _may_be_an_outcome_in_days(header: str) -> bool:
+    """As "OS" and "os_days" may, whose "days" can come from a study's template; not "OS (days)" or "rt_days"."""
+    named = units.named_in(header)
+    if split_unit(header)[1] or not all(units.same(unit, "days") for unit in named):
+        return False
+    return bool(_LIKE_A_TIME.search(re.sub("(?i)days", "", header)))
 
 
 def _feared(reader: ColumnReader, settings: CohortSettings) -> dict[str, _Doubt]:
