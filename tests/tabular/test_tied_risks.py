@@ -39,3 +39,5 @@ def test_a_predictor_without_any_effect_is_not_reported_as_worse_than_a_coin(run
     patients["age"] = 60 + patients.age - patients.groupby("dead").age.transform("mean")
     auc = scores_by(runs, "outcome", patients, "age")["auc"]
     assert np.abs(auc.value - 0.5) < 1.96 * auc.error
+    by_chance = np.sqrt((1 / patients.dead.value_counts()).sum() / 12)
+    assert auc.error == pytest.approx(np.sqrt(2) * by_chance, rel=0.1), "A fit to noise doubles the variance."

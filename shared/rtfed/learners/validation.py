@@ -73,11 +73,16 @@ class Validator(ABC, Generic[F]):
             groups.append((self._training(leaving_out), parameters))
         sums = summed(federation, groups, self._guide)
         scores = self._with_sites(sums, weights, reported=True)
-        if not leaving_out or self._problem.noisy or footing.step == 0:
+        if not leaving_out or footing.step == 0:
             return scores
-        unmoved = leaving_out.parameters(self._linear_weights(weights), Footing(step=0.0), federation)
-        as_fitted = pooled([sums.of_groups[0], federation.sum(self._training(leaving_out).histogram, unmoved)])
-        return {**scores, **self._mended(scores, sums.histogram, as_fitted, weights, leaving_out.terms)}
+        if not self._problem.noisy:
+            unmoved = leaving_out.parameters(self._linear_weights(weights), Footing(step=0.0), federation)
+            as_fitted = pooled([sums.of_groups[0], federation.sum(self._training(leaving_out).histogram, unmoved)])
+            scores = {**scores, **self._mended(scores, sums.histogram, as_fitted, weights, leaving_out.terms)}
+        if not (main := scores.get(self.metric.name)):
+            return scores
+        names = scores.keys() & self._of_discrimination()
+        return {**scores, **{name: optimism.widened(scores[name], main, leaving_out.terms) for name in names}}
 
     def held_out(self, *, noisy: bool) -> Scoring[F]:
         scored = self._scored(lambda weights, x, _: self._risk(weights, x))
@@ -92,6 +97,10 @@ class Validator(ABC, Generic[F]):
 
     @abstractmethod
     def _scoring(self, name: str, scored: Scored[F], *, parameters: int, noisy: bool) -> Scoring[F]: ...
+
+    def _of_discrimination(self) -> set[str]:
+        """The scores whose intervals must allow for the fit to the same patients."""
+        return {self.metric.name, calibration.SLOPE}
 
     def _pairs(self, histogram: Total, weights: FloatArray) -> dict[str, optimism.Pairs]:
         """Of each score that compares pairs of patients, from exact sums. Only a model that leaves out needs them."""

@@ -93,13 +93,3 @@ def from_ranks(total: Total, counts: FloatArray, noise_sd: float, ties: float = 
     of_weights = lead * min(noise_sd / max(float(counts.sum()), 1), _MOST_ERROR_IN_WEIGHTS)
     blur, error = (math.hypot(slope * part, of_weights) for part in (found.noise_sd, found.error or 0))
     return replace(found, value=0.5 + corrected(lead), noise_sd=blur, error=error)
-
-
-def widening(c_index: Score, terms: int) -> float:
-    """The factor on the variance of a score of patients who were each left out of a fit of this many `terms`.
-
-    They are not independent, since each is in the others' fits. For a linear model whose signal is z standard errors,
-    that adds p / (z^2 + p) to the chance in the patients.
-    """
-    sampling = max((c_index.error or 0) ** 2 - c_index.noise_sd**2, 1e-12)
-    return 1 + terms / (max(c_index.value - 0.5, 0) ** 2 / sampling + terms)

@@ -43,3 +43,15 @@ def mended(left_out: Score, as_fitted: Score, pairs: tuple[Pairs, Pairs], terms:
         return left_out
     variances = [max(area * (1 - area), _LEAST_VARIANCE) for area in (value, as_fitted.value)]
     return replace(as_fitted, value=value, error=(as_fitted.error or 0) * math.sqrt(variances[0] / variances[1]))
+
+
+def widened(score: Score, main: Score, terms: int) -> Score:
+    """For a `score` of how well a model tells patients apart, whose AUC or C-index is `main`.
+
+    The patients are not independent, since each is in the others' fits. For a linear model of p `terms` whose signal is
+    z standard errors, that adds p / (z^2 + p) to the variance from the chance in the patients.
+    """
+    sampling = max((main.error or 0) ** 2 - main.noise_sd**2, 1e-12)
+    factor = 1 + terms / (max(main.value - 0.5, 0) ** 2 / sampling + terms)
+    noise = score.noise_sd**2
+    return replace(score, error=math.sqrt(noise + factor * max((score.error or 0) ** 2 - noise, 0)))

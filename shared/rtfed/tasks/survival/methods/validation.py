@@ -9,7 +9,7 @@ import numpy as np
 from rtfed.arrays import FloatArray
 from rtfed.federation.protocol import Sites, Total
 from rtfed.learners.leaving_out import LeavingOut
-from rtfed.learners.problem import Footing, Problem
+from rtfed.learners.problem import Problem
 from rtfed.learners.validation import Validator
 from rtfed.privacy.release import Release
 from rtfed.report import cells
@@ -17,8 +17,6 @@ from rtfed.schema.layout import Layout
 from rtfed.schema.scores import Score, Scores
 from rtfed.scores import kaplan_meier
 from rtfed.scores.at_a_time import Outcomes
-from rtfed.scores.calibration import SLOPE
-from rtfed.scores.concordance import widening
 from rtfed.scores.decision import THRESHOLDS
 from rtfed.scores.groups import Scored, Scoring, Sums
 from rtfed.scores.kaplan_meier import COMPETING, YEAR_DAYS
@@ -91,15 +89,8 @@ class HazardValidation(_TimeValidation):
         self._last: tuple[FloatArray, AbsoluteRisk] | None = None
         super().__init__(problem, hazard.layout.size, hazard.leaving_out(problem), by_site=settings.by_centre)
 
-    def validate(self, weights: FloatArray, footing: Footing, federation: Sites) -> Scores:
-        """The intervals of how well it tells patients apart allow for the fit to those same patients."""
-        scores = dict(super().validate(weights, footing, federation))
-        if METRIC.name in scores and footing.step != 0:
-            factor = widening(scores[METRIC.name], self._problem.inputs)
-            for name in scores.keys() & {METRIC.name, SLOPE, *map(auc_name, self._settings.years)}:
-                noise, variance = scores[name].noise_sd ** 2, (scores[name].error or 0) ** 2
-                scores[name] = replace(scores[name], error=math.sqrt(noise + factor * (variance - noise)))
-        return scores
+    def _of_discrimination(self) -> set[str]:
+        return {*super()._of_discrimination(), *map(auc_name, self._settings.years)}
 
     def score_briefly(self, weights: FloatArray, held_out: Sites) -> Scores:
         ordered = self._ordered(self._scored(lambda weights, x, _: self._risk(weights, x)))
