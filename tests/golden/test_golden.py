@@ -116,7 +116,7 @@ def results_of(kind, patients, out):
     allowances = budget_of(study).allowances.values()
     budget = [number for item in allowances for number in (item.release.size, item.release.calls, item.noise_sd)]
     metrics = json.loads((out / "simulated" / "metrics.json").read_bytes())
-    arms = {f"arm {arm}": [value, *metrics["intervals"][arm]] for arm, value in outcome.arms.items()}
+    arms = {f"arm {arm}": [value, *metrics.get("intervals", {}).get(arm, ())] for arm, value in outcome.arms.items()}
     return {"budget": budget, **arms, **numbers_in(out)}
 
 

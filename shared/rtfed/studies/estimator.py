@@ -118,7 +118,10 @@ def estimator_of(file: ModelFile, name: str | None) -> RiskEstimator | SurvivalE
 def _rows(frame: pd.DataFrame, task: EndpointTask[Any], settings: EndpointSettings) -> list[Row]:
     schema = settings.table.without_outcomes()
     read = read_clinical(table_of(frame), schema, CohortSettings())
-    refuse_doubted(read.values())
+    try:
+        refuse_doubted(read.values())
+    except InputError as error:
+        raise InputError(f'{error} In a DataFrame, say it in the column\'s name, as in "V20 (%)".') from None
     rows = []
     for label, clinical in zip(frame.index, read.values(), strict=True):
         if clinical.faults:
