@@ -7,8 +7,9 @@ from rtfed.schema.card import Evidence
 from rtfed.schema.scores import GAIN, UNTRAINED, Metric, Score
 from rtfed.scores.binary import AUC
 from rtfed.studies.evidence import allows_advice, evidence_of, on_card, why_no_advice
-from rtfed.studies.model_file import load_model
-from rtfed.studies.predict import predictions_for
+from rtfed.studies.model_file import load_model, model_from_bytes
+from rtfed.studies.predict import predict_all, predictions_for
+from rtfed.tasks.adaptation import demo
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 ERROR = Metric("error_gy", "Error", "Gy", False, "")
@@ -67,6 +68,27 @@ def test_a_file_of_the_first_release_keeps_its_dose_unless_its_card_shows_a_loss
     file = first_release(name, **scores)
     why = why_no_advice(file.card, file.metric, None, predicts_a_dose=True)
     assert why.endswith(cause) if cause else not why
+
+
+@pytest.mark.parametrize("name", ["dose/voxel-private", "adaptation/private"])
+def test_a_file_of_the_first_release_keeps_its_dose_when_it_is_saved_anew_but_later_models_need_evidence(name):
+    saved = model_from_bytes(first_release(name).to_bytes(), "copy")
+    assert not why_no_advice(saved.card, saved.metric, None, predicts_a_dose=True)
+    for later in (saved.with_card(patients=36), saved.with_card(arm="adapted")):
+        assert "It has no score" in why_no_advice(later.card, later.metric, None, predicts_a_dose=True)
+
+
+def test_a_gain_that_could_be_chance_is_named_as_the_cause():
+    file = load_model(FORMAT_1 / "model.rtfed").with_card(evidence=evidence_of(AUC, {"auc": Score(0.6, error=0.1)}))
+    assert "too uncertain" in why_no_advice(file.card, AUC, None, predicts_a_dose=False)
+
+
+def test_a_dose_of_the_first_release_that_was_never_compared_comes_with_a_warning(tmp_path):
+    file = first_release("adaptation/private", brier=0.13)
+    records = demo.sites(file.settings, 0, trained=4, scored=1).scored
+    page = predict_all(file, records, tmp_path).read_text()
+    assert "not been shown to beat the untrained one. Do not act" in page
+    assert "No dose is given" not in page
 
 
 def test_a_sites_own_score_overrules_a_card_of_the_first_release():

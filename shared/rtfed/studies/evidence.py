@@ -64,18 +64,33 @@ def allows_advice(elsewhere: Evidence | None, here: Evidence | None) -> bool:
 def why_no_advice(card: Card, metric: Metric, here: Evidence | None, *, predicts_a_dose: bool) -> str:
     """The cause in whole sentences, or nothing if the model may advise.
 
-    A file of format 1 whose prediction is a dose would predict nothing without it. So it needs no evidence for it, and
-    only evidence against it takes the dose away.
+    A model of rtfed 0.1 whose prediction is a dose would predict nothing without it. So it needs no evidence for it,
+    and only evidence against it takes the dose away.
     """
     elsewhere = on_card(card, metric)
     if allows_advice(elsewhere, here):
         return ""
     if here and loses_to_untrained(here):
         cause = f"It did worse on this site's held-out patients: {in_words(metric, here)}."
-    elif not (cause := _loss_on_card(card, metric)) and card.format == 1 and predicts_a_dose:
+    elif not (cause := _loss_on_card(card, metric)) and predicts_a_dose and _is_of_first_release(card):
         return ""
     verdict = "This model has not been shown to beat the untrained one, so it gives no objectives, flags or dose."
-    return f"{verdict} {cause}".strip()
+    return f"{verdict} {cause or _doubt(elsewhere, here)}"
+
+
+def _is_of_first_release(card: Card) -> bool:
+    """Also once it is saved anew, as `client results` does. Later studies of these two tasks count their patients.
+
+    A model that a site adapts today takes over the lack of a count, but is no such model.
+    """
+    is_uncounted = card.task in ("dose", "adaptation") and card.patients is None and card.evidence is None
+    return card.format == 1 or (is_uncounted and card.arm != "adapted")
+
+
+def _doubt(*known: Evidence | None) -> str:
+    if any(evidence and evidence.gain is not None for evidence in known):
+        return "Its scores are too uncertain to tell the two apart."
+    return "It has no score beside the untrained model's."
 
 
 def _loss_on_card(card: Card, metric: Metric) -> str:

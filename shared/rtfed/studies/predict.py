@@ -202,11 +202,10 @@ def _about(file: ModelFile, here: Evidence | None) -> Iterator[Block]:
     if here:
         lines.append(f"On this site's held-out patients: {in_words(metric, here)}.")
     yield Text("\n".join(lines))
-    has_no_rival = evidence is not None and evidence.gain is None
-    why = _why_no_advice(file, here)
-    is_withheld = bool(why) and file.task.predicts_a_dose
-    if is_withheld or not (file.task.describes or has_no_rival or allows_advice(evidence, here)):
-        doubt = why or "This model has not been shown to beat the untrained one."
+    has_no_rival = evidence is not None and all(known.gain is None for known in (evidence, here) if known)
+    needs_no_evidence = file.task.describes or (has_no_rival and not file.task.predicts_a_dose)
+    if not (needs_no_evidence or allows_advice(evidence, here)):
+        doubt = _why_no_advice(file, here) or "This model has not been shown to beat the untrained one."
         yield Notice(f"{doubt} Do not act on what follows.")
 
 
