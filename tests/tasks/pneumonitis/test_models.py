@@ -196,6 +196,16 @@ def test_a_sites_regional_model_is_evaluated_with_the_main_share_of_a_networks_s
     assert "The federated models" in Page("", TASK.report(Results({"federated": exact}, {"federated": own}))).html()
 
 
+def test_a_sites_network_that_won_is_evaluated_though_regional_is_no_baseline():
+    trained, patients = study(baselines=["dvh"], small={"schedule": {"rounds": 2}}), by_dose_at_the_base()
+    settings = settings_of(trained)
+    won = replace(TASK.alone(LocalFederation.of(patients[:20]), settings), preferred=np.zeros(0))
+    sites = [replace(site, training=[], held_out=site.training) for site in sites_of(patients[20:60])]
+    evaluation, reported = changed(trained, start_from="0" * 64, evaluate_only=True), {}
+    fit_together(evaluation, sites, 0, Setup(won), reported)
+    assert {name for name in reported[evaluation.arm].scores if name.startswith("auc/")} == {"auc/hybrid", "auc/dvh"}
+
+
 def test_exact_sums_give_no_auc_of_four_events():
     fitted, patients = federated(), relabelled(np.arange(160) % 40 == 0)
     for reported in (TASK.validate, TASK.evaluate):

@@ -163,8 +163,12 @@ def validate(model: Model, federation: Sites, settings: Settings) -> Scores:
 
 
 def evaluate(model: Model, federation: Sites, settings: Settings) -> Scores:
-    """As `score`, without what exact sums would tell of fewer than five patients, and without a network that lost."""
-    found = [each for each in predictors(model, settings) if not (each.is_baseline and each.name == "hybrid")]
+    """As `score`, without what exact sums would tell of fewer than five patients.
+
+    A site's own model also holds the loser of its contest, for which a study has no budget unless it is a baseline.
+    """
+    baselines = settings.members[1:]
+    found = [each for each in predictors(model, settings) if not each.is_baseline or each.member.name in baselines]
     return _named({each.name: binary.reportable(_held_out(each, federation, settings)) for each in found})
 
 
