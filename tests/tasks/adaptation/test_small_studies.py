@@ -64,7 +64,7 @@ def test_three_sites_of_four_give_about_the_untrained_model(lungs, seed):
     settings = settings_of(study)
     model = run_consortium(study, budget_of(study), sites, lambda federation: TASK.fit(federation, settings), seed)
     gain = TASK.score_briefly(model, LocalFederation.of([], lungs.known), settings)[GAIN]
-    assert gain.value > -0.005
+    assert gain.value > -0.001
 
 
 def test_a_site_builds_on_a_good_shared_model_and_keeps_its_own_beside_a_worthless_one(lungs):

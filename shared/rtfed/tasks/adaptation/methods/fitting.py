@@ -32,6 +32,8 @@ _CURVATURES = 2.4, 1.0, 0.18
 """Of one patient's loss, for each kind of net."""
 _NOISE_WEIGHT = 3.0
 """Only half of the steps are averaged, and the scales and the covariance carry noise too."""
+_HALF_TRUSTED = 10.0
+"""The outcome nets keep half of their offsets where the noise alone leaves the worth of so many patients."""
 _SHARED_VARIANCE = 2.2
 """A principal component with this many markers' variance is not damped."""
 _PRECONDITIONED = slice(GROWTHS.start, None)
@@ -159,6 +161,7 @@ def fit(
         return np.asarray(shrinkage * mean + precision * offsets + np.minimum(offsets - least_offsets, 0) / rate / 2)
 
     offsets = descend(gradient, np.zeros(nets.shape), steps=settings.steps, rate=rate, momentum=_MOMENTUM)
+    offsets[OUTCOMES] *= _trust(patients, shrinkage[OUTCOMES])
     weights = np.maximum(weights_at(offsets), nets.least)
     total = federation.sum(squares, for_squares.pack(weights=weights, recipe=scales.recipe))
     sums, counts = np.maximum(total.value.reshape(2, -1), total.noise_sd) * nets.by_kind(3, 1, 1)
@@ -199,6 +202,15 @@ def posterior_covariance(nets: Nets, fitted: Fit, prior: Prior, states: FloatArr
 def _shrinkage(settings: Settings, information: FloatArray | float, noise_sd: FloatArray | float) -> FloatArray:
     """The noise that is left once the steps are averaged counts as if there were only this share of the patients."""
     return np.asarray(1 / (1 + _NOISE_WEIGHT * noise_sd**2 / (settings.steps * information)))
+
+
+def _trust(patients: float, shrinkage: FloatArray) -> FloatArray:
+    """The share of an offset to keep: r / (r + 10), where the noise alone leaves n patients r = n k / (1 - k).
+
+    The `shrinkage` k suits known inputs and a known n. Under much noise the count, the scales and the preconditioner
+    are guesses too, so that more of an offset is noise than k allows for. Without noise all of it is kept.
+    """
+    return np.asarray(patients * shrinkage / (patients * shrinkage + _HALF_TRUSTED * (1 - shrinkage)))
 
 
 def _parameters(nets: Nets) -> tuple[Layout, Layout]:
