@@ -1,5 +1,6 @@
 """Runs a simulation: every arm on every fold, scored on the same held-out patients."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from rtfed.errors import InputError
 from rtfed.events import progress
 from rtfed.federation.task import AnyTask
 from rtfed.report.cells import FEWEST
-from rtfed.schema.scores import Estimate, Metric, Scores, value_of
+from rtfed.schema.scores import Estimate, Metric, Scores, around, value_of
 from rtfed.schema.study import Study
 from rtfed.studies.bootstrap import DRAWS, Bootstrap, Scored, estimate, mean_draws, mean_scores
 from rtfed.studies.evidence import evidence_of
@@ -65,9 +66,10 @@ class Outcome:
         if not self.has_intervals:
             return {arm: Estimate(value, np.nan, np.nan) for arm, value in self.arms.items()}
         found = {arm: estimate(value, mean_draws(self._all(arm))) for arm, value in self.arms.items()}
+        if self.metric.untrained == 0.5:  # An AUC or a C-index.
+            return {arm: _of_pairs(one, self.scores[arm][self.metric.name].weight) for arm, one in found.items()}
         least = 0.0 if self.task.describes else -np.inf
-        greatest = 1.0 if self.metric.untrained == 0.5 else np.inf  # An AUC or a C-index.
-        return {arm: Estimate(value, max(low, least), min(high, greatest)) for arm, (value, low, high) in found.items()}
+        return {arm: Estimate(value, max(low, least), high) for arm, (value, low, high) in found.items()}
 
     @cached_property
     def has_intervals(self) -> bool:
@@ -91,6 +93,12 @@ class Outcome:
 
     def _all(self, arm: str) -> list[Scored]:
         return [fold for folds in self.scored[arm].values() for fold in folds]
+
+
+def _of_pairs(resampled: Estimate, pairs: float) -> Estimate:
+    """Patients in perfect order are so in every resample, and yet leave at least the doubt of one pair."""
+    value, low, high = around(resampled.value, 0.5 / math.sqrt(max(pairs, 1)))
+    return Estimate(value, max(min(low, resampled.low), 0), min(max(high, resampled.high), 1))
 
 
 def study_of(

@@ -228,3 +228,12 @@ def test_small_centres_and_patients_without_one_are_left_out_and_repeats_are_ave
     assert (list(twice["sites"]["pooled"]), twice["left_out"]) == (["North", "South <b>", "West"], 6)
     assert 0 < abs(once["arms"]["pooled"] - twice["arms"]["pooled"]) < 0.05
     assert list(runs.result("sites")["Scored on"]) == [57, 60, 60]
+
+
+def test_held_out_patients_in_perfect_order_leave_some_doubt(runs, patients):
+    patients["dead"] = (patients.age > 55).astype(int)
+    study = runs.study("outcome", 'models = [{ predictors = ["age"] }]')
+    metrics = runs.simulate(study, patients[::6], "--arms", "pooled")
+    low, high = metrics["intervals"]["pooled"]
+    assert (metrics["arms"]["pooled"], high) == (1, 1)
+    assert low < 0.9
