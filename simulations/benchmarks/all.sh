@@ -37,7 +37,7 @@ for task in pneumonitis adaptation; do
     run $task-sizes python $scripts/task_sizes.py arms $task 4x10,4x50,4x200
 done
 run pneumonitis-verdicts python $scripts/task_sizes.py forecast pneumonitis 4x20,4x100
-for part in "reported 200" sizes forecast; do run "tables-${part% *}" python $scripts/small_tables.py "$data" $part; done
+for part in "reported 100" sizes forecast; do run "tables-${part% *}" python $scripts/small_tables.py "$data" $part; done
 for part in gbsg2 odds hazards lkb; do run intervals-$part python $scripts/intervals.py $part; done
 for part in figures pooled forecast; do run validation-$part python $scripts/validation.py $part; done
 for part in validation fit; do run times-$part python $scripts/times.py $part; done
