@@ -1,9 +1,10 @@
-"""A study that is far too small, with default settings and real processes."""
+"""A study that is far too small, with real processes."""
 
 import json
 
 import numpy as np
 
+from rtfed.studies.registry import load_task
 from rtfed_sim.network import UNHURRIED
 
 SITES = ("aarhus", "bern", "cork")
@@ -23,7 +24,10 @@ def test_a_hopeless_study_is_foretold_then_stops_at_its_first_count_and_returns_
         (tmp_path / f"{site}.csv").write_text("".join([header, *rows]))
         at(site, "client", "add", "outcome", tmp_path / f"{site}.csv")
         parties.start(site)
-    run = parties.start("run", "study", "run", "outcome", "--out", tmp_path / "out")
+    # The table by centre gets more of the budget. With the default's noisier count, one run in nine would go on.
+    study = tmp_path / "study.toml"
+    study.write_text(load_task("outcome").study_file.read_text().replace("by_centre = false", "by_centre = true"))
+    run = parties.start("run", "study", "run", study, "--out", tmp_path / "out")
     for site in SITES:
         parties.wait_until(lambda site=site: at(site, "client", "studies", "--json"))
         (offer,) = at(site, "client", "studies", "--json")

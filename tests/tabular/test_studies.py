@@ -200,7 +200,7 @@ def test_check_tells_a_site_what_is_odd_about_its_table(runs, patients, columns,
     [
         ('models = [{ predictors = ["days"] }]', "days is known only afterwards"),
         ('models = [{ predictors = ["weight"] }]', '"weight" is not among'),
-        ('models = [{ event = "male" }]', "event must name a yes-no column that has outcome = true"),
+        ('models = [{ event = "male" }]', "event must name a yes-no column or a category that has outcome = true"),
         ("years = [2, 1]", "years must rise"),
         ("models = []", "at least one model"),
     ],

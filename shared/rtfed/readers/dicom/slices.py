@@ -144,7 +144,7 @@ def _was_forgotten(planes: Sequence[Plane], step: int, skips: BoolArray, slice_m
     if not beyond or (len(beyond) == 2 and all(end.area_mm2 < TAPER * other.area_mm2 for end, other in beyond)):
         return False
     smaller_mm2, larger_mm2 = sorted((lower.area_mm2, upper.area_mm2))
-    return _follows_on(lower, upper) and _shared_mm2(lower, upper) >= max(smaller_mm2 / 2, larger_mm2 / 4)
+    return _follows_on(lower, upper) and _shared_mm2(lower, upper) >= max(0.7 * smaller_mm2, larger_mm2 / 4)
 
 
 def _is_coarser_series(z_mm: FloatArray, slice_mm: float) -> bool:
