@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import click
 import typer
 
-from rtfed.errors import InputError, RtfedError
+from rtfed.errors import RtfedError, as_mistake
 from rtfed.terminal import plain_output, printable, printable_lines
 
 
@@ -81,11 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with plain_output():
             typer.main.get_command(build_app())(arguments, prog_name="rtfed")
-    except RtfedError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(printable(f"Error: {place}{error.strerror or error}."), file=sys.stderr)
-        wrong_path = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
-        sys.exit(InputError.exit_status if isinstance(error, wrong_path) else RtfedError.exit_status)
+    except (RtfedError, OSError) as error:
+        fault = as_mistake(error) if isinstance(error, OSError) else error
+        print(f"Error: {fault}", file=sys.stderr)
+        sys.exit(fault.exit_status)

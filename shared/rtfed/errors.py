@@ -21,3 +21,10 @@ class InputError(RtfedError):
 
 class Refusal(RtfedError):
     """A site declines a request. The message is sent to the coordinator, so it never depends on patients."""
+
+
+def as_mistake(error: OSError) -> RtfedError:
+    """What the system has said of a file, as one of rtfed's own errors."""
+    place = f"{error.filename}: " if error.filename else ""
+    wrong_path = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
+    return (InputError if isinstance(error, wrong_path) else RtfedError)(f"{place}{error.strerror or error}.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtfed.commands.options import HomeOption, JsonOption
+from rtfed.commands.options import ConsolePort, HomeOption, JsonOption
 from rtfed.errors import InputError, RtfedError
 from rtfed.exporters.request import formats_named
 from rtfed.listing import print_listing
@@ -65,6 +65,15 @@ def join(
     print(f"The coordinator's fingerprint: {coordinator.fingerprint}")
     print(f"This site's fingerprint:       {member.fingerprint}")
     print("Next: rtfed client add COHORT PATH")
+
+
+@app.command()
+def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
+    """Print the address of a page on this machine, from which a browser can do the everyday work. It keeps running."""
+    from rtfed.console.serving import serve
+    from rtfed_client.console.screens import CONSOLE
+
+    serve(CONSOLE, site(home).folder, port)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtfed.commands.options import HomeOption, JsonOption, home_folder, home_group
+from rtfed.commands.options import ConsolePort, HomeOption, JsonOption, home_folder, home_group
 from rtfed.listing import print_listing
 
 if TYPE_CHECKING:
@@ -47,6 +47,15 @@ def start(
 ) -> None:
     """Serve the sites, until stopped."""
     coordinator(home).serve(bind, port)
+
+
+@app.command()
+def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
+    """Print the address of a page on this machine, from which a browser can do the everyday work. It keeps running."""
+    from rtfed.console.serving import serve
+    from rtfed_server.console.screens import CONSOLE
+
+    serve(CONSOLE, coordinator(home).folder, port)
 
 
 @app.command()

@@ -11,6 +11,9 @@ HomeOption = Annotated[
     Path | None,
     typer.Option("--home", metavar="DIR", help="The state folder. By default RTFED_HOME, else the user's data folder."),
 ]
+ConsolePort = Annotated[
+    int, typer.Option("--port", min=0, max=65535, metavar="P", help="On this machine's loopback; 0 takes any free one.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ProtocolOption = Annotated[
     str | None,

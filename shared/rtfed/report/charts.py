@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -27,6 +28,8 @@ _STYLE: dict[Any, object] = {
     "legend.frameon": False,
 }
 _MOST_BARS = 10
+_DRAWING = threading.RLock()
+"""All threads share matplotlib's style."""
 
 
 class Chart:
@@ -44,6 +47,7 @@ class Chart:
         import matplotlib.figure
 
         self._style = ExitStack()
+        self._style.enter_context(_DRAWING)
         self._style.enter_context(matplotlib.rc_context(_STYLE))
         self.figure = matplotlib.figure.Figure(figsize=self._inches, layout="constrained")
         return self

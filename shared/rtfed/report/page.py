@@ -105,12 +105,18 @@ class Page:
         return folder / name
 
 
+def templates(*folders: tuple[str, str]) -> jinja2.Environment:
+    """Those of the reports, and of further folders, each named by its package and its path there."""
+    loaders = [jinja2.PackageLoader(*folder) for folder in (*folders, ("rtfed.report", "."))]
+    found = jinja2.Environment(loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True)
+    found.filters.update(cell=_shown, base64=lambda content: base64.b64encode(content).decode())
+    return found
+
+
 @cache
 def _template() -> jinja2.Template:
     """Compiling it takes far longer than filling it."""
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("rtfed.report", "."), autoescape=True, trim_blocks=True)
-    pages.filters.update(cell=_shown, base64=lambda content: base64.b64encode(content).decode())
-    return pages.get_template("page.html.jinja")
+    return templates().get_template("page.html.jinja")
 
 
 def _described(svg: bytes, description: str) -> bytes:

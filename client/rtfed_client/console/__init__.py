@@ -1,0 +1,1 @@
+"""`rtfed client console`. Each screen only asks, calls the service and shows."""

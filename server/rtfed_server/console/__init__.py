@@ -1,0 +1,1 @@
+"""`rtfed server console`. Each screen only asks, calls the service and shows."""
