@@ -8,8 +8,8 @@ from rtfed.tasks.planner_bot.methods.scoring import CLIP, PAIRED, SCALE
 from rtfed.tasks.planner_bot.settings import Settings
 from rtfed.voxel_dose.paired import UNIT
 
-_TEMPLATE, _BOT = 87.6, 92.2
-"""Goals met on 100 of OpenKBP's training patients, in percent. No study has been seen to add to the second."""
+_TEMPLATE, _BOT = 87.1, 93.8
+"""Goals met on OpenKBP's 196 training patients, in percent. No study has been seen to add to the second."""
 _USUAL_WEIGHT = 0.75
 """Of a held-out patient in the sums, after the clip."""
 _CLEAR_COUNT, _HOPEFUL_COUNT, _HOPEFUL_GAIN = 3.8, 2.5, 2.0

@@ -15,8 +15,8 @@ from rtfed.schema.body_region import load_region
 from rtfed.schema.patient import Unusable
 from rtfed.tasks.planner_bot.methods.case import Kind, case_of
 from rtfed.tasks.planner_bot.methods.desk import Change, Desk
-from rtfed.tasks.planner_bot.methods.episodes import Episode, Planner, costliest_first, play
-from rtfed.tasks.planner_bot.methods.policy import MET, MISSED, SIGNS, WEIGHTS, exploring, greedy
+from rtfed.tasks.planner_bot.methods.episodes import Episode, Planner, hand_rule, play
+from rtfed.tasks.planner_bot.methods.policy import MET, MISSED, NARROW, SIGNS, WEIGHTS, WIDE, exploring, greedy
 from rtfed.tasks.planner_bot.methods.sarsa import DISCOUNT, SHIPPED_FILE, Start, Steps
 from rtfed.tasks.planner_bot.settings import Practice
 
@@ -29,8 +29,9 @@ _PHANTOMS, _PROTOCOLS = 12, 4
 """Of each generation, and of each phantom."""
 _STRICTER_SHARE, _STRICTER = 0.4, (0.4, 0.9)
 """The share of the organs' limits that is lowered, and to what share of the template's dose."""
-_PRIOR_POINTS = 0.3
-_OWN_VARIANCE, _SHARED_VARIANCE = 0.01, 0.03
+_OF_ANY_CHANGE, _OF_TIGHTENING = {MET: -0.3, MISSED: -0.1}, {MISSED: 0.15, NARROW: 0.5, WIDE: -0.15}
+"""The prior's mean weights, in points."""
+_OWN_VARIANCE, _SHARED_VARIANCE = 0.001, 0.003
 """Of a weight, over the variance of a step's reward."""
 
 
@@ -61,9 +62,10 @@ def fitted(episodes: Sequence[Episode]) -> Start:
 
 
 def _prior() -> tuple[FloatArray, FloatArray]:
-    """Its mean tightens what is missed and leaves alone what is met. The kinds of goal share most of each weight."""
+    """Its mean acts much as the hand rule does: narrow misses first. The kinds of goal share most of each weight."""
     changes = np.zeros((len(Change), len(Kind), len(SIGNS)))
-    changes[..., MET], changes[Change.TIGHTEN, :, MISSED] = -_PRIOR_POINTS, _PRIOR_POINTS
+    changes[..., list(_OF_ANY_CHANGE)] = list(_OF_ANY_CHANGE.values())
+    changes[Change.TIGHTEN][:, list(_OF_TIGHTENING)] = list(_OF_TIGHTENING.values())
     places, covariance = WEIGHTS.unpack(np.arange(WEIGHTS.size, dtype=float)), _OWN_VARIANCE * np.eye(WEIGHTS.size)
     for by_kind in (places.misses, *places.changes):
         for tied in by_kind.T.astype(int):
@@ -74,10 +76,10 @@ def _prior() -> tuple[FloatArray, FloatArray]:
 
 
 def practised(phantoms: int = _PHANTOMS) -> list[Episode]:
-    """The first generation explores around `costliest_first`, and each later one around the policy so far."""
+    """The first generation explores around the hand rule, and each later one around the policy so far."""
     rng, episodes = np.random.default_rng(_SEED), list[Episode]()
     for generation, chance in enumerate(_CHANCES):
-        planner = exploring(greedy(fitted(episodes).weights) if episodes else costliest_first, chance, rng)
+        planner = exploring(greedy(fitted(episodes).weights) if episodes else hand_rule, chance, rng)
         for number in range(generation * phantoms, (generation + 1) * phantoms):
             with suppress(Unusable):  # A breast boost has no goals.
                 episodes += episodes_of(number + 1, planner, rng)

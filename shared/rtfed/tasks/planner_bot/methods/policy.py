@@ -24,7 +24,8 @@ SIGNS = (
     "another hard limit is missed or barely met",
 )
 """What an action sees. Each is between 0 and 1, and those of a miss are multiplied by the goal's importance."""
-MET, MISSED, _OF_A_MISS, _RISKS = 0, 1, slice(1, 7), slice(7, 9)
+MET, MISSED, NARROW, WIDE = range(4)
+_OF_A_MISS, _RISKS = slice(1, 7), slice(7, 9)
 WEIGHTS = Layout(constant=(), risks=2, misses=(len(Kind), 6), changes=(len(Change), len(Kind), len(SIGNS)))
 """The first three give the value of going on without a change. A change adds the weights of its goal's kind."""
 _NARROW, _WIDE, _BARELY, _CLOSING = 5.0, 20.0, 1.0, 2.0

@@ -38,7 +38,7 @@ GROUPS = (*(kind.name.lower() for kind in Kind), "hot spots")
 CLIP = 1.3
 SCALE = 0.12
 """`Paired` takes a share of the goals times this, which makes its unit a quarter of them."""
-PAIRED = Paired(name="missed", usual=(0.08 * SCALE, 0.03 * SCALE), usual_sd=(0.12 * SCALE, 0.08 * SCALE))
+PAIRED = Paired(name="missed", usual=(0.08 * SCALE, 0.03 * SCALE), usual_sd=(0.10 * SCALE, 0.11 * SCALE))
 """Its error is the share of the goals that is missed."""
 _OF_A_GAIN = np.flatnonzero(
     SUMS.pack(weight=0, deviations=(0, 1), patients=0, squared_weight=0, products=(0, 1), squares=(0, 1))
