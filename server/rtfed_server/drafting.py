@@ -17,7 +17,7 @@ from rtfed.readers.tables.files import MERGED, illegible
 from rtfed.readers.tables.layout import Table
 from rtfed.schema import units
 from rtfed.schema.cohort_settings import CohortSettings, read_settings
-from rtfed.schema.columns import TableSchema
+from rtfed.schema.columns import Column, TableSchema
 from rtfed.schema.documents import as_toml, validated
 from rtfed.schema.patient import Value
 from rtfed.schema.study import Study
@@ -63,6 +63,19 @@ def draft_study(
     return _with_columns(load_study(task), start.rstrip() + "\n\n", table, outcomes, last)
 
 
+def columns_in(path: Path) -> dict[str, Column]:
+    """Those that a draft from this table would have, among which its outcome is chosen."""
+    return draft_schema(_opened(path)[0]).columns
+
+
+def _opened(path: Path) -> tuple[Table, CohortSettings]:
+    settings = CohortSettings(table=read_settings(path).table)
+    if not path.exists() or (table := open_table(path, settings, alone=True)) is None:
+        raise InputError(f"{path}: there is no table here.")
+    _check_legible(table)
+    return table, settings
+
+
 def _for_validating(top: str, title: str) -> str:
     """The default study's purpose would tell the sites' admins, and a paper's methods, of another study."""
     lines = list(dropwhile(lambda line: line.startswith("#"), top.splitlines(keepends=True)))
@@ -75,10 +88,7 @@ def _for_validating(top: str, title: str) -> str:
 def _with_columns(default: Study, start: str, path: Path, outcomes: Sequence[str], last: str) -> str:
     if not hasattr(settings_of(default), "table"):
         raise InputError(f'The task "{default.task}" reads no clinical table, so --from does not apply.')
-    settings = CohortSettings(table=read_settings(path).table)
-    if not path.exists() or (table := open_table(path, settings, alone=True)) is None:
-        raise InputError(f"{path}: there is no table here.")
-    _check_legible(table)
+    table, settings = _opened(path)
     drafted = draft_schema(table)
     endpoint = Endpoint(dict(drafted.columns), _values(table, drafted, settings))
     usual = {column.type: name for name, column in default.table.columns.items() if column.outcome}

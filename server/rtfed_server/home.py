@@ -41,6 +41,9 @@ class ServerHome:
         self.control_file = folder / "door.json"
         self.lock_file = folder / "server.lock"
         self.studies_folder = folder / "journals"
+        self.drafts_folder = folder / "drafts"
+        self.results_folder = folder / "results"
+        """Has a folder for each study whose results the console shows."""
         self.ca_file = folder / "ca.pem"
         self._authority_file = folder / "authority.pem"
         self._identity_file = folder / "server.json"
@@ -48,7 +51,7 @@ class ServerHome:
     @classmethod
     def open(cls, folder: Path) -> Self:
         home = cls(folder)
-        if not home._identity_file.exists():
+        if not home.is_set_up:
             raise InputError(f"{folder} is not a coordinator's home. Make one with: rtfed server init --host NAME")
         return home
 
@@ -82,6 +85,10 @@ class ServerHome:
         home.revocations.reconcile()
         return home
 
+    @property
+    def is_set_up(self) -> bool:
+        return self._identity_file.exists()
+
     def close(self) -> None:
         if "roster" in vars(self):
             self.roster.close()
@@ -106,20 +113,21 @@ class ServerHome:
     def revocations(self) -> Revocations:
         return Revocations(self.folder, self.coordinator.key, self.roster)
 
-    def invite(self, site: str, days: float, out: Path) -> Invitation:
+    def invite(self, site: str, days: float, out: Path | None = None) -> Invitation:
         secret, expires = secrets.token_bytes(32), datetime.now(UTC) + timedelta(days=days)
         try:
             content = {"site": site, "coordinator": self.coordinator, "secret": secret.hex(), "expires": expires}
             invitation = validated(Invitation, content, "")
         except InputError:
             raise InputError("A site's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
-        if out.exists() or not out.parent.is_dir():
+        if out and (out.exists() or not out.parent.is_dir()):
             raise InputError(f"{out} exists already, or its folder does not. Choose another --out.")
         earlier = self.roster.keys_of(site)
         self.roster.invite(site, Keys(secret).public_signing, expires.timestamp())
         if earlier:
             self.revocations.add(earlier)
-        write_stored(out, invitation)
+        if out:
+            write_stored(out, invitation)
         return invitation
 
     @property

@@ -24,7 +24,7 @@ from rtfed.studies.starting import Start, with_start
 from rtfed_server.federation import GridFederation
 from rtfed_server.remaking import can_be_remade, remade
 from rtfed_server.replay import Replay
-from rtfed_server.results import Made, fit_only, model_file, scored, write_results
+from rtfed_server.results import Made, fit_only, main_score, model_file, scored, write_results
 from rtfed_server.study_folder import StudyFolder
 
 SEED = 0
@@ -87,6 +87,14 @@ def trained_model(folder: StudyFolder) -> Made:
 def keep_made(folder: StudyFolder, made: Made, start: Start | None) -> None:
     notes = _Scored(scores=dict(made.scores), cut_short=made.cut_short, remade=made.remade)
     _keep(folder, folder.made, made, start, notes)
+
+
+def score_in_words(folder: StudyFolder) -> str:
+    """Of a study that is made. Empty if it asks for no scores."""
+    notes = read_stored(_Scored, folder.made / _NOTES)
+    if notes.cut_short:
+        return "The study was stopped after its training was complete, so the model has no scores."
+    return main_score(folder.terms.study, notes.scores)
 
 
 def write_made(folder: StudyFolder, out: Path) -> tuple[Made, Path]:

@@ -1,10 +1,11 @@
 """Finds the study that a `rtfed study run` goes on with, or begins one."""
 
 import secrets
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 
 from rtfed.errors import InputError
+from rtfed.files import private_folder
 from rtfed.listing import SHORT_ID
 from rtfed.locks import in_turn
 from rtfed.report.folder import METRICS_FILE, MODEL_FILE, claim
@@ -15,13 +16,17 @@ from rtfed.studies.starting import Start, with_start
 from rtfed.studies.zeros import refuse_possible_zeros
 from rtfed.wire.messages import Terms
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import Journal, each_journal
+from rtfed_server.journal import Journal, each_journal, study_folder, study_ids
 from rtfed_server.study_folder import Manifest, StudyFolder
 
 
 def real_study(source: str | Path, model: Path | None) -> tuple[Study, Start | None]:
     """A study as it would be offered to real sites, with the model that it starts from or evaluates."""
-    study, start = with_start(load_study(source), model)
+    return for_real_sites(load_study(source), model)
+
+
+def for_real_sites(study: Study, model: Path | None) -> tuple[Study, Start | None]:
+    study, start = with_start(study, model)
     refuse_demo_settings(study)
     refuse_possible_zeros(study)
     return study, start
@@ -33,9 +38,11 @@ def open_study(home: ServerHome, study: Study, out: Path, *, to_run: bool = Fals
     With `to_run` nobody else can run the study until the journal is closed, so of two commands one changes nothing.
     """
     out = out.resolve()
-    with in_turn(home.folder / "studies.lock", "another `rtfed study run`"), ExitStack() as on_failure:
+    with _in_turn(home), ExitStack() as on_failure:
         begun = _begun(home, study, out)
-        journal = on_failure.enter_context(closing(Journal(begun) if begun else _new(home, study, out)))
+        journal = on_failure.enter_context(
+            closing(Journal(begun) if begun else _new(home, terms_for(home, study), out))
+        )
         if to_run or journal.out != out:
             journal.become_sole_run()
         if journal.out != out:
@@ -43,6 +50,24 @@ def open_study(home: ServerHome, study: Study, out: Path, *, to_run: bool = Fals
             journal.move_to(out)
         on_failure.pop_all()
         return journal
+
+
+def begin_study(home: ServerHome, study: Study, start: Start | None) -> StudyFolder:
+    """Enters a study whose results go into the home. If the same is still open, that is the one, and stays as it is."""
+    with _in_turn(home):
+        terms = terms_for(home, study)
+        begun = (study_folder(home.studies_folder, known) for known in study_ids(home.studies_folder))
+        same = (one for one in begun if (one.terms.study, one.terms.roster) == (terms.study, terms.roster))
+        if (folder := next((one for one in same if one.ending is None), None)) is None:
+            with closing(_new(home, terms, private_folder(home.results_folder).resolve() / terms.id)) as journal:
+                folder = journal.files
+        if start:
+            folder.keep_start(start.path)
+        return folder
+
+
+def _in_turn(home: ServerHome) -> AbstractContextManager[None]:
+    return in_turn(home.folder / "studies.lock", "another `rtfed study run`")
 
 
 def claim_for(folder: StudyFolder, out: Path) -> None:
@@ -80,10 +105,9 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
     return max(found)[-1] if found else None
 
 
-def _new(home: ServerHome, study: Study, out: Path) -> Journal:
-    terms = _terms(home, study)
+def _new(home: ServerHome, terms: Terms, out: Path) -> Journal:
     releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
-    _claim(study, out)
+    _claim(terms.study, out)
     manifest = Manifest(terms=terms, reply_bytes=8 * max(release.size for release in releases))
     return Journal.create(home.studies_folder, manifest, out, sum(release.calls for release in releases))
 
@@ -94,7 +118,8 @@ def _claim(study: Study, out: Path) -> None:
     claim(out, files=("tables/scores.csv", *load_task(study.task).study_files))
 
 
-def _terms(home: ServerHome, study: Study) -> Terms:
+def terms_for(home: ServerHome, study: Study) -> Terms:
+    """What the sites that are enrolled now would be offered."""
     home.revocations.reconcile()
     enrolled = {site.member.name: site.member for site in home.roster.enrolled()}
     if missing := [name for name in study.sites if name not in enrolled]:

@@ -11,7 +11,6 @@ from flwr.serverapp import Grid
 
 from rtfed.errors import Refusal, RtfedError
 from rtfed.events import say
-from rtfed.files import write_whole
 from rtfed.listing import SHORT_ID
 from rtfed.locks import is_held
 from rtfed.studies.counting import Count, why_hopeless
@@ -133,7 +132,7 @@ def approved_rounds(journal: Journal, broadcaster: Broadcaster, start: Start | N
 
     if journal.stage == "approval":
         if start:
-            write_whole(journal.files.start_file, start.path.read_bytes(), mode=0o600)
+            journal.files.keep_start(start.path)
         say(f"Each site's admin approves it with: rtfed client approve {terms.id[:SHORT_ID]}")
         for site, _ in broadcaster.answers(Packet(Offer(terms=terms)), check):
             say(f"{site} has approved.")

@@ -4,9 +4,11 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from datetime import datetime
+from typing import Literal, NamedTuple
 
 from rtfed.locks import is_held
+from rtfed.wire.invitation import Coordinator
 from rtfed.wire.keys import fingerprint
 from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
@@ -46,9 +48,44 @@ class StudyStatus:
     created: str
 
 
+@dataclass(frozen=True)
+class StudyInBrief:
+    id: str
+    title: str
+    task: str
+    state: str
+    running: bool
+    round: int
+    most_rounds: int
+    waiting_for: list[str]
+    created: str
+
+
+@dataclass(frozen=True)
+class ServerStatus:
+    state: Literal["running", "not answering", "not running"]
+    coordinator: Coordinator
+    certificate_expires: datetime
+    renews_itself: bool
+    is_unconfirmed_copy: bool
+    """Whether the home was restored on a machine that has no record of its revocations."""
+
+
 class _Connection(NamedTuple):
     state: str
     note: str = ""
+
+
+def server_status(home: ServerHome) -> ServerStatus:
+    with closing(ControlClient(home)) as control:
+        answers = control.presence() is not None
+    return ServerStatus(
+        "running" if answers else "not answering" if is_held(home.lock_file) else "not running",
+        home.coordinator,
+        home.certificate.not_valid_after_utc,
+        home.issues_its_own(),
+        is_unconfirmed_copy=not home.revocations.reconcile(),
+    )
 
 
 def site_statuses(home: ServerHome) -> list[SiteStatus]:
@@ -66,6 +103,31 @@ def study_statuses(home: ServerHome) -> list[StudyStatus]:
     connections = _connections(home)
     statuses = [_study_status(journal, connections) for journal in each_journal(home.studies_folder)]
     return sorted(statuses, key=lambda status: status.created)
+
+
+def study_status(home: ServerHome, journal: Journal) -> StudyStatus:
+    return _study_status(journal, _connections(home))
+
+
+def studies_in_brief(home: ServerHome) -> list[StudyInBrief]:
+    """From newest to oldest. It asks the server nothing, and reads as little as it can of a study that has ended."""
+    found = []
+    for journal in each_journal(home.studies_folder):
+        study, stage = journal.terms.study, journal.stage
+        is_open = stage not in ("finished", "stopped")
+        brief = StudyInBrief(
+            id=journal.files.id,
+            title=study.title or study.task,
+            task=study.task,
+            state=stage,
+            running=is_open and is_held(journal.files.lock_file),
+            round=journal.round,
+            most_rounds=journal.most_rounds,
+            waiting_for=sorted(journal.waiting_for()) if is_open else [],
+            created=journal.created,
+        )
+        found.append(brief)
+    return sorted(found, key=lambda brief: brief.created, reverse=True)
 
 
 def _connections(home: ServerHome) -> dict[str, _Connection]:

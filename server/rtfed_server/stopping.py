@@ -9,6 +9,7 @@ from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
 from rtfed.federation.settling import settled_by
 from rtfed.listing import SHORT_ID
+from rtfed.schema.study import Study
 from rtfed.studies.registry import load_task
 from rtfed.wire.messages import Packet, Request
 from rtfed_server.federation import GridFederation
@@ -18,6 +19,9 @@ from rtfed_server.replay import Replay, Unanswered
 from rtfed_server.results import fit_only, model_file
 from rtfed_server.rounds import Sums
 from rtfed_server.study_folder import StudyFolder
+
+FIRST_CHECKPOINT = 2
+"""The round from which a study has one."""
 
 
 class _Padded(Replay):
@@ -55,12 +59,16 @@ def salvage(folder: StudyFolder) -> None:
             keep_made(folder, replace(trained_model(folder), cut_short=True), start_of(folder))
 
 
+def has_checkpoints(study: Study) -> bool:
+    return not study.evaluate_only and load_task(study.task).starts_from_a_model
+
+
 def write_checkpoint(journal: Journal, out: Path) -> None:
     """The model as far as the study came, for another study to start from."""
     folder, study = journal.files, journal.terms.study
-    if study.evaluate_only or not load_task(study.task).starts_from_a_model:
+    if not has_checkpoints(study):
         raise InputError(f'This study of "{study.task}" has no checkpoint that another study could start from.')
-    if journal.round < 2:
+    if journal.round < FIRST_CHECKPOINT:
         raise InputError("The study has not begun to train.")
     if out.exists():
         raise InputError(f"{out} exists already. Choose another --out.")

@@ -55,6 +55,8 @@ class StudyFolder:
         self.manifest_file = path / "study.json"
         self.lock_file = path / "run.lock"
         self.start_file = path / "start.rtfed"
+        self.text_file = path / "study.toml"
+        """The study file with its comments, if it was built in the console. What runs is the manifest's."""
         self.trained = path / "trained"
         """Appears whole, with the model, when the training is complete."""
         self.made = path / "made"
@@ -98,6 +100,9 @@ class StudyFolder:
     def model(self) -> bytes:
         """Of a study that is made. An evaluation has none."""
         return b"" if self.terms.study.evaluate_only else (self.made / MODEL_FILE).read_bytes()
+
+    def keep_start(self, model: Path) -> None:
+        write_whole(self.start_file, model.read_bytes(), mode=0o600)
 
     def ask_to_stop(self) -> None:
         write_whole(self._stopping, b"")

@@ -6,15 +6,14 @@ from pathlib import Path
 from rtfed.errors import InputError
 from rtfed.events import say
 from rtfed.privacy.release import Aside, Part
-from rtfed.report.privacy import epsilon_in_words
 from rtfed.schema.study import Study
 from rtfed.studies.extraction import Case, extract
 from rtfed.studies.new_patients import none_usable
-from rtfed.studies.registry import budget_of, load_task, settings_of
+from rtfed.studies.registry import load_task, settings_of
 from rtfed.studies.starting import Start
 from rtfed.wire.keys import Keys
-from rtfed.wire.messages import FEWEST_WITHOUT_NOISE
 from rtfed_client.patients import Pseudonyms
+from rtfed_server.outlook import plan_lines, usual_sites
 from rtfed_server.results import Made, fit_and_score, main_score, write_results
 from rtfed_sim.arms import Setup
 from rtfed_sim.consortium import SiteCases
@@ -29,7 +28,7 @@ def _run(study: Study, sites: dict[str, SiteCases], setup: Setup, seed: int = 0)
 
 def check_lines(study: Study, start: Start | None, site_count: int | None) -> Iterator[str]:
     """The plan, and then the score of a rehearsal on generated patients."""
-    count = site_count or len(study.sites) or max(4, study.honest_sites)
+    count = site_count or usual_sites(study)
     yield from plan_lines(study, count)
     study, task, settings = study.among(count), load_task(study.task), settings_of(study)
     extraction = extract(task, settings, task.demo(settings, 0))
@@ -42,25 +41,6 @@ def check_lines(study: Study, start: Start | None, site_count: int | None) -> It
         yield f"{score} Real patients will score otherwise."
     if not study.evaluate_only:
         yield "To learn whether it will answer at your sites' sizes, add: --patients 12,40,90"
-
-
-def plan_lines(study: Study, count: int) -> Iterator[str]:
-    """For this many sites."""
-    study = study.among(count)
-    if count < (fewest := study.honest_sites if study.private else FEWEST_WITHOUT_NOISE):
-        raise InputError(f"The study needs at least {fewest} sites.")
-    budget = budget_of(study)
-    rounds = sum(item.release.calls for item in budget.allowances.values())
-    yield f"The study is valid. It takes at most {rounds} rounds.\n{epsilon_in_words(budget)}\n"
-    width = max(map(len, ("Release", *budget.allowances)))
-    yield f"{'Release':<{width}}  Numbers  Times  Noise in the total of {count} sites, in patients' worth"
-    for name, item in budget.allowances.items():
-        noise = item.noise_sd / item.bound * (1 if item.release.by_site else count**0.5)
-        remark = " (for each site)" if item.release.by_site else ""
-        yield f"{name:<{width}}  {item.release.size:>7}  {item.release.calls:>5}  {noise:.1f}{remark}"
-    fields = ("purpose", "responsible", "ethics_reference", "recipients")
-    if blank := [field for field in fields if not getattr(study, field).strip()]:
-        yield f"\nThe sites' admins will look for these, which are empty: {', '.join(blank)}."
 
 
 def _parts(cases: Sequence[Case], held_out: float) -> SiteCases:

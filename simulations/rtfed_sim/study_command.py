@@ -1,6 +1,5 @@
 """`rtfed study check`, the one command of `rtfed study` that needs simulated sites."""
 
-import re
 import textwrap
 from typing import Annotated
 
@@ -31,10 +30,11 @@ def check(
     _: HomeOption = None,
 ) -> None:
     """Rehearse a study on generated patients, or forecast whether it will answer at the sites' sizes."""
-    from rtfed.studies.forecast import Assumed, forecast
+    from rtfed.studies.forecast import Assumed, forecast, site_sizes
     from rtfed.studies.forecast_words import forecast_lines
     from rtfed_server.opening import real_study
-    from rtfed_sim.rehearsal import check_lines, plan_lines
+    from rtfed_server.outlook import plan_lines
+    from rtfed_sim.rehearsal import check_lines
 
     loaded, start = real_study(study, model)
     if patients is None:
@@ -43,7 +43,7 @@ def check(
         for line in check_lines(loaded, start, sites):
             print(line, flush=True)
         return
-    sizes = _sizes(patients, sites or len(loaded.sites))
+    sizes = site_sizes(patients, sites or len(loaded.sites))
     plan, forecasts = list(plan_lines(loaded, len(sizes))), forecast(loaded, sizes, Assumed(events, best))
     if json:
         print_listing(forecasts, as_json=True, empty="")
@@ -51,16 +51,3 @@ def check(
     print(*plan, f"\nForecast for {sum(sizes):,} patients at {len(sizes)} sites", sep="\n")
     for line in forecast_lines(loaded, forecasts, len(sizes)):
         print(textwrap.fill(line, 110))
-
-
-def _sizes(text: str, sites: int) -> list[int]:
-    """If the number of `sites` is known, a single size stands for each of them."""
-    items = re.split(r"\s*[,;]\s*|\s+", text.strip().rstrip(",;"))
-    if not all(re.fullmatch(r"[1-9][0-9]{0,5}", item) for item in items) or len(items) > MOST_SITES:
-        raise InputError(
-            f'--patients is "{text:.60}"; expected the number at each of up to {MOST_SITES} sites, from 1 to 999999 and'
-            " without thousands separators, such as 12,40,90."
-        )
-    if sites and len(items) not in (1, sites):
-        raise InputError(f"--patients gives {len(items)} sizes, and the study has {sites} sites.")
-    return [int(item) for item in items] * (sites if sites and len(items) == 1 else 1)

@@ -54,7 +54,9 @@ def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
     """Print the address of a page on this machine, from which a browser can do the everyday work. It keeps running."""
     from rtfed.console.serving import serve
     from rtfed_server.console.screens import CONSOLE
+    from rtfed_server.origins import installed_tasks
 
+    installed_tasks()  # They take seconds to load, for which no page should wait.
     serve(CONSOLE, coordinator(home).folder, port)
 
 

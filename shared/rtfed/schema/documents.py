@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from rtfed.errors import InputError
 
 MAX_DOCUMENT_BYTES = 1 << 20
+_MOST_FAULTS = 30
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 """The time and memory to parse a dotted key grow with the square of its parts."""
 
@@ -30,18 +31,42 @@ class Document(BaseModel):
         return kind(**{name: value for name, value in self if name in kind.model_fields}, **more)
 
 
+Place = tuple[str | int, ...]
+"""The keys and indices that lead to a value."""
+
+
+class Invalid(InputError):
+    """A document's faults, also one by one, so that a form can show each beside its field."""
+
+    def __init__(self, message: str, faults: Mapping[Place, str]) -> None:
+        super().__init__(message)
+        self.faults = faults
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process hands its error to its parent."""
+        return type(self), (*self.args, self.faults)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(toml_text(path), str(path))
+
+
+def toml_text(path: Path) -> str:
     if path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES >> 20} MB, so it is not a settings file.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        if _LONG_KEY.search(text):
-            raise InputError(f"{path}: a key has more than 32 parts, so it is not a settings file.")
-        return tomllib.loads(text)
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it with the encoding UTF-8.") from None
+
+
+def parse_toml(text: str, where: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        raise InputError(f"{where}: a key has more than 32 parts, so it is not a settings file.")
+    try:
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}.") from None
+        raise InputError(f"{where}: not valid TOML: {error}.") from None
 
 
 def as_toml(value: object) -> str:
@@ -67,7 +92,8 @@ def validated(kind: type[D], content: Mapping[str, Any], where: str) -> D:
         faults = error.errors()
         # A misspelt key also shows as a missing one; the spelling is the cause.
         faults = [fault for fault in faults if fault["type"] == "extra_forbidden"] or faults
-        raise InputError(f"{where}: " + " ".join(_describe(fault, kind) for fault in faults[:5])) from None
+        message = f"{where}: " + " ".join(_describe(fault, kind) for fault in faults[:5])
+        raise Invalid(message, {fault["loc"]: _beside(fault, kind) for fault in faults[:_MOST_FAULTS]}) from None
 
 
 def _refuse_later(kind: type[BaseModel], content: Mapping[str, Any], where: str) -> None:
@@ -76,6 +102,25 @@ def _refuse_later(kind: type[BaseModel], content: Mapping[str, Any], where: str)
         known, found = kind.model_fields[key].default, content.get(key)
         if isinstance(known, int) and isinstance(found, int) and found > known:
             raise InputError(f"{where} is for a later rtfed ({key} {found}). Upgrade rtfed.")
+
+
+def _beside(fault: ErrorDetails, kind: type[BaseModel]) -> str:
+    """For a reader who sees the key and its value."""
+    if fault["type"] == "extra_forbidden":
+        return _describe(fault, kind)
+    if fault["type"] == "missing":
+        return "something is missing here."
+    if fault["type"] == "string_pattern_mismatch":
+        return "it has a space or another character that is not allowed here, or is too long."
+    if fault["type"] in ("float_type", "float_parsing"):
+        return f'"{fault["input"]!s:.40}" is not a number. Write it without a unit, with a point before any decimals.'
+    if fault["type"] in ("int_type", "int_parsing", "int_from_float"):
+        return f'"{fault["input"]!s:.40}" is not a whole number.'
+    return f"{_reason(fault)}."
+
+
+def _reason(fault: ErrorDetails) -> str:
+    return fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
 
 
 def _describe(fault: ErrorDetails, kind: type[BaseModel]) -> str:
@@ -90,7 +135,7 @@ def _describe(fault: ErrorDetails, kind: type[BaseModel]) -> str:
         return f'unknown key "{key}".' + (f' Did you mean "{close[0]}"?' if close else "")
     if fault["type"] == "missing":
         return f'"{key}" is missing.'
-    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    reason = _reason(fault)
     if isinstance(fault["input"], dict):
         return f"{key}: {reason}." if key else f"{reason}."
     return f"{key} is {fault['input']!r:.80}; {reason}."

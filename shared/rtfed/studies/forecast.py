@@ -1,6 +1,7 @@
 """Whether a study will answer its question at these sizes, under each kind of trust. See docs/forecast.md."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -9,7 +10,7 @@ from statistics import fmean
 from rtfed.errors import InputError
 from rtfed.federation.forecast import Design, Expected
 from rtfed.privacy.budget import MAX_PATIENTS
-from rtfed.schema.study import Study
+from rtfed.schema.study import MAX_SITES, Study
 from rtfed.studies.registry import budget_of, changed, load_task, settings_of
 from rtfed.wire.messages import FEWEST_WITHOUT_NOISE
 
@@ -94,6 +95,26 @@ class Forecaster:
         return enough
 
 
+def site_sizes(text: str, sites: int) -> list[int]:
+    """As a person lists them. If the number of `sites` is known, a single size stands for each of them."""
+    items = re.split(r"\s*[,;]\s*|\s+", text.strip().rstrip(",;"))
+    if not all(re.fullmatch(r"[1-9][0-9]{0,5}", item) for item in items) or len(items) > MAX_SITES:
+        raise InputError(
+            f'--patients is "{text:.60}"; expected the number at each of up to {MAX_SITES} sites, from 1 to 999999 and'
+            " without thousands separators, such as 12,40,90."
+        )
+    if sites and len(items) not in (1, sites):
+        raise InputError(f"--patients gives {len(items)} sizes, and the study has {sites} sites.")
+    return [int(item) for item in items] * (sites if sites and len(items) == 1 else 1)
+
+
+def depends_on_events(study: Study) -> bool:
+    """Whether the share of patients who have the event changes the study's forecast."""
+    exact = under(study, Trust.EXACT)
+    rare, common = (Forecaster(exact, 1, Assumed(events=share)).expect(1000) for share in (0.1, 0.5))
+    return bool(rare and common and (rare.score, rare.error) != (common.score, common.error))
+
+
 def trust_of(study: Study) -> Trust:
     if not study.private:
         return Trust.EXACT
@@ -109,7 +130,7 @@ def under(study: Study, trust: Trust) -> Study:
     return changed(study, privacy=privacy, honest_sites=honest_sites, honest_majority=False)
 
 
-def _check_best(study: Study, best: float) -> None:
+def check_best(study: Study, best: float) -> None:
     usual, metric = Forecaster(study, study.honest_sites), load_task(study.task).metric(settings_of(study))
     if expected := usual.expect(1):
         bound = metric.greatest if metric.higher_is_better else 0.0
@@ -124,7 +145,7 @@ def forecast(study: Study, sizes: Sequence[int], assumed: Assumed = USUAL) -> li
     if study.evaluate_only:
         return []
     if assumed.best is not None:
-        _check_best(study, assumed.best)
+        check_best(study, assumed.best)
     by_itself = Forecaster(under(study, Trust.EXACT), 1, assumed)
     if not (alone := [expected for size in sizes if (expected := by_itself.expect(size))]):
         return []

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from rtfed.schema.scores import Z95, Metric
+from rtfed.schema.scores import Z95
 from rtfed.schema.study import Study
 from rtfed.studies.forecast import Forecast, Trust, trust_of
 from rtfed.studies.registry import load_task, settings_of
@@ -26,13 +26,22 @@ _ASKS = {
 
 def forecast_lines(study: Study, forecasts: Sequence[Forecast], sites: int) -> Iterator[str]:
     """A table with a column for each kind of trust, and then paragraphs, each as one line."""
+    if forecasts:
+        rows = forecast_table(study, forecasts, sites)
+        width = max((len(label) for label, *_ in rows), default=0)
+        for label, *cells in rows:
+            yield label.ljust(width) + "".join(f"{cell:>15}" for cell in cells)
+        yield ""
+    yield from forecast_remarks(study, forecasts)
+
+
+def forecast_remarks(study: Study, forecasts: Sequence[Forecast]) -> Iterator[str]:
+    """The paragraphs below the table."""
     if not forecasts:
         subject = "An evaluation has" if study.evaluate_only else f'The task "{study.task}" makes'
         yield f"{subject} no forecast."
         return
     metric, first = load_task(study.task).metric(settings_of(study)), forecasts[0]
-    yield from _table([forecast for forecast in forecasts if forecast.possible], metric, sites)
-    yield ""
     yield (
         f"{'Higher' if metric.higher_is_better else 'Lower'} is better. The untrained model scores"
         f" {first.untrained:.{metric.decimals}f}, and a site alone {first.alone:.{metric.decimals}f} on average."
@@ -53,7 +62,10 @@ def rounded_up(patients: int) -> int:
     return int(math.ceil(patients / step) * step)
 
 
-def _table(forecasts: Sequence[Forecast], metric: Metric, sites: int) -> Iterator[str]:
+def forecast_table(study: Study, forecasts: Sequence[Forecast], sites: int) -> list[list[str]]:
+    """Its rows, each beginning with its label. The first has the headings."""
+    metric = load_task(study.task).metric(settings_of(study))
+
     def yes(flag: bool) -> str:
         return "yes" if flag else "no"
 
@@ -70,10 +82,9 @@ def _table(forecasts: Sequence[Forecast], metric: Metric, sites: int) -> Iterato
             "Better than alone": f"at {forecast.sites_that_gain} of {sites}",
         } | {f"Intervals for {figure}": yes(given) for figure, given in forecast.intervals.items()}
 
-    columns = [column(forecast) for forecast in forecasts]
+    columns = [column(forecast) for forecast in forecasts if forecast.possible]
     labels = list(dict.fromkeys(label for cells in columns for label in cells))
-    for label in labels:
-        yield label.ljust(max(map(len, labels))) + "".join(f"{cells.get(label, '-'):>15}" for cells in columns)
+    return [[label, *(cells.get(label, "-") for cells in columns)] for label in labels]
 
 
 def _advice(study: Study, forecasts: Sequence[Forecast]) -> Iterator[str]:

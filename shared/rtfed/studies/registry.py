@@ -56,15 +56,19 @@ def load_study(source: str | Path) -> Study:
     path = load_task(source).study_file if isinstance(source, str) and source in task_names() else Path(source)
     if not path.is_file():
         raise InputError(f"{source} is neither a study file nor a task. The tasks are: {', '.join(task_names())}.")
-    study = validated(Study, _spelt_out(read_toml(path), path), str(path))
-    if study.settings.get(_NOISY, study.private) != study.private:
-        raise InputError(f'{path}: [settings]: {_NOISY} follows from the study\'s "privacy". Delete that line.')
+    study = validated(Study, spelt_out(read_toml(path), path.parent), str(path))
     try:
-        if not study.evaluate_only:  # An evaluation is checked once it has its model's columns and settings.
-            releases_of(study)
+        check_settings(study)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return study
+
+
+def check_settings(study: Study) -> None:
+    if study.settings.get(_NOISY, study.private) != study.private:
+        raise InputError(f'[settings]: {_NOISY} follows from the study\'s "privacy". Delete that line.')
+    if not study.evaluate_only:  # An evaluation is checked once it has its model's columns and settings.
+        releases_of(study)
 
 
 def changed(study: Study, **changes: object) -> Study:
@@ -77,7 +81,7 @@ def settings_of(study: Study) -> Any:
     Two fields, if the task's settings have them, come from the study itself: `table` and `noisy`.
     """
     defaults = load_task(study.task).defaults(private=study.private)
-    content = _merged(defaults.model_dump() | _implied(defaults, study), study.settings)
+    content = _merged(default_settings(study), study.settings)
     if "table" in study.settings:
         raise InputError("[settings]: the clinical columns belong under [table].")
     if "table" in content:
@@ -85,6 +89,12 @@ def settings_of(study: Study) -> Any:
     if _NOISY in type(defaults).model_fields:
         content[_NOISY] = study.private
     return validated(type(defaults), content, "[settings]")
+
+
+def default_settings(study: Study) -> dict[str, Any]:
+    """What the study's own settings replace: the task's defaults for its privacy, and those that its region implies."""
+    defaults = load_task(study.task).defaults(private=study.private)
+    return defaults.model_dump() | _implied(defaults, study)
 
 
 def releases_of(study: Study) -> Sequence[Release[Any]]:
@@ -111,12 +121,12 @@ def refuse_demo_settings(study: Study) -> None:
             )
 
 
-def _spelt_out(content: dict[str, Any], path: Path) -> dict[str, Any]:
+def spelt_out(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A file may name its region and its protocol. The study holds them in full, so no site looks a name up."""
     settings = content.get("settings")
     for key, load, shipped in (("region", load_region, SHIPPED), ("protocol", load_protocol, shipped_protocols())):
         if isinstance(settings, dict) and isinstance(name := settings.get(key), str):
-            settings[key] = load(name if name in shipped else path.parent / name).model_dump(mode="json")
+            settings[key] = load(name if name in shipped else folder / name).model_dump(mode="json")
     return content
 
 

@@ -1,0 +1,151 @@
+"""Begins a draft: from a task, with a region, a table or a model; or from a study file.
+
+An attached table lasts only as long as its request. The browser holds it, and sends it again with each change.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from starlette.responses import Response
+
+from rtfed.console.forms import FieldErrors, Form, beside
+from rtfed.console.jobs import Job
+from rtfed.console.visit import Screen, Visit
+from rtfed.errors import InputError
+from rtfed.schema.columns import Column
+from rtfed_server.console.asking import coordinator, in_console_words
+from rtfed_server.origins import InstalledTask, installed_tasks, outcomes, protocols, regions
+from rtfed_server.study_form import NONE
+
+_FILES = ("table", "model", "region_file", "protocol_file")
+
+
+@dataclass
+class _Trial:
+    """How far the form's files could be understood."""
+
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    text: str = ""
+    model: Path | None = None
+
+
+def _tasks(visit: Visit) -> Response:
+    return visit.page("new", tasks=installed_tasks().values())
+
+
+def _open(visit: Visit) -> Response:
+    with visit.sent.attached("file") as file, beside("file"):
+        if file is None:
+            raise InputError("Choose a study file.")
+        with _by_name([file]):
+            return visit.go(visit.url("new", "drafts", coordinator(visit).drafts().from_file(file)))
+
+
+def _task(visit: Visit) -> InstalledTask:
+    if (task := installed_tasks().get(visit.parts["task"])) is None:
+        raise InputError("No such task is installed.")
+    return task
+
+
+def _show(visit: Visit, trial: _Trial | None = None) -> Response:
+    trial = trial or _Trial()
+    headings = {name: next(iter(column.headers), name) for name, column in trial.columns.items()}
+    return visit.page(
+        "start",
+        task=_task(visit),
+        regions=regions(),
+        protocols=protocols(),
+        columns=trial.columns,
+        headings=headings,
+        times={name: headings[name] for name, column in trial.columns.items() if column.type == "number"},
+        notes=list(map(in_console_words, trial.notes)),
+        is_preview=visit.form is not None and visit.form.text("do") == "try",
+    )
+
+
+def _try(visit: Visit, *, keep: bool = False) -> Response:
+    trial = _Trial()
+    try:
+        with ExitStack() as attached:
+            files = {name: attached.enter_context(visit.sent.attached(name)) for name in _FILES}
+            with _by_name([file for file in files.values() if file]):
+                _draft(visit, files, trial)
+            if keep:
+                name = coordinator(visit).drafts().new(trial.text, trial.model, trial.notes)
+                return visit.go(visit.url("new", "drafts", name))
+    except FieldErrors as errors:
+        visit.error = FieldErrors({name: in_console_words(fault) for name, fault in errors.by_field.items()})
+    return _show(visit, trial)
+
+
+def _draft(visit: Visit, files: Mapping[str, Path | None], trial: _Trial) -> None:
+    form, listener = visit.sent, Job("", "", "", queued=False)
+    service, table, trial.model = coordinator(visit, listener), files["table"], files["model"]
+    if table:
+        with beside("table"):
+            trial.columns = service.columns_in(table)
+    try:
+        trial.text = service.draft_study(
+            _task(visit).name,
+            table=table,
+            outcomes=_outcomes(form, trial.columns),
+            model=trial.model,
+            evaluate_only=form.text("use") == "validate" or bool(trial.model and not _task(visit).starts_from_a_model),
+            region=files["region_file"] or _shipped(form, "region", regions()),
+            protocol=files["protocol_file"] or _shipped(form, "protocol", protocols()),
+        )
+    except InputError as error:
+        raise FieldErrors({_field_of(str(error), files): str(error)}) from None
+    trial.notes = list(dict.fromkeys(listener.notes))
+
+
+def _shipped(form: Form, name: str, known: Mapping[str, str]) -> str | None:
+    return form.text(name) if form.text(name) in known else None
+
+
+def _outcomes(form: Form, columns: Mapping[str, Column]) -> list[str]:
+    """A column that was chosen for an earlier table does not count."""
+    event, time = (form.text(name) if form.text(name) in columns else "" for name in ("event", "time"))
+    if not columns and (form.text("event") or form.text("time")):
+        raise FieldErrors({"table": "Choose the table again. It is not kept between pages."})
+    values, rivals = (
+        [word.strip() for word in form.text(name).split(",") if word.strip()] for name in ("values", "rivals")
+    )
+    if rivals and not values:
+        raise FieldErrors({"values": "With a competing event, give these too."})
+    return outcomes(event, values, [] if rivals == [NONE] else rivals or None, time, form.text("unit"))
+
+
+def _field_of(fault: str, files: Mapping[str, Path | None]) -> str:
+    """The nearest to a fault of the drafting as a whole."""
+    named = {str(file): name for name, file in files.items() if file}
+    hints = {"--evaluate-only": "model", "in which unit": "unit", "a second --outcome": "time"}
+    hints |= {"Besides the event": "rivals", 'after "/"': "rivals", "=VALUE": "values", 'after "="': "values"}
+    return next((name for hint, name in (named | hints | {"--outcome": "event"}).items() if hint in fault), "whole")
+
+
+@contextmanager
+def _by_name(files: list[Path]) -> Iterator[None]:
+    """A message names a file as its owner knows it, without the folder of its passing copy."""
+
+    def plain(message: str) -> str:
+        for file in files:
+            message = message.replace(f"{file.parent}{os.sep}", "")
+        return message
+
+    try:
+        yield
+    except FieldErrors as errors:
+        raise FieldErrors({name: plain(fault) for name, fault in errors.by_field.items()}) from None
+    except InputError as error:
+        raise InputError(plain(str(error))) from None
+
+
+SCREENS = (
+    Screen("/new", _tasks, {"open": _open}),
+    Screen("/new/{task}", _show, {"try": _try, "draft": lambda visit: _try(visit, keep=True)}),
+)
