@@ -1,5 +1,6 @@
 """Checks a draft as `rtfed study run` checks a file, but finds as many faults as it can, and the field of each."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
@@ -13,7 +14,7 @@ from rtfed.schema.study import Study
 from rtfed.studies.registry import check_settings, default_settings, spelt_out
 from rtfed.studies.starting import Start
 from rtfed_server.opening import for_real_sites
-from rtfed_server.study_form import Group, name_of
+from rtfed_server.study_form import Entry, Group, name_of
 
 _BASICS = ("task", "table", "settings")
 
@@ -36,8 +37,9 @@ class Faults:
             self._note(place, str(error))
 
     def _note(self, place: Place, fault: str) -> None:
-        places = {entry.place for entry in self.form.all_entries()} | {group.place for group in self.form.all_groups()}
-        known = next(place[:end] for end in range(len(place), -1, -1) if place[:end] in {*places, ("sites",)})
+        parts: list[Entry | Group] = [*self.form.all_entries(), *self.form.all_groups()]
+        places = {("sites",), *(part.place for part in parts)}
+        known = next(place[:end] for end in range(len(place), -1, -1) if place[:end] in places)
         if known in ((), ("settings",), ("table",)) and len(place) > len(known) and str(place[-1]) not in fault:
             fault = f"{'.'.join(map(str, place))}: {fault}"
         self.by_field.setdefault(name_of(known), fault)
@@ -49,7 +51,7 @@ def checked(
     """None if there are `faults`. A region or a protocol that is not shipped is sought in `folder`."""
     whole = study = None
     with faults.under("settings"):
-        whole = spelt_out(deepcopy(dict(content)), folder)
+        whole = _spelt_out(content, folder)
     if whole is None:
         return None
     with faults.under():
@@ -71,10 +73,18 @@ def settings_defaults(content: Mapping[str, Any], folder: Path) -> dict[str, Any
     """For the content's privacy and, if that can be read, its region."""
     plain = {"task": content["task"], "privacy": _privacy(content)}
     if isinstance(settings := content.get("settings"), dict) and "region" in settings:
-        with suppress(InputError):
+        with suppress(InputError, OSError):
             regional = spelt_out(plain | {"settings": {"region": settings["region"]}}, folder)
             return default_settings(validated(Study, regional, "The study"))
     return default_settings(Study(**plain))
+
+
+def _spelt_out(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    try:
+        return spelt_out(deepcopy(dict(content)), folder)
+    except (InputError, OSError) as error:
+        fault = str(error).replace(f"{folder}{os.sep}", "")
+        raise InputError(f"{fault} A draft has no files beside it. Give yours when you begin a new study.") from None
 
 
 def _basic(content: Mapping[str, Any]) -> Study | None:

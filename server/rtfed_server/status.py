@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rtfed.locks import is_held
@@ -12,8 +14,12 @@ from rtfed.wire.invitation import Coordinator
 from rtfed.wire.keys import fingerprint
 from rtfed_server.control import ControlClient
 from rtfed_server.home import ServerHome
-from rtfed_server.journal import Journal, each_journal
+from rtfed_server.journal import Journal, each_journal, study_ids
 from rtfed_server.roster import Site
+
+_ENDED = ("finished", "stopped")
+_COARSEST_CLOCK_NS = 3 * 10**9
+"""Of a file system. Two changes within it may get the same time."""
 
 
 @dataclass(frozen=True)
@@ -110,24 +116,36 @@ def study_status(home: ServerHome, journal: Journal) -> StudyStatus:
 
 
 def studies_in_brief(home: ServerHome) -> list[StudyInBrief]:
-    """From newest to oldest. It asks the server nothing, and reads as little as it can of a study that has ended."""
+    """From newest to oldest. It asks the server nothing, and reads an ended study again only if that has changed."""
     found = []
-    for journal in each_journal(home.studies_folder):
+    for folder in (home.studies_folder / study for study in study_ids(home.studies_folder)):
+        changed_ns = max(path.stat().st_mtime_ns for path in (folder, folder / "sites") if path.exists())
+        is_settled = time.time_ns() - changed_ns > _COARSEST_CLOCK_NS
+        last = _as_it_was(folder, changed_ns) if is_settled else None
+        found.append(last if last and last.state in _ENDED else _in_brief(folder))
+    return sorted(found, key=lambda brief: brief.created, reverse=True)
+
+
+@lru_cache(maxsize=4096)
+def _as_it_was(folder: Path, changed_ns: int) -> StudyInBrief:
+    """A study ends, and opens again for a delivery, by files that are renamed into these folders."""
+    return _in_brief(folder)
+
+
+def _in_brief(folder: Path) -> StudyInBrief:
+    with closing(Journal(folder)) as journal:
         study, stage = journal.terms.study, journal.stage
-        is_open = stage not in ("finished", "stopped")
-        brief = StudyInBrief(
+        return StudyInBrief(
             id=journal.files.id,
             title=study.title or study.task,
             task=study.task,
             state=stage,
-            running=is_open and is_held(journal.files.lock_file),
+            running=stage not in _ENDED and is_held(journal.files.lock_file),
             round=journal.round,
             most_rounds=journal.most_rounds,
-            waiting_for=sorted(journal.waiting_for()) if is_open else [],
+            waiting_for=[] if stage in _ENDED else sorted(journal.waiting_for()),
             created=journal.created,
         )
-        found.append(brief)
-    return sorted(found, key=lambda brief: brief.created, reverse=True)
 
 
 def _connections(home: ServerHome) -> dict[str, _Connection]:

@@ -46,10 +46,14 @@ def _change(table: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> 
             continue
         if isinstance(old, dict) and isinstance(new, dict):
             _change(table[key], old, new)
-        elif isinstance(old, list) and isinstance(table[key], AoT) and new:
+        elif isinstance(old, list) and isinstance(table[key], AoT) and _are_tables(new):
             _change_sections(table[key], old, new)
         else:
             table[key] = tomlkit.value(_inline(new))
+
+
+def _are_tables(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
 def _change_sections(sections: AoT, before: list[Any], after: list[Any]) -> None:

@@ -61,7 +61,11 @@ def in_console_words(message: object) -> str:
 def sentence(fault: str) -> str:
     """A fault as it stands beside its field. A first word that is a key keeps its spelling."""
     text = in_console_words(fault)
-    return text[:1].upper() + text[1:] if re.match(r"(it|a|an|the|two|use|only|something|unknown) ", text) else text
+    return (
+        text[:1].upper() + text[1:]
+        if re.match(r"(it|a|an|the|two|too|expected|use|only|something|unknown) ", text)
+        else text
+    )
 
 
 def for_the_console(screen: Screen) -> Screen:

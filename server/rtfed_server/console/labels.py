@@ -1,6 +1,7 @@
 """The words beside a draft's fields. A task's own settings get theirs from their keys and their docstrings."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from urllib.parse import unquote
 
 from rtfed.schema.study import Study
@@ -46,6 +47,7 @@ _OF_A_COLUMN = {
 }
 _KEYS = {"table": "Patients", "course": "Courses of radiotherapy", "eligible": "Rules of eligibility"}
 _KEYS |= {"id_headers": "Headings of the ID column", "columns": "Columns", "dvh_sets": "DVH sets"}
+_ITEMS = {"eligible": "Rule", "curves": "Set of curves"}
 _UNITS = {"gy": "Gy", "mm": "mm", "cc": "cc", "degrees": "degrees"}
 _ABBREVIATIONS = ("dvh", "lkb", "gan", "dqn", "unet", "l1")
 _CHOICES = {
@@ -67,10 +69,15 @@ IN_A_ROW = ("type", "unit", "range", "levels", "if_missing", "outcome")
 def label(part: Entry | Group) -> str:
     key = part.place[-1]
     if isinstance(key, int):
-        return f"{_humane(str(part.place[-2]))}, number {key + 1}"
+        return f"{one_of(str(part.place[-2]))} {key + 1}"
     if part.place[:-1] == COLUMNS:
         return key
     return (_known(part) or (_humane(key), ""))[0]
+
+
+def one_of(key: str) -> str:
+    """An item of the list with this key."""
+    return _ITEMS.get(key) or _humane(key).removesuffix("s")
 
 
 def of_name(name: str) -> str:
@@ -80,7 +87,13 @@ def of_name(name: str) -> str:
     keys = name.split(".")
     if name.startswith(f"{name_of(COLUMNS)}."):
         return ", ".join([f"Column {unquote(keys[2])}", *(_humane(key).lower() for key in keys[3:])])
-    return ", ".join(f"number {int(key) + 1}" if key.isdecimal() else _humane(key) for key in keys[1:] or keys)
+    words: list[str] = []
+    for before, key in pairwise(keys):
+        if key.isdecimal():
+            words[-1] = f"{one_of(before)} {int(key) + 1}"
+        else:
+            words.append(_humane(key))
+    return ", ".join(words) or _humane(name)
 
 
 def hint(part: Entry | Group) -> str:
@@ -138,7 +151,7 @@ def warnings(study: Study) -> Iterator[str]:
     if study.start_from:
         yield "Every site receives the model file."
     if blank := left_blank(study):
-        yield f"The sites' admins will look for these, which are empty: {', '.join(map(of_name, blank))}."
+        yield f"The sites' admins will look for these, which are empty: {', '.join(map(of_name, blank)).lower()}."
 
 
 def _known(part: Entry | Group) -> tuple[str, str] | None:

@@ -115,7 +115,11 @@ def _outcomes(form: Form, columns: Mapping[str, Column]) -> list[str]:
     values, rivals = (
         [word.strip() for word in form.text(name).split(",") if word.strip()] for name in ("values", "rivals")
     )
-    if rivals and not values:
+    if columns and values and not event:
+        raise FieldErrors({"event": "Choose the column that has those values."})
+    if columns and form.text("unit") and not time:
+        raise FieldErrors({"time": "Choose the column that has that unit."})
+    if columns and rivals and not values:
         raise FieldErrors({"values": "With a competing event, give these too."})
     return outcomes(event, values, [] if rivals == [NONE] else rivals or None, time, form.text("unit"))
 

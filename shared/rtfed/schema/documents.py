@@ -116,6 +116,8 @@ def _beside(fault: ErrorDetails, kind: type[BaseModel]) -> str:
         return f'"{fault["input"]!s:.40}" is not a number. Write it without a unit, with a point before any decimals.'
     if fault["type"] in ("int_type", "int_parsing", "int_from_float"):
         return f'"{fault["input"]!s:.40}" is not a whole number.'
+    if fault["type"] in ("too_short", "too_long"):
+        return f"too {'few' if fault['type'] == 'too_short' else 'many'} values are given."
     return f"{_reason(fault)}."
 
 

@@ -112,7 +112,7 @@ def depends_on_events(study: Study) -> bool:
     """Whether the share of patients who have the event changes the study's forecast."""
     exact = under(study, Trust.EXACT)
     rare, common = (Forecaster(exact, 1, Assumed(events=share)).expect(1000) for share in (0.1, 0.5))
-    return bool(rare and common and (rare.score, rare.error) != (common.score, common.error))
+    return rare != common
 
 
 def trust_of(study: Study) -> Trust:
