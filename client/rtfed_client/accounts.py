@@ -90,8 +90,9 @@ def study_summaries(home: SiteHome) -> list[StudySummary]:
 def spending(home: SiteHome) -> Spending:
     ledger, policy = home.ledger, home.policy
     spent, lifetime_budget = ledger.spent(), ledger.lifetime_budget(policy)
+    entries, charges = ledger.studies(), ledger.charges()
     return Spending(
-        studies=[_cost(entry, ledger.charge(entry.id), lifetime_budget) for entry in ledger.studies()],
+        studies=[_cost(entry, charges[entry.id], lifetime_budget) for entry in entries],
         patients=len(spent),
         excluded=len(ledger.excluded_patients()),
         without_guarantee=len(ledger.without_guarantee()),

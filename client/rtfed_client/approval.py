@@ -4,19 +4,22 @@ Whether that succeeds shows at the coordinator, so it never turns on who meets t
 one row can tip, such as a doubt about a whole column, are listed in docs/tables.md.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from rtfed.checking.remarks import some_of
 from rtfed.errors import InputError, RtfedError
 from rtfed.events import say
 from rtfed.privacy.release import Aside, Part
+from rtfed.schema.patient import Record
 from rtfed.schema.stored import write_stored
 from rtfed.schema.study import Study
 from rtfed.studies.cache import default_cache
 from rtfed.studies.extraction import LeftOut, extract
 from rtfed.studies.forecast import forecast
-from rtfed.studies.forecast_words import forecast_lines
+from rtfed.studies.forecast_words import forecast_lines, forecast_remarks, forecast_table
 from rtfed.studies.registry import load_task, settings_of
+from rtfed.terminal import printable
 from rtfed_client.cohorts import added_cohort
 from rtfed_client.erasure import bar_from_caches
 from rtfed_client.home import SiteHome
@@ -25,8 +28,11 @@ from rtfed_client.patients import Participant
 from rtfed_client.receiver.inbox import Inbox, key_of
 from rtfed_client.recognition import recognise
 from rtfed_client.snapshot import write_snapshot
+from rtfed_client.stamps import digest, proposal_stamp
 from rtfed_client.timetable import Timetable, check_needs, least_needs, timetable_of
 from rtfed_client.trial import measure
+
+MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,40 @@ class Proposal:
     """What else the admin should know about these patients."""
     forecast: list[str]
     """In words, as if every site had as many patients as this one."""
+    forecast_rows: list[list[str]]
+    forecast_remarks: list[str]
+    """The same, as a table with its headings first, and the paragraphs below it."""
+    stamp: str
+    """Of the settings, the policy and the budgets that it was made under."""
+    read: str
+    """A digest of the patients' rows, and of their files' states."""
 
     @property
     def held_out(self) -> int:
         return sum(patient.part == Part.HELD_OUT for patient in self.able.values())
+
+    def patient_lines(self) -> Iterator[str]:
+        """Who takes part and who does not."""
+        yield f"Taking part: {len(self.able)}, of whom {self.held_out} are held out."
+        for label, ids in (
+            ("Excluded", self.excluded),
+            ("Without enough budget left", self.over_budget),
+            ("Left out, since their dose or DICOM objects are also under another ID", self.same_data),
+        ):
+            if ids:
+                yield printable(f"{label}: {len(ids)} ({some_of(ids, MOST_NAMED)}).")
+        if unusable := self.unusable:
+            first = printable(f"{unusable[0].id}: {unusable[0].reason}")
+            yield f"Unusable: {len(unusable)}, such as {first} (`rtfed check` lists them all.)"
+        if self.counted:
+            yield f"Of those, counted by reason and charged for that alone: {len(self.counted)}."
+
+    def warnings(self) -> Iterator[str]:
+        yield from map(printable, self.notices)
+        if not self.able:
+            yield (
+                "Nobody takes part, so this site would send noise alone. To decline would tell the coordinator as much."
+            )
 
     def check_affordable(self, *, leave_out: bool) -> None:
         if self.over_budget and not leave_out:
@@ -87,6 +123,7 @@ def draw_up_timetable(home: SiteHome, offered: Offered) -> Timetable:
 def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
     study, ledger, pseudonyms = offered.terms.study, home.ledger, home.pseudonyms
     cohort = added_cohort(home.folder, study.cohort_name)
+    stamp = proposal_stamp(home, study.cohort_name)
     records = cohort.records(study.table)
     if len(records) > cohort.cap:
         raise InputError(
@@ -113,6 +150,7 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
     counted = {patient_id: patient for patient_id, patient in aside.items() if patient.key not in spent}
     features = [patient.features for patient in able.values()]
     sizes = [max(len(able), 1)] * len(offered.terms.roster)
+    forecasts = forecast(study, sizes)
     return Proposal(
         study_id=offered.terms.id,
         timetable=timetable,
@@ -128,8 +166,29 @@ def propose(home: SiteHome, offered: Offered, timetable: Timetable) -> Proposal:
             *_exact_counts(study, len(counted)),
             *_still_waiting(Inbox(home.folder, study.cohort_name), list(able)),
         ],
-        forecast=list(forecast_lines(study, forecast(study, sizes), len(sizes))),
+        forecast=list(forecast_lines(study, forecasts, len(sizes))),
+        forecast_rows=forecast_table(study, forecasts, len(sizes)) if forecasts else [],
+        forecast_remarks=list(forecast_remarks(study, forecasts)),
+        stamp=stamp,
+        read=_digest_of(records),
     )
+
+
+def _digest_of(records: Sequence[Record]) -> str:
+    return digest([(record.id, record.stamp, record.row) for record in records])
+
+
+def check_unchanged(home: SiteHome, proposal: Proposal) -> None:
+    """For a proposal that may have waited for days. It looks through the cohort's files again."""
+    offered = Offered(home, proposal.study_id)
+    check_approvable(home, offered)
+    study = offered.terms.study
+    read = _digest_of(added_cohort(home.folder, study.cohort_name).records(study.table))
+    if (read, proposal_stamp(home, study.cohort_name)) != (proposal.read, proposal.stamp):
+        raise InputError(
+            "The cohort, its settings, the policy or the budgets have changed since the patients were read, so nothing"
+            " was approved. Read them again."
+        )
 
 
 def _still_waiting(inbox: Inbox, patient_ids: list[str]) -> list[str]:

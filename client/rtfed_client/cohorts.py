@@ -9,14 +9,14 @@ from typing import Literal
 from pydantic import Field
 
 from rtfed.errors import InputError
-from rtfed.files import private_folder
+from rtfed.files import private_folder, safe_name
 from rtfed.locks import in_turn
 from rtfed.readers.cohort import find_files, join, openkbp_folders, table_for
 from rtfed.readers.tables.choosing import is_table, layout_of, open_table
 from rtfed.readers.tables.doubts import open_questions, signs_of
 from rtfed.readers.tables.headers import header_key, id_text
 from rtfed.readers.tables.layout import Table
-from rtfed.schema.cohort_settings import CohortSettings, ColumnSigns, TableLayout, read_settings
+from rtfed.schema.cohort_settings import CohortSettings, ColumnSigns, TableLayout, read_settings, settings_folder
 from rtfed.schema.columns import TableSchema
 from rtfed.schema.documents import Document, validated
 from rtfed.schema.patient import Record
@@ -27,6 +27,7 @@ from rtfed.terminal import printable
 
 CAP_WITH_FILES = 200
 CAP_OF_A_TABLE = 2000
+SAME_IDS = "Budgets and exclusions hold only for IDs that stay the same."
 _FILE = "cohorts.json"
 
 Layout = Literal["DICOM", "OpenKBP", "table only"]
@@ -49,8 +50,14 @@ class AddedCohort(Document):
         """The most patients that replies are timed for. It is never derived from the cohort's size."""
         return self.most_patients or (CAP_OF_A_TABLE if self._is_table_alone else CAP_WITH_FILES)
 
-    def settings(self) -> CohortSettings:
-        said = read_settings(self.path, self.settings_folder)
+    @property
+    def settings_place(self) -> Path:
+        """The folder of cohort.toml and structures.toml."""
+        return self.settings_folder or settings_folder(self.path)
+
+    def settings(self, said: CohortSettings | None = None) -> CohortSettings:
+        """With what is settled. `said` stands in for the two files."""
+        said = said or read_settings(self.path, self.settings_folder)
         return replace(said, at_site=True, table_layout=self.table, column_signs=self.signs or {})
 
     def records(self, columns: TableSchema) -> list[Record]:
@@ -143,6 +150,15 @@ class Addition:
     earlier: AddedCohort | None
     """What the name stood for before."""
 
+    def in_words(self, name: str) -> Iterator[str]:
+        added, earlier = self.cohort, self.earlier
+        before = f", in place of {earlier.path}" if earlier and earlier.path != added.path else ""
+        yield printable(f'The cohort "{name}" is {added.path}{before}.')
+        layout = added.layout or "settled at its first use"
+        yield f"Layout: {layout}. Patients: {self.patients:,} now, and at most {added.cap:,}."
+        if earlier and earlier.table and added.table and earlier.table.id_columns != added.table.id_columns:
+            yield printable(f'The ID column was "{earlier.table.id_columns[0]}". {SAME_IDS}')
+
 
 class _Cohorts(Document):
     format: Literal[1, 2, 3] = 3
@@ -155,13 +171,25 @@ def added_cohorts(home: Path) -> dict[str, AddedCohort]:
     return read_stored(_Cohorts, home / _FILE).cohorts if (home / _FILE).exists() else {}
 
 
-def add_cohort(home: Path, name: str, path: Path, settings: Path | None, most_patients: int | None) -> Addition:
+def check_name(name: str) -> None:
+    try:
+        validated(_Cohorts, {"cohorts": {name: AddedCohort(path=Path())}}, "")
+    except InputError:
+        raise InputError("A cohort's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
+
+
+def check_path(path: Path) -> None:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of patients, or a table.")
+
+
+def add_cohort(home: Path, name: str, path: Path, settings: Path | None, most_patients: int | None) -> Addition:
+    check_name(name)
+    check_path(path)
     earlier = added_cohorts(home).get(name)
     added = AddedCohort(
         path=path.absolute(),
-        settings_folder=settings.absolute() if settings else None,
+        settings_folder=settings_for(home, name, path, settings),
         most_patients=most_patients or (earlier.most_patients if earlier else None),
     ).settled()
     count = len(set(map(canonical_id, added.patient_ids())))
@@ -174,6 +202,19 @@ def add_cohort(home: Path, name: str, path: Path, settings: Path | None, most_pa
     with changing_cohorts(home) as cohorts:
         cohorts[name] = added
     return Addition(added, count, earlier)
+
+
+def own_settings(home: Path, name: str) -> Path:
+    """Where the home keeps the settings of a cohort whose export is read-only."""
+    return home.absolute() / "settings" / safe_name(name)
+
+
+def settings_for(home: Path, name: str, path: Path, given: Path | None) -> Path | None:
+    """The folder for a new `add`. One that the home keeps for this export stays, since the admin never named it."""
+    if given:
+        return given.absolute()
+    earlier, own = added_cohorts(home).get(name), own_settings(home, name)
+    return own if earlier and (earlier.path, earlier.settings_folder) == (path.absolute(), own) else None
 
 
 def added_cohort(home: Path, name: str) -> AddedCohort:
@@ -209,10 +250,7 @@ def changing_cohorts(home: Path) -> Iterator[dict[str, AddedCohort]]:
     with in_turn(private_folder(home) / "cohorts.lock", "another `rtfed` command"):
         cohorts = added_cohorts(home)
         yield cohorts
-        try:
-            content = validated(_Cohorts, {"cohorts": cohorts}, "")
-        except InputError:
-            raise InputError("A cohort's name has up to 64 letters, digits, dots, hyphens and underscores.") from None
+        content = _Cohorts(cohorts=cohorts)
         if len(content.model_dump_json(indent=2).encode()) >= MOST_STORED_BYTES:
             raise InputError(
                 "This site's tables have more columns than it can keep notes on, so nothing was changed. Export the"

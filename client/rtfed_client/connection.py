@@ -108,8 +108,7 @@ class Connection:
 
     @property
     def way(self) -> str:
-        """Without the proxy's password."""
-        return f"through the proxy {httpx.URL(self._proxy).netloc.decode()}" if self._proxy else "with no proxy"
+        return _in_words(self._proxy)
 
     def enrol(self, invitation: Keys, node_key: bytes) -> None:
         enrolment = Enrolment(member=self.membership.member, node_key=node_key.hex())
@@ -176,6 +175,16 @@ class Connection:
         if any(isinstance(cause, ssl.SSLError) for cause in causes):
             return "port", f"Port {port} of {host} does not speak TLS, or broke off."
         return "port", f"No answer from port {port} of {host}. The server is down, or a firewall is in the way."
+
+
+def way_of(coordinator: Coordinator, route: Route) -> str:
+    """How a connection would be made, in words."""
+    return _in_words(_proxy_for(coordinator, route))
+
+
+def _in_words(proxy: str) -> str:
+    """Without the proxy's password."""
+    return f"through the proxy {httpx.URL(proxy).netloc.decode()}" if proxy else "with no proxy"
 
 
 def _proxy_for(coordinator: Coordinator, route: Route) -> str:

@@ -116,8 +116,7 @@ def _receiver(inbox: Inbox) -> str:
 
 
 def _rounds(home: SiteHome) -> str:
-    latest = [home.ledger.latest(entry.id) for entry in home.ledger.studies() if entry.open]
-    if stuck := next((entry for entry in latest if entry.event == "fault"), None):
+    if stuck := next(iter(home.ledger.held_up()), None):
         raise RtfedError(
             f"Study {stuck.study[:SHORT_ID]} has been held up by a fault since {stuck.time} ({stuck.detail})."
             " The output of `rtfed client` says more."

@@ -14,6 +14,7 @@ from rtfed.report.folder import METRICS_FILE, PAGE_FILE, write_output
 from rtfed.schema.patient import Record
 from rtfed.studies.cache import FeatureCache, default_cache, empty_cache
 from rtfed_client.home import SiteHome
+from rtfed_client.kept_advice import erase_earlier_advice
 from rtfed_client.offers import Offered, offer_files
 from rtfed_client.receiver.inbox import erase_marked, inboxes, key_of, mark_for_erasure
 from rtfed_client.recognition import recognise, search_cohorts
@@ -97,6 +98,8 @@ def sweep(home: SiteHome, *, drafts: bool = False) -> list[str]:
         empty_cache(home.folder / "cache")  # A home of format 1 has a cache of its own, which knows no patients.
     with _collected(faults):
         erase_marked(home.folder)
+    with _collected(faults):
+        erase_earlier_advice(home)
     for folder in (file.parent for file in offer_files(home)):
         with _collected(faults):
             if any(folder.glob("features.sqlite*")) or (folder / "results").exists():
@@ -134,8 +137,9 @@ def withdraw_report(home: SiteHome, offered: Offered) -> None:
         shown = int(metrics["patients"][Part.HELD_OUT])
     except (ValueError, KeyError, TypeError):
         raise RtfedError(f"{out / METRICS_FILE} is damaged. Restore it, or delete its folder.") from None
-    remaining = len(home.ledger.held_out(offered.terms.id) - home.ledger.excluded())
-    if remaining < shown and not metrics.get("report_withdrawn"):
+    if metrics.get("report_withdrawn") or not home.ledger.excludes_one_held_out(offered.terms.id):
+        return
+    if len(home.ledger.held_out(offered.terms.id) - home.ledger.excluded()) < shown:
         (out / PAGE_FILE).unlink(missing_ok=True)
         for folder in (out / "tables", out / "figures"):
             if folder.exists():

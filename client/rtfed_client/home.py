@@ -63,12 +63,13 @@ class _Trusted(Document):
 
 
 class SiteHome:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, only_to_look: bool = False) -> None:
+        self.folder, self._only_to_look = folder, only_to_look
         self.policy_file = folder / "policy.toml"
         self.ledger_file = folder / "ledger.sqlite"
         self.lock_file = folder / "client.lock"
         self.studies_folder = folder / "studies"
+        self.advice_folder = folder / "advice"
         self.old_copy_file = folder / "old-copy.json"
         self.restored_file = folder / "restored.json"
         self._identity_file = folder / "site.json"
@@ -110,7 +111,7 @@ class SiteHome:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger.open(self.ledger_file)
+        return Ledger.open(self.ledger_file, only_to_look=self._only_to_look)
 
     @property
     def policy(self) -> Policy:

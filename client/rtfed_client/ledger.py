@@ -69,11 +69,17 @@ class Ledger(Database):
         return ledger
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        """Never makes a new ledger, which would give every patient a fresh budget."""
+    def open(cls, path: Path, *, only_to_look: bool = False) -> Self:
+        """Never makes a new ledger, which would give every patient a fresh budget.
+
+        Checking all its pages takes seconds at a large site. One that is `only_to_look` at skips that, and takes no
+        change.
+        """
         try:
             ledger = cls(path, _FORMAT)
-            if (version := ledger.format) < 1 or ledger.rows("PRAGMA integrity_check") != [("ok",)]:
+            if (version := ledger.format) < 1 or not (
+                only_to_look or ledger.rows("PRAGMA integrity_check") == [("ok",)]
+            ):
                 ledger.close()
                 raise DatabaseError(path, "integrity check failed")
         except DatabaseError as error:
@@ -84,6 +90,8 @@ class Ledger(Database):
                     ledger._upgrade()
         except DatabaseError as error:
             raise LedgerError(f"{path} could not be brought up to date ({error.reason}), and is unchanged.") from None
+        if only_to_look:
+            ledger.execute("PRAGMA query_only = ON")
         return ledger
 
     def _upgrade(self) -> None:
@@ -112,10 +120,13 @@ class Ledger(Database):
 
     def spent(self) -> dict[str, float]:
         """By patient, the Rényi cost of the studies with noise."""
-        query = "SELECT patient, total(cost) FROM charges JOIN costs USING (study, part) GROUP BY patient"
+        charges = "charges" if self.value("SELECT 1 FROM aliases") else "participants"  # It needs no sorting.
+        query = f"SELECT patient, total(cost) FROM {charges} JOIN costs USING (study, part) GROUP BY patient"
         return dict(self.rows(query))
 
     def without_guarantee(self) -> set[str]:
+        if not self.value("SELECT 1 FROM costs WHERE cost IS NULL"):
+            return set()
         return self._keys("SELECT patient FROM charges JOIN costs USING (study, part) WHERE cost IS NULL")
 
     def over_budget(self, budget: PrivacyBudget, participants: Sequence[Participant], policy: Policy) -> frozenset[str]:
@@ -178,18 +189,28 @@ class Ledger(Database):
         return [StudyEntry(study, cohort, bool(is_open), *rest) for study, cohort, is_open, *rest in rows]
 
     def charge(self, study_id: str) -> Charge:
+        return self.charges()[study_id]
+
+    def charges(self) -> dict[str, Charge]:
+        """By study, in one pass."""
         query = (
-            "SELECT count(nullif(part, ?)), CASE count(cost) WHEN count(*) THEN max(cost) END, count(*)"
-            " FROM participants JOIN costs USING (study, part) WHERE study = ?"
+            "SELECT id, total(CASE part WHEN ? THEN 0 ELSE n END), CASE count(cost) WHEN count(*) THEN max(cost) END,"
+            " total(n) FROM studies LEFT JOIN (SELECT study, part, n, cost FROM"
+            " (SELECT study, part, count(*) AS n FROM participants GROUP BY study, part)"
+            " JOIN costs USING (study, part)) ON study = id GROUP BY id"
         )
-        patients, cost, everyone = self.rows(query, Aside.LEFT_OUT, study_id)[0]
-        return Charge(patients, cost, everyone - patients)
+        rows = self.rows(query, Aside.LEFT_OUT)
+        return {study: Charge(int(taking), cost, int(everyone - taking)) for study, taking, cost, everyone in rows}
 
     def studies_of(self, patient: str) -> set[str]:
         return self._keys("SELECT study FROM charges WHERE patient = ?", patient)
 
     def held_out(self, study_id: str) -> set[str]:
         return self._keys("SELECT patient FROM participants WHERE study = ? AND part = ?", study_id, Part.HELD_OUT)
+
+    def excludes_one_held_out(self, study_id: str) -> bool:
+        query = "SELECT 1 FROM participants WHERE patient = ? AND study = ? AND part = ?"
+        return any(self.value(query, patient, study_id, Part.HELD_OUT) for patient in self.excluded())
 
     def reserve(
         self,
@@ -349,6 +370,19 @@ class Ledger(Database):
 
     def log(self) -> list[LogEntry]:
         return [LogEntry(*row) for row in self.rows("SELECT * FROM log ORDER BY id")]
+
+    def last_change_of_budgets(self) -> int:
+        """The number of its entry in the log."""
+        query = "SELECT id FROM log WHERE event IN ('approved', 'closed', 'charged again', 'excluded') ORDER BY id DESC"
+        return int(self.value(f"{query} LIMIT 1") or 0)
+
+    def held_up(self) -> list[LogEntry]:
+        """The fault of each open study that has not gone on since."""
+        query = (
+            "SELECT * FROM log WHERE event = 'fault' AND id IN"
+            " (SELECT max(id) FROM log WHERE study IN (SELECT id FROM studies WHERE open) GROUP BY study)"
+        )
+        return [LogEntry(*row) for row in self.rows(query)]
 
     def latest(self, study_id: str) -> LogEntry:
         query = "SELECT * FROM log WHERE study = ? ORDER BY id DESC LIMIT 1"

@@ -2,11 +2,40 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rtfed.errors import InputError
 from rtfed.locks import in_turn
+from rtfed.wire.keys import fingerprint
 from rtfed_client.home import SiteHome
 from rtfed_client.offers import all_offered, pinned_digests
+
+
+@dataclass(frozen=True)
+class Pin:
+    fingerprint: str
+    of: str
+    """The site or the roster's sites. It is empty until an offer has shown the fingerprint."""
+
+
+@dataclass(frozen=True)
+class Peers:
+    pinned: list[Pin]
+    unpinned: list[str]
+    """The names under which an offer has shown keys that are not pinned."""
+
+
+def peers(home: SiteHome) -> Peers:
+    own, pinned = home.membership.member, pinned_digests(home)
+    rosters = {offered.terms.roster_fingerprint: offered.terms.roster for offered in all_offered(home)}
+    others = {site.digest: site.name for roster in rosters.values() for site in roster if site != own}
+    names = others | {
+        digits: f"The roster of {', '.join(site.name for site in roster)}" for digits, roster in rosters.items()
+    }
+    return Peers(
+        sorted((Pin(fingerprint(digits), names.get(digits, "")) for digits in pinned), key=lambda pin: pin.of),
+        sorted({name for digits, name in others.items() if digits not in pinned}),
+    )
 
 
 def set_pinned(home: SiteHome, fingerprints: Sequence[str], *, pinned: bool) -> list[str]:

@@ -83,8 +83,14 @@ def site_results(home: SiteHome, offered: Offered, copy_to: Path | None = None) 
             claim(copy_to)
         copy_outputs(out, copy_to)
         out = copy_to
-    page = out / offered.residuals_folder.name / PAGE_FILE if residuals else None
-    return replace(_stored_results(out), models=_model_files(offered, out), residuals=residuals, residuals_report=page)
+    return replace(results_in(offered, out), residuals=residuals)
+
+
+def results_in(offered: Offered, out: Path) -> SiteResults:
+    """As `site_results` has left them there, without the residuals themselves. An exclusion may have deleted a page."""
+    page = out / offered.residuals_folder.name / PAGE_FILE
+    has_page = (offered.residuals_folder / PAGE_FILE).exists()
+    return replace(_stored_results(out), models=_model_files(offered, out), residuals_report=page if has_page else None)
 
 
 def _show_residuals(home: SiteHome, offered: Offered) -> list[PatientResidual]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
@@ -16,8 +15,8 @@ from rtfed.errors import InputError
 from rtfed.events import TERMINAL, Sink, reporting_to
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.studies.registry import load_study, task_names
-from rtfed_client import accounts, backups, erasure, pins, signoffs
-from rtfed_client.cohorts import Addition, add_cohort, added_cohort, changing_cohorts, stored_cohort
+from rtfed_client import accounts, backups, erasure, kept_advice, pins, signoffs
+from rtfed_client.cohorts import Addition, add_cohort, changing_cohorts, stored_cohort
 from rtfed_client.connection import Connection, changed_route
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger import LogEntry
@@ -27,12 +26,16 @@ from rtfed_client.receiver.inbox import Inbox, inboxes
 from rtfed_client.receiver.waiting import ReceivedPatient, received_patients
 
 if TYPE_CHECKING:
+    from rtfed.checking.choices import Choice
     from rtfed.exporters.request import Format, TradeOff
     from rtfed.report.page import Page
     from rtfed.wire.invitation import Coordinator
     from rtfed.wire.messages import Member
+    from rtfed_client.advising import Asked
     from rtfed_client.approval import Proposal
+    from rtfed_client.checks import Checked, Tried
     from rtfed_client.doctor import Check
+    from rtfed_client.looking import Look
     from rtfed_client.receiver.options import Advising, Listening
     from rtfed_client.results import SiteResults
     from rtfed_client.timetable import Timetable
@@ -67,6 +70,19 @@ class SiteService:
             if home.has_joined:
                 erasure.tidy(home)
             yield home
+
+    def tidy(self) -> None:
+        """Finishes what an upgrade or a killed process has left undone, as all but `look` do first."""
+        with self._tidied(must_have_joined=False):
+            pass
+
+    @contextmanager
+    def look(self) -> Iterator[Look]:
+        """For a front end that shows the site often. It is quick, and can change nothing."""
+        from rtfed_client.looking import Look
+
+        with reporting_to(self._sink), closing(SiteHome(self.folder, only_to_look=True)) as home:
+            yield Look(home)
 
     # The connection
 
@@ -108,10 +124,23 @@ class SiteService:
     # Cohorts and patients
 
     def add_cohort(
-        self, name: str, path: Path, *, settings: Path | None = None, most_patients: int | None = None
+        self,
+        name: str,
+        path: Path,
+        *,
+        settings: Path | None = None,
+        most_patients: int | None = None,
+        id_column: tuple[str, str] | None = None,
     ) -> Addition:
-        """`settings` is the folder of cohort.toml, and `most_patients` the cap that replies are timed for."""
+        """`settings` is the folder of cohort.toml, and `most_patients` the cap that replies are timed for.
+
+        `id_column` is a table's file and a header. They are entered there first, or if it is read-only, in the home.
+        """
         with self._tidied(must_have_joined=False):
+            if id_column:
+                from rtfed_client.mapping import save_id_column
+
+                settings = save_id_column(self.folder, name, path, settings, *id_column)
             return add_cohort(self.folder, name, path, settings, most_patients)
 
     def remove_cohort(self, name: str) -> None:
@@ -122,6 +151,26 @@ class SiteService:
 
     def cohorts(self) -> list[accounts.CohortSummary]:
         return accounts.cohort_summaries(SiteHome(self.folder))
+
+    def check_cohort(self, name: str, purpose: str = "", earlier: Checked | None = None) -> Checked:
+        """Who is usable for an offer or a task, or with neither who can be read; and what differs from `earlier`."""
+        from rtfed_client.checks import check_cohort
+
+        with self._tidied(must_have_joined=False) as home:
+            return check_cohort(home, name, purpose, earlier)
+
+    def try_choices(self, checked: Checked, choices: Sequence[Choice]) -> Tried:
+        from rtfed_client.checks import try_choices
+
+        with self._as_it_is() as home:
+            return try_choices(home, checked, choices)
+
+    def save_choices(self, cohort: str, choices: Sequence[Choice], *, may_move: bool = False) -> None:
+        """If the settings are read-only it raises `ReadOnly`, unless it `may_move` them into the home."""
+        from rtfed_client.mapping import save_mapping
+
+        with self._as_it_is():
+            save_mapping(self.folder, cohort, choices, may_move=may_move)
 
     def exclude(self, patient_id: str) -> int:
         """It cannot be undone. Returns the number of studies that the patient has been in."""
@@ -195,28 +244,24 @@ class SiteService:
 
         Only such a name, and a `cohort`, which lends its structure names and similar cases, need a home.
         """
-        from rtfed.planning.protocol import load_protocol
-        from rtfed.studies.predict import predict_folder
-        from rtfed_client.results import evidence_here
+        from rtfed_client.advising import Asked, predict
 
         chosen = self.model(model)
-        with reporting_to(self._sink):
-            table, given = chosen.file.card.study.table, read_settings(patients, settings)
-            lent = None if cohort is None else added_cohort(self.folder, cohort)
-            names = lent.settings().structures.under(given.structures) if lent else given.structures
-            return predict_folder(
-                chosen.file,
-                patients,
-                out,
-                settings=replace(given, structures=names),
-                targets_gy=targets_gy,
-                cohort=(lambda: erasure.without_excluded(self.folder, lent.records(table))) if lent else None,
-                here=evidence_here(SiteHome(self.folder), chosen.file),
-                formats=formats,
-                protocol=load_protocol(protocol) if protocol else None,
-                trade_off=trade_off,
-                sign_off=chosen.signature,
+        with self._as_it_is() as home:
+            return predict(
+                home, chosen, patients, out, settings, Asked(targets_gy, cohort, formats, protocol, trade_off)
             )
+
+    def advise(self, model: str, patients: Path | None, patient_id: str, asked: Asked) -> kept_advice.KeptAdvice:
+        """As `predict`, for one patient and into the home. Without `patients`, they are in the cohort that is asked."""
+        from rtfed_client.advising import advise
+
+        with self._tidied(must_have_joined=False) as home:
+            return advise(home, model, patients, patient_id, asked)
+
+    def delete_advice(self, advice_id: str) -> None:
+        with self._as_it_is() as home:
+            kept_advice.delete_advice(home, advice_id)
 
     def plan(
         self,
@@ -235,6 +280,7 @@ class SiteService:
         from rtfed.schema.body_region import load_region
         from rtfed.studies.about_model import AboutModel
         from rtfed.studies.plans import plan_folder, planner_for
+        from rtfed_client.advising import with_names_of
         from rtfed_client.results import evidence_here
 
         chosen = None if model is None else self.model(model)
@@ -245,10 +291,7 @@ class SiteService:
                 None if protocol is None else load_protocol(protocol),
                 None if region is None else load_region(region),
             )
-            given = read_settings(patients, settings)
-            if cohort is not None:
-                lent = added_cohort(self.folder, cohort).settings().structures
-                given = replace(given, structures=lent.under(given.structures))
+            given = with_names_of(home, cohort, read_settings(patients, settings))
             return plan_folder(planner, patients, out, settings=given, targets_gy=targets_gy)
 
     # Studies
@@ -293,14 +336,19 @@ class SiteService:
             on_timetable(timetable := approval.draw_up_timetable(home, offered))
             return approval.propose(home, offered, timetable)
 
-    def approve(self, proposal: Proposal, *, leave_out: bool = False, unattended: bool = False) -> None:
+    def approve(
+        self, proposal: Proposal, *, leave_out: bool = False, unattended: bool = False, if_unchanged: bool = False
+    ) -> None:
         """Opens the study with the proposal's patients, and so confirms that their IDs are stable.
 
         `leave_out` goes on without those who cannot afford it. `unattended` says that no person has decided.
+        `if_unchanged` refuses a proposal whose patients, settings or budgets are no longer as it shows them.
         """
-        from rtfed_client.approval import decide
+        from rtfed_client.approval import check_unchanged, decide
 
         with self._as_it_is() as home:
+            if if_unchanged:
+                check_unchanged(home, proposal)
             decide(home, proposal, leave_out=leave_out, unattended=unattended)
 
     def reject(self, study: str) -> None:

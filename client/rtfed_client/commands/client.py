@@ -2,7 +2,6 @@
 
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,14 +26,12 @@ from rtfed_client.receiver.options import (
 
 if TYPE_CHECKING:
     from rtfed.report.page import Page
-    from rtfed_client.approval import Proposal
     from rtfed_client.timetable import Timetable
 
 app = typer.Typer()
 
 _Id = Annotated[str, typer.Argument(metavar="ID", help="Its first letters, from: rtfed client studies")]
 _By = Annotated[str, typer.Option(metavar="PERSON", help="The physicist who answers for it.")]
-_MOST_NAMED = 5
 _Proxy = Annotated[
     str | None,
     typer.Option(metavar="URL", help='Such as http://proxy:8080; "none" goes direct, "system" follows HTTPS_PROXY.'),
@@ -73,7 +70,9 @@ def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
     from rtfed.console.serving import serve
     from rtfed_client.console.screens import CONSOLE
 
-    serve(CONSOLE, site(home).folder, port)
+    service = site(home)
+    service.tidy()
+    serve(CONSOLE, service.folder, port)
 
 
 @app.command()
@@ -102,14 +101,8 @@ def add(
 ) -> None:
     """Give a folder or a table a name, and settle how it is read. Nothing is used for a study until you approve it."""
     addition = site(home).add_cohort(cohort, path, settings=settings, most_patients=most_patients)
-    added, earlier, count = addition.cohort, addition.earlier, addition.patients
-    before = f", in place of {earlier.path}" if earlier and earlier.path != added.path else ""
-    print(printable(f'The cohort "{cohort}" is {added.path}{before}.'))
-    print(f"Layout: {added.layout or 'settled at its first use'}. Patients: {count:,} now, and at most {added.cap:,}.")
-    print(added.reading(), *(f"! {question}" for question in added.questions()), sep="\n")
-    if earlier and earlier.table and added.table and earlier.table.id_columns != added.table.id_columns:
-        column = earlier.table.id_columns[0]
-        print(printable(f'The ID column was "{column}". Budgets and exclusions hold only for IDs that stay the same.'))
+    questions = (f"! {question}" for question in addition.cohort.questions())
+    print(*addition.in_words(cohort), addition.cohort.reading(), *questions, sep="\n")
     print("See who is usable with: rtfed check PATH --study TASK")
 
 
@@ -227,7 +220,8 @@ def approve(
     """Take part in a study, with the cohort as it is now."""
     service = site(home)
     proposal = service.prepare_approval(study, on_review=_print_review, on_timetable=_print_timetable)
-    print("", "This site's patients (for your eyes only)", *_patient_lines(proposal), sep="\n")
+    print("", "This site's patients (for your eyes only)", sep="\n")
+    print(*(f"  {line}" for line in proposal.patient_lines()), *(f"! {line}" for line in proposal.warnings()), sep="\n")
     print("", "What to expect, if every site has as many patients (for your eyes only)", sep="\n")
     for line in proposal.forecast:
         print(textwrap.indent(textwrap.fill(line, 108), "  "))
@@ -249,31 +243,6 @@ def _print_review(page: "Page") -> None:
 
 def _print_timetable(timetable: "Timetable") -> None:
     print("", "On this machine", textwrap.indent(textwrap.fill(timetable.in_words, 108), "  "), sep="\n", flush=True)
-
-
-def _patient_lines(proposal: "Proposal") -> Iterator[str]:
-    yield f"  Taking part: {len(proposal.able)}, of whom {proposal.held_out} are held out."
-    for label, ids in (
-        ("Excluded", proposal.excluded),
-        ("Without enough budget left", proposal.over_budget),
-        ("Left out, since their dose or DICOM objects are also under another ID", proposal.same_data),
-    ):
-        if ids:
-            yield f"  {label}: {len(ids)} ({_named(ids)})."
-    if unusable := proposal.unusable:
-        first = printable(f"{unusable[0].id}: {unusable[0].reason}")
-        yield f"  Unusable: {len(unusable)}, such as {first} (`rtfed check` lists them all.)"
-    if proposal.counted:
-        yield f"  Of those, counted by reason and charged for that alone: {len(proposal.counted)}."
-    for notice in proposal.notices:
-        yield f"! {printable(notice)}"
-    if not proposal.able:
-        yield "! Nobody takes part, so this site would send noise alone. To decline would tell the coordinator as much."
-
-
-def _named(patient_ids: Sequence[str]) -> str:
-    more = len(patient_ids) - _MOST_NAMED
-    return printable(", ".join(patient_ids[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
 
 
 def _asks(question: str) -> bool:
@@ -299,6 +268,7 @@ def results(
     home: HomeOption = None,
 ) -> None:
     """Compare the shared model with this site's own, and show each patient's residuals and the outliers."""
+    from rtfed.checking.remarks import some_of
     from rtfed_client.residuals import outliers_among
 
     found = site(home).results(study, out)
@@ -314,7 +284,7 @@ def results(
         parts = []
         for label, held_out in (("held out", True), ("training", False)):
             outliers = outliers_among([one for one in found.residuals if one.held_out == held_out], arm)
-            parts.append(f"{label}: {_named(sorted(outliers)) or 'none'}")
+            parts.append(printable(f"{label}: {some_of(sorted(outliers), 5) or 'none'}"))
         print(f"Outliers of {arm}, {'; '.join(parts)}")
     for arm, file in found.models.items():
         print(f"Model {arm}: {file}")

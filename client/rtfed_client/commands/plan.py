@@ -7,7 +7,7 @@ import typer
 
 from rtfed.commands.options import HomeOption, ProtocolOption
 from rtfed_client.commands import site
-from rtfed_client.commands.predict import SettingsOption, TargetOption, prescriptions_gy
+from rtfed_client.commands.predict import SettingsOption, TargetOption
 
 
 def plan(
@@ -31,6 +31,8 @@ def plan(
     home: HomeOption = None,
 ) -> None:
     """Make a research plan from a protocol and a prediction. Not for treatment."""
+    from rtfed_client.prescriptions import prescriptions_gy
+
     page = site(home).plan(
         path,
         out,

@@ -1,17 +1,12 @@
 """`rtfed predict`."""
 
-import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rtfed.commands.options import HomeOption, ProtocolOption
-from rtfed.errors import InputError
 from rtfed_client.commands import site
-
-_TARGET = re.compile(r"(?P<name>.*\S)\s*=\s*(?P<number>[0-9]{1,6}([.,][0-9]{1,2})?)\s*(c?gy)?", re.IGNORECASE)
 
 TargetOption = Annotated[
     list[str] | None,
@@ -43,6 +38,7 @@ def predict(
 ) -> None:
     """Apply a model to new patients, on this machine."""
     from rtfed.exporters.request import TradeOff, formats_named
+    from rtfed_client.prescriptions import prescriptions_gy
 
     targets_gy, formats = prescriptions_gy(target or ()), formats_named(export or ())
     page = site(home).predict(
@@ -57,22 +53,3 @@ def predict(
         trade_off=TradeOff.named(trade_off) if trade_off else None,
     )
     print(page)
-
-
-def prescriptions_gy(texts: Sequence[str]) -> dict[str, float]:
-    from rtfed.anatomy.names import MAX_PRESCRIPTION_GY
-    from rtfed.schema.cohort_settings import name_key
-
-    found: dict[str, float] = {}
-    for text in texts:
-        match = _TARGET.fullmatch(text.strip())
-        per_gy = 100 if text.strip().lower().endswith("cgy") else 1
-        if not match or not 1 <= (gy := float(match["number"].replace(",", ".")) / per_gy) <= MAX_PRESCRIPTION_GY:
-            raise InputError(
-                f'--target is "{text}"; expected a structure\'s name and 1 to {MAX_PRESCRIPTION_GY:g} Gy, '
-                'such as "PTV high=70".'
-            )
-        if name_key(match["name"]) in map(name_key, found):
-            raise InputError(f'--target names "{match["name"]}" twice.')
-        found[match["name"]] = gy
-    return found

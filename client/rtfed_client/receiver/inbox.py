@@ -4,12 +4,14 @@ An object's file is named by its content and is never changed. Whatever changes 
 """
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -140,6 +142,16 @@ class Inbox:
     def patients(self) -> list[str]:
         return sorted(file.parent.name for file in self._patients.glob(f"*/{_RECORD}"))
 
+    def unsettled(self) -> list[str]:
+        """Those of the `patients` who wait for something. A record is read only if it is new to this process."""
+        found = []
+        for key in sorted(os.listdir(self._patients)):  # noqa: PTH208 (far quicker than a Path for each)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = os.stat(file := f"{self._patients}/{key}/{_RECORD}")  # noqa: PTH116
+                if not _is_settled(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)):
+                    found.append(key)
+        return found
+
     def folder_of(self, key: str) -> Path:
         return self._patients / key
 
@@ -255,6 +267,11 @@ class Inbox:
         if record is None:
             raise InputError(f'The cohort "{self.cohort}" has received nothing under the ID "{patient_id}".')
         return record
+
+
+@lru_cache(maxsize=1 << 16)
+def _is_settled(file: str, state: tuple[int, ...]) -> bool:
+    return read_stored(Received, Path(file)).is_settled
 
 
 def inboxes(home: Path) -> list[Inbox]:

@@ -28,7 +28,7 @@ def received_patients(inboxes: Iterable[Inbox], *, settled_too: bool) -> list[Re
     found = [
         _summary(inbox, key, record)
         for inbox in inboxes
-        for key in inbox.patients()
+        for key in (inbox.patients() if settled_too else inbox.unsettled())
         if (record := inbox.record(key)) and (settled_too or not record.is_settled)
     ]
     return sorted(found, key=lambda patient: patient.last_received, reverse=True)

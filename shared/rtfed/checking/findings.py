@@ -1,7 +1,7 @@
 """Everything that a check finds out about a cohort."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -79,6 +79,7 @@ class Findings:
     notes: list[str]
     reading: str
     """How the table is read; empty if there is none."""
+    files: Sequence[Record]
 
     @property
     def left_out(self) -> list[tuple[str, Remark]]:
@@ -95,11 +96,26 @@ class Findings:
         return [pair for pair in self.remarks if pair not in doubts]
 
 
-def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findings:
-    """Reads the cohort as a site would."""
+def examine(
+    path: Path,
+    study: Study | None,
+    settings: CohortSettings,
+    *,
+    wanted: Callable[[str], bool] = lambda patient_id: True,
+    files: Sequence[Record] | None = None,
+) -> Findings:
+    """Reads the cohort as a site would.
+
+    Args:
+        path: Of the cohort.
+        study: Without one, it finds who can be read.
+        settings: The cohort's.
+        wanted: Whether to look at the patient with this ID. The findings have nothing of the others.
+        files: Those of `find_files`, if the path has been searched already.
+    """
     columns, settings = study.table if study else TableSchema(), replace(settings, at_site=True)
     notes: list[str] = []
-    files = cohort.find_files(path, settings, notes.append)
+    files = cohort.find_files(path, settings, notes.append) if files is None else files
     try:
         table = cohort.table_for(path, settings, columns, alone=not files, note=notes.append)
     except InputError as error:
@@ -117,13 +133,15 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
         if unused := [name for name in settings.columns if name.casefold() not in known]:
             notes.append(f"{SETTINGS_FILE} has columns that this study does not: {', '.join(unused)}.")
 
-    files = sorted(files, key=lambda record: cohort.natural_order(record.id))
+    records, has_files = [record for record in joined.records if wanted(record.id)], bool(files)
+    files = sorted((one for one in files if wanted(one.id)), key=lambda record: cohort.natural_order(record.id))
+    rows = {id_: row for id_, row in rows.items() if wanted(id_)}
     region = getattr(settings_of(study), "region", None) if study else None
     surveys = {survey.id: survey for survey in survey_all(files, region)}
     without_table = surveys if study and not columns.columns else ()  # Such a study does not open it for them.
     reasons = {id_: row.faults[0] for id_, row in rows.items() if row.faults and id_ not in without_table}
     if study:
-        reasons |= _unusable_for(study, joined.records, notes)
+        reasons |= _unusable_for(study, records, notes)
         reasons |= {id_: found[0].text for id_, row in rows.items() if (found := _of_row(row, doubted=True))}
     else:
         reasons |= {survey.id: survey.fault for survey in surveys.values() if survey.fault}
@@ -141,8 +159,8 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
     ):
         remarks[patient_id].append(remark)
     verdicts = []
-    for id_ in (record.id for record in joined.records):
-        lacks = "files" if files and id_ not in surveys else "row" if table and id_ not in rows else None
+    for id_ in (record.id for record in records):
+        lacks = "files" if has_files and id_ not in surveys else "row" if table and id_ not in rows else None
         verdicts.append(_verdict(id_, reasons.get(id_), remarks[id_], lacks, rows.get(id_), surveys.get(id_)))
     sections, not_drawn = _sections(verdicts, surveys, files, rows, region)
     return Findings(
@@ -160,6 +178,7 @@ def examine(path: Path, study: Study | None, settings: CohortSettings) -> Findin
         doubts,
         notes,
         layout_of(table, settings).in_words(settings.table) if table else "",
+        files,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -34,6 +35,15 @@ class NameUse:
     @property
     def doubts(self) -> dict[str, TargetVerdict]:
         return {patient_id: verdict for patient_id, verdict in self.verdicts.items() if verdict.is_doubtful}
+
+    @property
+    def taken_as(self) -> str:
+        return "; ".join(sorted(self.meanings))
+
+    @cached_property
+    def suggestions(self) -> list[str]:
+        """The organs that it may be, if it is not matched."""
+        return names.suggestions(self.name) if self.unmatched else []
 
     @property
     def unmatched(self) -> bool:

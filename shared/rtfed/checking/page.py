@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rtfed.anatomy import names
 from rtfed.checking import pictures
 from rtfed.checking.findings import Findings
 from rtfed.checking.name_uses import NameUse
@@ -84,14 +83,14 @@ def _blocks(findings: Findings) -> Iterator[Block]:
         "structure-names",
         ("Name", "Patients", "Volume (cc)", "Mean dose (Gy)", "Taken as", "To settle in structures.toml"),
         [
-            (use.name, len(use.patients), use.volume_cc, use.mean_gy, "; ".join(sorted(use.meanings)), _advice(use))
+            (use.name, len(use.patients), use.volume_cc, use.mean_gy, use.taken_as, to_settle(use))
             for use in sorted(findings.names, key=lambda use: not use.needs_a_person)
         ],
         "Those to be mapped come first. Volumes and doses are medians over the patients who have the name.",
     )
     headers: Sequence[str] = "Modality", "Technique", "Phases", "Fractions", "Prescribed (Gy)", "Patients", "Who"
     yield from _section("Courses", "courses", headers, _course_rows(findings.surveys))
-    yield from _pictures(findings)
+    yield from picture_blocks(findings)
     headers = "Column", "Expected", "With a value", "Levels"
     yield from _section("Clinical columns", "columns", headers, _column_rows(findings), findings.reading)
     if findings.reading and not findings.columns.columns:
@@ -134,7 +133,7 @@ def _target_rows(uses: Sequence[NameUse]) -> list[tuple[Cell, ...]]:
     return rows
 
 
-def _advice(use: NameUse) -> str:
+def to_settle(use: NameUse) -> str:
     if doubts := use.doubts:
         proposals = sorted({f"{gy:g}" for patient_id in doubts if (gy := use.proposed_gy(patient_id))})
         perhaps = f", perhaps of {' or '.join(proposals)} Gy" if proposals else ""
@@ -143,7 +142,7 @@ def _advice(use: NameUse) -> str:
         return f"Has a rival in {some_of(use.rivalled, 3)}"
     if not use.unmatched:
         return ""
-    return f"Perhaps {' or '.join(found)}" if (found := names.suggestions(use.name)) else "Not matched"
+    return f"Perhaps {' or '.join(use.suggestions)}" if use.suggestions else "Not matched"
 
 
 def _course_rows(surveys: Sequence[Survey]) -> list[tuple[Cell, ...]]:
@@ -156,7 +155,7 @@ def _course_rows(surveys: Sequence[Survey]) -> list[tuple[Cell, ...]]:
     return [(*kind, len(ids), some_of(ids, 4)) for kind, ids in sorted(kinds.items(), key=lambda item: -len(item[1]))]
 
 
-def _pictures(findings: Findings) -> Iterator[Block]:
+def picture_blocks(findings: Findings) -> Iterator[Block]:
     if findings.curves_gy:
         yield Heading("Dose-volume histograms")
         yield Text(

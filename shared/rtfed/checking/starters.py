@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from rtfed.anatomy import names
 from rtfed.checking.name_uses import NameUse
 from rtfed.checking.remarks import patients_in_words
 from rtfed.files import write_whole
@@ -99,7 +98,7 @@ def _target_line(use: NameUse) -> str | None:
 
 
 def _unmatched_line(use: NameUse) -> str:
-    return _line(use, len(use.patients), names.suggestions(use.name) or (["ignore"] if use.is_cold else []))
+    return _line(use, len(use.patients), use.suggestions or (["ignore"] if use.is_cold else []))
 
 
 def _line(use: NameUse, patients: int, proposals: Sequence[str | float]) -> str:

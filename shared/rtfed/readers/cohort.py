@@ -71,11 +71,7 @@ def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None]
     if is_table(path):
         return []
     folders = openkbp_folders(path)
-    mapping, said = settings.structures, hashlib.sha256(repr(settings.structures).encode()).hexdigest()
-    found = [
-        Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder, mapping), _stamp(folder) + said)
-        for folder in folders
-    ]
+    found = _in_openkbp_layout(folders, settings)
     if may_hold_dicom(path, folders):
         from rtfed.readers.dicom.discovery import find_records  # pydicom and numba are slow to import.
 
@@ -84,6 +80,26 @@ def find_files(path: Path, settings: CohortSettings, note: Callable[[str], None]
     for record in found:
         by_patient[_identity(record.id, settings)].append(record)
     return [records[0] if len(records) == 1 else _several_sets(records) for records in by_patient.values()]
+
+
+def _in_openkbp_layout(folders: Sequence[Path], settings: CohortSettings) -> list[Record]:
+    mapping, said = settings.structures, hashlib.sha256(repr(settings.structures).encode()).hexdigest()
+    return [
+        Record(openkbp.id_of(folder), partial(openkbp.read_patient, folder, mapping), _stamp(folder) + said)
+        for folder in folders
+    ]
+
+
+def under_settings(record: Record, settings: CohortSettings) -> Record:
+    """One that `find_files` has given, as it would give it under these."""
+    load = record.load
+    if isinstance(load, partial):  # Of several sets of files, none is read under any settings.
+        return _in_openkbp_layout(load.args[:1], settings)[0] if load.func is openkbp.read_patient else record
+    from rtfed.readers.dicom.discovery import record_of
+    from rtfed.readers.dicom.patients import Export
+
+    assert isinstance(load, Export)
+    return record_of(record.id, list(load.found), settings)
 
 
 def openkbp_folders(path: Path) -> list[Path]:

@@ -298,11 +298,16 @@ def read_settings(data: Path, folder: Path | None = None) -> CohortSettings:
     """The settings of the cohort at `data`. `folder` holds them instead, for an export that is read-only."""
     if folder is not None and not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name the folder that holds {SETTINGS_FILE} and {MAPPING_FILE}.")
-    settings_path, mapping_path = ((folder or settings_folder(data)) / name for name in (SETTINGS_FILE, MAPPING_FILE))
-    settings = validated(_SettingsFile, _content(settings_path), str(settings_path))
-    mapping = validated(StructureMapping, _content(mapping_path), str(mapping_path))
+    folder = folder or settings_folder(data)
+    return settings_from(content_of(folder / SETTINGS_FILE), content_of(folder / MAPPING_FILE), folder)
+
+
+def settings_from(of_settings: Mapping[str, Any], of_mapping: Mapping[str, Any], folder: Path) -> CohortSettings:
+    """From the contents of the two files in that folder."""
+    settings = validated(_SettingsFile, of_settings, str(folder / SETTINGS_FILE))
+    mapping = validated(StructureMapping, of_mapping, str(folder / MAPPING_FILE))
     return CohortSettings(settings.table, settings.columns, settings.plans, mapping)
 
 
-def _content(path: Path) -> dict[str, Any]:
+def content_of(path: Path) -> dict[str, Any]:
     return read_toml(path) if path.exists() else {}

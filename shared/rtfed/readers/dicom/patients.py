@@ -65,9 +65,13 @@ class Export:
 
     def each_plan(self) -> dict[str, "Export"]:
         """Every plan and every planning system's sum that has a dose, by a name that tells it from the others."""
+        return {name: self.using(part.path) for name, part in self.dosed_plans().items()}
+
+    def dosed_plans(self) -> dict[str, Part]:
+        """The same, from the files' headers alone."""
         _, singles, sums = self._linked([])
         dosed = [part for part in (*singles, *sums) if part.doses]
-        return {choosing.name_of(part, dosed): self.using(part.path) for part in dosed}
+        return {choosing.name_of(part, dosed): part for part in dosed}
 
     def plan_paths(self) -> tuple[str, ...]:
         return self._paths("RTPLAN")

@@ -1,0 +1,130 @@
+"""How a screen calls the service: at once, or as a job that the page waits for only a moment."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from starlette.responses import Response
+
+from rtfed.console.forms import Form
+from rtfed.console.jobs import Job
+from rtfed.console.visit import Visit
+from rtfed.errors import InputError
+from rtfed_client.console.remedies import plain, reworded
+from rtfed_client.looking import Look
+from rtfed_client.service import SiteService
+
+T = TypeVar("T")
+
+_MOMENT_SECONDS = 0.4
+
+
+@dataclass
+class Work:
+    """A job's result, from its start."""
+
+    form: Form | None
+    """The one that started it."""
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Done:
+    """Of work that has changed something."""
+
+    told: str
+    url: str
+    link: str = ""
+    """What that page is, if it is another than the one that waits."""
+
+
+class _Plainly:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def note(self, text: str) -> None:
+        self._job.note(plain(text))
+
+    def progress(self, items: Iterable[T], description: str, total: int) -> Iterator[T]:
+        return self._job.progress(items, description, total)
+
+
+def service(visit: Visit) -> SiteService:
+    return SiteService(visit.home)
+
+
+def look(visit: Visit) -> AbstractContextManager[Look]:
+    return service(visit).look()
+
+
+def start(
+    visit: Visit,
+    key: str,
+    title: str,
+    do: Callable[[SiteService], object],
+    *,
+    url: str = "",
+    queued: bool = True,
+    meanwhile: object = None,
+) -> Job:
+    """Its result is a `Work`, whose value is `meanwhile` until `do` has returned. By default this page shows it."""
+    work = Work(visit.form, meanwhile)
+
+    def run(job: Job) -> Work:
+        with reworded():
+            work.value = do(SiteService(visit.home, _Plainly(job)))
+        return work
+
+    job = visit.jobs.start(key, title, url or visit.here(), run, queued=queued)
+    job.result = job.result or work
+    end = time.monotonic() + _MOMENT_SECONDS
+    while job.is_busy and time.monotonic() < end:
+        time.sleep(0.01)
+    return job
+
+
+def value_of(job: Job | None) -> Any:
+    return job.result.value if job and job.result else None
+
+
+def change(visit: Visit, key: str, title: str, do: Callable[[SiteService], Done], *, queued: bool = True) -> Response:
+    """If it takes longer than a moment, this page shows it through `outcome`."""
+    job = start(visit, key, title, do, queued=queued)
+    if sorted(job.result.form.pairs()) != sorted(visit.sent.pairs()):  # A second click is the same request.
+        raise InputError(f"This was not done, since other work had not ended: {job.title}. Repeat it afterwards.")
+    if job.is_busy or job.state == "cancelled":
+        return visit.go(visit.here())
+    visit.jobs.forget(key)
+    if job.error:
+        raise job.error
+    done: Done = value_of(job)
+    return visit.go(done.url, done.told)
+
+
+def outcome(visit: Visit, key: str) -> Job | None:
+    """The job of a `change`. Its end is shown once, and after a failure the fields have what was typed."""
+    job = visit.jobs.find(key)
+    if job and not job.is_busy:
+        visit.jobs.forget(key)
+        if job.error and job.result and visit.form is None:
+            visit.form = job.result.form
+    return job
+
+
+def looked_up(
+    visit: Visit, key: str, stamp: str, title: str, find: Callable[[Look], object], *, draws: bool = False
+) -> Job:
+    """Work that only reads, and so may start when its page is opened. It is kept as long as the stamp is the same."""
+
+    def do(site: SiteService) -> object:
+        with site.look() as now:
+            return find(now)
+
+    if job := visit.jobs.find(key + stamp):
+        if job.state in ("failed", "cancelled"):  # It is shown once, and tried again at a reload.
+            visit.jobs.forget(key)
+        return job
+    visit.jobs.forget(key)
+    return start(visit, key + stamp, title, do, queued=draws)
