@@ -18,7 +18,7 @@ from rtfed.studies.registry import task_names
 from rtfed_client.checks import Checked
 from rtfed_client.cohorts import AddedCohort
 from rtfed_client.console.pages import page, screen
-from rtfed_client.console.work import look, looked_up, service, start, value_of
+from rtfed_client.console.work import as_it_stands, look, looked_up, service, start, value_of
 from rtfed_client.looking import Look
 
 _GROUPS: dict[str, tuple[str, Callable[[Verdict], bool]]] = {
@@ -50,11 +50,12 @@ def latest_check(visit: Visit, now: Look) -> Checked | None:
 def about_cohort(visit: Visit, now: Look) -> dict[str, Any]:
     """What each of a cohort's pages shows."""
     name = visit.parts["name"]
+    checking = as_it_stands(visit, f"check/{name}/")
     cohort, checked = now.cohort(name), latest_check(visit, now)
     return {
         "name": name,
         "cohort": cohort,
-        "checking": visit.jobs.find(f"check/{name}/"),
+        "checking": checking,
         "checked": checked,
         "headline": headline(checked.findings) if checked and checked.findings else "",
         "is_stale": checked is not None and checked.stamp != now.cohort_stamp(name),

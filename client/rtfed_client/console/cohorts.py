@@ -6,13 +6,12 @@ from pathlib import Path
 from starlette.responses import Response
 
 from rtfed.console.forms import FieldErrors, beside
-from rtfed.console.jobs import Job
 from rtfed.console.visit import Visit
 from rtfed.readers.tables.layout import NoIdColumn
 from rtfed_client.cohorts import SAME_IDS, check_name, check_path
 from rtfed_client.console.cohort import about_cohort, forget_checks
 from rtfed_client.console.pages import page, screen
-from rtfed_client.console.work import Done, change, look, looked_up, outcome, service, value_of
+from rtfed_client.console.work import Done, as_it_stands, change, look, looked_up, outcome, service, shown, value_of
 from rtfed_client.service import SiteService
 
 _ADDING, _SETTLING = "adding/", "settling/"
@@ -104,16 +103,17 @@ def _remove(visit: Visit) -> Response:
 
 def _ids(visit: Visit) -> Response:
     name = visit.parts["name"]
-    settling = outcome(visit, f"{_SETTLING}{name}/")
+    settling = as_it_stands(visit, f"{_SETTLING}{name}/")
     with look(visit) as now:
         cohort, stamp, about = now.cohort(name), now.cohort_stamp(name), about_cohort(visit, now)
-    tables: Job = looked_up(
+    tables = looked_up(
         visit,
         f"tables/{name}/",
         stamp,
         "Reading the table's headers",
         lambda now: now.tables(name, cohort.path, cohort.settings_folder),
     )
+    settling = shown(visit, settling, beside=tables)
     settled = json.dumps([cohort.table.file, cohort.table.id_columns[0]]) if cohort.table else ""
     id_columns = _id_columns(value_of(tables) or {})
     return page(visit, "ids", **about, settling=settling, tables=tables, id_columns=id_columns, settled=settled)

@@ -9,7 +9,7 @@ from rtfed.console.forms import FieldErrors, beside
 from rtfed.console.visit import Visit
 from rtfed_client.connection import checked_proxy
 from rtfed_client.console.pages import page, screen
-from rtfed_client.console.work import Done, change, look, outcome, service, start
+from rtfed_client.console.work import Done, as_it_stands, change, look, outcome, service, start
 from rtfed_client.service import SiteService
 
 _JOINING, _DOCTOR = "joining/", "doctor/"
@@ -30,7 +30,7 @@ def _overview(visit: Visit) -> Response:
             running=[study for study in studies if study.state == "approved"],
             finished=now.without_results(studies),
             held_up=now.held_up() if is_sound else [],
-            doctor=visit.jobs.find(_DOCTOR),
+            doctor=as_it_stands(visit, _DOCTOR),
         )
 
 
@@ -38,7 +38,7 @@ def _connection(visit: Visit) -> Response:
     joining = outcome(visit, _JOINING)
     with look(visit) as now:
         standing = now.standing() if now.has_joined else None
-    return page(visit, "connection", standing=standing, joining=joining, doctor=visit.jobs.find(_DOCTOR))
+    return page(visit, "connection", standing=standing, joining=joining, doctor=as_it_stands(visit, _DOCTOR))
 
 
 def _examine(visit: Visit) -> Response:

@@ -17,7 +17,7 @@ from rtfed_client.checks import Checked
 from rtfed_client.console.choosing import Fields, choices_in
 from rtfed_client.console.cohort import about_cohort, check, check_anew, latest_check
 from rtfed_client.console.pages import page, screen
-from rtfed_client.console.work import look, service, start, value_of
+from rtfed_client.console.work import as_it_stands, look, service, start, value_of
 from rtfed_client.looking import Look
 
 _Values = Callable[[Visit, Checked, CohortSettings], dict[str, Any]]
@@ -59,7 +59,7 @@ def _shown(template: str, values: _Values) -> Handler:
             about = about_cohort(visit, now)
             if (checked := about["checked"]) is None:
                 return page(visit, "unchecked", **about)
-            trial = visit.jobs.find(_trial_key(visit, now))
+            trial = as_it_stands(visit, _trial_key(visit, now))
             if visit.form and visit.form.text("do") not in ("attempt", "save"):
                 visit.form = None
             if visit.form is None and trial and trial.result:  # The choices survive a reload.

@@ -17,7 +17,7 @@ from rtfed_client.approval import Proposal
 from rtfed_client.console.models import sign_off
 from rtfed_client.console.pages import page, screen
 from rtfed_client.console.remedies import plain_page
-from rtfed_client.console.work import Done, change, look, looked_up, outcome, service, start, value_of
+from rtfed_client.console.work import Done, as_it_stands, change, look, looked_up, service, shown, start, value_of
 from rtfed_client.looking import Look, StudyStanding
 from rtfed_client.service import SiteService
 
@@ -38,7 +38,7 @@ def _standing(visit: Visit) -> StudyStanding:
 
 def _preparing(visit: Visit, now: Look, found: StudyStanding) -> tuple[Job | None, bool]:
     """The job that makes the study's proposal, and whether one has just been dropped since it no longer holds."""
-    job, stamp = visit.jobs.find(key := f"proposal/{found.id}/"), now.proposal_stamp(found.study.cohort_name)
+    job, stamp = as_it_stands(visit, key := f"proposal/{found.id}/"), now.proposal_stamp(found.study.cohort_name)
     if (made := value_of(job)) and (found.state != "pending" or made[0].stamp != stamp):
         visit.jobs.forget(key)
         return None, True
@@ -46,7 +46,7 @@ def _preparing(visit: Visit, now: Look, found: StudyStanding) -> tuple[Job | Non
 
 
 def _study(visit: Visit) -> Response:
-    changing = outcome(visit, f"study/{_standing(visit).id}/")
+    changing = as_it_stands(visit, f"study/{_standing(visit).id}/")
     with look(visit) as now:
         found = now.study(visit.parts["id"])
         stamp, standing = now.review_stamp(found), now.standing()
@@ -69,7 +69,7 @@ def _study(visit: Visit) -> Response:
         review=review,
         preparing=preparing,
         was_stale=was_stale,
-        changing=changing,
+        changing=shown(visit, changing, beside=review),
         arms=ARMS,
         names=names,
         files=files_in(found.results.report.parent) if found.results else [],
@@ -151,7 +151,7 @@ def _work_out(visit: Visit) -> Response:
 
     def work_out(site: SiteService) -> Done:
         site.results(study)
-        return Done("The results are ready.", url)
+        return Done("The results are ready.", url, with_notes=False)
 
     return change(visit, f"study/{study}/", "Working out the results", work_out)
 

@@ -1,5 +1,6 @@
 """How a screen calls the service: at once, or as a job that the page waits for only a moment."""
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -19,6 +20,7 @@ from rtfed_client.service import SiteService
 T = TypeVar("T")
 
 _MOMENT_SECONDS = 0.4
+_MOST_NOTES = 8
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Done:
     url: str
     link: str = ""
     """What that page is, if it is another than the one that waits."""
+    with_notes: bool = True
+    """Whether what was said on the way still matters."""
 
 
 class _Plainly:
@@ -82,7 +86,12 @@ def start(
     end = time.monotonic() + _MOMENT_SECONDS
     while job.is_busy and time.monotonic() < end:
         time.sleep(0.01)
-    return job
+    return copy.copy(job)
+
+
+def as_it_stands(visit: Visit, key: str) -> Job | None:
+    """Take it before what it may change. Then no page shows a job as ended beside what was there before it."""
+    return copy.copy(visit.jobs.find(key))
 
 
 def value_of(job: Job | None) -> Any:
@@ -100,14 +109,19 @@ def change(visit: Visit, key: str, title: str, do: Callable[[SiteService], Done]
     if job.error:
         raise job.error
     done: Done = value_of(job)
-    return visit.go(done.url, done.told)
+    return visit.go(done.url, " ".join([done.told, *(job.notes[-_MOST_NOTES:] if done.with_notes else ())]))
 
 
 def outcome(visit: Visit, key: str) -> Job | None:
-    """The job of a `change`. Its end is shown once, and after a failure the fields have what was typed."""
-    job = visit.jobs.find(key)
+    """The job of a `change`, for a page that waits for no other."""
+    return shown(visit, as_it_stands(visit, key))
+
+
+def shown(visit: Visit, job: Job | None, *, beside: Job | None = None) -> Job | None:
+    """Its end is shown until the page stops changing. After a failure the fields have what was typed."""
     if job and not job.is_busy:
-        visit.jobs.forget(key)
+        if not (beside and beside.is_busy):
+            visit.jobs.forget(job.key)
         if job.error and job.result and visit.form is None:
             visit.form = job.result.form
     return job
@@ -122,7 +136,7 @@ def looked_up(
         with site.look() as now:
             return find(now)
 
-    if job := visit.jobs.find(key + stamp):
+    if job := as_it_stands(visit, key + stamp):
         if job.state in ("failed", "cancelled"):  # It is shown once, and tried again at a reload.
             visit.jobs.forget(key)
         return job
