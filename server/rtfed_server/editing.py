@@ -16,7 +16,8 @@ def take_typed(content: Content, form: Group, typed: Mapping[str, str]) -> None:
     for entry in form.all_entries():
         if entry.name in typed and entry.is_editable:
             text = typed[entry.name].replace("\r\n", "\n").strip()
-            if text != entry.text:
+            is_quoted_number = isinstance(entry.value, str) and entry.shape.types <= {"integer", "number"}
+            if text != entry.text or is_quoted_number:
                 _put(content, entry.place, entry.read(text))
 
 

@@ -110,6 +110,8 @@ class Shape:
 
     def can_hold(self, value: object) -> bool:
         """Whether a field shows this value so that it would be read as the same."""
+        if self.kind == "one":
+            return not isinstance(value, list | dict)
         return value is None or _spelt(self.read(self.shown(value))) == _spelt(value)
 
     def _one(self, text: str) -> object:

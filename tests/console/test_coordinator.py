@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 import tomllib
 import zipfile
@@ -23,6 +24,7 @@ from rtfed.studies.registry import load_study, load_task, task_names
 from rtfed.wire.invitation import Invitation
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Enrolment, Member
+from rtfed_server.console import building
 from rtfed_server.console.screens import CONSOLE
 from rtfed_server.home import ServerHome
 from rtfed_server.making import keep_made
@@ -245,6 +247,17 @@ def test_the_forecast_is_that_of_study_check(console, rtfed):
     until(lambda: "Forecast for 1,700 patients at 3 sites" in console.get(page.url).words)
     checked = rtfed("study", "check", "outcome", "--patients", "300,500,900", "--events", "0.15", "--json")
     assert "".join(f"{way['score']:.3f}" for way in json.loads(checked.out)) in console.get(page.url).words
+
+
+def test_a_slow_forecast_holds_up_neither_its_page_nor_the_faults(console, monkeypatch):
+    go, outlook = threading.Event(), building.outlook
+    monkeypatch.setattr(building, "outlook", lambda *asked: go.wait(120) and outlook(*asked))
+    page = console.draft("kbp")
+    assert "The noise is being worked out" in page.words
+    assert list(console.send(page, "preview", {"epsilon": "0"}).faults) == ["epsilon"]
+    console.send(page, "preview", {"epsilon": "3"})
+    go.set()
+    until(lambda: "Epsilon 3 " in console.get(page.url).words)
 
 
 def test_a_change_touches_only_its_own_line_and_typed_text_stays_text(console):

@@ -56,6 +56,12 @@ def test_a_value_that_a_field_would_garble_is_left_alone():
     assert content["settings"]["models"] == [{"interactions": [["a, b", "c"]]}]
 
 
+def test_a_number_in_quotation_marks_is_mended_by_sending_its_field():
+    content = {"task": "kbp", "epsilon": "4.0"}
+    take_typed(content, study_form(content, {}), {"epsilon": "4.0"})
+    assert content == {"task": "kbp", "epsilon": 4.0}
+
+
 def test_an_empty_field_is_the_default_and_none_is_an_empty_list(tmp_path):
     content = {"task": "pneumonitis", "settings": {"small": {"schedule": {"rounds": 3}}}}
     form = study_form(content, settings_defaults(content, tmp_path))

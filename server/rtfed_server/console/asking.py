@@ -29,6 +29,8 @@ _IN_THE_CONSOLE = {
     r' \(privacy = "\w+"( and honest_sites = \S+)?\)': "",
     r'^privacy = "none" needs': "Exact sums need",
     r"^(\[settings\]|The study): ": "",
+    r"a number, and nothing else, has a range = .*": "A number needs a range, as 0 to 100. No other type has one.",
+    r"a category, and nothing else, has levels": "A category needs levels. No other type has them",
     r"--evaluate-only needs --model, and takes its columns from there": "A validation needs a model, and no table",
     r"--evaluate-only takes": "A validation takes",
     r"evaluate a model: --evaluate-only": "validate a model.",
