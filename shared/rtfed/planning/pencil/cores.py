@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from functools import cache
 
 import joblib
@@ -46,7 +47,7 @@ def in_parts(work: Callable[[slice], object], count: int, least: int = 1) -> Non
     parts = max(min(_cores(), count // least), 1)
     first, *others = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
     with serial_blas(), ThreadPoolExecutor(parts) as pool:
-        running = [pool.submit(work, part) for part in others]
+        running = [pool.submit(copy_context().run, work, part) for part in others]  # With NumPy's errstate.
         work(first)
         for future in running:
             future.result()
