@@ -69,6 +69,7 @@ def new_folder(home: SiteHome) -> Iterator[Path]:
     """It stays if the block ends well, and nobody has been excluded since it began."""
     private_folder(home.folder)
     private_folder(home.advice_folder)
+    erase_earlier_advice(home)
     folder = private_folder(_current(home)) / f"{time.time_ns():020d}{secrets.token_hex(2)}"
     try:
         yield private_folder(folder)

@@ -20,7 +20,7 @@ CODE = Choice(("columns", "sex", "codes", "2"), "female")
         '[columns]  # ours\nsex = { codes = { 1 = "male" } }\n[table]\ndecimal = ","\n',
         '[columns.Sex]  # ours\ncodes = { 1 = "male", "2.0" = "male" }\n[table]\ndecimal = ","',
         '[columns.sex.codes]  # ours\n1 = "male"\n[table]\ndecimal = ","\n[columns.sex]\nheader = "old"\n',
-        'columns.sex.codes.1 = "male"  # ours\ntable.decimal = ","\n',
+        'columns.sex.codes.1 = "male"  # ours\rtable.decimal = ","\r',
         '[columns]\nsex.codes.1 = "male"  # ours\nsex.absent = true\n[table]\ndecimal = ","\n',
         'columns = { sex = { codes = { 1 = "male" } } }  # ours\n[table]\ndecimal = ","\n',
     ],

@@ -265,7 +265,7 @@ def test_the_coordinator_is_greeted_only_on_request_and_a_proxys_password_is_not
 
 
 def test_adding_a_cohort_explains_each_mistake_and_offers_the_headers_for_its_ids(admin, hospital, tmp_path):
-    table = write_table(tmp_path / "other", HEADER.replace("patient_id", "Fallnummer"))
+    table = write_table(tmp_path / "other", "Person,,Befund,,,\n" + HEADER.replace("patient_id", "Fallnummer"))
     admin.open("cohorts")
     assert "up to 64 letters" in admin.press("Add the cohort", {"Name": "a b", "Folder or table": table})
     assert "does not exist" in admin.press("Add the cohort", {"Name": "more", "Folder or table": tmp_path / "no"})

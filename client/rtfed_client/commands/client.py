@@ -1,5 +1,6 @@
 """`rtfed client`: connecting a site, its cohorts and studies, and looking after it."""
 
+import signal
 import sys
 import textwrap
 from math import isnan
@@ -72,6 +73,7 @@ def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
 
     service = site(home)
     service.tidy()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Else the processes that read patients would outlive it.
     serve(CONSOLE, service.folder, port)
 
 

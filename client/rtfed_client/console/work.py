@@ -1,7 +1,6 @@
 """How a screen calls the service: at once, or as a job that the page waits for only a moment."""
 
 import copy
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -83,9 +82,7 @@ def start(
 
     job = visit.jobs.start(key, title, url or visit.here(), run, queued=queued)
     job.result = job.result or work
-    end = time.monotonic() + _MOMENT_SECONDS
-    while job.is_busy and time.monotonic() < end:
-        time.sleep(0.01)
+    job.wait(_MOMENT_SECONDS)
     return copy.copy(job)
 
 

@@ -93,7 +93,7 @@ def _file_of(choice: Choice) -> str:
 def _edited(file: Path, choices: Sequence[Choice]) -> bytes:
     """It is read back by the commands' own parser, so a form of TOML that the editor mistakes changes nothing."""
     before = file.read_bytes() if file.exists() else b"version = 1\n"
-    text = before.decode("utf-8-sig").replace("\r\n", "\n")
+    text = before.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     wanted = tomllib.loads(text)
     with contextlib.suppress(TOMLKitError, ValueError):
         document = tomlkit.parse(text if text.endswith("\n") else f"{text}\n")

@@ -69,7 +69,12 @@ def tables_in(path: Path, settings: CohortSettings) -> dict[str, list[str]]:
         with suppress(InputError, OSError):
             known = [settings.table.id] if settings.table.id else []
             table = read_lone_table(folder / name, settings.table.model_copy(update={"id": None}), known, name)
-            found[name] = headers_of(table)
+            own = (  # The ID column is sought by one cell, and not with a heading above it.
+                part.header.headings[index].below or text if index in part.header.headings else text
+                for part in table.parts
+                for index, text in enumerate(part.header.texts)
+            )
+            found[name] = list(dict.fromkeys(filter(None, own)))
     return found
 
 
