@@ -292,6 +292,16 @@ def test_a_draft_has_round_bounds_leaves_out_names_and_reads_its_own_table(read,
     assert list(loaded(table.path, draft)["0"].values()) == [40, "F", date(2020, 1, 1), 0, None]
 
 
+def test_the_parameter_of_a_dose_metric_is_not_drafted_as_its_unit(tmp_path):
+    expected = dict.fromkeys(("Mandible:D30%", "Cord D0.1 cc", "D2cc", "ptv_d95_pct", "V20Gy", "Lung V5 Gy"), "")
+    expected |= {"D50% (cGy)": "cGy", "D98%_Gy": "Gy", "V30Gy (%)": "%", "V40 cc": "cc", "Bed2 %": "%"}
+    rows = "".join(f"{i}{f',{20.5 + i}' * len(expected)}\n" for i in range(5))
+    (path := tmp_path / "clinical.csv").write_text(f"patient_id,{','.join(expected)}\n{rows}")
+    draft = draft_schema(read_table(path))
+    assert [column.unit for column in draft.columns.values()] == list(expected.values())
+    assert set(loaded(path, draft)["0"].values()) == {20.5}
+
+
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("damaged")

@@ -19,6 +19,10 @@ from rtfed.schema.documents import as_toml, validated
 
 MOST_LEVELS = 30
 _READABLE_SHARE = 0.8
+_ENDS_IN_A_PARAMETER = re.compile(
+    r"(?<![a-z])(d[ _]?[0-9][0-9._]*\s*(%|pct|percent|cc|ccm|cm3|ml)|v[ _]?[0-9][0-9._]*\s*c?gy)$", re.IGNORECASE
+)
+"""D30% and D2 cc are doses, and V20 Gy is a volume. The unit that ends such a heading is not that of its values."""
 _PREAMBLE = """\
 # Drafted from a table. A study file is public: confirm that each range and level is common knowledge,
 # and delete the columns that the study does not need. Give outcome = true to those known only afterwards."""
@@ -142,6 +146,8 @@ def _mostly(values: Sequence[Cell], read: Callable[[Cell], Any]) -> list[Any]:
 
 
 def _unit(header: str) -> str:
+    if _ENDS_IN_A_PARAMETER.search(header.strip()):
+        return ""
     stated, words = split_unit(header)[1], _name(header).split("_")
     unit = stated or (words[-1] if len(words) > 1 and len(words[-1]) > 1 and units.is_unit(words[-1]) else "")
     return {"gy": "Gy", "cgy": "cGy", "pct": "%"}.get(unit.lower(), unit)
