@@ -60,6 +60,12 @@ class Job:
             self.step = Step(description, done, total)
         self.step = None
 
+    def wait(self, seconds: float) -> None:
+        """For its end, at most that long. So work that turns out to be short needs no page of its own."""
+        end = time.monotonic() + seconds
+        while self.is_busy and time.monotonic() < end:
+            time.sleep(0.005)
+
     def cancel(self) -> None:
         """The work ends at its next step."""
         self.is_cancelled = True

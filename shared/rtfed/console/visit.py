@@ -1,5 +1,6 @@
 """One request to a console, and the ways to answer it."""
 
+import hashlib
 import secrets
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -112,6 +113,12 @@ class Visit:
         return RedirectResponse(url, 303)
 
     def confirm(self, question: str, *consequences: str, button: str) -> None:
-        """Returns only if the person has said yes on a page of its own, which sends the form again without files."""
-        if "confirmed" not in self.sent:
-            raise Unconfirmed(self.page("confirm", question=question, consequences=consequences, button=button))
+        """Returns only if the person has said yes on a page of its own, which sends the form again without files.
+
+        A yes holds for the words that were shown. If they are others by now, the person is asked again.
+        """
+        asked = hashlib.sha256(ascii((question, consequences)).encode()).hexdigest()
+        if "confirmed" not in self.sent or self.sent.text("asked") not in ("", asked):
+            raise Unconfirmed(
+                self.page("confirm", question=question, consequences=consequences, button=button, asked=asked)
+            )

@@ -39,7 +39,13 @@ async function watch() {
 setTimeout(watch, 400);
 
 // One preview is asked for at a time. If the form has changed meanwhile, its answer is dropped.
-let timer, changed, isAsking;
+let timer, changed, isAsking, isSubmitted;
+
+function fieldsOf(form) {
+  const fields = new FormData(form);
+  fields.set("do", form.dataset.preview);
+  return fields;
+}
 
 async function preview() {
   if (isAsking) return;
@@ -47,9 +53,7 @@ async function preview() {
   let page, form;
   while (changed) {
     [form, changed] = [changed, null];
-    const fields = new FormData(form);
-    fields.set("do", form.dataset.preview);
-    page = await fetched(form.getAttribute("action"), { method: "POST", body: fields });
+    page = await fetched(form.getAttribute("action"), { method: "POST", body: fieldsOf(form) });
   }
   isAsking = false;
   if (!page) return;
@@ -62,8 +66,20 @@ async function preview() {
 
 document.addEventListener("input", ({ target }) => {
   if (!target.form?.dataset.preview) return;
-  changed = target.form;
+  [changed, isSubmitted] = [target.form, false];
   document.querySelectorAll("[data-swap]").forEach((part) => part.setAttribute("aria-busy", "true"));
   clearTimeout(timer);
   timer = setTimeout(preview, 250);
+});
+
+// A form with `data-saves` in it is stored by its preview. So its last change is sent even if the page is left at once.
+document.addEventListener("submit", () => (isSubmitted = true));
+addEventListener("beforeunload", () => {
+  if (isSubmitted || !changed?.querySelector("[data-saves]")) return;
+  navigator.sendBeacon(changed.getAttribute("action"), new URLSearchParams(fieldsOf(changed)));
+});
+
+// A second request would take the place of the first one's answer, which may be the only copy of an invitation.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
 });
