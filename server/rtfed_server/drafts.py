@@ -39,7 +39,9 @@ class Draft(Document):
     assumed: Mapping[str, str] = {}
     """What the forecast rests on, as it was typed. It is no part of the study."""
     edition: int = 0
-    """Counts the changes after which a form that was shown earlier would mean something else."""
+    """Counts the changes. A form is sent whole, so one that was shown before a change would undo it."""
+    editor: str | None = None
+    """The page whose form made the last change, and so still shows the draft as it is."""
     changed: datetime
 
 
@@ -98,10 +100,8 @@ class Drafts:
             draft, model = _read(home, name), _model(home, name)
             content, form = _opened_up(home, draft)
             faults = Faults(form)
-            study, _ = checked(content, home.drafts_folder, model if "start_from" in content else None, faults) or (
-                None,
-                None,
-            )
+            valid = checked(content, home.drafts_folder, model if "start_from" in content else None, faults)
+            study = valid[0] if valid else None
             if study:
                 with faults.under("sites"):
                     terms_for(home, study)
@@ -113,6 +113,7 @@ class Drafts:
         self,
         name: str,
         edition: int,
+        page: str,
         typed: Mapping[str, str],
         sites: Sequence[str],
         reshape: Callable[[Content, Group], None] | None = None,
@@ -121,26 +122,27 @@ class Drafts:
 
         Args:
             name: The draft's ID.
-            edition: Of the draft that the form showed.
+            edition: Of the draft when the form was drawn.
+            page: Tells that drawing of the form from all others.
             typed: By the names of its fields, and of the `ASSUMPTIONS`.
             sites: Those that are chosen. None at all means every site.
             reshape: Then adds or removes a part.
         """
         with self._in_turn() as home:
-            draft = _read(home, name, edition)
+            draft = _read(home, name, edition, page)
             content, form = _opened_up(home, draft)
             take_typed(content, form, typed)
             take_sites(content, sites)
             if reshape:
                 reshape(content, form)
-            assumed = {**draft.assumed, **{key: typed[key].strip()[:4000] for key in ASSUMPTIONS if key in typed}}
-            changes = _stored(rewritten(draft.text, content)) | {"assumed": assumed, "edition": edition + bool(reshape)}
-            write_stored(_file(home, name), draft.model_copy(update=changes))
+            said = {key: typed.get(key, draft.assumed.get(key, "")).strip()[:4000] for key in ASSUMPTIONS}
+            text, assumed = rewritten(draft.text, content), {key: words for key, words in said.items() if words}
+            if (text, assumed) != (draft.text, draft.assumed):
+                _change(home, draft, text, assumed=assumed, editor=None if reshape else page)
 
     def rewrite(self, name: str, edition: int, text: str) -> None:
         with self._in_turn() as home:
-            changes = _stored(text.replace("\r\n", "\n").rstrip() + "\n") | {"edition": edition + 1}
-            write_stored(_file(home, name), _read(home, name, edition).model_copy(update=changes))
+            _change(home, _read(home, name, edition), text.replace("\r\n", "\n").rstrip() + "\n", editor=None)
 
     def attach(self, name: str, model: Path) -> None:
         """The model that the file names."""
@@ -153,10 +155,10 @@ class Drafts:
         with self._in_turn() as home:
             _discard(home, _read(home, name))
 
-    def begin(self, name: str) -> str:
-        """Makes a study of the draft, and returns its ID. No site is offered it until it is run."""
+    def begin(self, name: str, edition: int) -> str:
+        """Makes a study of the draft as it was reviewed, and returns its ID. No site is offered it until it is run."""
         with self._in_turn() as home:
-            draft = _read(home, name)
+            draft = _read(home, name, edition)
             content, form = _opened_up(home, draft)
             model, faults = _model(home, name) if "start_from" in content else None, Faults(form)
             if not (valid := checked(content, home.drafts_folder, model, faults)):
@@ -183,6 +185,11 @@ def _stored(text: str, where: str = "The file") -> dict[str, Any]:
     return {"text": text, "task": task, "title": str(content.get("title") or task)[:200], "changed": datetime.now(UTC)}
 
 
+def _change(home: ServerHome, draft: Draft, text: str, **more: object) -> None:
+    changes = _stored(text) | {"edition": draft.edition + 1} | more
+    write_stored(_file(home, draft.id), draft.model_copy(update=changes))
+
+
 def _opened_up(home: ServerHome, draft: Draft) -> tuple[Content, Group]:
     content = parse_toml(draft.text, "The file")
     return content, study_form(content, settings_defaults(content, home.drafts_folder))
@@ -204,11 +211,11 @@ def _is_named(model: Path | None, content: Content) -> bool:
     return model is not None and file_sha256(model) == content.get("start_from")
 
 
-def _read(home: ServerHome, name: str, edition: int | None = None) -> Draft:
+def _read(home: ServerHome, name: str, edition: int | None = None, page: str | None = None) -> Draft:
     if not (re.fullmatch(r"[0-9a-f]{8}", name) and _file(home, name).exists()):
         raise InputError("There is no such draft. It may have been run or discarded; see Studies.")
     draft = read_stored(Draft, _file(home, name))
-    if edition not in (None, draft.edition):
+    if edition not in (None, draft.edition) and (page is None or page != draft.editor):
         raise InputError("The draft has been changed on another page, so this was not kept. Open the draft again.")
     return draft
 

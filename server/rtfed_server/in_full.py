@@ -7,6 +7,7 @@ from pathlib import Path
 from rtfed.report.folder import PAGE_FILE
 from rtfed.schema.study import Study
 from rtfed.studies.registry import task_names
+from rtfed_server.control import Presence
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal
 from rtfed_server.making import score_in_words
@@ -28,9 +29,9 @@ class StudyInFull:
     has_checkpoint: bool
 
 
-def in_full(home: ServerHome, folder: StudyFolder) -> StudyInFull:
+def in_full(home: ServerHome, folder: StudyFolder, presence: Presence | None) -> StudyInFull:
     with closing(Journal(folder.path)) as journal:
-        status = study_status(home, journal)
+        status = study_status(home, journal, presence)
     study, is_made = folder.terms.study, folder.is_made
     is_installed = study.task in task_names()
     return StudyInFull(

@@ -16,6 +16,7 @@ from rtfed.wire.invitation import Coordinator, Invitation
 from rtfed_server import certificates
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, chosen_study
+from rtfed_server.presence import Asking, patiently
 from rtfed_server.status import (
     ServerStatus,
     SiteStatus,
@@ -49,9 +50,9 @@ class CoordinatorService:
     trains or serves when it is called, since that takes seconds.
     """
 
-    def __init__(self, folder: Path, sink: Sink = TERMINAL) -> None:
+    def __init__(self, folder: Path, sink: Sink = TERMINAL, presence: Asking = patiently) -> None:
         self.folder = folder
-        self._sink = sink
+        self._sink, self._presence = sink, presence
 
     @contextmanager
     def _opened(self) -> Iterator[ServerHome]:
@@ -79,7 +80,7 @@ class CoordinatorService:
 
     def server(self) -> ServerStatus:
         with self._opened() as home:
-            return server_status(home)
+            return server_status(home, self._presence(home))
 
     def serve(self, bind: str | None = None, port: int | None = None) -> None:
         """Until SIGINT or SIGTERM. Since it takes those signals, this call alone needs the main thread."""
@@ -113,7 +114,7 @@ class CoordinatorService:
 
     def sites(self) -> list[SiteStatus]:
         with self._reconciled() as home:
-            return site_statuses(home)
+            return site_statuses(home, self._presence(home))
 
     def revoke(self, site: str) -> None:
         with self._reconciled() as home:
@@ -189,7 +190,7 @@ class CoordinatorService:
         with self._opened() as home:
             from rtfed_server.in_full import in_full
 
-            return in_full(home, chosen_study(home.studies_folder, study))
+            return in_full(home, chosen_study(home.studies_folder, study), self._presence(home))
 
     def study_file(self, study: str) -> str:
         with self._opened() as home:

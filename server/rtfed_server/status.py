@@ -12,9 +12,10 @@ from typing import Literal, NamedTuple
 from rtfed.locks import is_held
 from rtfed.wire.invitation import Coordinator
 from rtfed.wire.keys import fingerprint
-from rtfed_server.control import ControlClient
+from rtfed_server.control import Presence
 from rtfed_server.home import ServerHome
 from rtfed_server.journal import Journal, each_journal, study_ids
+from rtfed_server.presence import patiently
 from rtfed_server.roster import Site
 
 _ENDED = ("finished", "stopped")
@@ -82,11 +83,9 @@ class _Connection(NamedTuple):
     note: str = ""
 
 
-def server_status(home: ServerHome) -> ServerStatus:
-    with closing(ControlClient(home)) as control:
-        answers = control.presence() is not None
+def server_status(home: ServerHome, presence: Presence | None) -> ServerStatus:
     return ServerStatus(
-        "running" if answers else "not answering" if is_held(home.lock_file) else "not running",
+        "running" if presence else "not answering" if is_held(home.lock_file) else "not running",
         home.coordinator,
         home.certificate.not_valid_after_utc,
         home.issues_its_own(),
@@ -94,8 +93,8 @@ def server_status(home: ServerHome) -> ServerStatus:
     )
 
 
-def site_statuses(home: ServerHome) -> list[SiteStatus]:
-    connections, by_name = _connections(home), {}
+def site_statuses(home: ServerHome, presence: Presence | None) -> list[SiteStatus]:
+    connections, by_name = _connections(home, presence), {}
     for site in home.roster.sites():
         member = site.member
         by_name[member.name] = SiteStatus(member.name, connections[member.signing].state, member.fingerprint)
@@ -106,13 +105,13 @@ def site_statuses(home: ServerHome) -> list[SiteStatus]:
 
 def study_statuses(home: ServerHome) -> list[StudyStatus]:
     """From oldest to newest."""
-    connections = _connections(home)
+    connections = _connections(home, patiently(home))
     statuses = [_study_status(journal, connections) for journal in each_journal(home.studies_folder)]
     return sorted(statuses, key=lambda status: status.created)
 
 
-def study_status(home: ServerHome, journal: Journal) -> StudyStatus:
-    return _study_status(journal, _connections(home))
+def study_status(home: ServerHome, journal: Journal, presence: Presence | None) -> StudyStatus:
+    return _study_status(journal, _connections(home, presence))
 
 
 def studies_in_brief(home: ServerHome) -> list[StudyInBrief]:
@@ -148,10 +147,8 @@ def _in_brief(folder: Path) -> StudyInBrief:
         )
 
 
-def _connections(home: ServerHome) -> dict[str, _Connection]:
+def _connections(home: ServerHome, presence: Presence | None) -> dict[str, _Connection]:
     """By signing key."""
-    with closing(ControlClient(home)) as control:
-        presence = control.presence()
     no_server = "server not answering" if not presence and is_held(home.lock_file) else "server not running"
 
     def connection(site: Site) -> _Connection:

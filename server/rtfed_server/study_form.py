@@ -47,7 +47,8 @@ class Entry:
 
     @property
     def takes_none(self) -> bool:
-        return isinstance(self.default, list | tuple) and bool(self.default)
+        may_be_empty = not self.shape.schema.get("minItems")
+        return may_be_empty and isinstance(self.default, list | tuple) and bool(self.default)
 
     @cached_property
     def text(self) -> str:

@@ -1,8 +1,11 @@
 """The coordinator's console, through plain requests: its sites, its drafts and its studies."""
 
+import ast
 import io
 import json
 import os
+import re
+import socket
 import subprocess
 import sys
 import threading
@@ -18,15 +21,21 @@ from shutil import copytree
 import pytest
 from playwright.sync_api import expect
 
+from rtfed.errors import InputError
 from rtfed.files import file_sha256
-from rtfed.locks import is_held
-from rtfed.studies.registry import load_study, load_task, task_names
+from rtfed.locks import in_turn, is_held
+from rtfed.schema.stored import write_stored
+from rtfed.studies.forecast import forecast
+from rtfed.studies.forecast_words import forecast_remarks
+from rtfed.studies.registry import changed, load_study, load_task, task_names
 from rtfed.wire.invitation import Invitation
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Enrolment, Member
-from rtfed_server.console import building
+from rtfed_server.console import building, starting
+from rtfed_server.console.asking import IN_THE_CONSOLE
+from rtfed_server.console.key_words import KEY_WORDS
 from rtfed_server.console.screens import CONSOLE
-from rtfed_server.home import ServerHome
+from rtfed_server.home import ControlAddress, ServerHome
 from rtfed_server.making import keep_made
 from rtfed_server.opening import open_study, real_study
 from rtfed_server.results import Made
@@ -92,7 +101,11 @@ class Browsing:
         return Seen(self.http.post(page.url, data=page.fields | {"do": do} | dict(changes)))
 
     def draft(self, task, files=None, **fields):
-        return self.post(f"new/{task}", files, do="draft", **fields)
+        answer = self.http.post(f"new/{task}", data={"do": "draft", **fields}, files=files)
+        while "refresh" in answer.headers:
+            time.sleep(0.05)
+            answer = self.http.get(answer.url)
+        return Seen(answer)
 
     def opened(self, text):
         return self.post("new", {"file": ("study.toml", text)}, do="open")
@@ -213,6 +226,8 @@ def test_a_table_is_asked_about_field_by_field_and_is_not_kept(console, rtfed, t
 
 def test_a_wrong_file_is_named_as_its_owner_knows_it(console):
     assert console.draft("outcome", {"table": ("e.csv", "patient_id,age\n")}).faults["table"].startswith("e.csv")
+    notes = {"table": ("n.csv", "patient_id,note\n1,one\n2,two\n3,three\n")}
+    assert console.post("new/outcome", notes, do="try").faults["table"].startswith("n.csv has no column")
     assert console.draft("kbp", {"model": ("m.rtfed", "text")}).faults["model"].startswith("m.rtfed is not")
     assert console.opened("title = ").faults["file"].startswith("study.toml: not valid TOML")
     assert "names no task" in console.opened('title = "x"').faults["file"]
@@ -222,6 +237,7 @@ def test_a_wrong_file_is_named_as_its_owner_knows_it(console):
     ("changes", "said"),
     [
         ({"epsilon": "4,5", "settings.models.0.folds": "1"}, "point before any decimals"),
+        ({"settings.models.0.learners.0.penalty": "high"}, "not a number"),
         ({"held_out": "20"}, "less than or equal to 1"),
         ({"cohort": "head and neck"}, "a space"),
         ({"table.columns.age.range": "18"}, "missing"),
@@ -286,6 +302,8 @@ def test_columns_and_models_are_added_and_removed_and_an_overtaken_form_changes_
     assert "Remove this" in console.send(page, "", {"remove": "settings.models.0"}).words
     page = console.send(page, "", {"remove": "settings.models.0", "confirmed": "yes"})
     page = console.send(page, "remove-columns", {"unwanted": ["table.columns.smoker"], "confirmed": "yes"})
+    page = console.send(page, "", {"column": "entered"})
+    assert "table.columns.entered.type" in page.fields
     assert "changed on another page" in console.send(first, "preview", {"title": "Stale"}).words
     study = tomllib.loads(text := console.file(page))
     assert study["settings"]["models"] == [{"name": "second", "predictors": ["age"]}]
@@ -344,7 +362,7 @@ def test_a_study_that_a_command_runs_is_left_alone_and_can_be_copied(console, ho
         path, (before,) = f"studies/{journal.terms.id}", service.studies()
         assert "A command, or another console, runs it" in console.get(path).words
         assert "running already" in console.post(path, do="resume").words
-        assert service.drafts().begin(service.drafts().new(service.draft_study("planner-bot"))) == journal.terms.id
+        assert service.drafts().begin(service.drafts().new(service.draft_study("planner-bot")), 0) == journal.terms.id
         assert service.studies() == [before]
     with closing(open_study(home, load_study("pneumonitis"), tmp_path / "other")) as journal:
         (tmp_path / "copy.toml").write_text(console.file(console.post(f"studies/{journal.terms.id}", do="copy")))
@@ -427,9 +445,94 @@ def test_in_a_browser_faults_and_forecast_follow_the_form_and_a_killed_console_p
     expect(forecast).to_contain_text("Epsilon 2 ")
     page.reload()
     expect(epsilon).to_have_value("2")
+    page.get_by_label("Title").fill("Typed last")
+    page.get_by_role("link", name="Studies").click()
+    until(lambda: service.drafts().all()[0].title == "Typed last")
+    page.go_back()
     page.get_by_role("button", name="Run the study").click()
-    page.get_by_role("button", name="Offer the study").click()
+    page.get_by_role("button", name="Offer the study").dblclick(delay=30)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Typed last")
     until(lambda: [study.running for study in service.studies()] == [True])
     process.kill()
     until(lambda: not is_held(next(home.studies_folder.iterdir()) / "run.lock"))
     assert [(study.state, study.running) for study in service.studies()] == [("approval", False)]
+
+
+def test_a_page_that_another_has_overtaken_undoes_nothing_and_offers_nothing(console, service):
+    first = console.draft("outcome")
+    second, question = console.get(first.url), console.send(first, "run")
+    for epsilon in ("2", "1"):
+        console.send(second, "preview", {"epsilon": epsilon, "sites": ["a", "b"]})
+    for page, do, changes in ((first, "preview", {"title": "Stale"}), (question, "run", {"confirmed": "yes"})):
+        assert "changed on another page" in console.send(page, do, changes).words
+    fields = console.get(first.url).fields
+    assert (fields["epsilon"], fields["sites"], service.studies()) == ("1", ["a", "b"], [])
+
+
+def test_a_site_that_joins_during_the_question_is_not_offered_the_study_unasked(console, home, service):
+    question = console.send(console.draft("outcome"), "run")
+    enrol(home, home.invite("late", 1))
+    assert "It goes to a, b, c, late" in console.send(question, "run", {"confirmed": "yes"}).words
+    assert service.studies() == []
+
+
+def test_a_slow_table_shows_progress_survives_a_reload_and_is_then_deleted(console, monkeypatch):
+    go, read, columns_in = threading.Event(), [], CoordinatorService.columns_in
+
+    def slowly(service, table):
+        read.append(table)
+        go.wait(120)
+        return columns_in(service, table)
+
+    monkeypatch.setattr(CoordinatorService, "columns_in", slowly)
+    monkeypatch.setattr(starting, "_WAIT_SECONDS", 0)
+    page = console.post("new/outcome", {"table": ("ours.csv", TABLE)}, do="draft", event="status", values="2")
+    assert "Drafting a study from ours.csv" in console.get(page.url).words
+    go.set()
+    until(lambda: "The event is where it is 2" in console.get(page.url).words)
+    assert [table.exists() for table in read] == [False]
+
+
+def test_a_server_that_does_not_answer_holds_up_no_page(console, home):
+    with in_turn(home.lock_file, "a server"), socket.create_server(("127.0.0.1", 0)) as silent:
+        write_stored(home.control_file, ControlAddress(port=silent.getsockname()[1], token="0" * 64))
+        began = time.monotonic()
+        assert all("not answering" in console.get(path).words for path in ("", "sites"))
+        assert time.monotonic() - began < 5  # One unanswered question alone lasts that long.
+
+
+def literals(node):
+    """The texts in some code, with 1 for whatever is put into them. Docstrings are none."""
+    if isinstance(node, ast.JoinedStr):
+        yield "".join(part.value if isinstance(part, ast.Constant) else "1" for part in node.values)
+    elif isinstance(node, ast.Constant):
+        yield str(node.value)
+    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        for child in ast.iter_child_nodes(node):
+            yield from literals(child)
+
+
+def test_whatever_the_console_rewords_is_still_said(service, tmp_path):
+    root = Path(__file__).parents[2]
+    shared = ("schema/*", "studies/*", "wire/messages", "planning/judging", "tasks/*/*settings")
+    files = [
+        *root.glob("server/rtfed_server/*.py"),
+        *(x for one in shared for x in root.glob(f"shared/rtfed/{one}.py")),
+    ]
+    sources = [file.read_text(encoding="utf-8") for file in files]
+    said = [text for source in sources for text in literals(ast.parse(source))]
+    said += forecast_remarks(study := changed(load_study("outcome"), privacy="none"), forecast(study, [9000] * 4))
+    (table := tmp_path / "t.csv").write_text(TABLE.replace(",os", ",x"))
+    for outcome in ("Stage=A", "status=2"):  # These questions are put together from parts.
+        with pytest.raises(InputError) as asked:
+            service.draft_study("survival", table=table, outcomes=[outcome])
+        said.append(str(asked.value))
+    everything = "\n".join(said)
+    patterns = [*IN_THE_CONSOLE, *map(re.escape, starting.FIELD_BY_HINT)]
+    assert [pattern for pattern in patterns if not re.search(pattern, everything, re.MULTILINE)] == []
+
+
+def test_every_label_is_that_of_a_key_which_a_study_can_have():
+    kinds = [type(load_study("kbp")), *(type(load_task(task).defaults(private=True)) for task in task_names())]
+    schemas = json.dumps([kind.model_json_schema() for kind in kinds])
+    assert [key for key in KEY_WORDS if f'"{key}": {{' not in schemas] == []

@@ -9,9 +9,10 @@ from rtfed.console.forms import FieldErrors
 from rtfed.console.visit import Handler, Screen, Visit
 from rtfed.errors import InputError, RtfedError
 from rtfed.events import TERMINAL, Sink
+from rtfed_server.presence import promptly
 from rtfed_server.service import CoordinatorService
 
-_IN_THE_CONSOLE = {
+IN_THE_CONSOLE = {
     r"See: rtfed study status( --json)?": "See Studies.",
     r"See: rtfed server sites": "See Sites.",
     r"Invite one with: rtfed server invite .*": "Invite one under Sites.",
@@ -31,6 +32,11 @@ _IN_THE_CONSOLE = {
     r"^(\[settings\]|The study): ": "",
     r"a number, and nothing else, has a range = .*": "A number needs a range, as 0 to 100. No other type has one.",
     r"a category, and nothing else, has levels": "A category needs levels. No other type has them",
+    r"outcome = true": "Outcome set to yes",
+    r'type = "yes-no"': 'the type "yes or no"',
+    r'if_missing = "keep"': '"keep" under If missing',
+    r"under \[table(\.columns)?\]": "under Columns",
+    r"give it plus = 1": 'give it 1 as "Added before the logarithm", under More',
     r"--evaluate-only needs --model, and takes its columns from there": "A validation needs a model, and no table",
     r"--evaluate-only takes": "A validation takes",
     r"evaluate a model: --evaluate-only": "validate a model.",
@@ -46,16 +52,17 @@ _IN_THE_CONSOLE = {
     r'--outcome .*: after "/" expected': "For a competing event, expected",
     r"--outcome ": "",
 }
+"""A test requires each pattern to match something that the code says."""
 
 
 def coordinator(visit: Visit, sink: Sink = TERMINAL) -> CoordinatorService:
-    return CoordinatorService(visit.home, sink)
+    return CoordinatorService(visit.home, sink, promptly)
 
 
 def in_console_words(message: object) -> str:
     """A message names the command or the option that would help. Here a page or a field does that."""
     text = str(message)
-    for pattern, words in _IN_THE_CONSOLE.items():
+    for pattern, words in IN_THE_CONSOLE.items():
         text = re.sub(pattern, words, text)
     return text
 
@@ -65,7 +72,7 @@ def sentence(fault: str) -> str:
     text = in_console_words(fault)
     return (
         text[:1].upper() + text[1:]
-        if re.match(r"(it|a|an|the|two|too|expected|use|only|something|unknown) ", text)
+        if re.match(r"(it|a|an|the|this|two|too|expected|use|only|something|unknown) ", text)
         else text
     )
 

@@ -1,7 +1,7 @@
 """A draft's form, with its faults and its forecast. Every change is kept at once, so a reload loses nothing."""
 
 import hashlib
-import time
+import secrets
 from collections.abc import Callable
 from functools import partial
 
@@ -46,6 +46,7 @@ def _show(visit: Visit) -> Response:
     return visit.page(
         "draft",
         reviewed=reviewed,
+        page=secrets.token_hex(8),
         task=installed_tasks()[reviewed.draft.task],
         faults=faults | dict(visit.errors),
         job=job,
@@ -76,15 +77,14 @@ def _outlook(visit: Visit, reviewed: Reviewed) -> Job | None:
     if (job := visit.jobs.find(key)) is None:
         visit.jobs.forget(topic)
         job = visit.jobs.start(key, "The forecast", visit.here(), lambda _: outlook(study, count, sizes, assumed))
-    end = time.monotonic() + _WAIT_SECONDS
-    while job.is_busy and time.monotonic() < end:
-        time.sleep(0.005)
+    job.wait(_WAIT_SECONDS)
     return job
 
 
 def _keep(visit: Visit, reshape: Callable[[editing.Content, Group], None] | None = None) -> None:
     form = visit.sent
-    _drafts(visit).edit(visit.parts["draft"], _edition(form), dict(form.pairs()), form.texts("sites"), reshape)
+    typed, sites = dict(form.pairs()), form.texts("sites")
+    _drafts(visit).edit(visit.parts["draft"], _edition(form), form.text("page"), typed, sites, reshape)
 
 
 def _edition(form: Form) -> int:
@@ -99,7 +99,7 @@ def _preview(visit: Visit) -> Response:
 
 
 def _act(visit: Visit) -> Response:
-    """A button that belongs to one part of the form carries that part's name."""
+    """A button that belongs to one part of the form carries that part's name. Enter in a field carries none."""
     form = visit.sent
     if part := form.text("add"):
         _keep(visit, partial(editing.add_item, name=part))
@@ -109,6 +109,8 @@ def _act(visit: Visit) -> Response:
     _keep(visit)
     if part := form.text("open"):
         return visit.go(_address(visit, open=part) + f"#part-{part}")
+    if form.text("column"):
+        return _add_column(visit)
     return visit.go(visit.here(), "The draft is saved.")
 
 
@@ -175,7 +177,8 @@ def _run(visit: Visit) -> Response:
         "From then on the study cannot be changed, only stopped. It runs while this console does, and can be resumed.",
         button="Offer the study",
     )
-    return start_running(visit, _drafts(visit).begin(reviewed.draft.id), reviewed.draft.title)
+    draft = reviewed.draft
+    return start_running(visit, _drafts(visit).begin(draft.id, draft.edition), draft.title)
 
 
 def _show_text(visit: Visit) -> Response:

@@ -1,10 +1,11 @@
-"""The words beside a draft's fields. A task's own settings get theirs from their keys and their docstrings."""
+"""The words beside a draft's fields. A task's settings get their hints from their docstrings."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from urllib.parse import unquote
 
 from rtfed.schema.study import Study
+from rtfed_server.console.key_words import KEY_WORDS
 from rtfed_server.outlook import left_blank
 from rtfed_server.study_form import COLUMNS, NONE, Entry, Group, name_of
 
@@ -17,7 +18,7 @@ _OF_THE_STUDY = {
     "cohort": ("Cohort", "The name under which each site has added its patients. If empty, the task's name."),
     "sites": ("Sites", ""),
     "privacy": ("Privacy", ""),
-    "epsilon": ("Epsilon", "For the whole study. Smaller is more private and less accurate."),
+    "epsilon": ("Epsilon", "For the whole study. Smaller is more private and less accurate. Exact sums have none."),
     "honest_sites": ("Noise sharing", "Less noise, if every site allows it and has pinned the others' keys."),
     "held_out": ("Share held out", "Of each site's patients, for scoring: 0.2 is one in five."),
     "stop_if_hopeless": ("Stop a hopeless study", "It then ends if its first noisy count finds far too few patients."),
@@ -43,13 +44,19 @@ _OF_A_COLUMN = {
     "missing": ("Words for a missing value", "Beside the usual ones."),
     "if_invalid": ("If unreadable or out of range", "Whether the patient is left out, or the value counts as missing."),
     "log": ("Logarithm of", "Another column, of which this one is the natural logarithm."),
+    "other": ("Level for other text", "For any text that is no level, code or missing value."),
+    "codes": ("Codes", "From what the tables say to what it means here."),
+    "fill": ("Stand-in for a missing value", ""),
+    "difference": ("Difference of two columns", "The first minus the second: two dates, or two numbers."),
+    "first_of": ("First known of these columns", "The first that is not missing."),
+    "present": ("Whether this column has a value", "Yes if it has one, as with the date of an event."),
+    "group": ("Grouped from the column", "A category whose levels are merged, or a number that is cut into levels."),
+    "groups": ("Merged levels", "Each new level, and the old ones that it takes."),
+    "cuts": ("Cut points", "Each is the least value of the next level."),
     "plus": ("Added before the logarithm", "1 gives log(x + 1), which keeps a zero."),
 }
-_KEYS = {"table": "Patients", "course": "Courses of radiotherapy", "eligible": "Rules of eligibility"}
-_KEYS |= {"id_headers": "Headings of the ID column", "columns": "Columns", "dvh_sets": "DVH sets"}
-_ITEMS = {"eligible": "Rule", "curves": "Set of curves"}
+_ITEMS = {"eligible": "Rule", "curves": "Set of curves", "learners": "Learner"}
 _UNITS = {"gy": "Gy", "mm": "mm", "cc": "cc", "degrees": "degrees"}
-_ABBREVIATIONS = ("dvh", "lkb", "gan", "dqn", "unet", "l1")
 _CHOICES = {
     "privacy": {"private": "Differential privacy: the sites add noise", "none": "Exact sums: no noise, no guarantee"},
     "if_missing": {"leave-out": "leave out", "keep": "keep"},
@@ -86,7 +93,7 @@ def of_name(name: str) -> str:
         return _OF_THE_STUDY[name][0]
     keys = name.split(".")
     if name.startswith(f"{name_of(COLUMNS)}."):
-        return ", ".join([f"Column {unquote(keys[2])}", *(_humane(key).lower() for key in keys[3:])])
+        return ", ".join([f"Column {unquote(keys[2])}", *(_of_a_column(key).lower() for key in keys[3:])])
     words: list[str] = []
     for before, key in pairwise(keys):
         if key.isdecimal():
@@ -105,15 +112,13 @@ def hint(part: Entry | Group) -> str:
     if isinstance(part, Entry) and len(part.place) > 1:
         if not part.is_editable:
             return f"{words[0]} It stays as it is, unless you edit the file's text.".strip()
-        words.append(
-            "As in: 10 to 70."
-            if shape.is_range and part.place[-1] != "difference"
-            else _HOW_TO_TYPE.get(shape.kind, "")
-        )
+        words.append('A range, such as "1 to 30".' if shape.is_range else _HOW_TO_TYPE.get(shape.kind, ""))
         if default := shape.shown(part.default, "; "):
             words.append(f"Default: {default}.")
         if part.takes_none:
             words.append(f'For an empty list, write "{NONE}".')
+        if not known and part.place[-1] in KEY_WORDS:
+            words.append(f"The manual calls it {part.place[-1]}.")
     return " ".join(filter(None, words))
 
 
@@ -156,18 +161,18 @@ def warnings(study: Study) -> Iterator[str]:
 
 def _known(part: Entry | Group) -> tuple[str, str] | None:
     key = str(part.place[-1])
-    return (
-        _OF_THE_STUDY.get(key)
-        if len(part.place) == 1
-        else _OF_A_COLUMN.get(key)
-        if part.place[:-2] == COLUMNS
-        else None
-    )
+    if len(part.place) == 1:
+        return _OF_THE_STUDY.get(key)
+    return _OF_A_COLUMN.get(key) if part.place[:-2] == COLUMNS else None
+
+
+def _of_a_column(key: str) -> str:
+    return _OF_A_COLUMN[key][0].partition(",")[0] if key in _OF_A_COLUMN else _humane(key)
 
 
 def _humane(key: str) -> str:
-    words = [word.upper() if word in _ABBREVIATIONS else word for word in key.split("_")]
+    words = key.split("_")
     if len(words) > 1 and words[-1] in _UNITS:
         words[-1] = f"({_UNITS[words[-1]]})"
-    text = _KEYS.get(key) or " ".join(words)
+    text = KEY_WORDS.get(key) or " ".join(words)
     return text[:1].upper() + text[1:]

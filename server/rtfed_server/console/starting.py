@@ -1,36 +1,54 @@
 """Begins a draft: from a task, with a region, a table or a model; or from a study file.
 
-An attached table lasts only as long as its request. The browser holds it, and sends it again with each change.
+An attached table lasts only while it is read. The browser holds it, and sends it again with each change.
 """
 
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import Response
 
 from rtfed.console.forms import FieldErrors, Form, beside
 from rtfed.console.jobs import Job
 from rtfed.console.visit import Screen, Visit
-from rtfed.errors import InputError
+from rtfed.errors import InputError, RtfedError
 from rtfed.schema.columns import Column
 from rtfed_server.console.asking import coordinator, in_console_words
 from rtfed_server.origins import InstalledTask, installed_tasks, outcomes, protocols, regions
 from rtfed_server.study_form import NONE
 
 _FILES = ("table", "model", "region_file", "protocol_file")
+_WAIT_SECONDS = 0.5
+"""For a table. One that takes longer gets a page that shows the progress."""
+FIELD_BY_HINT = {
+    "--evaluate-only": "model",
+    "in which unit": "unit",
+    "a second --outcome": "time",
+    "Besides the event": "rivals",
+    'after "/"': "rivals",
+    "=VALUE": "values",
+    'after "="': "values",
+    "--outcome": "event",
+}
+"""Of a fault of the drafting as a whole. The first that it holds counts."""
 
 
 @dataclass
 class _Trial:
-    """How far the form's files could be understood."""
+    """How far a form and its files could be understood."""
 
+    form: Form | None = None
     columns: Mapping[str, Column] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     text: str = ""
-    model: Path | None = None
+    errors: FieldErrors | None = None
+    draft: str = ""
+    """Its ID, once it is kept."""
 
 
 def _tasks(visit: Visit) -> Response:
@@ -51,8 +69,21 @@ def _task(visit: Visit) -> InstalledTask:
     return task
 
 
-def _show(visit: Visit, trial: _Trial | None = None) -> Response:
-    trial = trial or _Trial()
+def _show(visit: Visit) -> Response:
+    if visit.form or not (job := visit.jobs.find(f"drafting {visit.query.text('job')}")):
+        return _page(visit, _Trial(visit.form))
+    if job.is_busy:
+        waiting = visit.page("drafting", job=job)
+        waiting.headers["refresh"] = "1"
+        return waiting
+    visit.error = job.error and RtfedError(in_console_words(job.error))
+    return _page(visit, job.result or _Trial())
+
+
+def _page(visit: Visit, trial: _Trial) -> Response:
+    if trial.draft:
+        return visit.go(visit.url("new", "drafts", trial.draft))
+    visit.form, visit.error = trial.form, trial.errors or visit.error
     headings = {name: next(iter(column.headers), name) for name, column in trial.columns.items()}
     return visit.page(
         "start",
@@ -67,34 +98,58 @@ def _show(visit: Visit, trial: _Trial | None = None) -> Response:
     )
 
 
-def _try(visit: Visit, *, keep: bool = False) -> Response:
-    trial = _Trial()
+def _try(visit: Visit) -> Response:
+    with ExitStack() as attached:
+        return _page(visit, _tried(visit, _copies(visit, attached), keep=False))
+
+
+def _continue(visit: Visit) -> Response:
+    with ExitStack() as attached:
+        if not (table := (files := _copies(visit, attached))["table"]):
+            return _page(visit, _tried(visit, files, keep=True))
+        copies = attached.pop_all()
+
+    def work(_: Job) -> _Trial:
+        with copies:
+            return _tried(visit, files, keep=True)
+
+    address = visit.here(job=(token := secrets.token_hex(4)))
+    job = visit.jobs.start(f"drafting {token}", f"Drafting a study from {table.name}", address, work, queued=False)
+    job.wait(_WAIT_SECONDS)
+    return visit.go(address)
+
+
+def _copies(visit: Visit, attached: ExitStack) -> dict[str, Path | None]:
+    return {name: attached.enter_context(visit.sent.attached(name)) for name in _FILES}
+
+
+def _tried(visit: Visit, files: Mapping[str, Path | None], *, keep: bool) -> _Trial:
+    trial = _Trial(Form(ImmutableMultiDict(visit.sent.pairs())))  # A job keeps it, so it holds no file.
     try:
-        with ExitStack() as attached:
-            files = {name: attached.enter_context(visit.sent.attached(name)) for name in _FILES}
-            with _by_name([file for file in files.values() if file]):
-                _draft(visit, files, trial)
-            if keep:
-                name = coordinator(visit).drafts().new(trial.text, trial.model, trial.notes)
-                return visit.go(visit.url("new", "drafts", name))
+        with _by_name([file for file in files.values() if file]):
+            _draft(visit, files, trial)
+        if keep:
+            trial.draft = coordinator(visit).drafts().new(trial.text, files["model"], trial.notes)
     except FieldErrors as errors:
-        visit.error = FieldErrors({name: in_console_words(fault) for name, fault in errors.by_field.items()})
-    return _show(visit, trial)
+        trial.errors = FieldErrors({name: in_console_words(fault) for name, fault in errors.by_field.items()})
+    return trial
 
 
 def _draft(visit: Visit, files: Mapping[str, Path | None], trial: _Trial) -> None:
     form, listener = visit.sent, Job("", "", "", queued=False)
-    service, table, trial.model = coordinator(visit, listener), files["table"], files["model"]
+    service, table, model = coordinator(visit, listener), files["table"], files["model"]
     if table:
         with beside("table"):
             trial.columns = service.columns_in(table)
+            if not trial.columns:
+                raise InputError(f"{table.name} has no column of numbers, dates or a few recurring values.")
     try:
         trial.text = service.draft_study(
             _task(visit).name,
             table=table,
             outcomes=_outcomes(form, trial.columns),
-            model=trial.model,
-            evaluate_only=form.text("use") == "validate" or bool(trial.model and not _task(visit).starts_from_a_model),
+            model=model,
+            evaluate_only=form.text("use") == "validate" or bool(model and not _task(visit).starts_from_a_model),
             region=files["region_file"] or _shipped(form, "region", regions()),
             protocol=files["protocol_file"] or _shipped(form, "protocol", protocols()),
         )
@@ -125,11 +180,8 @@ def _outcomes(form: Form, columns: Mapping[str, Column]) -> list[str]:
 
 
 def _field_of(fault: str, files: Mapping[str, Path | None]) -> str:
-    """The nearest to a fault of the drafting as a whole."""
     named = {str(file): name for name, file in files.items() if file}
-    hints = {"--evaluate-only": "model", "in which unit": "unit", "a second --outcome": "time"}
-    hints |= {"Besides the event": "rivals", 'after "/"': "rivals", "=VALUE": "values", 'after "="': "values"}
-    return next((name for hint, name in (named | hints | {"--outcome": "event"}).items() if hint in fault), "whole")
+    return next((name for hint, name in (named | FIELD_BY_HINT).items() if hint in fault), "whole")
 
 
 @contextmanager
@@ -151,5 +203,5 @@ def _by_name(files: list[Path]) -> Iterator[None]:
 
 SCREENS = (
     Screen("/new", _tasks, {"open": _open}),
-    Screen("/new/{task}", _show, {"try": _try, "draft": lambda visit: _try(visit, keep=True)}),
+    Screen("/new/{task}", _show, {"try": _try, "draft": _continue}),
 )

@@ -93,7 +93,11 @@ def validated(kind: type[D], content: Mapping[str, Any], where: str) -> D:
         # A misspelt key also shows as a missing one; the spelling is the cause.
         faults = [fault for fault in faults if fault["type"] == "extra_forbidden"] or faults
         message = f"{where}: " + " ".join(_describe(fault, kind) for fault in faults[:5])
-        raise Invalid(message, {fault["loc"]: _beside(fault, kind) for fault in faults[:_MOST_FAULTS]}) from None
+        first = faults[:_MOST_FAULTS]
+        # A list also counts as too short when its only item is wrong.
+        holders = {fault["loc"][:end] for fault in first for end in range(len(fault["loc"]))}
+        causes = [fault for fault in first if fault["type"] != "too_short" or fault["loc"] not in holders]
+        raise Invalid(message, {fault["loc"]: _beside(fault, kind) for fault in causes}) from None
 
 
 def _refuse_later(kind: type[BaseModel], content: Mapping[str, Any], where: str) -> None:
