@@ -119,6 +119,10 @@ class Look:
         found = inboxes(self._home.folder)
         return [Receiver(inbox.cohort, _is_held(inbox.lock_file), len(inbox.unsettled())) for inbox in found]
 
+    def receiver_runs(self, cohort: str) -> bool | None:
+        """None if the cohort has never had one."""
+        return next((_is_held(one.lock_file) for one in inboxes(self._home.folder) if one.cohort == cohort), None)
+
     def waiting(self, cohort: str) -> list[ReceivedPatient]:
         return received_patients([one for one in inboxes(self._home.folder) if one.cohort == cohort], settled_too=False)
 

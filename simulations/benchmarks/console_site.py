@@ -67,12 +67,12 @@ def large_site(folder: Path, patients: int, studies: int) -> dict[str, str]:
 
 
 def until_done(browser: httpx.Client, path: str) -> tuple[float, float]:
-    """The seconds until the page shows no progress, and those of its slowest answer meanwhile."""
+    """The seconds until the page shows no progress, and those of the slowest answer meanwhile, the overview's too."""
     began, answers = time.monotonic(), [browser.get(path).raise_for_status()]
     while WORKING in answers[-1].text:
         time.sleep(0.5)
-        answers.append(browser.get(path).raise_for_status())
-    assert 'class="error"' not in answers[-1].text, answers[-1].text
+        answers += [browser.get(page).raise_for_status() for page in ("", path)]
+    assert 'class="error"' not in answers[-1].text.partition("<main")[2], answers[-1].text
     return time.monotonic() - began, max(answer.elapsed.total_seconds() for answer in answers)
 
 
@@ -114,6 +114,7 @@ def time_pages(folder: Path, patients: int, studies: int) -> None:
                     note = f"  first with progress, and whole {until_done(browser, path)[0]:.1f} s later"
             print(f"{'/' + path:<36}{seconds[0]:8.2f}{statistics.median(seconds):8.2f}{max(seconds):8.2f}{note}")
             everything += seconds
+        assert "<figure>" in browser.get("cohorts/kbp/pictures").text
         median, slowest = statistics.median(everything), max(everything)
         print(f"All {len(everything)} answers: median {median:.2f} s, slowest {slowest:.2f} s.")
         press(browser, "peers", do="pin", fingerprint=PEERS[0].fingerprint)

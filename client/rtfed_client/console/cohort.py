@@ -59,7 +59,7 @@ def about_cohort(visit: Visit, now: Look) -> dict[str, Any]:
         "checked": checked,
         "headline": headline(checked.findings) if checked and checked.findings else "",
         "is_stale": checked is not None and checked.stamp != now.cohort_stamp(name),
-        "receiver": next((receiver for receiver in now.receivers() if receiver.cohort == name), None),
+        "receiver_runs": now.receiver_runs(name),
     }
 
 
