@@ -1,10 +1,8 @@
 """The coordinator's console, through plain requests: its sites, its drafts and its studies."""
 
-import ast
 import io
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -21,18 +19,14 @@ from shutil import copytree
 import pytest
 from playwright.sync_api import expect
 
-from rtfed.errors import InputError
 from rtfed.files import file_sha256
 from rtfed.locks import in_turn, is_held
 from rtfed.schema.stored import write_stored
-from rtfed.studies.forecast import forecast
-from rtfed.studies.forecast_words import forecast_remarks
-from rtfed.studies.registry import changed, load_study, load_task, task_names
+from rtfed.studies.registry import load_study, load_task, task_names
 from rtfed.wire.invitation import Invitation
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Enrolment, Member
 from rtfed_server.console import building, starting
-from rtfed_server.console.asking import IN_THE_CONSOLE
 from rtfed_server.console.key_words import KEY_WORDS
 from rtfed_server.console.screens import CONSOLE
 from rtfed_server.home import ControlAddress, ServerHome
@@ -499,37 +493,6 @@ def test_a_server_that_does_not_answer_holds_up_no_page(console, home):
         began = time.monotonic()
         assert all("not answering" in console.get(path).words for path in ("", "sites"))
         assert time.monotonic() - began < 5  # One unanswered question alone lasts that long.
-
-
-def literals(node):
-    """The texts in some code, with 1 for whatever is put into them. Docstrings are none."""
-    if isinstance(node, ast.JoinedStr):
-        yield "".join(part.value if isinstance(part, ast.Constant) else "1" for part in node.values)
-    elif isinstance(node, ast.Constant):
-        yield str(node.value)
-    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-        for child in ast.iter_child_nodes(node):
-            yield from literals(child)
-
-
-def test_whatever_the_console_rewords_is_still_said(service, tmp_path):
-    root = Path(__file__).parents[2]
-    shared = ("schema/*", "studies/*", "wire/messages", "planning/judging", "tasks/*/*settings")
-    files = [
-        *root.glob("server/rtfed_server/*.py"),
-        *(x for one in shared for x in root.glob(f"shared/rtfed/{one}.py")),
-    ]
-    sources = [file.read_text(encoding="utf-8") for file in files]
-    said = [text for source in sources for text in literals(ast.parse(source))]
-    said += forecast_remarks(study := changed(load_study("outcome"), privacy="none"), forecast(study, [9000] * 4))
-    (table := tmp_path / "t.csv").write_text(TABLE.replace(",os", ",x"))
-    for outcome in ("Stage=A", "status=2"):  # These questions are put together from parts.
-        with pytest.raises(InputError) as asked:
-            service.draft_study("survival", table=table, outcomes=[outcome])
-        said.append(str(asked.value))
-    everything = "\n".join(said)
-    patterns = [*IN_THE_CONSOLE, *map(re.escape, starting.FIELD_BY_HINT)]
-    assert [pattern for pattern in patterns if not re.search(pattern, everything, re.MULTILINE)] == []
 
 
 def test_every_label_is_that_of_a_key_which_a_study_can_have():

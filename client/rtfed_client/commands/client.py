@@ -1,6 +1,5 @@
 """`rtfed client`: connecting a site, its cohorts and studies, and looking after it."""
 
-import signal
 import sys
 import textwrap
 from math import isnan
@@ -73,8 +72,6 @@ def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
 
     service = site(home)
     service.tidy()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Else the processes that read patients would outlive it.
-    sys.setswitchinterval(1e-4)  # Else a page waits 5 ms for long work's thread after each of its file operations.
     serve(CONSOLE, service.folder, port)
 
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from rtfed.checking.remarks import patients_in_words, some_of
 from rtfed.console.visit import Handler, Screen, Visit
 from rtfed.listing import SHORT_ID
-from rtfed_client.console.remedies import plain, reworded
+from rtfed_client.console.remedies import plain
 from rtfed_client.console.work import look, value_of
 
 
@@ -34,7 +34,7 @@ def screen(path: str, show: Handler, *, needs_joining: bool = False, **actions: 
     def wrapped(handler: Handler) -> Handler:
         @wraps(handler)
         def handle(visit: Visit) -> Response:
-            with reworded():
+            with plain.errors():
                 with look(visit) as now:
                     if needs_joining and not now.has_joined:
                         return page(visit, "unjoined")

@@ -1,12 +1,8 @@
 """A message that names a command or an option names the console's own page or field instead."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from rtfed.console.forms import FieldErrors
-from rtfed.errors import RtfedError
+from rtfed.console.rewording import Rewording
 from rtfed.report.page import Notice, Page, Text
 
 _INSTEAD = {
@@ -36,6 +32,11 @@ _INSTEAD = {
     r"Set date_order = .*? in cohort\.toml": "Choose the order of dates under Columns",
     r"unless cohort\.toml sets (decimal and date_order|decimal|date_order)": "unless you settle that under Columns",
     r"([Uu]nder) \[columns\] in cohort\.toml": r"\1 Columns",
+    r'(?<=nder Columns)(, as in|:) "[^"]*" = \{.*?\} \}': "",
+    r'Under Columns, set "[^"]*" = \{ missing = .*? \}, or give its codes': "Under Columns, choose what it means",
+    r"set dose = \S+( or \S+)? under \[plans\] in cohort\.toml": "choose what a dose file holds under Plans",
+    r"set dose_type = \S+ or \S+ under \[plans\] in cohort\.toml": "choose the dose to use under Plans",
+    r"until structures\.toml settles it": "until you settle it under Structure names",
     r"set (use = \S+(?: or use = \S+| \S+\])?) under \[plans\] in cohort\.toml": "choose under Plans",
     r"To choose, choose": "Choose",
     r"In structures\.toml, give its dose under this patient's \[patients\.\"ID\"\]": "On their page, give its dose",
@@ -58,26 +59,10 @@ _INSTEAD = {
     r"--protocol is for": "A protocol is for",
     r"--trade-off is": "The trade-off is",
 }
-
-
-def plain(text: str) -> str:
-    for pattern, instead in _INSTEAD.items():
-        text = re.sub(pattern, instead, text)
-    return text
+plain = Rewording(_INSTEAD)
 
 
 def plain_page(page: Page) -> Page:
     """Its tables hold a coordinator's own words, and stay as they are."""
     blocks = [replace(one, text=plain(one.text)) if isinstance(one, Text | Notice) else one for one in page.blocks]
     return Page(page.title, blocks)
-
-
-@contextmanager
-def reworded() -> Iterator[None]:
-    try:
-        yield
-    except FieldErrors as error:
-        raise FieldErrors({name: plain(text) for name, text in error.by_field.items()}) from None
-    except RtfedError as error:
-        error.args = (plain(str(error)),)
-        raise

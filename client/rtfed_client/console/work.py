@@ -12,7 +12,7 @@ from rtfed.console.forms import Form
 from rtfed.console.jobs import Job
 from rtfed.console.visit import Visit
 from rtfed.errors import InputError
-from rtfed_client.console.remedies import plain, reworded
+from rtfed_client.console.remedies import plain
 from rtfed_client.looking import Look
 from rtfed_client.service import SiteService
 
@@ -76,7 +76,7 @@ def start(
     work = Work(visit.form, meanwhile)
 
     def run(job: Job) -> Work:
-        with reworded():
+        with plain.errors():
             work.value = do(SiteService(visit.home, _Plainly(job)))
         return work
 

@@ -5,14 +5,13 @@ from functools import partial
 
 from starlette.responses import Response
 
-from rtfed.console.forms import FieldErrors
+from rtfed.console.rewording import Rewording
 from rtfed.console.visit import Handler, Screen, Visit
-from rtfed.errors import InputError, RtfedError
 from rtfed.events import TERMINAL, Sink
 from rtfed_server.presence import promptly
 from rtfed_server.service import CoordinatorService
 
-IN_THE_CONSOLE = {
+_INSTEAD = {
     r"See: rtfed study status( --json)?": "See Studies.",
     r"See: rtfed server sites": "See Sites.",
     r"Invite one with: rtfed server invite .*": "Invite one under Sites.",
@@ -52,19 +51,11 @@ IN_THE_CONSOLE = {
     r'--outcome .*: after "/" expected': "For a competing event, expected",
     r"--outcome ": "",
 }
-"""A test requires each pattern to match something that the code says."""
+in_console_words = Rewording(_INSTEAD)
 
 
 def coordinator(visit: Visit, sink: Sink = TERMINAL) -> CoordinatorService:
     return CoordinatorService(visit.home, sink, promptly)
-
-
-def in_console_words(message: object) -> str:
-    """A message names the command or the option that would help. Here a page or a field does that."""
-    text = str(message)
-    for pattern, words in IN_THE_CONSOLE.items():
-        text = re.sub(pattern, words, text)
-    return text
 
 
 def sentence(fault: str) -> str:
@@ -85,9 +76,5 @@ def for_the_console(screen: Screen) -> Screen:
 def _handled(handler: Handler, visit: Visit) -> Response:
     if not coordinator(visit).is_set_up():
         return visit.page("not_set_up")
-    try:
+    with in_console_words.errors():
         return handler(visit)
-    except FieldErrors as errors:
-        raise FieldErrors({name: in_console_words(fault) for name, fault in errors.by_field.items()}) from None
-    except RtfedError as error:
-        raise InputError(in_console_words(error)) from None

@@ -1,6 +1,8 @@
 """Serves a console on loopback."""
 
+import signal
 import socket
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -32,6 +34,8 @@ def serve(console: Console, home: Path, port: int) -> None:
         listening = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise RtfedError(f"Port {port} cannot be used ({error.strerror}). Give another with --port.") from None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Else long work's processes would outlive the console.
+    sys.setswitchinterval(1e-4)  # Else a page waits 5 ms for long work's thread after each of its file operations.
     with listening, suppress(KeyboardInterrupt):
         address = Address(listening.getsockname()[1])
         config = uvicorn.Config(
