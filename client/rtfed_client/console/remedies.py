@@ -34,6 +34,7 @@ _INSTEAD = {
     r"([Uu]nder) \[columns\] in cohort\.toml": r"\1 Columns",
     r'(?<=nder Columns)(, as in|:) "[^"]*" = \{.*?\} \}': "",
     r'Under Columns, set "[^"]*" = \{ missing = .*? \}, or give its codes': "Under Columns, choose what it means",
+    r': "[^"]*" = \{ missing = \[.*?\] \}, or give its codes': "",
     r"set dose = \S+( or \S+)? under \[plans\] in cohort\.toml": "choose what a dose file holds under Plans",
     r"set dose_type = \S+ or \S+ under \[plans\] in cohort\.toml": "choose the dose to use under Plans",
     r"until structures\.toml settles it": "until you settle it under Structure names",
