@@ -72,6 +72,8 @@ def test_whatever_the_coordinators_console_rewords_is_still_said(tmp_path):
 def test_whatever_the_sites_console_rewords_is_still_said():
     said = said_in("client/rtfed_client/**/*", "schema/*", "studies/*", "checking/*", "readers/**/*", "exporters/*")
     said += [f"To choose, {settled_by(*entries)}" for entries in entries_asked_for()]
+    of_an_option = [text.removeprefix("1") for text in said if text.startswith("1 is for")]
+    said += [option + text for text in of_an_option for option in ("--export", "--protocol")]
     sheet = SheetLayout(name=None, header_row=1, columns=2, id="ID")
     said.append(TableLayout(file="t.csv", separator=",", sheets=(sheet,), settings={}).in_words(TableSettings()))
     assert [*unused(plain.instead, said)] == []
