@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from contextlib import suppress
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -72,6 +73,8 @@ def console(port: ConsolePort = 0, home: HomeOption = None) -> None:
 
     service = site(home)
     service.tidy()
+    with service.look() as now, suppress(RtfedError, OSError):  # The overview says what is wrong.
+        now.receivers()  # It reads thousands of records the first time, for which no page should wait.
     serve(CONSOLE, service.folder, port)
 
 

@@ -1,12 +1,13 @@
 """Long work. It runs in a thread of the console, so it goes on whatever the browser does."""
 
+import gc
 import sys
 import threading
 import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from rtfed.errors import RtfedError, as_mistake
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 UNEXPECTED = "This is a fault in rtfed. The window in which the console was started shows the details."
 _MOST_NOTES, _MOST_KEPT = 200, 50
+_RARELY = 1000
+"""The collections of younger objects between two full ones."""
 
 
 class Step(NamedTuple):
@@ -126,11 +129,22 @@ class Jobs:
             started = self._jobs[key] = Job(key, title, url, queued=queued)
 
         def in_turn() -> None:
-            with self._turn if queued else nullcontext():
+            with self._its_turn() if queued else nullcontext():
                 started.run(work)
 
         threading.Thread(target=in_turn, daemon=True).start()
         return started
+
+    @contextmanager
+    def _its_turn(self) -> Iterator[None]:
+        """A full collection of garbage stops every page, for half a second with thousands of patients in memory."""
+        with self._turn:
+            usual = gc.get_threshold()
+            gc.set_threshold(*usual[:2], _RARELY)
+            try:
+                yield
+            finally:
+                gc.set_threshold(*usual)
 
     def find(self, key: str) -> Job | None:
         return self._jobs.get(key)
