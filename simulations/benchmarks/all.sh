@@ -78,6 +78,7 @@ for case in kills outage sites; do run network-$case python $scripts/network_fau
 run network-tasks python $scripts/network_tasks.py
 run kills python $scripts/kills.py 1000
 run review-time python $scripts/review_time.py
+for party in site coordinator; do run console-$party python $scripts/console_$party.py; done
 run scale python $scripts/scale.py
 for task in kbp dose fluence planner-bot plan-review describe outcome survival pneumonitis adaptation; do
     run audit-$task rtfed audit $task --trials 100 --patients 100

@@ -94,7 +94,7 @@ def settings_of(study: Study) -> Any:
 def default_settings(study: Study) -> dict[str, Any]:
     """What the study's own settings replace: the task's defaults for its privacy, and those that its region implies."""
     defaults = load_task(study.task).defaults(private=study.private)
-    return defaults.model_dump() | _implied(defaults, study)
+    return {**defaults.model_dump(), **_implied(defaults, study)}
 
 
 def releases_of(study: Study) -> Sequence[Release[Any]]:
