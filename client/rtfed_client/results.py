@@ -114,22 +114,26 @@ def _model_files(offered: Offered, out: Path) -> dict[str, Path]:
     return {arm: file for arm, file in files.items() if file.exists()}
 
 
-def commissioning_of(home: SiteHome, file: ModelFile) -> Commissioning | None:
-    """From the latest results that have a model with these weights and this study, which says how they are used."""
+def commissioning_of(home: SiteHome, file: ModelFile) -> tuple[Commissioning | None, Estimate | None]:
+    """From the latest results that have a model with these weights and this study, which says how they are used.
+
+    With it comes the bootstrap's interval, as those results show it. A card's standard error gives another.
+    """
     for path in _latest_results(home):
         offered = Offered(home, path.parent.parent.name)
         for arm, stored in _model_files(offered, offered.results_folder).items():
             model = load_model(stored)
             if (model.weights_sha256, model.card.study) == (file.weights_sha256, file.card.study):
                 residuals = [one for one in residuals_of(home, offered, named=False) if one.arm == arm]
-                return Commissioning(
+                here = Commissioning(
                     study=offered.terms.id,
                     held_out=json.loads(path.read_bytes())["patients"][Part.HELD_OUT],
                     evidence=evidence_here(home, file) if arm == offered.terms.study.arm else model.card.evidence,
                     patients_with_residuals=len({residual.id for residual in residuals}),
                     outliers=len(outliers_among(residuals, arm)),
                 )
-    return None
+                return here, _stored_results(offered.results_folder).estimates.get(arm)
+    return None, None
 
 
 def _latest_results(home: SiteHome) -> list[Path]:

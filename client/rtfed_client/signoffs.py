@@ -4,6 +4,7 @@ No entry is ever deleted, so it can always be told which file a name stood for o
 """
 
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from rtfed.listing import SHORT_ID
 from rtfed.locks import in_turn
 from rtfed.schema.card import Evidence
 from rtfed.schema.documents import Document, validated
+from rtfed.schema.scores import Estimate
 from rtfed.schema.stored import read_stored, write_stored
 from rtfed.schema.study import Digest, Name, Prose
 from rtfed_client.home import SiteHome
@@ -160,7 +162,7 @@ def sign_off(home: SiteHome, name: str, model: Path, *, by: str, note: str, repl
     load_model(model)  # It refuses a file that is too large to read.
     content = model.read_bytes()
     file, decision = model_from_bytes(content, str(model)), _decision(by, note)
-    here = commissioning_of(home, file)
+    here, interval = commissioning_of(home, file)
     if not (note.strip() or (here and here.evidence)):
         raise InputError(
             f"{model} has not been scored on this site's held-out patients by `rtfed client results`. To sign it off"
@@ -175,7 +177,7 @@ def sign_off(home: SiteHome, name: str, model: Path, *, by: str, note: str, repl
         "signed": decision,
         "elsewhere": on_card(file.card, file.metric),
         "here": here,
-        "evidence": " ".join(_evidence(file, here)),
+        "evidence": " ".join(_evidence(file, here, interval)),
     }
     try:
         entry = validated(SignOff, fields, "")
@@ -207,14 +209,17 @@ def _withdraw(home: SiteHome, entries: list[SignOff], name: str, decision: Decis
     raise InputError(f'No model is signed off as "{name}". See: rtfed client models')
 
 
-def _evidence(file: "ModelFile", here: Commissioning | None) -> Iterator[str]:
+def _evidence(file: "ModelFile", here: Commissioning | None, interval: Estimate | None) -> Iterator[str]:
     from rtfed.studies.evidence import allows_advice, in_words, on_card
 
     metric, on_its_card = file.metric, on_card(file.card, file.metric)
     locally = here.evidence if here else None
     if here and locally:
         whom = f"{here.held_out} held-out patients here, in study {here.study[:SHORT_ID]}"
-        yield f"On {whom}: {in_words(metric, locally)}."
+        yield f"On {whom}: {in_words(metric, locally.model_copy(update={'error': None}))}."
+        if interval and math.isfinite(interval.low):
+            low, high = (f"{end:z.{metric.decimals}f}" for end in (interval.low, interval.high))
+            yield f"The score's 95% interval is {low} to {high}."
     else:
         yield "It has no score at this site."
     if here and here.patients_with_residuals:
