@@ -11,7 +11,7 @@ from rtfed.errors import InputError
 from rtfed.events import progress, reporting_to
 from rtfed.exporters.request import Format, TradeOff
 from rtfed.planning.protocol import load_protocol
-from rtfed.schema.cohort_settings import CohortSettings, read_settings
+from rtfed.schema.cohort_settings import SETTINGS_FILE, CohortSettings, read_settings, settings_folder
 from rtfed.schema.patient import Record
 from rtfed.schema.patient_ids import canonical_id
 from rtfed.studies.predict import find_new_patients, predict_all
@@ -66,20 +66,30 @@ def predict(home: SiteHome, model: ChosenModel, patients: Path, out: Path, setti
 def advise(home: SiteHome, model: str, patients: Path | None, patient_id: str, asked: Asked) -> kept_advice.KeptAdvice:
     """For one patient, into the home. Without `patients` they are in the cohort. The only patient needs no ID."""
     chosen = choose_model(home, model)
-    if patients is not None:
-        settings = with_names_of(home, asked.cohort, read_settings(patients))
-    elif asked.cohort is not None:
-        cohort = added_cohort(home.folder, asked.cohort)
+    cohort, noted = added_cohort(home.folder, asked.cohort) if asked.cohort else None, _Noted(copy_context())
+    if cohort and (patients is None or patients.resolve() == cohort.path.resolve()):
         patients, settings = cohort.path, cohort.settings()
+    elif patients is not None:
+        settings = with_names_of(home, asked.cohort, read_settings(patients))
+        has_its_own = (settings_folder(patients) / SETTINGS_FILE).exists()
+        if cohort and chosen.file.card.study.table.columns and not has_its_own:
+            settings = _with_columns_of(cohort.settings(), settings)
+            noted.note(f'The table\'s headers, units and codes were read as those of the cohort "{asked.cohort}".')
     else:
         raise InputError("Say where the patient is: choose a cohort, or give their folder or table.")
     with kept_advice.new_folder(home) as folder:
         record = _the_one(find_new_patients(chosen.file, patients, settings, asked.targets_gy), patient_id, patients)
         if is_excluded(home, record.id):
             raise InputError("This patient is excluded, so rtfed keeps nothing of theirs, and no advice either.")
-        with reporting_to(noted := _Noted(copy_context())):
+        with reporting_to(noted):
             _predict(home, chosen, [record], folder, asked)
         return kept_advice.keep(folder, record.id, model, noted.notes)
+
+
+def _with_columns_of(lender: CohortSettings, given: CohortSettings) -> CohortSettings:
+    """Without them, a clinic's 1 for no would be read as yes. Where the rows lie in the file is not lent."""
+    table = given.table.model_copy(update=lender.table.model_dump(include={"id", "decimal", "date_order", "missing"}))
+    return replace(given, table=table, columns=lender.columns)
 
 
 def _the_one(records: Sequence[Record], patient_id: str, place: Path) -> Record:
