@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from rtfed.anatomy.names import BODY_NAMES, MAX_PRESCRIPTION_GY, STANDARD_NAMES
 from rtfed.checking.choices import NOT_RECORDED, Choice, Key, Said
 from rtfed.checking.column_uses import CellUse, ColumnUse
-from rtfed.console.forms import Form
+from rtfed.console.forms import FieldErrors, Form
 from rtfed.errors import InputError
 from rtfed.schema.cohort_settings import CohortSettings, ColumnSettings, CourseSettings
 from rtfed.schema.columns import code_key
@@ -60,6 +60,8 @@ def choices_in(form: Form) -> list[Choice]:
             if kind == "ticked":
                 said = [json.loads(text) for text in form.texts(f"tick:{key}")] or None
             elif gy := form.number(f"gy:{key}", float, 1, MAX_PRESCRIPTION_GY):
+                if form.text(f"set:{key}") not in ("", was, "null", '"target"', _json(gy)):
+                    raise FieldErrors({f"gy:{key}": "Choose what it is, or type a dose, but not both."})
                 said = json.loads(_json(gy))
             else:
                 said = json.loads(form.text(f"set:{key}") or was)
@@ -165,6 +167,13 @@ class Fields:
         saved = use if isinstance(use, tuple) else None
         options = [*plans.items(), *((label, f'"{label}", as it was saved') for label in saved or ())]
         return self._setting(("plans", "patients", patient, "use"), "Plans that were given", saved, options, "ticked")
+
+    def rule_for(self, patient: str) -> str:
+        """What holds with no plan ticked. The file may give a patient a rule of their own."""
+        own = self._saved.plans.patients.get(patient, CourseSettings())
+        if "use" not in own.model_fields_set or isinstance(own.use, tuple):
+            return "the rule under Plans decides"
+        return "the approved plans are added up" if own.use == "sum" else "the only approved plan is used"
 
     @staticmethod
     def ticked(setting: Setting) -> list[str]:
