@@ -28,6 +28,7 @@ from rtfed.terminal import printable
 CAP_WITH_FILES = 200
 CAP_OF_A_TABLE = 2000
 SAME_IDS = "Budgets and exclusions hold only for IDs that stay the same."
+OWN_SETTINGS = "settings"
 _FILE = "cohorts.json"
 
 Layout = Literal["DICOM", "OpenKBP", "table only"]
@@ -205,8 +206,8 @@ def add_cohort(home: Path, name: str, path: Path, settings: Path | None, most_pa
 
 
 def own_settings(home: Path, name: str) -> Path:
-    """Where the home keeps the settings of a cohort whose export is read-only."""
-    return home.absolute() / "settings" / safe_name(name)
+    """Where the home keeps the settings of a cohort that cannot have them beside its data."""
+    return home.absolute() / OWN_SETTINGS / safe_name(name)
 
 
 def settings_for(home: Path, name: str, path: Path, given: Path | None) -> Path | None:
@@ -215,6 +216,17 @@ def settings_for(home: Path, name: str, path: Path, given: Path | None) -> Path 
         return given.absolute()
     earlier, own = added_cohorts(home).get(name), own_settings(home, name)
     return own if earlier and (earlier.path, earlier.settings_folder) == (path.absolute(), own) else None
+
+
+def sharing_settings(home: Path, name: str, cohort: AddedCohort) -> list[str]:
+    """The cohorts of other data that have the same files of settings, as tables do that lie side by side."""
+
+    def data_of(one: AddedCohort) -> set[Path]:
+        return {one.path.resolve(), *([(settings_folder(one.path) / one.table.file).resolve()] if one.table else [])}
+
+    place, others = cohort.settings_place.resolve(), added_cohorts(home).items()
+    alike = {other: one for other, one in others if other != name and one.settings_place.resolve() == place}
+    return [other for other, one in alike.items() if not data_of(one) & data_of(cohort)]
 
 
 def added_cohort(home: Path, name: str) -> AddedCohort:

@@ -13,6 +13,7 @@ from rtfed.privacy.release import Part
 from rtfed.report.folder import METRICS_FILE, PAGE_FILE, write_output
 from rtfed.schema.patient import Record
 from rtfed.studies.cache import FeatureCache, default_cache, empty_cache
+from rtfed_client.cohorts import OWN_SETTINGS
 from rtfed_client.home import SiteHome
 from rtfed_client.kept_advice import erase_earlier_advice
 from rtfed_client.offers import Offered, offer_files
@@ -36,6 +37,11 @@ def exclude(home: SiteHome, patient_id: str) -> int:
     recognise(home, [patient_id])
     home.ledger.exclude(key)
     _mark_received(home, patient_id, faults)  # Another command may have finished the first mark too early.
+    if (home.folder / OWN_SETTINGS).exists():
+        from rtfed_client.mapping import forget_patient
+
+        with _collected(faults):
+            forget_patient(home.folder, patient_id)
     search_cohorts(home, again=True)  # An old ledger may know the patient by a spelling that only a cohort shows.
     if faults := [*faults, *sweep(home, drafts=True)]:
         raise RtfedError(

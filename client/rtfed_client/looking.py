@@ -18,7 +18,7 @@ from rtfed.wire.invitation import Coordinator
 from rtfed.wire.messages import Member
 from rtfed_client import accounts, kept_advice, pins, signoffs, stamps
 from rtfed_client.checks import Checked, chosen_settings
-from rtfed_client.cohorts import AddedCohort, added_cohorts, settings_for, stored_cohort
+from rtfed_client.cohorts import AddedCohort, added_cohorts, settings_for, sharing_settings, stored_cohort
 from rtfed_client.connection import way_of
 from rtfed_client.home import SiteHome
 from rtfed_client.ledger import LogEntry
@@ -105,6 +105,9 @@ class Look:
     def settings(self, cohort: str, choices: Sequence[Choice] = ()) -> CohortSettings:
         """As they would be after these choices."""
         return chosen_settings(self._home, cohort, choices)
+
+    def sharing_settings(self, name: str) -> list[str]:
+        return sharing_settings(self._home.folder, name, self.cohort(name))
 
     def tables(self, cohort: str, path: Path, settings: Path | None) -> dict[str, list[str]]:
         """By file, the headers among which an `add` could take the ID column. It reads those files."""

@@ -1,17 +1,31 @@
-"""Saves a cohort's mapping where the commands read it. For a read-only export, that becomes a folder in the home."""
+"""Saves a cohort's mapping where the commands read it.
+
+If the files there are read-only, or are another cohort's too, that becomes a folder in the home.
+"""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from rtfed.checking.choices import Choice, ReadOnly, save_choices, settings_with
+from rtfed.checking.choices import Choice, Key, ReadOnly, save_choices, settings_with
 from rtfed.errors import InputError
 from rtfed.files import private_folder, write_whole
 from rtfed.locks import in_turn
 from rtfed.readers.tables.choosing import is_table, open_table
 from rtfed.schema.cohort_settings import MAPPING_FILE, SETTINGS_FILE, read_settings, settings_folder
-from rtfed_client.cohorts import changing_cohorts, check_name, check_path, own_settings, settings_for, stored_cohort
+from rtfed.schema.patient_ids import canonical_id
+from rtfed_client.cohorts import (
+    OWN_SETTINGS,
+    AddedCohort,
+    changing_cohorts,
+    check_name,
+    check_path,
+    own_settings,
+    settings_for,
+    sharing_settings,
+    stored_cohort,
+)
 
 
 def save_mapping(home: Path, name: str, choices: Sequence[Choice], *, may_move: bool) -> None:
@@ -22,6 +36,8 @@ def save_mapping(home: Path, name: str, choices: Sequence[Choice], *, may_move: 
         if settings_with(cohort.settings_place, choices).table.on_layout != cohort.settings().table.on_layout:
             raise InputError("The table's file, header and ID column are settled when the cohort is added.")
         try:
+            if cohort.settings_folder is None:  # A folder that was named for several cohorts is meant for them all.
+                _require_unshared(home, name, cohort)
             save_choices(cohort.settings_place, choices)
         except ReadOnly:
             if not may_move:
@@ -44,10 +60,31 @@ def save_id_column(home: Path, name: str, path: Path, settings: Path | None, fil
         choices = [Choice(("table", "id"), header), *([] if is_table(path) else [Choice(("table", "file"), file)])]
         open_table(path, replace(settings_with(place, choices), at_site=True))
         try:
+            _require_unshared(home, name, AddedCohort(path=path, settings_folder=settings))
             save_choices(place, choices)
         except ReadOnly:
             save_choices(settings := _copied(home, name, place), choices)
     return settings
+
+
+def forget_patient(home: Path, patient_id: str) -> None:
+    """Deletes their own entries from the settings that the home keeps."""
+    with _editing(home):
+        for folder in (home / OWN_SETTINGS).glob("*"):
+            settings = read_settings(folder)
+            own: list[Key] = [("patients", one) for one in settings.structures.patients]
+            own += [("plans", "patients", one) for one in settings.plans.patients]
+            save_choices(
+                folder, [Choice(key, None) for key in own if canonical_id(key[-1]) == canonical_id(patient_id)]
+            )
+
+
+def _require_unshared(home: Path, name: str, cohort: AddedCohort) -> None:
+    """Else one table's units, codes or ID column would become another's."""
+    if (place := cohort.settings_place) != own_settings(home, name) and (
+        others := sharing_settings(home, name, cohort)
+    ):
+        raise ReadOnly(f'The settings in {place} are also those of "{others[0]}", which must not change with these.')
 
 
 def _editing(home: Path) -> AbstractContextManager[None]:

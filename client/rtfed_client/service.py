@@ -166,7 +166,7 @@ class SiteService:
             return try_choices(home, checked, choices)
 
     def save_choices(self, cohort: str, choices: Sequence[Choice], *, may_move: bool = False) -> None:
-        """If the settings are read-only it raises `ReadOnly`, unless it `may_move` them into the home."""
+        """If the settings are read-only or shared it raises `ReadOnly`, unless it `may_move` them into the home."""
         from rtfed_client.mapping import save_mapping
 
         with self._as_it_is():

@@ -88,6 +88,7 @@ def _cohort(visit: Visit) -> Response:
     with look(visit) as now:
         about = about_cohort(visit, now)
         offers = [study for study in now.studies() if study.cohort == name]
+        sharing = now.sharing_settings(name)
     cohort: AddedCohort = about["cohort"]
     checked: Checked | None = about["checked"]
     try:
@@ -111,6 +112,7 @@ def _cohort(visit: Visit) -> Response:
         "cohort",
         **about,
         is_there=cohort.path.exists(),
+        sharing=sharing,
         reading=reading,
         questions=questions,
         purposes=purposes,

@@ -90,10 +90,15 @@ def _remove(visit: Visit) -> Response:
     name = visit.sent.text("cohort")
     with look(visit) as now:
         cohort = now.cohort(name)
+    apart = (
+        f"Its mapping and its choice of an ID column stay in {cohort.settings_folder}. If you add it again, give that"
+        f" as the folder of its settings. {SAME_IDS}"
+    )
     visit.confirm(
         f'Remove the cohort "{name}"?',
         f"rtfed forgets this name, its cap and how its table is read. The files at {cohort.path} stay.",
         "Studies that are approved go on, and the patients' budgets stay as they are.",
+        *([apart] if cohort.settings_folder else []),
         button="Remove it",
     )
     service(visit).remove_cohort(name)
