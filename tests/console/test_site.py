@@ -1,5 +1,6 @@
 """The site's console, through plain requests in this process, and its mapping in a browser too."""
 
+import gc
 import hashlib
 import html
 import io
@@ -20,6 +21,7 @@ from rtfed.dosimetry.grid import Volume
 from rtfed.federation.local import LocalFederation
 from rtfed.phantoms.dicom import write_dicom
 from rtfed.phantoms.shapes import centred_grid
+from rtfed.report.page import Page
 from rtfed.schema.cohort_settings import read_settings
 from rtfed.schema.patient import Imaging, Patient, Structure, VoxelRegion
 from rtfed.schema.stored import write_stored
@@ -28,6 +30,8 @@ from rtfed.studies.registry import changed, load_study, load_task, settings_of
 from rtfed.wire.keys import Keys
 from rtfed.wire.messages import Member, Notice, Packet
 from rtfed_client import approval
+from rtfed_client.checks import Checked
+from rtfed_client.cohorts import stored_cohort
 from rtfed_client.console.screens import CONSOLE
 from rtfed_client.receiver.inbox import Inbox, Received, key_of
 from rtfed_client.service import SiteService
@@ -325,6 +329,40 @@ def test_a_read_only_export_gets_its_settings_in_the_home_for_good(admin, hospit
     assert "Taking part: 60" in admin.prepare(hospital.offer(STUDY))
 
 
+@pytest.mark.parametrize("choice", ["unit", "ID column"])
+def test_a_choice_for_one_table_does_not_change_another_cohort_in_its_folder(admin, hospital, tmp_path, choice):
+    table = write_table(tmp_path / "export")
+    other = table.with_name("other.csv")
+    other.write_text(table.read_text().replace("patient_id", "patient_id" if choice == "unit" else "Person"))
+    admin.open("cohorts")
+    admin.press("Add the cohort", {"Name": "other", "Folder or table": other})
+    if choice == "unit":
+        assert 'also those of "outcome"' in admin.check("other", "outcome")
+        admin.follow("Columns")
+        assert 'also those of "outcome"' in admin.press("Save", {"Unit of age": "months"})
+        admin.press("Keep them in the home")
+    else:
+        admin.press("Add the cohort", {"ID column": "age"})
+    ours, theirs = (stored_cohort(hospital.home.folder, name).settings() for name in ("other", "outcome"))
+    assert (ours.column("age").unit, ours.table.id) == (("months", None) if choice == "unit" else (None, "age"))
+    assert (theirs.column("age").unit, theirs.table.id) == (None, None)
+    admin.open("cohorts")
+    assert str(hospital.home.folder / "settings" / "other") in admin.press("Remove other")
+
+
+def test_a_page_shows_what_will_be_read_where_two_settings_disagree(admin, hospital, tmp_path):
+    hospital.command("add", "plans", folder := write_plans(tmp_path / "plans"))
+    (folder / "cohort.toml").write_text('[plans.patients]\nC = "sum"\n')
+    admin.check("plans", "")
+    assert "With none ticked, the approved plans are added up" in admin.open("cohorts/plans/patient?id=C")
+    admin.follow("Structure names")
+    assert "not both" in admin.press("Save", {"What PTV_5600-03": "Nothing: ignore it", "Dose of PTV_5600-03": 56})
+    assert not (folder / "structures.toml").exists()
+    admin.check("outcome", "outcome")
+    admin.follow("Columns")
+    assert "read all the same" in admin.press("Try", {"Header for smoker": "Not recorded here"})
+
+
 def test_names_and_plans_are_chosen_for_the_cohort_or_for_one_patient(admin, hospital, tmp_path):
     hospital.command("add", "plans", folder := write_plans(tmp_path / "plans"))
     assert "2 of 3 patients can be read. A target is in doubt in 1" in admin.check("plans", "")
@@ -482,8 +520,10 @@ def test_results_are_signed_off_withdrawn_and_written_again_after_an_exclusion(a
     assert "adapted" in admin.press("Work out the results")
     assert "models/alone.rtfed" in zipfile.ZipFile(io.BytesIO(admin.fetch("Save all files").content)).namelist()
     assert "Fill this in" in admin.press("Sign off", {"Name": "orn"})
+    interval = re.search(r"<td>alone<.*?([\d.]+ to [\d.]+)", admin.page.html, re.DOTALL)[1]
     admin.press("Sign off", {"Model": "alone", "Signed off by": ODD, "Note": "Generated."})
     assert 'Signed off as "orn"' in admin.press("Sign it off")
+    assert set(re.findall(r"95%[^.]*?([\d.]+ to \d\.\d+)", hospital.listed("models")[0]["evidence"])) == {interval}
     before = stored(tmp_path)
     for part in (*CONSOLE.menu, "cohorts/outcome", "cohorts/outcome/ids", f"studies/{terms.id}"):
         admin.open(part)
@@ -530,6 +570,64 @@ def test_advice_is_that_of_the_command_and_says_when_its_model_is_withdrawn(admi
     assert "has since been withdrawn" in admin.open(str(admin.page.address))
     admin.press("Delete")
     assert "There is none" in admin.press("Delete it")
+
+
+@pytest.mark.usefixtures("signed")
+def test_a_new_patients_table_is_read_by_the_cohorts_codes_unless_it_has_its_own(admin, tmp_path):
+    (tmp_path / "export" / "cohort.toml").write_text('[columns]\nsmoker = { codes = { 1 = "no", 2 = "yes" } }\n')
+    write_table(tmp_path / "export", smoker="21")
+    new = write_table(tmp_path / "new", smoker="21")
+
+    def predicted(filled):
+        advised(admin, {"Patient ID": "P7", **filled})
+        return admin.fetch("predictions.csv").text
+
+    assert (in_the_cohort := predicted({})) == predicted({"Folder or table": new})
+    assert 'as those of the cohort "outcome"' in admin.page.text
+    new.with_name("cohort.toml").write_text('[columns]\nsmoker = { codes = { 1 = "yes", 2 = "no" } }\n')
+    assert predicted({"Folder or table": new}) != in_the_cohort
+
+
+@pytest.mark.usefixtures("signed")
+def test_no_address_and_no_title_names_a_patient(admin, hospital, tmp_path):
+    write_table(tmp_path / "export", more="MRN-XY,50,1,1,30,1\n")
+    admin.check("outcome", "outcome")
+    addresses = []
+    for step, label, filled in (
+        (admin.press, "Find", [{"Find": "mrn-xy"}]),
+        (admin.follow, "MRN-XY", []),
+        (admin.follow, "Ask for advice", []),
+        (admin.press, "Work out the advice", []),
+    ):
+        step(label, *filled)
+        addresses += [str(admin.page.address), *admin.page.links.values(), *admin.page.actions]
+    if "Open the advice" in admin.page.links:
+        admin.follow("Open the advice")
+    assert "Advice for MRN-XY" in admin.page.text
+    (folder := next(hospital.home.advice_folder.glob("*/*")) / "MRN-XY").mkdir(exist_ok=True)
+    Page("Patient MRN-XY", []).write(folder)
+    admin.open(str(admin.page.address))
+    addresses += [*admin.page.links.values(), re.search("<title>.*", admin.fetch("MRN-XY/report.html").text)[0]]
+    assert [address for address in addresses if "mrn" in address.lower()] == []
+
+
+def test_an_exclusion_by_command_leaves_no_id_in_the_homes_settings_and_no_check_in_memory(admin, hospital, tmp_path):
+    (own := hospital.home.folder / "settings" / "plans").mkdir(parents=True)
+    (own / "structures.toml").write_text('# Ours\n[patients.MRN-7]\nx = "ignore"\n[patients.MRN-8]\nx = "body"\n')
+    (own / "cohort.toml").write_text('[plans.patients]\n"mrn 07" = "sum"\n')
+    admin.check("outcome", "outcome")
+    admin.prepare(hospital.offer(STUDY))
+
+    def held():
+        gc.collect()
+        return [one for one in gc.get_objects() if type(one) is Checked and tmp_path in one.cohort.path.parents]
+
+    assert held()
+    assert hospital.command("exclude", "mrn7").status == 0
+    admin.open("log")
+    assert not held()
+    assert (own / "structures.toml").read_text() == '# Ours\n[patients.MRN-8]\nx = "body"\n'
+    assert "07" not in (own / "cohort.toml").read_text()
 
 
 @pytest.mark.usefixtures("signed")

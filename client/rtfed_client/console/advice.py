@@ -88,5 +88,5 @@ SCREENS = (
     screen("/advice", _advice, advise=_advise),
     screen("/advice/{id}", _one, delete=_delete),
     screen("/advice/{id}/all", lambda visit: zipped((kept := _kept(visit)).folder, f"advice-{kept.about.patient}")),
-    screen("/advice/{id}/files/{file:path}", lambda visit: file_from(_kept(visit).folder, visit.parts["file"])),
+    screen("/advice/{id}/file", lambda visit: file_from(_kept(visit).folder, visit.query.text("file"))),
 )

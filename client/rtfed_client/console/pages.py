@@ -10,7 +10,7 @@ from rtfed.checking.remarks import patients_in_words, some_of
 from rtfed.console.visit import Handler, Screen, Visit
 from rtfed.listing import SHORT_ID
 from rtfed_client.console.remedies import plain
-from rtfed_client.console.work import look, value_of
+from rtfed_client.console.work import drop_overtaken, look, value_of
 
 
 def page(visit: Visit, template: str, **values: object) -> Response:
@@ -36,6 +36,7 @@ def screen(path: str, show: Handler, *, needs_joining: bool = False, **actions: 
         def handle(visit: Visit) -> Response:
             with plain.errors():
                 with look(visit) as now:
+                    drop_overtaken(visit, now)
                     if needs_joining and not now.has_joined:
                         return page(visit, "unjoined")
                 return handler(visit)

@@ -17,4 +17,10 @@ _MENU = {
 }
 _PARTS = (connection, cohorts, cohort, mapping, studies, models, advice, records)
 
-CONSOLE = Console("rtfed site", "rtfed_client.console", _MENU, [one for part in _PARTS for one in part.SCREENS])
+CONSOLE = Console(
+    "rtfed site",
+    "rtfed_client.console",
+    _MENU,
+    [one for part in _PARTS for one in part.SCREENS],
+    sealed=("id", "patient", "find", "file"),
+)

@@ -39,7 +39,8 @@ def _standing(visit: Visit) -> StudyStanding:
 def _preparing(visit: Visit, now: Look, found: StudyStanding) -> tuple[Job | None, bool]:
     """The job that makes the study's proposal, and whether one has just been dropped since it no longer holds."""
     job, stamp = as_it_stands(visit, key := f"proposal/{found.id}/"), now.proposal_stamp(found.study.cohort_name)
-    if (made := value_of(job)) and (found.state != "pending" or made[0].stamp != stamp):
+    made = value_of(job)
+    if job and job.state == "done" and (not made or found.state != "pending" or made[0].stamp != stamp):
         visit.jobs.forget(key)
         return None, True
     return job, False
@@ -194,8 +195,8 @@ SCREENS = (
         needs_joining=True,
     ),
     screen(
-        "/studies/{id}/files/{file:path}",
-        lambda visit: file_from(_results_folder(visit), visit.parts["file"]),
+        "/studies/{id}/file",
+        lambda visit: file_from(_results_folder(visit), visit.query.text("file")),
         needs_joining=True,
     ),
 )

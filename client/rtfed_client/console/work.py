@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from starlette.responses import Response
 from rtfed.console.forms import Form
 from rtfed.console.jobs import Job
 from rtfed.console.visit import Visit
-from rtfed.errors import InputError
+from rtfed.errors import InputError, RtfedError
 from rtfed_client.console.remedies import plain
 from rtfed_client.looking import Look
 from rtfed_client.service import SiteService
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 _MOMENT_SECONDS = 0.4
 _MOST_NOTES = 8
+_OF_PATIENTS = "check/", "trial/", "pictures/", "proposal/"
+"""How the keys begin of the jobs whose results hold patients."""
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Work:
     form: Form | None
     """The one that started it."""
     value: Any = None
+    exclusions: str = ""
+    """Their stamp at its start, if it reads a cohort's patients."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,9 @@ def start(
 ) -> Job:
     """Its result is a `Work`, whose value is `meanwhile` until `do` has returned. By default this page shows it."""
     work = Work(visit.form, meanwhile)
+    if key.startswith(_OF_PATIENTS):
+        with look(visit) as now:
+            work.exclusions = now.exclusions_stamp()
 
     def run(job: Job) -> Work:
         with plain.errors():
@@ -84,6 +91,16 @@ def start(
     job.result = job.result or work
     job.wait(_MOMENT_SECONDS)
     return copy.copy(job)
+
+
+def drop_overtaken(visit: Visit, now: Look) -> None:
+    """Empties the results that hold patients from before an exclusion, which a command may have made."""
+    if held := [job.result for job in visit.jobs.all() if value_of(job) and job.result.exclusions]:
+        with suppress(RtfedError, OSError):  # A page that needs the ledger meets the same error.
+            stamp = now.exclusions_stamp()
+            for work in held:
+                if work.exclusions != stamp:
+                    work.value = work.form = None
 
 
 def as_it_stands(visit: Visit, key: str) -> Job | None:

@@ -1,6 +1,7 @@
 """Files for the browser: a report to read, or anything else to save."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
 from urllib.parse import quote
@@ -31,7 +32,8 @@ def file_from(folder: Path, name: str) -> Response:
         raise InputError(f'There is no file "{name}" here.')
     if (file := folder / name).suffix != ".html":
         return download(file.name, file.read_bytes())
-    return Response(file.read_bytes(), media_type="text/html", headers={"content-security-policy": _OF_A_REPORT})
+    page = re.sub(rb"<title>[^<]*", b"<title>Report", file.read_bytes(), count=1)  # A browser's history keeps titles.
+    return Response(page, media_type="text/html", headers={"content-security-policy": _OF_A_REPORT})
 
 
 def zipped(folder: Path, name: str) -> Response:

@@ -149,9 +149,12 @@ class Jobs:
     def find(self, key: str) -> Job | None:
         return self._jobs.get(key)
 
-    def busy(self) -> list[Job]:
+    def all(self) -> list[Job]:
         with self._changing:
-            return [job for job in self._jobs.values() if job.is_busy]
+            return [*self._jobs.values()]
+
+    def busy(self) -> list[Job]:
+        return [job for job in self.all() if job.is_busy]
 
     def forget(self, start: str) -> None:
         """Drops the jobs whose keys begin so, since their results no longer hold. Those that are busy are cancelled."""

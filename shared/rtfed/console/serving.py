@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 import uvicorn
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -44,7 +45,7 @@ def serve(console: Console, home: Path, port: int) -> None:
             ws="none",
             lifespan="off",
             log_config=None,
-            access_log=False,  # The addresses hold the secret, and patients' IDs.
+            access_log=False,  # The addresses hold the secret.
             proxy_headers=False,
             server_header=False,
             timeout_graceful_shutdown=2,
@@ -75,7 +76,8 @@ def _plain(value: object) -> object:
 
 async def _endpoint(running: Running, screen: Screen, request: Request) -> Response:
     path = request.scope["path"].removeprefix(f"/{running.address.secret}/")
-    visit = Visit(running, request.path_params, path, Form(request.query_params), None)
+    query = QueryParams([(name, running.seal.text(value)) for name, value in request.query_params.multi_items()])
+    visit = Visit(running, request.path_params, path, Form(query), None)
     if request.method != "POST":
         return await run_in_threadpool(_shown, screen, visit)
     try:
@@ -89,7 +91,7 @@ async def _endpoint(running: Running, screen: Screen, request: Request) -> Respo
 
 def _acted(screen: Screen, visit: Visit) -> Response:
     try:
-        return {"cancel": _cancel, **screen.actions}.get(visit.sent.text("do"), _missing)(visit)
+        return {"cancel": _cancel, "find": _find, **screen.actions}.get(visit.sent.text("do"), _missing)(visit)
     except Unconfirmed as unconfirmed:
         return unconfirmed.question
     except Exception as error:
@@ -109,6 +111,11 @@ def _cancel(visit: Visit) -> Response:
     if (job := visit.jobs.find(visit.sent.text("job"))) and job.queued:
         job.cancel()
     return visit.go(visit.here())
+
+
+def _find(visit: Visit) -> Response:
+    """A form that went by GET would put what was typed into the address, unsealed."""
+    return visit.go(visit.here(find=visit.sent.text("find"), page=None))
 
 
 def _static(name: str, visit: Visit) -> Response:

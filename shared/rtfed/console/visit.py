@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from rtfed.console.forms import FieldErrors, Form
 from rtfed.console.guard import Address
 from rtfed.console.jobs import Jobs
+from rtfed.console.sealing import Seal
 from rtfed.errors import RtfedError
 
 Handler = Callable[["Visit"], Response]
@@ -37,6 +38,8 @@ class Console:
     menu: Mapping[str, str]
     """The label of each first part of a path."""
     screens: Sequence[Screen]
+    sealed: Collection[str] = ()
+    """The fields of a query that may name a patient."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Running:
     address: Address
     templates: jinja2.Environment
     jobs: Jobs = field(default_factory=Jobs)
+    seal: Seal = field(default_factory=Seal)
     told: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=100))
     """Messages by their tokens. So an address holds none, and cannot make one up."""
 
@@ -94,6 +98,9 @@ class Visit:
     def url(self, *parts: str, **query: object) -> str:
         """A browser would read a part such as "..", so a user's free text belongs in the query."""
         given = {name: value for name, value in query.items() if value not in (None, "")}
+        given |= {
+            name: self.running.seal.token(str(given[name])) for name in given.keys() & self.running.console.sealed
+        }
         path = "/".join([self.running.address.secret, *(quote(part, errors="replace") for part in parts)])
         return f"/{path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
 
