@@ -29,7 +29,7 @@ from rtfed_sim import population
 MODE = os.environ.get("RTFED_TEST_GOLDEN", "")
 FOLDER = Path(__file__).parent
 EXAMPLES = FOLDER.parents[1] / "simulations" / "studies"
-PATIENTS = {"kbp": 16, "dose": 8, "fluence": 5, "plan-review": 48, "pneumonitis": 48, "planner-bot": 12}
+PATIENTS = {"kbp": 16, "dose": 8, "fluence": 5, "plan-review": 48, "pneumonitis": 48, "planner-bot": 24}
 """The other tasks have 240."""
 EPSILON = 50
 """So that a model of so few patients is more than noise."""
