@@ -35,6 +35,14 @@ def test_a_choice_changes_its_own_key_in_every_form_of_toml(tmp_path, written):
     assert "# ours" in (tmp_path / "cohort.toml").read_text()
 
 
+def test_a_column_that_is_written_with_a_dotted_key_takes_its_first_code(tmp_path):
+    (file := tmp_path / "cohort.toml").write_text('[columns]\nsex.header = "G"  # ours\n[columns.age]\nunit = "days"\n')
+    save_choices(tmp_path, [CODE])
+    wanted = {"sex": {"header": "G", "codes": {"2": "female"}}, "age": {"unit": "days"}}
+    assert tomllib.loads(file.read_text())["columns"] == wanted
+    assert "# ours" in file.read_text()
+
+
 def test_a_file_from_notepad_keeps_its_mark_its_line_ends_and_its_mode(tmp_path):
     file, before = tmp_path / "structures.toml", '\ufeff# Für uns\r\n[names]\r\n"l  PAROTID" = "ignore" # why\r\n'
     file.write_bytes(before.encode())

@@ -8,6 +8,7 @@ import stat
 import tomllib
 from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ from rtfed.schema.documents import MAX_DOCUMENT_BYTES
 Key = tuple[str, ...]
 Said = str | float | bool | Sequence[str] | None
 _Table = MutableMapping[str, Any]
+_Written = Callable[[Any], Any]
+"""A value as it goes into a document."""
 
 NOT_RECORDED = False
 """As a column's header, that the site does not record it. As a code's meaning, that the value is missing."""
@@ -95,17 +98,27 @@ def _edited(file: Path, choices: Sequence[Choice]) -> bytes:
     before = file.read_bytes() if file.exists() else b"version = 1\n"
     text = before.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     wanted = tomllib.loads(text)
-    with contextlib.suppress(TOMLKitError, ValueError):
-        document = tomlkit.parse(text if text.endswith("\n") else f"{text}\n")
-        for choice in choices:
-            _enter(wanted, choice)
-            _enter(document, choice)
-        if _filled(tomllib.loads(text := tomlkit.dumps(document))) == _filled(wanted):
-            mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
-            content = mark + (text.replace("\n", "\r\n") if b"\r\n" in before else text).encode()
-            if len(content) <= MAX_DOCUMENT_BYTES:
-                return content
+    for choice in choices:
+        _enter(wanted, choice)
+    for written in (copy.deepcopy, _on_one_line):  # The editor misplaces a table of its own below a dotted key.
+        with contextlib.suppress(TOMLKitError, ValueError):
+            document = tomlkit.parse(text if text.endswith("\n") else f"{text}\n")
+            for choice in choices:
+                _enter(document, choice, written)
+            if _filled(tomllib.loads(after := tomlkit.dumps(document))) == _filled(wanted):
+                mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
+                content = mark + (after.replace("\n", "\r\n") if b"\r\n" in before else after).encode()
+                if len(content) <= MAX_DOCUMENT_BYTES:
+                    return content
     raise InputError(f"{file} cannot take this without harm to its other lines, and is unchanged. Edit it by hand.")
+
+
+def _on_one_line(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return copy.deepcopy(value)
+    table = tomlkit.inline_table()
+    table.update({key: _on_one_line(inner) for key, inner in value.items()})
+    return table
 
 
 def _filled(table: dict[str, Any]) -> dict[str, Any]:
@@ -114,28 +127,28 @@ def _filled(table: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in inner.items() if value != {}}
 
 
-def _enter(document: _Table, choice: Choice) -> None:
-    key, said = choice.key, choice.said
+def _enter(document: _Table, choice: Choice, written: _Written = copy.deepcopy) -> None:
+    key, said, put = choice.key, choice.said, partial(_put, document, written)
     match key:
         case ("columns", name, "header"):
-            _put(document, key, None if said is NOT_RECORDED else said)
-            _put(document, ("columns", name, "absent"), True if said is NOT_RECORDED else None)
+            put(key, None if said is NOT_RECORDED else said)
+            put(("columns", name, "absent"), True if said is NOT_RECORDED else None)
         case ("columns", name, "codes", code):
-            _put(document, key, None if said is NOT_RECORDED else said)
+            put(key, None if said is NOT_RECORDED else said)
             listed = [*(_find(document, ("columns", name, "missing")) or ())]
             others = [one for one in listed if code_key(str(one)) != code_key(code)]
             if (missing := [*others, code] if said is NOT_RECORDED else others) != listed:
-                _put(document, ("columns", name, "missing"), missing or None)
+                put(("columns", name, "missing"), missing or None)
         case ("plans", "patients", _, setting):
             if (own := _find(document, key[:3])) is not None and not isinstance(own, MutableMapping):
                 if setting == "use":  # The short form, which has nothing else.
-                    _put(document, key[:3], said)
+                    put(key[:3], said)
                     return
-                _put(document, key[:3], None)
-                _put(document, (*key[:3], "use"), own)
-            _put(document, key, said)
+                put(key[:3], None)
+                put((*key[:3], "use"), own)
+            put(key, said)
         case _:
-            _put(document, key, said)
+            put(key, said)
 
 
 def _spellings(table: _Table, key: Key) -> list[str]:
@@ -158,14 +171,14 @@ def _find(document: _Table, key: Key) -> Any:
     return next((table[name] for name in _spellings(table, key)), None) if isinstance(table, MutableMapping) else None
 
 
-def _put(document: _Table, key: Key, value: Any) -> None:
+def _put(document: _Table, written: _Written, key: Key, value: Any) -> None:
     table = _find(document, key[:-1]) if key[1:] else document
     if not isinstance(table, MutableMapping):
         if value is not None:
-            _put(document, key[:-1], {key[-1]: value})
+            _put(document, written, key[:-1], {key[-1]: value})
     elif value is None:
         for name in _spellings(table, key):
             del table[name]
     else:
         for name in _spellings(table, key) or key[-1:]:
-            table[name] = copy.deepcopy(value)
+            table[name] = written(value)
