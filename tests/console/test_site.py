@@ -395,6 +395,12 @@ def test_in_a_browser_a_choice_shows_its_effect_at_once_and_survives_a_reload(
     page.get_by_label("Meaning of Raucher in smoker").press("y")
     expect(page.get_by_label("Effect")).to_contain_text("30 of the 60 patients concerned would be usable")
     expect(page.get_by_label("Meaning of Raucher in smoker")).to_be_focused()
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Try").click()
+    with page.expect_event("load"):
+        page.get_by_role("link", name="ID column").click()
+    page.go_back()
+    expect(page.get_by_label("Effect")).to_contain_text("30 of the 60")
     page.reload()
     page.get_by_label("Meaning of Nie in smoker").select_option(label="no")
     expect(page.get_by_label("Effect")).to_contain_text("60 of the 60")
@@ -520,10 +526,10 @@ def test_results_are_signed_off_withdrawn_and_written_again_after_an_exclusion(a
     assert "adapted" in admin.press("Work out the results")
     assert "models/alone.rtfed" in zipfile.ZipFile(io.BytesIO(admin.fetch("Save all files").content)).namelist()
     assert "Fill this in" in admin.press("Sign off", {"Name": "orn"})
-    interval = re.search(r"<td>alone<.*?([\d.]+ to [\d.]+)", admin.page.html, re.DOTALL)[1]
+    intervals = re.findall(r"<td>alone<.*\n.*?([\d.]+ to [\d.]+)", admin.page.html)  # A rare split gives none.
     admin.press("Sign off", {"Model": "alone", "Signed off by": ODD, "Note": "Generated."})
     assert 'Signed off as "orn"' in admin.press("Sign it off")
-    assert set(re.findall(r"95%[^.]*?([\d.]+ to \d\.\d+)", hospital.listed("models")[0]["evidence"])) == {interval}
+    assert re.findall(r"95%[^.]*?([\d.]+ to \d\.\d+)", hospital.listed("models")[0]["evidence"]) == intervals
     before = stored(tmp_path)
     for part in (*CONSOLE.menu, "cohorts/outcome", "cohorts/outcome/ids", f"studies/{terms.id}"):
         admin.open(part)

@@ -2,6 +2,9 @@
 // `data-live` parts every second, and `data-swap` parts whenever a form with `data-preview` changes.
 "use strict";
 
+// Back and reload then ask for this page, and do not send again the form that it is the answer to.
+history.replaceState(null, "", location.href);
+
 const drawn = new WeakMap();  // As the server sent a part, before anyone opened or typed into it.
 document.querySelectorAll("[data-live], [data-swap]").forEach((part) => drawn.set(part, part.outerHTML));
 
