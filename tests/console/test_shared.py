@@ -264,3 +264,13 @@ def test_another_page_in_the_browser_can_neither_frame_the_console_nor_send_it_a
         page.get_by_role("button").click()
         expect(page.locator("body")).to_contain_text("No other page may open the console.")
     assert names.stored == ["Kept"]
+
+
+def test_a_console_that_ends_first_lets_its_queued_work_stop():
+    jobs, begun = Jobs(), threading.Event()
+    job = jobs.start(
+        "w", "Work", "", lambda _: [(begun.set(), time.sleep(0.01)) for _ in progress(range(999), "", 999)]
+    )
+    begun.wait(10)
+    jobs.wind_up()
+    assert job.state == "cancelled"

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 UNEXPECTED = "This is a fault in rtfed. The window in which the console was started shows the details."
 _MOST_NOTES, _MOST_KEPT = 200, 50
+_WINDING_UP_SECONDS = 5
 _RARELY = 1000
 """The collections of younger objects between two full ones."""
 
@@ -82,7 +83,7 @@ class Job:
             with reporting_to(self):
                 self.result = work(self)
             self.state = "done"
-        except _Cancelled:
+        except (_Cancelled, KeyboardInterrupt):  # Ctrl-C reaches the work through its processes.
             self.state = "cancelled"
         except Exception as error:
             self.error, self.state = explained(error), "failed"
@@ -155,6 +156,13 @@ class Jobs:
 
     def busy(self) -> list[Job]:
         return [job for job in self.all() if job.is_busy]
+
+    def wind_up(self) -> None:
+        """Cancels the queued jobs and gives them a moment, so that their processes do not end with a traceback."""
+        for job in (queued := [job for job in self.busy() if job.queued]):
+            job.cancel()
+        for job in queued:
+            job.wait(_WINDING_UP_SECONDS)
 
     def forget(self, start: str) -> None:
         """Drops the jobs whose keys begin so, since their results no longer hold. Those that are busy are cancelled."""

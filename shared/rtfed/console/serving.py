@@ -19,7 +19,7 @@ from starlette.types import ASGIApp
 
 from rtfed.console.forms import Form
 from rtfed.console.guard import LOOPBACK, Address, Guard
-from rtfed.console.jobs import explained
+from rtfed.console.jobs import Jobs, explained
 from rtfed.console.visit import Console, Running, Screen, Unconfirmed, Visit
 from rtfed.errors import InputError, RtfedError
 from rtfed.report.page import templates
@@ -38,9 +38,9 @@ def serve(console: Console, home: Path, port: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Else long work's processes would outlive the console.
     sys.setswitchinterval(1e-4)  # Else a page waits 5 ms for long work's thread after each of its file operations.
     with listening, suppress(KeyboardInterrupt):
-        address = Address(listening.getsockname()[1])
+        address, jobs = Address(listening.getsockname()[1]), Jobs()
         config = uvicorn.Config(
-            application(console, home, address),
+            application(console, home, address, jobs),
             http="h11",
             ws="none",
             lifespan="off",
@@ -52,14 +52,17 @@ def serve(console: Console, home: Path, port: int) -> None:
         )
         print(f"Open this in a browser on this machine: {address.url}")
         print("Whoever has that address can act for you, so keep it to yourself. Ctrl-C ends the console.", flush=True)
-        uvicorn.Server(config).run([listening])
+        try:
+            uvicorn.Server(config).run([listening])
+        finally:
+            jobs.wind_up()
 
 
-def application(console: Console, home: Path, address: Address) -> ASGIApp:
+def application(console: Console, home: Path, address: Address, jobs: Jobs | None = None) -> ASGIApp:
     pages = templates((console.package, "templates"), ("rtfed.console", "templates"))
     pages.undefined, pages.finalize = jinja2.StrictUndefined, _plain
     pages.lstrip_blocks, pages.auto_reload = True, False
-    running = Running(console, home, address, pages)
+    running = Running(console, home, address, pages, jobs or Jobs())
     screens = (
         *console.screens,
         *(Screen(f"/static/{name}", partial(_static, name)) for name in _MEDIA_TYPES),
