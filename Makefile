@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 LOWEST ?= .venv-lowest
-PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
+# In their own order: by their numbers of tests, the files of one long test would come last, and leave a core idle.
+PYTEST_OPTIONS ?= --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 .PHONY: backbone benchmarks body policy install demo test test-lowest lint

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import secrets
@@ -27,6 +28,11 @@ AUTHORITY = certificates_in(new_authority("127.0.0.1"), "")
 
 settings.register_profile("rtfed", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("rtfed")
+
+
+def pytest_collection_finish():
+    """Else each full collection of garbage goes through all that the libraries have loaded."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

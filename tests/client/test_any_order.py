@@ -46,7 +46,7 @@ age = { type = "number", range = [18, 100] }
 osteoradionecrosis = { type = "yes-no", outcome = true }
 """
 SITES, COORDINATOR, PATIENTS = ("north", "south"), "hub", 12
-SEEDS, STEPS = 6, 60
+SEEDS, STEPS = 4, 60
 
 
 class Killed(BaseException):

@@ -24,11 +24,12 @@ def parties(tmp_path, monkeypatch):
 
 
 def press(page, label):
-    page.get_by_role("button", name=label, exact=True).click()
+    """By keyboard, like `follow`."""
+    page.get_by_role("button", name=label, exact=True).press("Enter")
 
 
 def follow(page, label):
-    page.get_by_role("link", name=label, exact=True).first.click()
+    page.get_by_role("link", name=label, exact=True).first.press("Enter")
 
 
 def fill(page, label, text):
@@ -65,8 +66,8 @@ def test_a_study_from_invitation_to_advice_with_the_usual_mistakes(
     patients = sorted((openkbp / "train-pats").iterdir())
     ours, theirs = export(tmp_path / "ours", patients[:7]), export(tmp_path / "theirs", patients[7:10])
     north, south = tmp_path / "north", tmp_path / "south"
-    site, console = open_page(start_console("client", north).url), start_console("server", parties.server.folder)
-    coordinator = open_page(console.url)
+    consoles = start_console("client", north), start_console("server", parties.server.folder)
+    site, coordinator = (open_page(console.url) for console in consoles)
 
     # North's admin uses the console, and south's the commands.
     parties.enrol(["south"], AT_ONCE)
@@ -132,11 +133,18 @@ def test_a_study_from_invitation_to_advice_with_the_usual_mistakes(
     site.get_by_label("The patient IDs are stable").check()
     press(site, "Approve")
     press(site, "Approve the study")
+    sees(site, "Rounds answered")
     sees(coordinator, "Waiting for south.")
 
-    # The coordinator's console is killed, and its old address is of no use to the next.
-    console.kill()
+    # Both consoles and north's client are killed, and started again.
+    for console in consoles:
+        console.kill()
+    parties.kill("north")
     expect(coordinator.get_by_text("The console does not answer.")).to_be_visible()
+    site = open_page(start_console("client", north).url)
+    follow(site, TITLE)
+    sees(site, "client is not running")
+    parties.start("north")
     coordinator = open_page(start_console("server", parties.server.folder).url)
     follow(coordinator, TITLE)
     press(coordinator, "Resume")

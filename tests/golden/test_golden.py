@@ -123,30 +123,40 @@ def numbers_in(folder):
     return found
 
 
+def study_of(kind):
+    source = EXAMPLES / f"{kind.replace('/', '-')}.toml" if kind in OF_EXAMPLES else kind.partition("/")[0]
+    default = load_study(str(source))
+    return changed(default, epsilon=EPSILON, settings=default.settings | KINDS[kind])
+
+
+def budget_numbers(kind):
+    allowances = budget_of(study_of(kind)).allowances.values()
+    return [number for item in allowances for number in (item.release.size, item.release.calls, item.noise_sd)]
+
+
 def results_of(kind, patients, out):
-    task = kind.partition("/")[0]
-    example = EXAMPLES / f"{kind.replace('/', '-')}.toml" if kind in OF_EXAMPLES else None
-    default = load_study(str(example or task))
-    study = changed(default, epsilon=EPSILON, settings=default.settings | KINDS[kind])
+    task, study = kind.partition("/")[0], study_of(kind)
     outcome = rtfed_sim.simulate(study, sites=2 if task in OF_NECKS else 4, out=out / "simulated")
     new = patients / ("kbp" if task in OF_NECKS else task)
-    if example:
-        write_cohort(new := patients / example.stem, settings_of(study).region, 1, seed=1)
+    if kind in OF_EXAMPLES:
+        write_cohort(new := patients / kind.replace("/", "-"), settings_of(study).region, 1, seed=1)
     for arm in ("pooled", "private"):
         model = rtfed.load_model(out / "simulated" / "models" / f"{arm}.rtfed")
         rtfed.predict(model, new, out=out / arm)
-    allowances = budget_of(study).allowances.values()
-    budget = [number for item in allowances for number in (item.release.size, item.release.calls, item.noise_sd)]
     metrics = json.loads((out / "simulated" / "metrics.json").read_bytes())
     arms = {f"arm {arm}": [value, *metrics.get("intervals", {}).get(arm, ())] for arm, value in outcome.arms.items()}
-    return {"budget": budget, **arms, **numbers_in(out)}
+    return {"budget": budget_numbers(kind), **arms, **numbers_in(out)}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_seeded_results_are_those_that_were_pinned(kind, new_patients, tmp_path, monkeypatch):
+    file = FOLDER / f"{kind.replace('/', '-')}.json"
+    if MODE != "write" and kind not in STEADY and arithmetic() != (FOLDER / "arithmetic.txt").read_text().strip():
+        assert budget_numbers(kind) == pytest.approx(json.loads(file.read_bytes())["budget"], rel=1e-4)
+        pytest.skip("the budget is unchanged; the rest was pinned on a processor or libraries that round differently")
     use_only(PATIENTS.get(kind.partition("/")[0], 240), monkeypatch)
     monkeypatch.setattr("rtfed.tasks.adaptation.predict.MOST_PAGES", 2)  # Its CSV files still hold every patient.
-    results, file = results_of(kind, new_patients, tmp_path), FOLDER / f"{kind.replace('/', '-')}.json"
+    results = results_of(kind, new_patients, tmp_path)
     if MODE == "write":
         rounded = {name: [float(f"{number:.7g}") for number in numbers] for name, numbers in results.items()}
         lines = (f"{json.dumps(name)}: {json.dumps(numbers)}" for name, numbers in rounded.items())
@@ -154,8 +164,6 @@ def test_the_seeded_results_are_those_that_were_pinned(kind, new_patients, tmp_p
         (FOLDER / "arithmetic.txt").write_text(f"{arithmetic()}\n")
     pinned = json.loads(file.read_bytes())
     assert results["budget"] == pytest.approx(pinned["budget"], rel=1e-4)
-    if kind not in STEADY and arithmetic() != (FOLDER / "arithmetic.txt").read_text().strip():
-        pytest.skip("the budget is unchanged; the rest was pinned on a processor or libraries that round differently")
     assert results.keys() == pinned.keys()
     for name, numbers in results.items():
         assert numbers == pytest.approx(pinned[name], rel=1e-4, abs=1e-4), name
