@@ -247,7 +247,7 @@ def test_joining_names_what_is_wrong_with_the_invitation_or_the_proxy(visitor, t
     admin.open("connection")
     assert "Attach the file" in admin.press("Join")
     assert "not of the form http://HOST:PORT" in admin.press("Join", {"Proxy's address": "ftp://x"}, wrong)
-    assert "notes.txt is damaged" in admin.press("Join", {"Proxy's address": ""}, wrong)
+    assert " notes.txt is damaged" in admin.press("Join", {"Proxy's address": ""}, wrong)
     assert not (tmp_path / "none").exists()
 
 

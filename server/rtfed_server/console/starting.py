@@ -3,17 +3,16 @@
 An attached table lasts only while it is read. The browser holds it, and sends it again with each change.
 """
 
-import os
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import Response
 
-from rtfed.console.forms import FieldErrors, Form, beside
+from rtfed.console.forms import FieldErrors, Form, beside, by_name
 from rtfed.console.jobs import Job
 from rtfed.console.visit import Screen, Visit
 from rtfed.errors import InputError, RtfedError
@@ -59,8 +58,7 @@ def _open(visit: Visit) -> Response:
     with visit.sent.attached("file") as file, beside("file"):
         if file is None:
             raise InputError("Choose a study file.")
-        with _by_name([file]):
-            return visit.go(visit.url("new", "drafts", coordinator(visit).drafts().from_file(file)))
+        return visit.go(visit.url("new", "drafts", coordinator(visit).drafts().from_file(file)))
 
 
 def _task(visit: Visit) -> InstalledTask:
@@ -126,7 +124,7 @@ def _copies(visit: Visit, attached: ExitStack) -> dict[str, Path | None]:
 def _tried(visit: Visit, files: Mapping[str, Path | None], *, keep: bool) -> _Trial:
     trial = _Trial(Form(ImmutableMultiDict(visit.sent.pairs())))  # A job keeps it, so it holds no file.
     try:
-        with _by_name([file for file in files.values() if file]):
+        with by_name([file for file in files.values() if file]):
             _draft(visit, files, trial)
         if keep:
             trial.draft = coordinator(visit).drafts().new(trial.text, files["model"], trial.notes)
@@ -182,23 +180,6 @@ def _outcomes(form: Form, columns: Mapping[str, Column]) -> list[str]:
 def _field_of(fault: str, files: Mapping[str, Path | None]) -> str:
     named = {str(file): name for name, file in files.items() if file}
     return next((name for hint, name in (named | FIELD_BY_HINT).items() if hint in fault), "whole")
-
-
-@contextmanager
-def _by_name(files: list[Path]) -> Iterator[None]:
-    """A message names a file as its owner knows it, without the folder of its passing copy."""
-
-    def plain(message: str) -> str:
-        for file in files:
-            message = message.replace(f"{file.parent}{os.sep}", "")
-        return message
-
-    try:
-        yield
-    except FieldErrors as errors:
-        raise FieldErrors({name: plain(fault) for name, fault in errors.by_field.items()}) from None
-    except InputError as error:
-        raise InputError(plain(str(error))) from None
 
 
 SCREENS = (

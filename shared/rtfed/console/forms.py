@@ -33,6 +33,23 @@ def beside(name: str) -> Iterator[None]:
         raise FieldErrors({name: str(as_mistake(error) if isinstance(error, OSError) else error)}) from None
 
 
+@contextmanager
+def by_name(files: list[Path]) -> Iterator[None]:
+    """A message names a file as its owner knows it, without the folder of its passing copy."""
+
+    def plain(message: str) -> str:
+        for file in files:
+            message = message.replace(f"{file.parent}{os.sep}", "")
+        return message
+
+    try:
+        yield
+    except FieldErrors as errors:
+        raise FieldErrors({name: plain(fault) for name, fault in errors.by_field.items()}) from None
+    except InputError as error:
+        raise InputError(plain(str(error))) from None
+
+
 class Form:
     """The fields of a form, or of an address's query."""
 
@@ -92,4 +109,5 @@ class Form:
             path = Path(folder, f"{safe_name(given.stem)}.{safe_name(given.suffix[1:] or 'file')}")
             with path.open("wb") as copy:
                 shutil.copyfileobj(upload.file, copy)
-            yield path
+            with by_name([path]):
+                yield path
