@@ -188,9 +188,6 @@ class Ledger(Database):
         rows = self.rows(f"SELECT id, cohort, open, epsilon, colluding_epsilon, round FROM studies {clause}", *values)
         return [StudyEntry(study, cohort, bool(is_open), *rest) for study, cohort, is_open, *rest in rows]
 
-    def charge(self, study_id: str) -> Charge:
-        return self.charges()[study_id]
-
     def charges(self) -> dict[str, Charge]:
         """By study, in one pass."""
         query = (

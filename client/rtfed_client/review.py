@@ -179,7 +179,7 @@ def _leaving(study: Study, budget: PrivacyBudget) -> Iterator[Block]:
 
 
 def _needs(study: Study, budget: PrivacyBudget, policy: Policy, timetable: Timetable | None) -> Iterator[Block]:
-    rounds = sum(item.release.calls for item in budget.allowances.values())
+    rounds = budget.most_rounds
     seconds, memory_bytes = least_needs(study, policy)
     if timetable:
         yield Text(f"It has up to {rounds:,} rounds. {timetable.in_words}")

@@ -106,10 +106,10 @@ def _begun(home: ServerHome, study: Study, out: Path) -> Path | None:
 
 
 def _new(home: ServerHome, terms: Terms, out: Path) -> Journal:
-    releases = [allowance.release for allowance in budget_of(terms.study).allowances.values()]
+    budget = budget_of(terms.study)
     _claim(terms.study, out)
-    manifest = Manifest(terms=terms, reply_bytes=8 * max(release.size for release in releases))
-    return Journal.create(home.studies_folder, manifest, out, sum(release.calls for release in releases))
+    manifest = Manifest(terms=terms, reply_bytes=8 * max(item.release.size for item in budget.allowances.values()))
+    return Journal.create(home.studies_folder, manifest, out, budget.most_rounds)
 
 
 def _claim(study: Study, out: Path) -> None:

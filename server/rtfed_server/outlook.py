@@ -40,7 +40,7 @@ def outlook(study: Study, count: int, sizes: Sequence[int], assumed: Assumed) ->
         forecast=forecast_table(study, forecasts, count),
         remarks=list(forecast_remarks(study, forecasts)) if sizes else [],
         reads=load_task(study.task).reads(settings_of(study)),
-        rounds=_most_rounds(budget),
+        rounds=budget.most_rounds,
         guarantee=epsilon_in_words(budget),
         releases=budget_table(budget),
     )
@@ -59,7 +59,7 @@ def left_blank(study: Study) -> list[str]:
 def plan_lines(study: Study, count: int) -> Iterator[str]:
     """For this many sites."""
     budget = _budget(study, count)
-    yield f"The study is valid. It takes at most {_most_rounds(budget)} rounds.\n{epsilon_in_words(budget)}\n"
+    yield f"The study is valid. It takes at most {budget.most_rounds} rounds.\n{epsilon_in_words(budget)}\n"
     width = max(map(len, ("Release", *budget.allowances)))
     yield f"{'Release':<{width}}  Numbers  Times  Noise in the total of {count} sites, in patients' worth"
     for name, item in budget.allowances.items():
@@ -75,7 +75,3 @@ def _budget(study: Study, count: int) -> PrivacyBudget:
     if count < (fewest := study.honest_sites if study.private else FEWEST_WITHOUT_NOISE):
         raise InputError(f"The study needs at least {fewest} sites.")
     return budget_of(study)
-
-
-def _most_rounds(budget: PrivacyBudget) -> int:
-    return sum(item.release.calls for item in budget.allowances.values())

@@ -11,7 +11,7 @@ from rtfed.schema.patient import Patient
 from rtfed.schema.prediction import Prediction
 from rtfed.studies import model_file
 from rtfed.studies.model_file import ModelFile
-from rtfed.studies.predict import find_new_patients, predict_folder, predictions_for
+from rtfed.studies.predict import find_new_patients, predict_all, predictions_for
 
 
 def load_model(path: str | Path) -> ModelFile:
@@ -59,4 +59,5 @@ def predict(
         return predictions_for(model, find_new_patients(model, Path(path)))
     formats, goals = formats_named([export] if export else ()), load_protocol(protocol) if protocol else None
     choice = TradeOff.named(trade_off) if trade_off else None
-    return predict_folder(model, Path(path), Path(out), formats=formats, protocol=goals, trade_off=choice)
+    records = find_new_patients(model, Path(path))
+    return predict_all(model, records, Path(out), formats=formats, protocol=goals, trade_off=choice)

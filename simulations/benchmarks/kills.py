@@ -136,7 +136,7 @@ def faults(consortium: Consortium) -> dict[str, int]:
         for site, home in parties.sites.items():
             sums, calls = sum(key[:2] == (site, study) for key in answers), home.ledger.calls(study)
             cost = max(budget.cost(part, order=home.ledger.order, calls=calls) for part in Part)
-            is_right = sums == journal.round == sum(calls.values()) and home.ledger.charge(study).cost == cost
+            is_right = sums == journal.round == sum(calls.values()) and home.ledger.charges()[study].cost == cost
             found["ledgers that differ from what left"] += not is_right
             model = home.studies_folder / study / "model.rtfed"
             found["models that a site lacks"] += not model.exists() or model.read_bytes() != journal.files.model()

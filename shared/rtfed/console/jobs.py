@@ -42,7 +42,7 @@ class Job:
         """What the work returns. Until then, the work may keep here what is ready to be shown."""
         self.error: RtfedError | None = None
         self.step: Step | None = None
-        self.began, self.is_cancelled = time.time(), False
+        self.is_cancelled = False
         self._notes = deque[str](maxlen=_MOST_NOTES)
 
     @property

@@ -37,6 +37,10 @@ class PrivacyBudget:
     allowances: Mapping[str, Allowance]
     delta: float
 
+    @property
+    def most_rounds(self) -> int:
+        return sum(item.release.calls for item in self.allowances.values())
+
     def mu(self, part: AnyPart, calls: Mapping[str, int] | None = None) -> float:
         """For a patient of `part`, after the given calls of each release; by default, all that are planned.
 

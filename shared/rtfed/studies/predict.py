@@ -39,36 +39,6 @@ def find_new_patients(
     return find_patients(path, columns=file.card.study.table.without_outcomes(), settings=reading)
 
 
-def predict_folder(
-    file: ModelFile,
-    patients: Path,
-    out: Path,
-    *,
-    settings: CohortSettings | None = None,
-    targets_gy: Mapping[str, float] | None = None,
-    cohort: Callable[[], Sequence[Record]] | None = None,
-    here: Evidence | None = None,
-    formats: Sequence[Format] = (),
-    protocol: Protocol | None = None,
-    trade_off: TradeOff | None = None,
-    sign_off: str | None = None,
-) -> Path:
-    """All of `rtfed predict`, with a model that is loaded: `find_new_patients`, and then `predict_all`."""
-    records = find_new_patients(file, patients, settings, targets_gy)
-    return predict_all(
-        file,
-        records,
-        out,
-        targets_gy=targets_gy,
-        cohort=cohort,
-        here=here,
-        formats=formats,
-        protocol=protocol,
-        trade_off=trade_off,
-        sign_off=sign_off,
-    )
-
-
 def predict_all(
     file: ModelFile,
     records: Sequence[Record],

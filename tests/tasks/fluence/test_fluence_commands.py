@@ -28,7 +28,7 @@ from rtfed.schema.body_region import load_region
 from rtfed.schema.card import Card, Evidence, Privacy
 from rtfed.studies.model_file import ModelFile
 from rtfed.studies.patient_folders import claim_folders
-from rtfed.studies.predict import predict_folder
+from rtfed.studies.predict import find_new_patients, predict_all
 from rtfed.studies.regional_study import regional_study
 from rtfed.studies.registry import settings_of
 from rtfed.tasks.fluence.model import Model
@@ -69,7 +69,8 @@ def patient(phantom, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def predicted(file, patient, tmp_path_factory):
-    (page,) = predict_folder(file, patient, tmp_path_factory.mktemp("predicted")).parent.glob("*/report.html")
+    records = find_new_patients(file, patient)
+    (page,) = predict_all(file, records, tmp_path_factory.mktemp("predicted")).parent.glob("*/report.html")
     return page.parent
 
 
