@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -21,7 +20,6 @@ from playwright.sync_api import expect
 
 from rtfed.files import file_sha256
 from rtfed.locks import in_turn, is_held
-from rtfed.schema.stored import write_stored
 from rtfed.studies.registry import load_study, load_task, task_names
 from rtfed.wire.invitation import Invitation
 from rtfed.wire.keys import Keys
@@ -29,7 +27,7 @@ from rtfed.wire.messages import Enrolment, Member
 from rtfed_server.console import building, starting
 from rtfed_server.console.key_words import KEY_WORDS
 from rtfed_server.console.screens import CONSOLE
-from rtfed_server.home import ControlAddress, ServerHome
+from rtfed_server.home import ServerHome
 from rtfed_server.making import keep_made
 from rtfed_server.opening import open_study, real_study
 from rtfed_server.results import Made
@@ -487,12 +485,14 @@ def test_a_slow_table_shows_progress_survives_a_reload_and_is_then_deleted(conso
     assert [table.exists() for table in read] == [False]
 
 
-def test_a_server_that_does_not_answer_holds_up_no_page(console, home):
-    with in_turn(home.lock_file, "a server"), socket.create_server(("127.0.0.1", 0)) as silent:
-        write_stored(home.control_file, ControlAddress(port=silent.getsockname()[1], token="0" * 64))
-        began = time.monotonic()
+def test_a_server_that_does_not_answer_holds_up_no_page(console, home, monkeypatch):
+    gives_up, ended = threading.Event(), []
+    monkeypatch.setattr("rtfed_server.control.ControlClient.presence", lambda _: ended.append(gives_up.wait(120)))
+    with in_turn(home.lock_file, "a server"):
         assert all("not answering" in console.get(path).words for path in ("", "sites"))
-        assert time.monotonic() - began < 5  # One unanswered question alone lasts that long.
+        assert ended == []
+        gives_up.set()
+        until(lambda: ended)
 
 
 def test_every_label_is_that_of_a_key_which_a_study_can_have():
