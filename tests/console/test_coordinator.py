@@ -426,7 +426,8 @@ def test_in_a_browser_faults_and_forecast_follow_the_form_and_a_killed_console_p
     page.get_by_label("Outcome column").select_option("status")
     page.get_by_label("Its values that mean the event").fill("2")
     expect(page.locator("#understood")).to_contain_text("The event is where it is 2.")
-    page.get_by_role("button", name="Continue").click()
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Continue").click()
     epsilon, forecast = page.get_by_label("Epsilon"), page.locator("#forecast")
     epsilon.fill("four")
     expect(page.locator("#error-epsilon")).to_contain_text('"four" is not a number')
@@ -438,7 +439,8 @@ def test_in_a_browser_faults_and_forecast_follow_the_form_and_a_killed_console_p
     page.reload()
     expect(epsilon).to_have_value("2")
     page.get_by_label("Title").fill("Typed last")
-    page.get_by_role("link", name="Studies").click()
+    with page.expect_event("load"):
+        page.get_by_role("link", name="Studies").click()
     until(lambda: service.drafts().all()[0].title == "Typed last")
     page.go_back()
     page.get_by_role("button", name="Run the study").click()

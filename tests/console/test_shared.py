@@ -249,7 +249,8 @@ def test_long_work_shows_its_progress_survives_a_reload_and_can_be_cancelled(ope
     names.steps.release(2)
     expect(page.locator("#job")).to_contain_text("Counted 3.")
     page.get_by_role("button", name="Work").click()
-    page.get_by_role("button", name="Cancel").click()
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Cancel").click()
     names.steps.release()
     expect(page.locator("#job")).to_contain_text("The count: cancelled.")
 

@@ -614,7 +614,8 @@ def test_no_address_and_no_title_names_a_patient(admin, hospital, tmp_path):
     Page("Patient MRN-XY", []).write(folder)
     admin.open(str(admin.page.address))
     addresses += [*admin.page.links.values(), re.search("<title>.*", admin.fetch("MRN-XY/report.html").text)[0]]
-    assert [address for address in addresses if "mrn" in address.lower()] == []
+    # The whole ID, however it is spelled: the random part of an address now and then holds any three letters.
+    assert [address for address in addresses if re.search("mrn(-|%2d)?xy", address.lower())] == []
 
 
 def test_an_exclusion_by_command_leaves_no_id_in_the_homes_settings_and_no_check_in_memory(admin, hospital, tmp_path):

@@ -24,12 +24,14 @@ def parties(tmp_path, monkeypatch):
 
 
 def press(page, label):
-    """By keyboard, like `follow`."""
-    page.get_by_role("button", name=label, exact=True).press("Enter")
+    """By keyboard, like `follow`. A key, unlike a click, returns before the browser has begun to leave the page."""
+    with page.expect_event("load"):
+        page.get_by_role("button", name=label, exact=True).press("Enter")
 
 
 def follow(page, label):
-    page.get_by_role("link", name=label, exact=True).first.press("Enter")
+    with page.expect_event("load"):
+        page.get_by_role("link", name=label, exact=True).first.press("Enter")
 
 
 def fill(page, label, text):
@@ -75,7 +77,8 @@ def test_a_study_from_invitation_to_advice_with_the_usual_mistakes(
     assert rtfed("client", "add", "kbp", theirs, "--home", south).status == 0
     follow(coordinator, "Sites")
     fill(coordinator, "Site's name", "north wing")
-    coordinator.keyboard.press("Enter")
+    with coordinator.expect_event("load"):
+        coordinator.keyboard.press("Enter")
     expect(coordinator.get_by_label("Site's name")).to_have_attribute("aria-invalid", "true")
     fill(coordinator, "Site's name", "north")
     invitation = saved(coordinator, "button", "Download the invitation", tmp_path / "invitation.json")
@@ -160,7 +163,7 @@ def test_a_study_from_invitation_to_advice_with_the_usual_mistakes(
     with zipfile.ZipFile(saved(site, "link", "Save all files", tmp_path / "results.zip")) as results:
         assert results.read("model.rtfed") == model.read_bytes()
     fill(site, "Name for the model", "parotids")
-    press(site, "Sign off")
+    site.get_by_role("button", name="Sign off", exact=True).press("Enter")
     expect(site.get_by_label("Signed off by")).to_be_focused()
     fill(site, "Signed off by", "The physicist on duty")
     fill(site, "Note", "For this test only.")
